@@ -1,0 +1,43 @@
+"""Graph neural networks that keep working when the data shifts.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that the command
+line starts quickly and Ray is loaded only when a job needs it.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from inl_scale.api import compare, evaluate, explain, generate, import_graph, info, load_model, predict, train
+    from inl_scale.environments.source import EnvironmentSource
+    from inl_scale.errors import InputError, TrainingError
+    from inl_scale.methods import Method, register
+    from inl_scale.models.backbone import Backbone
+    from inl_scale.objectives.objective import Objective
+
+__all__ = [
+    "Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "compare", "evaluate",
+    "explain", "generate", "import_graph", "info", "load_model", "predict", "register", "train",
+]  # fmt: skip
+
+_HOMES = {
+    "Backbone": "models.backbone",
+    "EnvironmentSource": "environments.source",
+    "InputError": "errors",
+    "Method": "methods",
+    "Objective": "objectives.objective",
+    "TrainingError": "errors",
+    "register": "methods",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'inl_scale' has no attribute '{name}'")
+    return getattr(import_module(f"inl_scale.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from inl_scale.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,93 @@
+"""The verbs of the command line, as functions. Keyword arguments are the flags, with underscores.
+
+`data` is the path or URI of a store, a folder of tables, or a PyG `Data`. Each function imports
+what it needs when it is called, so that a bad setting is reported before torch has loaded.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inl_scale.config import CompareOptions, EvaluateOptions, ExplainOptions, PredictOptions, load_config
+from inl_scale.datasets.catalog import GENERATORS, IMPORTS
+from inl_scale.errors import choose
+
+if TYPE_CHECKING:
+    from inl_scale.inference.module import Model
+    from inl_scale.studies.runs import Run
+
+Location = str | Path
+
+
+def import_graph(name: str, out: Location, **options: Any) -> Path:
+    """Write a store from `tables` or from a named data set, and return its path."""
+    choose(IMPORTS, name, "data set")(Path(out), options)
+    return Path(out)
+
+
+def generate(name: str, out: Location, **options: Any) -> Path:
+    """Write a generated store, and return its path."""
+    choose(GENERATORS, name, "generator")(Path(out), options)
+    return Path(out)
+
+
+def info(data: Any) -> dict[str, Any]:
+    """Sizes, degrees, class balance and homophily by split, and `warnings` of what will hurt."""
+    from inl_scale.graph.describe import describe
+    from inl_scale.graph.opening import opened
+
+    with opened(data) as store:
+        return describe(store)
+
+
+def train(data: Any, out: Location, *, config: Location | None = None, resume: bool = False, **settings: Any) -> Run:
+    """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`."""
+    resolved = load_config(config, settings)
+    from inl_scale.studies.runs import train_on
+
+    return train_on(data, Path(out), resolved, resume)
+
+
+def predict(run: Location, data: Any, out: Location, **options: Any) -> Path:
+    """Write every node's prediction and probabilities to a CSV or Parquet file, and return its path."""
+    parsed = PredictOptions.parse(options)
+    from inl_scale.studies.applying import write_predictions
+
+    write_predictions(Path(run), data, Path(out), parsed)
+    return Path(out)
+
+
+def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
+    """The run's `metric`, and its `scores` on each split of `data` that has labels."""
+    parsed = EvaluateOptions.parse(options)
+    from inl_scale.studies.applying import score_splits
+
+    return score_splits(Path(run), data, parsed)
+
+
+def compare(data: Any, out: Location, *, config: Location | None = None, **settings: Any) -> dict[str, Any]:
+    """Tune `methods` with equal budgets and compare each with ERM. Returns what `summary.json` holds."""
+    options = CompareOptions.parse(
+        {name: settings.pop(name) for name in CompareOptions.model_fields if name in settings}
+    )
+    base = load_config(config, settings)
+    from inl_scale.studies.compare import run_comparison
+
+    return run_comparison(data, Path(out), base, options)
+
+
+def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
+    """Write the masks, the environments and `report.html`. Returns their scores where the truth is known."""
+    parsed = ExplainOptions.parse(options)
+    from inl_scale.report.explain import write_explanation
+
+    return write_explanation(Path(run), data, Path(out), parsed)
+
+
+def load_model(run: Location) -> Model:
+    """A run's model, as an `nn.Module` that is called on `x` and `edge_index`."""
+    from inl_scale.inference.module import Model
+    from inl_scale.inference.saved import SavedModel
+
+    return Model(SavedModel.load(run).predictor)

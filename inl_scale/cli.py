@@ -1,0 +1,159 @@
+"""The `inl-scale` command. Flags are made from the settings classes, and each command calls one function of `api`."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from inl_scale import api, printing
+from inl_scale.config import CompareOptions, Config, EvaluateOptions, ExplainOptions, PredictOptions
+from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
+from inl_scale.errors import InputError, TrainingError
+from inl_scale.settings import Settings, as_flag_value, choices_of, flag
+
+_PATHS = {
+    "run": "folder written by `train`",
+    "data": "a store's path or URI, or a folder that holds `nodes` and `edges` tables",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(argument_default=argparse.SUPPRESS, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}: see `{self.prog} --help`")
+
+    def add_settings(self, *groups: type[Settings]) -> None:
+        """Values stay text here. The settings class converts and checks them, as it does for YAML."""
+        for name, field in (item for group in groups for item in group.model_fields.items()):
+            text = field.description or ""
+            if not field.is_required() and field.default not in (None, ()):
+                text += f" (default: {as_flag_value(field.default)})"
+            extra: dict[str, Any] = {"metavar": name.split("_")[-1].upper(), "required": field.is_required()}
+            if field.annotation in (bool, bool | None):
+                extra = {"action": argparse.BooleanOptionalAction}
+            elif choices := choices_of(field.annotation):
+                extra["metavar"] = "|".join(choices)
+            self.add_argument(flag(name), dest=name, help=text.replace("%", "%%"), **extra)
+
+
+def build_parser() -> _Parser:
+    parser = _Parser(
+        prog="inl-scale", description="Train graph neural networks that keep working when the data shifts."
+    )
+    parser.add_argument("--version", action="version", version=version("inl-scale"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *paths: str, out: str = "") -> _Parser:
+        own = commands.add_parser(name, help=summary, description=summary)
+        for path in paths:
+            own.add_argument(path, metavar=path.upper(), help=_PATHS[path])
+        if out:
+            own.add_argument("--out", required=True, help=out)
+        return own
+
+    def makers(own: _Parser, table: dict[str, Maker]) -> None:
+        names = own.add_subparsers(dest="name", required=True, metavar="NAME")
+        for name, maker in table.items():
+            maker_parser = names.add_parser(name, help=maker.summary, description=maker.summary)
+            maker_parser.add_argument("--out", required=True, help="the store to write")
+            maker_parser.add_settings(maker.options)
+
+    makers(command("import", "make a store from tables or a named data set"), IMPORTS)
+    makers(command("generate", "make a store with a generated shift"), GENERATORS)
+    info = command("info", "show what a graph holds, and what in it will hurt", "data")
+    train = command("train", "train one model", "data", out="the run folder")
+    train.add_argument("--resume", action="store_true", help="continue the run in --out")
+    command("predict", "write every node's prediction", "run", "data", out="CSV or Parquet file").add_settings(
+        PredictOptions
+    )
+    evaluate = command("evaluate", "score a model on each split", "run", "data")
+    evaluate.add_settings(EvaluateOptions)
+    compare = command(
+        "compare",
+        "tune methods equally, and compare them with plain training",
+        "data",
+        out="the study's folder; run again to resume",
+    )
+    compare.add_settings(CompareOptions)
+    command(
+        "explain", "show what a model ignored", "run", "data", out="folder for the tables and the report"
+    ).add_settings(ExplainOptions)
+    for own in (train, compare):
+        own.add_argument("--config", help="YAML file of settings, which flags override")
+        own.add_settings(Config)
+    for own in (info, evaluate):
+        own.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _run(command: str, **values: Any) -> str:
+    as_json = values.pop("json", False)
+    if command in ("import", "generate"):
+        return printing.info_text(api.info((api.generate if command == "generate" else api.import_graph)(**values)))
+    result = getattr(api, command)(**values)
+    if as_json:
+        return json.dumps(result, indent=1)
+    if command == "train":
+        return f"Kept epoch {result.best_epoch} in {result.path}\n{printing.scores_text(result.metric, result.scores)}"
+    if command == "evaluate":
+        return printing.scores_text(result["metric"], result["scores"])
+    if command == "info":
+        return printing.info_text(result)
+    if command == "compare":
+        return f"{printing.comparison_text(result)}\nWrote {values['out']}"
+    figures = [f"{name}: {value:.4f}" for name, value in result.items()] if command == "explain" else []
+    return "\n".join([*figures, f"Wrote {values['out']}"])
+
+
+def _joined_negatives(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--fanout -1,-1` for a flag."""
+    joined: list[str] = []
+    for word in arguments:
+        if word[:1] == "-" and word[1:2].isdigit() and joined and joined[-1].startswith("--"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"inl-scale: {message}", file=sys.stderr)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0, 2 for bad input, 130 when interrupted, 1 for other failures."""
+    if arguments is None:  # so that a scheduler's SIGTERM cleans up as Ctrl-C does
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        text = _run(
+            **vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))
+        )
+        if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
+            print(text)
+    except InputError as error:
+        return _fail(error, 2)
+    except TrainingError as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted; a run goes on from its last checkpoint with --resume", 130)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError) as error:
+        return _fail(f"{error.filename}: {error.strerror}: check the path", 2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise
+        where = error.filename or "the output or temporary folder"
+        return _fail(
+            f"cannot write {where}: {os.strerror(error.errno)}. Earlier files are whole: free some space, then run again (train with --resume)",
+            1,
+        )
+    return 0

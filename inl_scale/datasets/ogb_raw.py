@@ -1,0 +1,133 @@
+"""ogbn-arxiv and ogbn-proteins (Hu et al., 2020), read from OGB's raw files in chunks, without importing ogb."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from inl_scale.datasets.catalog import OgbOptions, ProteinsOptions
+from inl_scale.datasets.download import Files, find, reading
+from inl_scale.datasets.graphs import checked_edges
+from inl_scale.errors import InputError
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.splits import Splits
+from inl_scale.graph.store import TRAIN, VALID, Store
+
+URL = "http://snap.stanford.edu/ogb/data/nodeproppred"
+YEARS = {
+    TRAIN: (0, 2011),
+    VALID: (2012, 2014),
+    "2015-2016": (2015, 2016),
+    "2017-2018": (2017, 2018),
+    "2019-2020": (2019, 2020),
+}
+CHUNK_ROWS = 1 << 20
+
+
+def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
+    """A headerless table, `CHUNK_ROWS` rows at a time, so that two files can be read in step."""
+    with reading(path):
+        options = pyarrow.csv.ReadOptions(autogenerate_column_names=True)
+        types = dict.fromkeys(pyarrow.csv.open_csv(path, options).schema.names, kind)
+        held, count = [], 0
+        for batch in pyarrow.csv.open_csv(
+            path, options, None, pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
+        ):
+            held.append(np.stack([column.to_numpy() for column in batch.columns], axis=1))
+            if not np.isfinite(held[-1]).all():
+                raise ValueError("a value is not finite")
+            count += len(batch)
+            while count >= CHUNK_ROWS:
+                chunk, rest = np.split(np.concatenate(held), [CHUNK_ROWS])
+                yield chunk
+                held, count = [rest], len(rest)
+        if count:
+            yield np.concatenate(held)
+
+
+class _Raw:
+    def __init__(self, name: str, options: OgbOptions) -> None:
+        self.folder = Files(f"ogbn-{name}", URL, options).unpacked(f"{name}.zip")
+        self.edge_file = self.path("edge")
+        self.count = int(self.table("num-node-list", pa.int64())[0, 0])
+
+    def path(self, *names: str) -> Path:
+        return find(self.folder, *(f"{name}.csv.gz" for name in names))
+
+    def table(self, name: str, kind: pa.DataType, *other_names: str) -> np.ndarray:
+        return np.concatenate(list(_chunks(self.path(name, *other_names), kind)))
+
+    def per_node(self, name: str, kind: pa.DataType, *other_names: str) -> np.ndarray:
+        table = self.table(name, kind, *other_names)
+        if len(table) != self.count:
+            raise InputError(
+                f"{self.path(name, *other_names)} has {len(table):,} rows for {self.count:,} nodes: get it again"
+            )
+        return table
+
+    def edges(self, with_features: bool) -> Iterator[Edges]:
+        features = _chunks(self.path("edge-feat"), pa.float32()) if with_features else ()
+        total = 0
+        for ends, values in zip_longest(_chunks(self.edge_file, pa.int64()), features):
+            if with_features and (ends is None or values is None or len(ends) != len(values)):
+                raise InputError(f"{self.path('edge-feat')} does not have a row for each edge: get it again")
+            yield Edges(*checked_edges(ends.T, self.count, self.edge_file), features=values)
+            total += len(ends)
+        if total != (expected := self.table("num-edge-list", pa.int64())[0, 0]):
+            raise InputError(f"{self.edge_file} has {total:,} edges, not {expected:,}: get it again")
+
+    def own_split(self) -> Splits:
+        members = {name: self.table(f"split/*/{name}", pa.int64())[:, 0] for name in (TRAIN, VALID, "test")}
+        with reading(self.folder):
+            return Splits.of(members, self.count).transductive()
+
+    def nodes(self, splits: Splits, y: np.ndarray, classes: int, domain: np.ndarray) -> Nodes:
+        domains, numbers = np.unique(domain, return_inverse=True)
+        names = [str(index) for index in range(classes)]
+        return Nodes(
+            ids=np.arange(self.count),
+            splits=splits,
+            y=y,
+            classes=names,
+            domain=numbers,
+            domains=list(map(str, domains)),
+        )
+
+
+def arxiv(options: OgbOptions, out: Path) -> Store:
+    raw = _Raw("arxiv", options)
+    year, y = raw.per_node("node_year", pa.int64())[:, 0], raw.per_node("node-label", pa.int64())[:, 0]
+    by_year = {name: (first <= year) & (year <= last) for name, (first, last) in YEARS.items()}
+    splits = raw.own_split() if options.split == "ogb" else Splits.of(by_year, raw.count, staged=True)
+    nodes = raw.nodes(splits, y, y.max() + 1, year)
+    nodes.x = raw.per_node("node-feat", pa.float32())
+    return write_store(out, nodes, raw.edges(with_features=False), metric="accuracy")
+
+
+def proteins(options: ProteinsOptions, out: Path) -> Store:
+    raw = _Raw("proteins", options)
+    species, y = (raw.per_node("species", pa.int64(), "node_species")[:, 0], raw.per_node("node-label", pa.int8()))
+    splits = raw.own_split() if options.split == "ogb" else _by_species(species, options.species)
+    edges = raw.edges(with_features=True)
+    first = next(edges)
+    names = [f"edge feature {index}" for index in range(np.shape(first.features)[1])]
+    return write_store(
+        out, raw.nodes(splits, y, y.shape[1], species), chain([first], edges), edge_features=names, metric="roc-auc"
+    )
+
+
+def _by_species(species: np.ndarray, order: tuple[int, ...]) -> Splits:
+    present = np.unique(species).tolist()
+    order = order or tuple(present)
+    if sorted(order) != present or len(order) < 6:
+        raise InputError(
+            f"--species must list six or more species, each of those in the data once: {','.join(map(str, present))}"
+        )
+    roles = {TRAIN: order[:4], VALID: order[4:5]} | {f"species-{each}": (each,) for each in order[5:]}
+    return Splits.of({name: np.isin(species, members) for name, members in roles.items()}, len(species))

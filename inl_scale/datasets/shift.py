@@ -1,0 +1,124 @@
+"""The `shift` generator (INL, Section 4.1.1): variant features and edges that follow a class's environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.decomposition import PCA
+
+from inl_scale.datasets.bases import base_graph, random_gnn
+from inl_scale.datasets.catalog import ShiftOptions
+from inl_scale.datasets.graphs import Graph
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.splits import Splits
+from inl_scale.graph.store import TRAIN, VALID, Feature, Store
+from inl_scale.ops.keys import stream
+
+WIDTH, HELD_OUT, VALIDATION, SHRINK = 64, 0.3, 0.15, 0.6
+_PAIRS_AT_ONCE = 1 << 23
+
+VariantFeatures = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of classes and environments
+
+
+def draw_environments(
+    favoured: np.ndarray, ratio: float, options: ShiftOptions, random: np.random.Generator
+) -> np.ndarray:
+    count = options.environments
+    chance = np.where(np.arange(count) == favoured[:, None] % count, ratio, (1 - ratio) / (count - 1))
+    cumulative = (chance * (SHRINK ** np.arange(count) if options.unequal else 1)).cumsum(axis=1)
+    return (random.random(len(favoured))[:, None] * cumulative[:, -1:] >= cumulative).sum(axis=1)
+
+
+def most_alike(x: np.ndarray, existing: sp.csr_matrix, count: int, random: np.random.Generator) -> np.ndarray:
+    """The `count` pairs of highest cosine similarity that are not yet edges, a block of rows at a time."""
+    unit = x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+    pairs, scores, step = np.empty((2, 0), np.int64), np.empty(0), max(1, _PAIRS_AT_ONCE // len(x))
+    for start in range(0, len(x) if count else 0, step):
+        block = unit[start : start + step] @ unit[start:].T
+        block += 1e-9 * random.random(block.shape)  # equal rows would give all their edges to the first nodes
+        block[existing[start : start + step, start:].nonzero()] = -np.inf
+        block[np.tril_indices(len(block))] = -np.inf
+        found = np.nonzero(block > (scores.min() if len(scores) == count else -np.inf))
+        pairs, scores = np.hstack([pairs, np.stack(found) + start]), np.concatenate([scores, block[found]])
+        best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count] if len(scores) else slice(None)
+        pairs, scores = pairs[:, best], scores[best]
+    return pairs
+
+
+def _calibrated(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.ndarray, VariantFeatures]:
+    x = base.x if isinstance(base.x, np.ndarray) else base.x.toarray()
+    x = PCA(min(WIDTH, *x.shape), random_state=0).fit_transform(x)
+    random = stream(options.seed, "variant")
+    prototypes = random.normal(size=(options.environments, WIDTH))
+
+    def variant(y: np.ndarray, environment: np.ndarray) -> np.ndarray:
+        own, noise = prototypes[environment], random.normal(size=(len(y), WIDTH))
+        if options.noise == "binary":
+            return np.sign(own + noise)
+        return (np.exp((own + noise) / 2) - 1.28) / 1.04 if options.noise == "skewed" else (own + noise) / 2**0.5
+
+    return x / x.std(), base.y, variant
+
+
+def _as_published(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.ndarray, VariantFeatures]:
+    random, classes, width = stream(options.seed, "variant"), base.y.max() + 1, base.x.shape[1]
+    first, second = (random.normal(size=(classes + options.environments, WIDTH)), random.normal(size=(WIDTH, width)))
+    x = base.x if isinstance(base.x, np.ndarray) else base.x.toarray()
+
+    def variant(y: np.ndarray, environment: np.ndarray) -> np.ndarray:
+        return np.maximum(first[y] + first[classes + environment], 0) @ second * x.std() / WIDTH**0.5
+
+    return x, random_gnn("gcn", base, base.x, classes, random).argmax(axis=1), variant
+
+
+def shift(options: ShiftOptions, out: Path) -> Store:
+    """The store holds a training graph on 70% of the nodes, and a test graph drawn afresh on all of them."""
+    base = base_graph(options, stream(options.seed, "base"))
+    real, y, variant = (_calibrated if options.recipe == "calibrated" else _as_published)(base, options)
+    random, count, adjacency = stream(options.seed, "shift"), len(base), base.adjacency()
+    held_out = random.permutation(count) < HELD_OUT * count
+    kept = np.flatnonzero(~held_out)
+    validating = random.permutation(len(kept)) < VALIDATION * len(kept)
+    test_law = (y + 1, options.ratio) if options.reverse else (y, 1 / options.environments)
+    features, environments, edges = [], [], []
+    for first, members, (favoured, ratio) in ((0, kept, (y, options.ratio)), (len(kept), np.arange(count), test_law)):
+        environments.append(draw_environments(favoured[members], ratio, options, random))
+        made, own = variant(y[members], environments[-1]), adjacency[members][:, members]
+        features.append(np.hstack([real[members], made]) if options.signal in ("both", "features") else real[members])
+        pairs = {True: np.stack(sp.triu(own).nonzero())}
+        if options.signal in ("both", "edges"):
+            pairs[False] = most_alike(made, own, own.nnz // 2, stream(options.seed, "ties", first))
+        edges += [Edges(*(ends + first), invariant=np.full(ends.shape[1], flag)) for flag, ends in pairs.items()]
+    x, environment = np.concatenate(features), np.concatenate(environments)
+    is_real = np.arange(x.shape[1]) < real.shape[1]
+    names = [
+        f"{'real' if flag else 'variant'}_{index if flag else index - real.shape[1]}"
+        for index, flag in enumerate(is_real)
+    ]
+    if options.rotate:
+        x = x @ np.linalg.qr(stream(options.seed, "rotation").normal(size=(x.shape[1],) * 2))[0]
+        names = [f"mixed_{index}" for index in range(x.shape[1])]
+    members_of = {
+        TRAIN: np.flatnonzero(~validating),
+        VALID: np.flatnonzero(validating),
+        "test": len(kept) + np.flatnonzero(held_out),
+    }
+    splits = Splits.of(members_of, len(x))
+    splits.context_tier = np.full(len(x), splits.tiers["test"])
+    nodes = Nodes(
+        ids=np.array([*(f"train:{node}" for node in kept), *(f"test:{node}" for node in range(count))]),
+        splits=splits,
+        x=x,
+        features=[Feature(name=name) for name in names],
+        y=np.concatenate([y[kept], np.where(held_out, y, -1)]),
+        classes=[str(each) for each in range(y.max() + 1)],
+        true_environment=environment,
+        invariant_features=None if options.rotate else is_real,
+        domain=environment if options.reveal else None,
+        domains=[str(each) for each in range(options.environments)] if options.reveal else (),
+    )
+    return write_store(out, nodes, edges, metric="accuracy")

@@ -1,0 +1,1 @@
+"""Ways to start a job: in-process, torchrun, Ray Train."""

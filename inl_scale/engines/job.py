@@ -1,0 +1,49 @@
+"""What an engine runs on each worker, and the set-up that all engines share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from inl_scale.config import Resources
+from inl_scale.errors import InputError
+from inl_scale.graph.store import Store
+from inl_scale.ops.collectives import Group
+from inl_scale.training.events import Checkpoint, Event, Link
+
+Job = Callable[[Store, Group, Link], Any]
+Handler = Callable[[Event], None]
+
+
+@dataclass
+class DirectLink:
+    """For a worker that is also the process that owns the run folder."""
+
+    send: Handler
+
+    def save(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint is not None:
+            self.send(checkpoint)
+
+    def restart_point(self) -> None:
+        return None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def local_device(resources: Resources, index: int = 0) -> torch.device:
+    if resources.device == "cpu" or (resources.device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"--device cuda needs {index + 1} GPU here, and torch sees {torch.cuda.device_count()}: "
+            "use --device cpu or fewer workers, or install a CUDA build of torch"
+        )
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)

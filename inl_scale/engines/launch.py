@@ -1,0 +1,36 @@
+"""Choosing the engine. Ray is imported only when it is the one."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from inl_scale.config import Resources
+from inl_scale.engines import torchrun
+from inl_scale.engines.job import DirectLink, Handler, Job, local_device
+from inl_scale.graph.store import Store
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import reuse_freed_memory
+
+
+def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, local: bool = False) -> Any:
+    """Run `job` on every worker and return the first one's result. Ray may keep files under `folder` meanwhile."""
+    if not local and torchrun.is_active():
+        return torchrun.lead(job, store, resources, handle)
+    if not local and (resources.workers > 1 or os.environ.get("RAY_ADDRESS")):
+        from inl_scale.engines.ray_cluster import connected
+
+        with connected(resources) as cluster:
+            from inl_scale.engines.ray_driver import run_on_ray
+
+            return run_on_ray(job, store, resources, handle, folder, cluster)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(resources.cpus_per_worker or threads)
+    reuse_freed_memory()
+    try:
+        return job(store, Group(device=local_device(resources)), DirectLink(handle))
+    finally:
+        torch.set_num_threads(threads)

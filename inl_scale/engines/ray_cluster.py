@@ -1,0 +1,150 @@
+"""Joining the Ray cluster in RAY_ADDRESS, or starting an embedded one that stays on loopback."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from inl_scale.config import Resources
+from inl_scale.engines.job import usable_cores
+from inl_scale.errors import InputError
+
+_SECONDS_TO_SCHEDULE = 5
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
+
+
+@dataclass
+class Cluster:
+    embedded: bool
+    cpus: int  # for each worker
+    gpus: float
+
+
+@contextmanager
+def connected(resources: Resources) -> Iterator[Cluster]:
+    """Yields once the cluster is known to have room for the workers. Ray itself would wait for ever."""
+    with ExitStack() as stack:
+        embedded = False
+        if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+            embedded = not os.environ.get("RAY_ADDRESS")
+            if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
+                stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+            stack.enter_context(_embedded(resources) if embedded else _joined())
+        import ray
+
+        gpus = ray.cluster_resources().get("GPU", 0) if not embedded else torch.cuda.device_count()
+        on_gpu = resources.device == "cuda" or (resources.device == "auto" and gpus > 0)
+        cpus = resources.cpus_per_worker or (max(1, usable_cores() // resources.workers) if embedded else 1)
+        cluster = Cluster(embedded, cpus, resources.gpus_per_worker if on_gpu else 0)
+        _check_room(resources, cluster)
+        yield cluster
+
+
+@contextmanager
+def _joined() -> Iterator[None]:
+    address = os.environ["RAY_ADDRESS"]
+    if address.startswith(("http", "ray://")):
+        raise InputError(
+            f"RAY_ADDRESS={address} is a job server or client address: submit with `ray job submit`, "
+            "or set it to the head's host:port on a node of the cluster"
+        )
+    _check_reachable(address)
+    import ray
+
+    try:
+        ray.init(log_to_driver=False, logging_level="ERROR")
+    except (ConnectionError, ray.exceptions.RayError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"cannot join the Ray cluster at RAY_ADDRESS={address} ({cause}): check it, or unset it"
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray retries a dead address for many minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        if port.isdigit():
+            socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_SCHEDULE).close()
+    except OSError as error:
+        raise InputError(
+            f"no Ray cluster answers at RAY_ADDRESS={address} ({error}): start it, or unset the variable"
+        ) from None
+
+
+@contextmanager
+def _embedded(resources: Resources) -> Iterator[None]:
+    cores, fewest = usable_cores(), resources.min_workers or resources.workers
+    room = max(4, 2 * cores)  # a little oversubscription is slow, but useful for trying things
+    if fewest * (resources.cpus_per_worker or 1) > room:
+        raise InputError(
+            f"--workers {fewest} asks for more CPUs than this machine's {cores} can give: "
+            "lower it or --cpus-per-worker, or set RAY_ADDRESS to a cluster"
+        )
+    on_loopback = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds every Ray port to 127.0.0.1
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
+    with patch.dict(os.environ, on_loopback), tempfile.TemporaryDirectory(prefix="inl-scale-") as home:
+        import ray
+        from ray._private import ray_constants
+
+        # Without this file in its home, Ray's head asks the cloud metadata addresses where it runs.
+        (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
+        real_home = str(Path.home())
+        try:
+            # The constant is read at import, which the user's program may have done already.
+            with patch.dict(os.environ, HOME=home), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+                ray.init(
+                    address="local",
+                    num_cpus=max(cores, min(room, resources.workers * (resources.cpus_per_worker or 1))),
+                    object_store_memory=256 << 20,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level="ERROR",
+                    runtime_env={"env_vars": {"HOME": real_home}},
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _check_room(resources: Resources, cluster: Cluster) -> None:
+    """Reserving the workers for a moment tests the real fit, and asks an autoscaler for nodes."""
+    import ray
+
+    count = resources.min_workers or resources.workers
+    bundle = {"CPU": cluster.cpus} | ({"GPU": cluster.gpus} if cluster.gpus else {})
+    group = ray.util.placement_group([bundle] * count)
+    try:
+        fits = group.wait(_SECONDS_TO_SCHEDULE + resources.wait_for_workers)
+    finally:
+        ray.util.remove_placement_group(group)
+    if not fits:
+        total, free = ray.cluster_resources(), ray.available_resources()
+        has = " and ".join(f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in bundle)
+        each = " and ".join(f"{amount:g} {name}" for name, amount in bundle.items())
+        raise InputError(
+            f"{count} workers of {each} do not fit the Ray cluster, which has {has}, after a wait of "
+            f"{_SECONDS_TO_SCHEDULE + resources.wait_for_workers:g} s: lower --workers, or raise --wait-for-workers if it autoscales"
+        )

@@ -1,0 +1,58 @@
+"""The driver's side of a job under Ray Train: start it, pass on its events, and end it whatever happens."""
+
+from __future__ import annotations
+
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from inl_scale.config import Resources
+from inl_scale.engines.job import Handler, Job
+from inl_scale.engines.ray_cluster import Cluster
+from inl_scale.engines.ray_host import Failure, Host, Order
+from inl_scale.errors import TrainingError
+from inl_scale.graph.remote import StoreAddress, file_system
+from inl_scale.graph.store import Store
+from inl_scale.methods import registered
+
+
+def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, cluster: Cluster) -> Any:
+    own_files = folder.absolute() / ".ray"
+    shutil.rmtree(own_files, ignore_errors=True)
+    order = Order(
+        payload=ray.cloudpickle.dumps((job, StoreAddress(store.path, store.fingerprint, store.uri), registered())),
+        resources=resources,
+        cpus=cluster.cpus,
+        gpus=cluster.gpus,
+        embedded=cluster.embedded,
+        storage=resources.storage or str(own_files),
+        # Ray resumes any name that it knows, whatever has changed, so each start gets a new one.
+        name=f"ray-train-{folder.name}-{uuid.uuid4().hex[:8]}",
+    )
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    host = ray.remote(Host).options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote(store.path)
+    try:
+        fitting = host.fit.remote(order, host)
+        while True:
+            finished = ray.wait([fitting], timeout=0)[0]
+            events = ray.get(host.take.remote())
+            for event in events:
+                if isinstance(event, Failure):
+                    raise event.rebuilt()
+                handle(event)
+            if finished and not events:
+                return ray.get(fitting)
+    except ray.exceptions.RayError as error:
+        cause = " ".join(str(getattr(error, "cause", error)).split())
+        raise TrainingError(f"Ray could not finish the job: {cause[:600]} Pass --resume to go on.") from error
+    finally:
+        ray.kill(host)  # it owns Ray Train's controller, which owns the workers
+        with suppress(OSError):
+            system, root = file_system(order.storage)
+            system.delete_dir(f"{root}/{order.name}")
+        shutil.rmtree(own_files, ignore_errors=True)

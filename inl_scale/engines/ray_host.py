@@ -1,0 +1,99 @@
+"""An actor beside the driver that runs Ray Train, carries events back and serves the store's files.
+
+With `fit` here and not in the driver, Ray installs no signal handler there, and ending this one
+actor ends the whole job at once: on Ctrl-C, on a worker's error, or with the driver itself.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from inl_scale.config import Resources
+from inl_scale.errors import InputError, TrainingError
+
+_MAILBOX = 64
+
+
+@dataclass
+class Order:
+    payload: bytes  # the job, opened only by workers, so that Ray's own actors need not import it
+    resources: Resources
+    cpus: int
+    gpus: float
+    embedded: bool
+    storage: str
+    name: str
+
+
+class Failure:
+    """A worker's exception, on its way to be raised in the driver as itself."""
+
+    def __init__(self, error: BaseException, rank: int) -> None:
+        from ray import cloudpickle
+
+        self.trace = f"On worker {rank}:\n" + "".join(traceback.format_exception(error))
+        self.pickled = b""
+        with suppress(Exception):
+            self.pickled = cloudpickle.dumps(error)
+
+    def rebuilt(self) -> BaseException:
+        try:
+            error = pickle.loads(self.pickled)
+        except Exception:
+            return RuntimeError(self.trace)
+        if not isinstance(error, InputError | TrainingError):
+            error.add_note(self.trace)
+        return error
+
+
+class Host:
+    def __init__(self, store: Path) -> None:
+        self.store, self.events = store, queue.Queue[Any](_MAILBOX)
+
+    def put(self, event: Any) -> None:
+        self.events.put(event)
+
+    def take(self) -> list[Any]:
+        with suppress(queue.Empty):
+            return [self.events.get(timeout=0.2), *(self.events.get() for _ in range(self.events.qsize()))]
+        return []
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        with (self.store / Path(name).name).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def fit(self, order: Order, itself: Any) -> Any:
+        os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # each report waits for one of these checks
+        from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+        from ray.train.torch import TorchConfig, TorchTrainer
+
+        from inl_scale.engines.ray_worker import LoopbackTorchConfig, work
+        from inl_scale.graph.remote import file_system
+
+        resources, (system, root) = order.resources, file_system(order.storage)
+        elastic = resources.min_workers not in (None, resources.workers)
+        trainer = TorchTrainer(
+            lambda: work(order, itself),
+            torch_config=LoopbackTorchConfig() if order.embedded else TorchConfig(),
+            scaling_config=ScalingConfig(
+                num_workers=(resources.min_workers, resources.workers) if elastic else resources.workers,
+                use_gpu=order.gpus > 0,
+                resources_per_worker={"CPU": order.cpus} | ({"GPU": order.gpus} if order.gpus else {}),
+            ),
+            run_config=RunConfig(
+                name=order.name,
+                storage_path=root,
+                storage_filesystem=system,
+                checkpoint_config=CheckpointConfig(num_to_keep=2),
+                failure_config=FailureConfig(max_failures=resources.max_failures, controller_failure_limit=10),
+            ),
+        )
+        return trainer.fit().return_value

@@ -1,0 +1,116 @@
+"""A worker's side of a job under Ray Train."""
+
+from __future__ import annotations
+
+import pickle
+import re
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, get_device
+
+from inl_scale.engines.ray_host import Failure, Order
+from inl_scale.graph.remote import PIECE_BYTES
+from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
+
+_CHECKPOINT_FILE = "checkpoint.safetensors"
+_SECONDS_BETWEEN_STEPS = 0.25
+
+
+def _join_through_file(path: str, backend: str, rank: int, size: int, seconds: int) -> None:
+    dist.init_process_group(backend, f"file://{path}", timedelta(seconds=seconds), size, rank)
+
+
+class _LoopbackBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, workers: Any, config: TorchConfig) -> None:
+        path, size = str(Path(tempfile.gettempdir()) / f"inl-scale-{uuid.uuid4().hex}"), len(workers)
+        join = workers.execute_single_async
+        ray.get(
+            [join(rank, _join_through_file, path, config.backend, rank, size, config.timeout_s) for rank in range(size)]
+        )
+
+    def on_shutdown(self, workers: Any, config: TorchConfig) -> None:
+        """The workers are about to be killed, and closing their group could wait on a dead peer."""
+
+
+class LoopbackTorchConfig(TorchConfig):
+    """Workers meet through a file, because torch's TCP rendezvous listens on every interface."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _LoopbackBackend
+
+
+class _RayLink:
+    def __init__(self, host: Any) -> None:
+        self.host, self.stepped_at = host, 0.0
+
+    def send(self, event: Event | Failure) -> None:
+        if isinstance(event, Stepped):
+            if time.monotonic() - self.stepped_at < _SECONDS_BETWEEN_STEPS:
+                return
+            self.stepped_at = time.monotonic()
+        ray.get(self.host.put.remote(event))
+
+    def save(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint is None:
+            ray.train.report({})
+            return
+        self.send(checkpoint)
+        with tempfile.TemporaryDirectory() as folder:
+            (Path(folder) / _CHECKPOINT_FILE).write_bytes(checkpoint.payload)
+            ray.train.report({"step": checkpoint.step}, ray.train.Checkpoint.from_directory(folder))
+
+    def restart_point(self) -> bytes | None:
+        checkpoint, context = ray.train.get_checkpoint(), ray.train.get_context()
+        if checkpoint is None:
+            return None
+        if context.get_world_rank() == 0:
+            self.send(Notice(f"Ray restarted the run from its last checkpoint, on {context.get_world_size()} workers."))
+        with checkpoint.as_directory() as folder:
+            return (Path(folder) / _CHECKPOINT_FILE).read_bytes()
+
+    def fetch(self, name: str) -> Iterator[bytes]:
+        pieces = (ray.get(self.host.read.remote(name, offset, PIECE_BYTES)) for offset in count(0, PIECE_BYTES))
+        return iter(pieces.__next__, b"")
+
+
+def _is_a_lost_peer(error: Exception) -> bool:
+    lost = isinstance(error, RuntimeError) and re.search("gloo|nccl|by peer", str(error), re.IGNORECASE)
+    return bool(lost) or isinstance(error, dist.DistError | ray.exceptions.RayError)
+
+
+def work(order: Order, host: Any) -> Any:
+    # Imported here, so that Ray's controller, which loads this module, need not load PyG.
+    from inl_scale.methods import adopt, import_plugins
+    from inl_scale.ops.collectives import Group
+    from inl_scale.ops.memory import reuse_freed_memory
+
+    context, link = ray.train.get_context(), _RayLink(host)
+    group = Group(
+        context.get_world_rank(), context.get_world_size(), get_device() if order.gpus else torch.device("cpu")
+    )
+    torch.set_num_threads(order.cpus)
+    reuse_freed_memory()
+    try:
+        import_plugins(order.resources.plugins)
+        job, address, extensions = pickle.loads(order.payload)
+        adopt(extensions)
+        return job(address.open(link.fetch), group, link)
+    except Exception as error:
+        if not _is_a_lost_peer(error):  # that is for Ray to mend; any other would only happen again
+            link.send(Failure(error, group.rank))
+        raise

@@ -1,0 +1,51 @@
+"""Running under torchrun: the first process does the driver's work too, and sends the others their job."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from inl_scale.config import Resources
+from inl_scale.engines.job import DirectLink, Handler, Job, local_device
+from inl_scale.graph.remote import StoreAddress
+from inl_scale.graph.store import Store
+from inl_scale.methods import import_plugins
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import reuse_freed_memory
+
+
+def is_active() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def is_follower() -> bool:
+    return is_active() and os.environ["RANK"] != "0"
+
+
+def _join(resources: Resources) -> Group:
+    device = local_device(resources, int(os.environ["LOCAL_RANK"]))
+    torch.set_num_threads(resources.cpus_per_worker or torch.get_num_threads())
+    reuse_freed_memory()
+    if not dist.is_initialized():  # kept until exit, so that one program can run several jobs
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)
+    return Group(dist.get_rank(), dist.get_world_size(), device)
+
+
+def lead(job: Job, store: Store, resources: Resources, handle: Handler) -> Any:
+    group = _join(resources)
+    dist.broadcast_object_list([job, StoreAddress(store.path, store.fingerprint, store.uri)])
+    return job(store, group, DirectLink(handle))
+
+
+def follow(resources: Resources) -> Any:
+    import_plugins(resources.plugins)
+    group = _join(resources)
+    received: list[Any] = [None, None]
+    dist.broadcast_object_list(received)
+    job, address = received
+    return job(address.open(), group, DirectLink(lambda event: None))

@@ -1,0 +1,75 @@
+"""What every source of environments is: refreshed each epoch, it turns a step's seeds into one view for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from inl_scale.config import Config
+from inl_scale.graph.view import View
+from inl_scale.models.predictor import Predictor
+from inl_scale.objectives.risk import NodeLoss
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.loader import EgoGraphs, Part
+from inl_scale.sampling.plan import Step, plan_epoch
+
+
+@dataclass
+class Context:
+    """What one worker knows of training. It reaches no validation or test node."""
+
+    config: Config
+    view: View
+    nodes: np.ndarray  # the labelled training nodes, ascending
+    ego_graphs: EgoGraphs
+    node_loss: NodeLoss
+    group: Group
+
+
+class EnvironmentSource(nn.Module):
+    """Splits the seeds by `table`, which holds an environment below `count` for each of `context.nodes`.
+
+    Parameters, buffers and `optimizer` go into checkpoints. Every worker must reach the same table.
+    """
+
+    table: Tensor
+    optimizer: torch.optim.Optimizer | None = None
+    splits_seeds = True  # False when every environment sees all the seeds
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context, self.count = context, context.config.environments
+        self.register_buffer("table", torch.zeros(len(context.nodes), dtype=torch.int32))
+
+    def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
+        """Update the table before an epoch. Returns figures for `metrics.jsonl`."""
+        return {}
+
+    def fill_table(self, plan: Step, assign: Callable[[Batch], Tensor]) -> None:
+        """Set the table in one pass over the training nodes, shared among the workers."""
+        self.table.zero_()
+        for _, batch in self.context.ego_graphs.own_batches(plan):
+            self.table[self.context.node_loss.positions(batch)] = assign(batch).int()
+        self.context.group.sum_(self.table)
+
+    def plan(self, epoch: int, halves: int) -> list[Step]:
+        config = self.context.config
+        return plan_epoch(
+            self.context.nodes,
+            self.table.cpu().numpy(),
+            seed=config.seed,
+            epoch=epoch,
+            batch_size=config.batch_size,
+            micro_batch=config.micro_batch,
+            halves=halves,
+        )
+
+    def edit(self, model: Predictor, step: Step, parts: list[Part]) -> list[Part]:
+        """This worker's sampled parts of `step`, as their environments see them."""
+        return parts

@@ -1,0 +1,1 @@
+"""The store, its schema, splits and table import."""

@@ -1,0 +1,215 @@
+"""Turning a stream of edges into the store's tiered CSR, in bounded memory.
+
+Row v lists the nodes that v gathers from, sorted by tier and then by a hash of the two node numbers.
+So the graph visible at a tier is a prefix of each row, in an order that no file decides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from inl_scale.ops.kernels import compiled, mix
+
+ENTRIES_IN_MEMORY = 96 << 20
+_READ_EDGES = 4 << 20
+
+
+@dataclass
+class Edges:
+    """A chunk of edges, by the row numbers of their ends in the node table."""
+
+    source: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray | None = None
+    tier: np.ndarray | None = None  # from the edge's own time; its ends may make it later
+    features: np.ndarray | None = None
+    invariant: np.ndarray | None = None  # a generator's ground truth
+
+
+@dataclass
+class Rows:
+    """Finished consecutive rows of the CSR."""
+
+    first: int
+    degree: np.ndarray  # [tiers, rows], cumulative over tiers
+    indices: np.ndarray
+    weight: np.ndarray | None
+    invariant: np.ndarray | None
+
+
+@compiled
+def _count(ends: np.ndarray, directed: bool, counts: np.ndarray) -> int:
+    loops = 0
+    for i in range(len(ends)):
+        source, target = ends[i, 0], ends[i, 1]
+        if source == target:
+            loops += 1
+        else:
+            counts[target] += 1
+            counts[source] += not directed
+    return loops
+
+
+@compiled
+def _scatter(
+    ends: np.ndarray, offset: int, directed: bool, first: int, cursor: np.ndarray, out: np.ndarray, numbers: np.ndarray
+) -> None:
+    for i in range(len(ends)):
+        for side in range(1 if directed else 2):
+            source, row = ends[i, side], ends[i, 1 - side] - first
+            if 0 <= row < len(cursor) and source != row + first:
+                out[cursor[row]] = source
+                if len(numbers):
+                    numbers[cursor[row]] = offset + i
+                cursor[row] += 1
+
+
+@compiled
+def _order_by_key(keys: np.ndarray, count: int, tiers: int, starts: np.ndarray, order: np.ndarray) -> None:
+    """Sort keys of the form tier << 32 | hash in linear time: the hashes are uniform, so buckets are tiny."""
+    buckets = count * tiers
+    starts[: buckets + 1] = 0
+    for i in range(count):
+        starts[(keys[i] >> 32) * count + (((keys[i] & 0xFFFFFFFF) * count) >> 32) + 1] += 1
+    for bucket in range(buckets):
+        starts[bucket + 1] += starts[bucket]
+    for i in range(count):
+        bucket = (keys[i] >> 32) * count + (((keys[i] & 0xFFFFFFFF) * count) >> 32)
+        order[starts[bucket]] = i
+        starts[bucket] += 1
+    for i in range(1, count):
+        moved, j = order[i], i
+        while j and keys[order[j - 1]] > keys[moved]:
+            order[j] = order[j - 1]
+            j -= 1
+        order[j] = moved
+
+
+@compiled
+def _finish_rows(
+    first: int,
+    bounds: np.ndarray,
+    indices: np.ndarray,
+    numbers: np.ndarray,
+    node_tier: np.ndarray,
+    edge_tier: np.ndarray,
+    weight: np.ndarray,
+    slot_of: np.ndarray,
+    degree: np.ndarray,
+) -> int:
+    """Drop repeats, sort each row and close the gaps, in place. Returns the entries kept."""
+    tiers, longest = len(degree), np.diff(bounds).max()
+    keys, order = np.empty(longest, np.int64), np.empty(longest, np.int64)
+    sources, chosen = np.empty(longest, np.int32), np.zeros(longest, np.int64)
+    starts, kept = np.empty(longest * tiers + 1, np.int64), 0
+    for row in range(len(bounds) - 1):
+        target, count = first + row, 0
+        for entry in range(bounds[row], bounds[row + 1]):
+            source, number = indices[entry], numbers[entry] if len(numbers) else 0
+            tier = max(node_tier[source], node_tier[target], edge_tier[number] if len(edge_tier) else 0)
+            slot = slot_of[source]
+            if slot < 0:
+                slot = slot_of[source] = count
+                count += 1
+            else:  # of repeats, the earliest wins, and then the heaviest
+                held = keys[slot] >> 32
+                heavier = len(weight) > 0 and weight[number] > weight[chosen[slot]]
+                if tier > held or (tier == held and not heavier):
+                    continue
+            hashed = mix(np.uint64(target) << np.uint64(32) | np.uint64(source)) >> np.uint64(32)
+            keys[slot], sources[slot], chosen[slot] = np.int64(tier) << 32 | np.int64(hashed), source, number
+        _order_by_key(keys, count, tiers, starts, order)
+        for i in range(count):
+            slot = order[i]
+            slot_of[sources[slot]] = -1
+            indices[kept + i] = sources[slot]
+            if len(numbers):
+                numbers[kept + i] = chosen[slot]
+            degree[keys[slot] >> 32, row] += 1
+        kept += count
+    return kept
+
+
+@compiled
+def _add_features(ends: np.ndarray, tier: np.ndarray, features: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(ends)):
+        if ends[i, 0] != ends[i, 1]:
+            for node in ends[i]:
+                for j in range(features.shape[1]):
+                    if not np.isnan(features[i, j]):
+                        sums[0, tier[i], node, j] += features[i, j]
+                        sums[1, tier[i], node, j] += 1
+
+
+class AdjacencyBuilder:
+    """Spools edges to disk while counting degrees, then builds as many rows at a time as fit in memory."""
+
+    def __init__(self, spool: Path, number_of: np.ndarray, node_tier: np.ndarray, tiers: int, directed: bool):
+        self.spool, self.number_of, self.node_tier = spool, number_of.astype(np.int32), node_tier
+        self.tiers, self.directed = tiers, directed
+        self.counts = np.zeros(len(node_tier), np.int64)
+        self.edge_rows = self.self_loops = 0
+        self.feature_sums: np.ndarray | None = None
+
+    def add(self, chunks: Iterable[Edges]) -> None:
+        for chunk in chunks:
+            ends = np.stack([self.number_of[chunk.source], self.number_of[chunk.target]], axis=1)
+            self.self_loops += _count(ends, self.directed, self.counts)
+            self.edge_rows += len(ends)
+            self._spool("ends", ends, np.int32)
+            self._spool("weight", chunk.weight, np.float32)
+            self._spool("tier", chunk.tier, np.int8)
+            self._spool("invariant", chunk.invariant, np.bool_)
+            if chunk.features is not None:
+                if self.feature_sums is None:
+                    self.feature_sums = np.zeros((2, self.tiers, len(self.counts), chunk.features.shape[1]))
+                tier = self.node_tier[ends].max(axis=1)
+                tier = tier if chunk.tier is None else np.maximum(tier, chunk.tier.astype(np.int8))
+                _add_features(ends, tier, np.ascontiguousarray(chunk.features, np.float64), self.feature_sums)
+
+    def _spool(self, name: str, values: np.ndarray | None, dtype: type) -> None:
+        if values is not None and len(values):
+            with (self.spool / name).open("ab") as file:
+                file.write(np.ascontiguousarray(values, dtype).data)
+
+    def _spooled(self, name: str, dtype: type) -> np.ndarray:
+        path = self.spool / name
+        return np.asarray(np.memmap(path, dtype, "c")) if path.exists() else np.empty(0, dtype)
+
+    def edge_feature_means(self) -> np.ndarray | None:
+        """[tiers, nodes, features]: the mean over each node's visible edges, NaN where it has none."""
+        if self.feature_sums is None:
+            return None
+        sums, counts = self.feature_sums.cumsum(axis=1)
+        return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
+
+    def rows(self) -> Iterator[Rows]:
+        weight, invariant = self._spooled("weight", np.float32), self._spooled("invariant", np.bool_)
+        edge_tier = self._spooled("tier", np.int8)
+        numbered = bool(len(weight) or len(invariant) or len(edge_tier))
+        room = ENTRIES_IN_MEMORY // (3 if numbered else 1)
+        offsets = np.concatenate([[0], self.counts.cumsum()])
+        slot_of = np.full(len(self.counts), -1, np.int32)
+        first = 0
+        while first < len(self.counts):
+            last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + room, "right")) - 1)
+            bounds = offsets[first : last + 1] - offsets[first]
+            indices, numbers = (np.empty(bounds[-1], np.int32), np.empty(bounds[-1] if numbered else 0, np.int64))
+            cursor = bounds[:-1].copy()
+            for offset in range(0, self.edge_rows, _READ_EDGES):
+                ends = np.fromfile(self.spool / "ends", np.int32, 2 * _READ_EDGES, offset=8 * offset)
+                _scatter(ends.reshape(-1, 2), offset, self.directed, first, cursor, indices, numbers)
+            degree = np.zeros((self.tiers, last - first), np.int32)
+            kept = _finish_rows(first, bounds, indices, numbers, self.node_tier, edge_tier, weight, slot_of, degree)
+            yield Rows(
+                first,
+                degree.cumsum(axis=0, dtype=np.int32),
+                indices[:kept],
+                weight[numbers[:kept]] if len(weight) else None,
+                invariant[numbers[:kept]] if len(invariant) else None,
+            )
+            first = last

@@ -1,0 +1,171 @@
+"""Writing a store from nodes in memory and edges in chunks."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from inl_scale.errors import InputError
+from inl_scale.files import whole_folder
+from inl_scale.graph.adjacency import AdjacencyBuilder, Edges
+from inl_scale.graph.derived import degree_features, prefix_sums
+from inl_scale.graph.splits import Splits
+from inl_scale.graph.store import IDS, MANIFEST, ArrayInfo, Feature, Manifest, Store, describe_file, is_store
+
+Matrix = np.ndarray | sp.csr_matrix
+SPARSE_WIDTH, SPARSE_DENSITY = 128, 0.1
+_ROWS_AT_ONCE = 1 << 16
+
+
+@dataclass(kw_only=True)
+class Nodes:
+    """Everything known about the nodes, in the user's row order."""
+
+    ids: pa.Array | np.ndarray
+    splits: Splits
+    y: np.ndarray  # class numbers, or a 0/1 column for each label; -1 where missing
+    classes: Sequence[str]
+    x: Matrix | None = None
+    features: list[Feature] | None = None
+    domain: np.ndarray | None = None  # the known environment; -1 where missing
+    domains: Sequence[str] = ()
+    true_environment: np.ndarray | None = None
+    invariant_features: np.ndarray | None = None
+
+
+@dataclass
+class _Arrays:
+    """The raw array files of a store that is being written."""
+
+    folder: Path
+    written: dict[str, ArrayInfo] = field(default_factory=dict)
+
+    def append(self, name: str, values: np.ndarray | None, dtype: str) -> None:
+        if values is None:
+            return
+        with (self.folder / f"{name}.bin").open("ab") as file:
+            file.write(np.ascontiguousarray(values, dtype).reshape(-1).data)
+        before = self.written[name].shape[0] if name in self.written else 0
+        self.written[name] = ArrayInfo(dtype=dtype, shape=(before + len(values), *values.shape[1:]))
+
+
+def check_destination(out: Path) -> None:
+    if out.exists() and not is_store(out) and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} exists and is not a graph store: choose another --out")
+
+
+def write_store(
+    out: str | Path,
+    nodes: Nodes,
+    edges: Iterable[Edges],
+    *,
+    directed: bool = False,
+    edge_features: Sequence[str] = (),
+    metric: str | None = None,
+    positive: str | None = None,
+    origin: dict[str, Any] | None = None,
+) -> Store:
+    """Write a store whole, or leave `out` as it was."""
+    out = Path(out).absolute()
+    check_destination(out)
+    node_tier, tiers = nodes.splits.node_tiers(), nodes.splits.tier_count
+    # In tier order, the numbers of training nodes cannot depend on what the test sets hold.
+    order = np.argsort(node_tier, kind="stable")
+    with whole_folder(out) as folder:
+        arrays = _Arrays(folder)
+        (folder / "spool").mkdir()
+        builder = AdjacencyBuilder(folder / "spool", np.argsort(order), node_tier[order], tiers, directed)
+        builder.add(edges)
+        indptr, degree = _write_edges(arrays, builder)
+        shutil.rmtree(folder / "spool")
+        means = builder.edge_feature_means()
+        if nodes.x is not None:
+            features = nodes.features or [Feature(name=f"x{i}") for i in range(nodes.x.shape[1])]
+            _write_features(arrays, nodes.x, order, node_tier == node_tier.min())
+        else:
+            if means is None:
+                indices = np.memmap(folder / "indices.bin", "<i4", "r") if indptr[-1] else np.empty(0, "<i4")
+                names, means = degree_features(indptr, np.asarray(indices), degree)
+            else:
+                names = [f"mean {name}" for name in edge_features]
+            features = [Feature(name=name, kind="number") for name in names]
+            arrays.append("x_by_tier", means, "<f4")
+        _write_nodes(arrays, nodes, order)
+        repeats = builder.edge_rows - builder.self_loops - int(indptr[-1]) // (1 if directed else 2)
+        manifest = Manifest(
+            tier_sizes=np.bincount(node_tier, minlength=tiers).cumsum().tolist(),
+            splits=nodes.splits.tiers,
+            features=features,
+            classes=list(nodes.classes),
+            multilabel=nodes.y.ndim == 2,
+            domains=list(nodes.domains),
+            directed=directed,
+            metric=metric,
+            positive=positive,
+            dropped={"self-loops": builder.self_loops, "repeated edges": repeats},
+            origin=origin or {},
+            arrays=arrays.written,
+            files={file.name: describe_file(file) for file in sorted(folder.iterdir())},
+        )
+        (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+    return Store(out)
+
+
+def _write_edges(arrays: _Arrays, builder: AdjacencyBuilder) -> tuple[np.ndarray, np.ndarray]:
+    degrees, strengths = [], []
+    for rows in builder.rows():
+        arrays.append("indices", rows.indices, "<i4")
+        arrays.append("weight", rows.weight, "<f4")
+        arrays.append("truth_edges", rows.invariant, "|b1")
+        degrees.append(rows.degree)
+        if rows.weight is not None:
+            starts = rows.degree[-1].cumsum(dtype=np.int64) - rows.degree[-1]
+            strengths.append(prefix_sums(starts, rows.degree, rows.weight))
+    degree = np.concatenate(degrees, axis=1)
+    indptr = np.concatenate([[0], degree[-1].cumsum(dtype=np.int64)])
+    arrays.append("indptr", indptr, "<i8")
+    arrays.append("degree", degree, "<i4")
+    if strengths:
+        arrays.append("strength", np.concatenate(strengths, axis=1), "<f8")
+    return indptr, degree
+
+
+def _write_features(arrays: _Arrays, x: Matrix, order: np.ndarray, in_training: np.ndarray) -> None:
+    if not _better_sparse(x[np.flatnonzero(in_training)[:4096]]):
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            rows = x[order[start : start + _ROWS_AT_ONCE]]
+            arrays.append("x", rows if isinstance(rows, np.ndarray) else rows.toarray(), "<f4")
+        return
+    matrix = sp.csr_matrix(x, dtype=np.float32)[order]
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    arrays.append("x_indptr", matrix.indptr, "<i8")
+    arrays.append("x_indices", matrix.indices, "<i4")
+    arrays.append("x_values", matrix.data, "<f4")
+
+
+def _better_sparse(sample: Matrix) -> bool:
+    """Judged on training rows and the columns they use, so that test nodes cannot change the arithmetic."""
+    matrix = sp.csr_matrix(sample, dtype=np.float32)
+    width = len(np.unique(matrix.indices))
+    mostly_empty = matrix.shape[1] > 64 * SPARSE_WIDTH and matrix.nnz < matrix.shape[0] * SPARSE_WIDTH
+    return mostly_empty or (width > SPARSE_WIDTH and matrix.nnz < SPARSE_DENSITY * width * matrix.shape[0])
+
+
+def _write_nodes(arrays: _Arrays, nodes: Nodes, order: np.ndarray) -> None:
+    arrays.append("row", order, "<i4")
+    arrays.append("split", nodes.splits.member_of[order], "<i2")
+    arrays.append("y", nodes.y[order], "|i1" if nodes.y.ndim == 2 else "<i4")
+    arrays.append("truth_features", nodes.invariant_features, "|b1")
+    for name, values in (("domain", nodes.domain), ("truth_environment", nodes.true_environment)):
+        arrays.append(name, None if values is None else values[order], "<i4")
+    table = pa.table({"id": pa.array(nodes.ids).take(order)})
+    with pa.ipc.new_file(str(arrays.folder / IDS), table.schema) as writer:
+        writer.write_table(table)

@@ -1,0 +1,94 @@
+"""Stores that a machine cannot map in place: copied once into its cache, and verified."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.fs
+from filelock import FileLock
+
+from inl_scale.errors import InputError
+from inl_scale.files import cache_folder, whole_folder
+from inl_scale.graph.store import MANIFEST, Store, describe_file, parse_manifest
+
+PIECE_BYTES = 32 << 20
+
+Fetch = Callable[[str], Iterator[bytes]]  # a file of the store, in pieces
+
+
+def is_uri(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+def file_system(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
+    try:
+        return pyarrow.fs.FileSystem.from_uri(location if is_uri(location) else str(Path(location).absolute()))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"cannot reach {location}: {error}: check the address and the credentials") from None
+
+
+def fetch_from(uri: str) -> Fetch:
+    system, root = file_system(uri)
+
+    def fetch(name: str) -> Iterator[bytes]:
+        try:
+            with system.open_input_stream(f"{root}/{name}", compression=None) as stream:
+                yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+        except OSError as error:
+            raise InputError(
+                f"cannot read {name} of the store at {uri}: {error}: check the address and the credentials"
+            ) from None
+
+    return fetch
+
+
+def _matching(path: Path, fingerprint: str) -> Store | None:
+    with suppress(InputError, OSError):
+        store = Store(path)
+        return store if store.fingerprint == fingerprint else None
+    return None
+
+
+def local_copy(fetch: Fetch, where: str, fingerprint: str | None = None) -> Store:
+    text = b"".join(fetch(MANIFEST))
+    manifest, found = parse_manifest(text, where), hashlib.sha256(text).hexdigest()
+    if fingerprint not in (None, found):
+        raise InputError(f"the store at {where} changed while the job was starting: start it again")
+    path = cache_folder("stores", found[:24])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".copy")):  # one worker on a machine copies, and the others wait for it
+        if store := _matching(path, found):
+            return store
+        with whole_folder(path) as folder:
+            for name, expected in manifest.files.items():
+                copy = folder / Path(name).name
+                with copy.open("wb") as file:
+                    file.writelines(fetch(name))
+                if describe_file(copy) != expected:
+                    raise InputError(f"{name} of the store at {where} fails its checksum: upload or import it again")
+            (folder / MANIFEST).write_bytes(text)
+        return Store(path)
+
+
+@dataclass
+class StoreAddress:
+    """How a worker finds the driver's store. Only this is sent: pickling a mapped array would copy it."""
+
+    path: Path
+    fingerprint: str
+    uri: str | None
+
+    def open(self, from_driver: Fetch | None = None) -> Store:
+        if store := _matching(self.path, self.fingerprint):
+            return store
+        fetch = fetch_from(self.uri) if self.uri else from_driver
+        if fetch is None:
+            raise InputError(
+                f"this machine cannot see the store at {self.path}: use a shared path, or a URI such as s3://"
+            )
+        return local_copy(fetch, self.uri or str(self.path), self.fingerprint)

@@ -1,0 +1,59 @@
+"""Which nodes are trained on or scored, and which part of the graph each split may see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from inl_scale.errors import InputError
+from inl_scale.graph.store import TRAIN, VALID
+
+MOST_SPLITS = 100
+
+
+@dataclass
+class Splits:
+    member_of: np.ndarray  # position in `tiers`, or -1 for context: visible, never scored
+    tiers: dict[str, int]
+    context_tier: np.ndarray | None = None  # context nodes are visible in training unless this says otherwise
+    last_tier: int = 0  # set when some of the graph is later than every split
+
+    @classmethod
+    def of(cls, members: Mapping[str, np.ndarray], count: int, *, staged: bool = False) -> Splits:
+        """From each split's rows or mask. With `staged`, a test set does not see those after it."""
+        tests = [name for name in members if name not in (TRAIN, VALID)]
+        if len(tests) > MOST_SPLITS:
+            raise InputError(
+                f"the split names {len(tests)} test sets, such as '{tests[0]}', and the limit is {MOST_SPLITS}: "
+                "use train, valid and a few test names, or --split-by with ranges"
+            )
+        tiers = {TRAIN: 0, VALID: 1} | {name: 2 + staged * index for index, name in enumerate(tests)}
+        tiers = {name: tier for name, tier in tiers.items() if name in members}
+        member_of = np.full(count, -1, np.int16)
+        for index, name in enumerate(tiers):
+            if (member_of[members[name]] >= 0).any():
+                raise InputError(f"some nodes are in '{name}' and in an earlier split: keep the splits apart")
+            member_of[members[name]] = index
+        return cls(member_of, tiers)
+
+    @classmethod
+    def random(cls, labelled: np.ndarray, seed: int) -> Splits:
+        """60 / 20 / 20 of the labelled nodes."""
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(labelled))
+        parts = np.split(rows, [round(0.6 * len(rows)), round(0.8 * len(rows))])
+        return cls.of({name: part for name, part in zip((TRAIN, VALID, "test"), parts) if len(part)}, len(labelled))
+
+    def transductive(self) -> Splits:
+        return Splits(self.member_of, dict.fromkeys(self.tiers, 0))
+
+    @property
+    def tier_count(self) -> int:
+        return max([self.last_tier, *self.tiers.values()]) + 1
+
+    def node_tiers(self) -> np.ndarray:
+        own = np.array([*self.tiers.values(), 0], np.int8)[self.member_of]
+        if self.context_tier is None:
+            return own
+        return np.where(self.member_of < 0, self.context_tier, own).astype(np.int8)

@@ -1,0 +1,1 @@
+"""Exact layer-by-layer prediction, and metrics."""

@@ -1,0 +1,62 @@
+"""A model's probabilities and scores on a store, each split on the graph that it may see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from inl_scale.errors import InputError
+from inl_scale.graph.store import Store
+from inl_scale.graph.view import View, home_for
+from inl_scale.inference.domains import DomainStandardiser
+from inl_scale.inference.layerwise import Layerwise
+from inl_scale.inference.metrics import score
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import Group
+
+
+def open_view(store: Store, model: Predictor, tier: int, group: Group, resident: bool | None) -> View:
+    node_bytes = 16 * model.architecture.hidden + 8 * len(model.schema.classes) + 2048
+    return View(store, model.schema, tier, model.dtype, home_for(store, group.device, resident, node_bytes))
+
+
+@dataclass
+class Evaluator:
+    store: Store
+    group: Group = field(default_factory=Group)
+    transductive: bool = False
+    standardize_domains: bool = False
+    resident: bool | None = None
+    _opened: tuple[View, torch.Tensor | None] | None = None  # the last one, which validation reuses
+
+    def at(self, model: Predictor, tier: int) -> Layerwise:
+        if self._opened is None or self._opened[0].tier != tier:
+            self._opened = None
+            view = open_view(self.store, model, tier, self.group, self.resident)
+            if self.standardize_domains:
+                view.features = DomainStandardiser(view)
+            self._opened = view, model.summariser and model.summariser.table(view, self.group)
+        return Layerwise(model, *self._opened, self.group)
+
+    def probabilities(self, model: Predictor, split: str) -> np.ndarray:
+        """Of the split's labelled nodes."""
+        exact = self.at(model, self.store.tier_of(split, self.transductive))
+        nodes = torch.as_tensor(self.store.labelled(split), device=exact.view.device)
+        return exact.predict(nodes)[0][nodes].cpu().numpy()
+
+    def results(self, model: Predictor) -> dict[str, Any]:
+        """The metric and its score on every split that has labels."""
+        schema, store = model.schema, self.store
+        splits = [name for name in store.manifest.splits if len(store.labelled(name))]
+        if not splits:
+            raise InputError(f"{store.path} has no labelled node in any split: use `inl-scale predict` on it")
+        metrics = [schema.metric, *["macro-f1"] * (schema.metric == "f1")]
+        scores: dict[str, dict[str, float | None]] = {metric: {} for metric in metrics}
+        for split in splits:
+            probabilities, y = self.probabilities(model, split), schema.labels(store, store.labelled(split))
+            for metric in metrics:
+                scores[metric][split] = score(schema, probabilities, y, metric)
+        return {"metric": schema.metric, "scores": scores.pop(schema.metric), **scores}

@@ -1,0 +1,94 @@
+"""Exact prediction with all neighbours, one layer at a time, in memory that does not grow with the edges."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from inl_scale.graph.features import Rows
+from inl_scale.graph.view import View
+from inl_scale.models.backbone import Backbone, Fold, State, unmasked
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.sparse import sddmm
+from inl_scale.sampling.batch import Block, full_block
+from inl_scale.sampling.tables import map_nodes
+
+
+def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
+    """[h]: the nodes within h hops of `nodes`, or more when finding just those would not pay."""
+    reached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device).index_fill_(0, nodes, True)
+    fields, frontier = [nodes], nodes
+    for _ in range(hops):
+        before = reached.clone()
+        if 2 * len(fields[-1]) > view.num_nodes:
+            reached[:] = True
+        else:
+            for chunk in view.chunks(frontier):
+                reached.index_fill_(0, view.incoming(chunk)[1], True)
+        frontier = (reached & ~before).nonzero().flatten()
+        fields.append(reached.nonzero().flatten())
+    return fields
+
+
+class Layerwise:
+    """One model on one view. Tables have a row for each node of the view; only those asked for are filled."""
+
+    def __init__(self, model: Predictor, view: View, summary: Tensor | None, group: Group) -> None:
+        self.model = copy.deepcopy(model, {id(model.schema): model.schema}).to(view.device).eval()
+        self.view, self.summary, self.group = view, summary, group
+
+    @torch.no_grad()
+    def mask_embeddings(self, nodes: Tensor) -> Tensor | None:
+        mask, summary = self.model.edge_mask, self.summary
+        if mask is None:
+            return None
+        inputs = self.view.features if summary is None else partial(summary.index_select, 0)
+        fields = receptive_fields(self.view, nodes, mask.network.shape.layers)
+        return self._run(mask.network, inputs, fields, None, unmasked, lambda h: (mask.output(h),))[0]
+
+    @torch.no_grad()
+    def edge_weights(self, block: Block, z: Tensor | None) -> Tensor | None:
+        if z is None or self.model.edge_mask is None:
+            return None
+        return self.model.edge_mask.weigh(sddmm(block.pattern, block.own(z), z))
+
+    @torch.no_grad()
+    def predict(self, nodes: Tensor, embeddings: bool = False) -> State:
+        """The table of probabilities, and that of embeddings if asked for."""
+        model = self.model
+
+        def finish(h: Tensor) -> State:
+            probabilities = model.probabilities(model.classify(h))
+            return (probabilities, h) if embeddings else (probabilities,)
+
+        fields = receptive_fields(self.view, nodes, model.architecture.layers)
+        return self._run(
+            model.backbone, self.view.features, fields, self.mask_embeddings(fields[-1]), model.fold, finish
+        )
+
+    def _run(
+        self,
+        network: Backbone,
+        inputs: Callable[[Tensor], Rows],
+        fields: list[Tensor],
+        z: Tensor | None,
+        fold: Fold,
+        finish: Callable[[Tensor], State],
+    ) -> State:
+        def advance(rounds: int, state: State, chunk: Tensor) -> State:
+            if rounds:
+                block = full_block(self.view, chunk)
+                state = network.step(rounds - 1, block.masked(self.edge_weights(block, z)), state, fold)
+            else:
+                state = network.start(inputs(chunk), fold)
+            return finish(state[0]) if rounds == network.shape.layers else state
+
+        state: State = ()
+        for rounds, nodes in enumerate(reversed(fields)):
+            state = map_nodes(self.view, nodes, partial(advance, rounds, state), self.group)
+        return state

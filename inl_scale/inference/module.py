@@ -1,0 +1,54 @@
+"""A trained model as an ordinary module on `x` and `edge_index`."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
+
+from inl_scale.errors import InputError
+from inl_scale.graph.features import standardise
+from inl_scale.models.predictor import Predictor
+from inl_scale.sampling.batch import Batch
+
+
+class Model(nn.Module):
+    """Gives the logits of every node, on the whole graph at once, differentiably.
+
+    `x` holds unscaled features in the order of `features`; the outputs are in the order of `classes`.
+    Edges are cleaned as at import.
+    """
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor, schema = predictor, predictor.schema
+        self.features, self.classes = [feature.name for feature in schema.features], schema.classes
+        self.register_buffer("center", torch.tensor(schema.center, dtype=predictor.dtype))
+        self.register_buffer("scale", torch.tensor(schema.scale, dtype=predictor.dtype))
+        self.eval()
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        return self.predictor(self._batch(x, edge_index, edge_weight))
+
+    def embed(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        """The backbone's output, before the head."""
+        return self.predictor.embed(self._batch(x, edge_index, edge_weight))
+
+    def _batch(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Batch:
+        schema, count = self.predictor.schema, len(x)
+        if x.ndim != 2 or x.shape[1] != len(self.features):
+            raise InputError(f"x has shape {tuple(x.shape)}, and the model reads {len(self.features)} features")
+        if edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < count:
+            raise InputError(f"edge_index names nodes outside the {count} rows of x")
+        x = standardise(x.to_dense().to(self.center.dtype), self.center, self.scale)
+        weight = x.new_ones(edge_index.shape[1]) if edge_weight is None else edge_weight.to(x) / schema.weight_scale
+        clean = coalesce if schema.directed else to_undirected
+        (source, target), weight = clean(*remove_self_loops(edge_index.long(), weight), count, reduce="max")
+        degree = x.new_zeros(count).index_add(0, target, weight)
+        batch = Batch(torch.arange(count, device=x.device), source, target, weight, degree, [count], [len(weight)], x)
+        if self.predictor.summariser is not None:
+            batch.summary = self.predictor.summariser.of_whole_graph(x, batch.block(0))
+        return batch

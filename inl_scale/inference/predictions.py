@@ -1,0 +1,61 @@
+"""Every node's prediction, under the user's own ids and class names, in the user's own order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.metrics import decide
+from inl_scale.models.backbone import State
+from inl_scale.models.predictor import Predictor
+
+_ROWS_AT_ONCE = 1 << 15
+
+
+def predict_all(evaluator: Evaluator, model: Predictor, embeddings: bool) -> State:
+    """Tables over all nodes, on the whole graph. A test set that may not see later ones does not."""
+    store = evaluator.store
+    exact = evaluator.at(model, store.last_tier)
+    tables = exact.predict(exact.view.all_nodes(), embeddings)
+    for split in store.test_sets:
+        tier = store.tier_of(split, evaluator.transductive)
+        if tier < store.last_tier:
+            nodes = torch.as_tensor(store.members(split), device=exact.view.device)
+            for table, earlier in zip(tables, evaluator.at(model, tier).predict(nodes, embeddings)):
+                table[nodes] = earlier[nodes]
+    return tables
+
+
+def _in_user_order(store: Store, table: Tensor, columns: Callable[[np.ndarray], dict]) -> Iterator[pa.Table]:
+    order = np.argsort(store["row"])
+    for start in range(0, len(order), _ROWS_AT_ONCE):
+        nodes = order[start : start + _ROWS_AT_ONCE]
+        yield pa.table({"id": store.ids.take(nodes), **columns(table[nodes].cpu().numpy())})
+
+
+def prediction_rows(store: Store, schema: Schema, probabilities: Tensor) -> Iterator[pa.Table]:
+    """`prediction` is a class, or a multi-label task's labels joined by semicolons."""
+    classes = pa.array(schema.classes)
+
+    def columns(p: np.ndarray) -> dict:
+        decided = decide(schema, p)
+        if schema.task == "multilabel":
+            offsets = np.concatenate([[0], decided.sum(axis=1).cumsum()])
+            named = pc.binary_join(pa.ListArray.from_arrays(offsets, classes.take(decided.nonzero()[1])), ";")
+        else:
+            named = classes.take(decided)
+        return {"prediction": named, **{f"p_{name}": column for name, column in zip(schema.classes, p.T)}}
+
+    return _in_user_order(store, probabilities, columns)
+
+
+def embedding_rows(store: Store, embeddings: Tensor) -> Iterator[pa.Table]:
+    return _in_user_order(store, embeddings, lambda h: {f"e{index}": column for index, column in enumerate(h.T)})

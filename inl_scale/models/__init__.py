@@ -1,0 +1,1 @@
+"""Backbones, masks and the predictor."""

@@ -1,0 +1,36 @@
+"""GCN (Kipf and Welling, 2017): h <- relu(P h W + b), with P the normalised adjacency with self-loops."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.graph.features import Rows, dense
+from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
+from inl_scale.ops.sparse import spmm
+from inl_scale.sampling.batch import Block
+
+
+def propagate(block: Block, h: Tensor) -> Tensor:
+    """(P h)_v = h_v / (1 + d_v) + sum_u w_uv h_u / sqrt((1 + d_v)(1 + D_u)).
+
+    d is the masked degree. D is the stored one, since a batch does not hold its sources' edges.
+    """
+    own = (1 + block.degree).rsqrt()
+    source = (1 + block.source_degree.index_select(0, block.pattern.col)).rsqrt()
+    return spmm(block.with_loops(), torch.cat([block.weight * source, own]), h) * own[:, None]
+
+
+class Gcn(Backbone):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.linear = nn.ModuleList(Affine(width, shape.hidden) for width in shape.widths)
+
+    def start(self, x: Rows, fold: Fold) -> State:
+        return (x @ fold(self.get_parameter("linear.0.weight")) if self.shape.wide else dense(x),)
+
+    def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
+        h = propagate(block, state[0])
+        if layer == 0 and self.shape.wide:
+            return (self.activate(h + self.get_parameter("linear.0.bias")),)
+        return (self.activate(self.linear[layer](h, unmasked if layer else fold)),)

@@ -1,0 +1,113 @@
+"""The learned masks that split a graph into its invariant and variant parts (INL, Eq. 2 and 3)."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.graph.features import Rows
+from inl_scale.graph.schema import Schema
+from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
+from inl_scale.models.sage import Sage
+from inl_scale.ops.sparse import Pattern, sddmm
+from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.summary import Summariser
+
+
+class FeatureMask(nn.Module):
+    """M^X: one soft weight for each feature, shared by all nodes."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(features))
+
+    def invariance(self) -> Tensor:
+        return self.logits.sigmoid()
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return self.invariance()[:, None] * weight
+
+
+class EdgeMask(nn.Module):
+    """M^A: an edge's weight is a function of z_u . z_v, where z = output(network(inputs))."""
+
+    network: Backbone
+    output: nn.Module
+    summariser: Summariser | None
+
+    def weigh(self, products: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def hidden(self, batch: Batch, hops: int) -> Tensor:
+        """The network's output for the nodes within `hops` of a seed."""
+        if self.network.shape.layers:
+            return self.network(batch, hops=hops)
+        count = batch.nodes_within[min(hops, len(batch.nodes_within) - 1)]
+        if batch.summary is not None:
+            return self.network.start(batch.summary[:count], unmasked)[0]
+        return self.network.start(batch.x, unmasked)[0][:count]
+
+    def between_seeds(self, batch: Batch, pairs: Pattern) -> Tensor:
+        """z_u . z_v for pairs of seeds."""
+        z = self.output(self.hidden(batch, 0))
+        return sddmm(pairs, z, z)
+
+    def forward(self, batch: Batch, hops: int) -> Tensor:
+        """The weights of the edges into the nodes within `hops` of a seed."""
+        pattern, z = batch.block(hops).pattern, self.output(self.hidden(batch, hops + 1))
+        return self.weigh(sddmm(pattern, z[: pattern.shape[0]], z))
+
+
+class _PerNode(Backbone):
+    """A layer that passes no messages."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.linear = Affine(shape.features, shape.hidden)
+
+    def start(self, x: Rows, fold: Fold) -> State:
+        return (self.activate(self.linear(x, fold)),)
+
+
+class SoftEdgeMask(EdgeMask):
+    """Eq. 2: sigmoid(z_u . z_v).
+
+    The `ego` network passes messages inside the batch. The `precomputed` one is an MLP on each
+    node's summary, so it is cheaper, and the same in any batch.
+    """
+
+    output: Affine
+
+    def __init__(self, schema: Schema, network: str, hidden: int) -> None:
+        super().__init__()
+        self.summariser = Summariser(schema) if network == "precomputed" else None
+        if self.summariser is None:
+            self.network = Sage(Shape(features=len(schema.features), hidden=hidden, layers=2))
+        else:
+            self.network = _PerNode(Shape(features=self.summariser.width, hidden=hidden, layers=0))
+        self.output = Affine(hidden, hidden)
+        with torch.no_grad():  # so that no weight starts in the sigmoid's flat tails
+            self.output.weight.mul_(hidden**-0.5)
+
+    def weigh(self, products: Tensor) -> Tensor:
+        return products.sigmoid()
+
+    def forward(self, batch: Batch, hops: int) -> Tensor:
+        pattern, h = batch.block(hops).pattern, self.hidden(batch, hops + 1)
+        z = self.output(h[: pattern.shape[0]] if self.summariser is None else self.hidden(batch, hops))
+        # z_u . z_v = h_u . (W z_v) + b . z_v, which spares the many sources the last layer.
+        offset = (z @ self.output.bias).index_select(0, pattern.row)
+        return self.weigh(sddmm(pattern, z @ self.output.weight.T, h) + offset)
+
+
+class TopEdgeMask(SoftEdgeMask):
+    """GIL's mask: edges above one cut for the whole graph keep their score, and the rest weigh nothing."""
+
+    cut: Tensor
+
+    def __init__(self, schema: Schema, network: str, hidden: int) -> None:
+        super().__init__(schema, network, hidden)
+        self.register_buffer("cut", torch.tensor(-1e30))
+
+    def weigh(self, products: Tensor) -> Tensor:
+        return products.sigmoid() * (products >= self.cut)

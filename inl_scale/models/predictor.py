@@ -1,0 +1,95 @@
+"""The predictor f = w . g . Psi: masks, then a backbone, then a two-layer head."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from inl_scale.errors import choose
+from inl_scale.graph.schema import Schema
+from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, unmasked
+from inl_scale.models.gat import Gat
+from inl_scale.models.gcn import Gcn
+from inl_scale.models.gcnii import Gcnii
+from inl_scale.models.gpr import Gpr
+from inl_scale.models.masks import EdgeMask, FeatureMask, SoftEdgeMask, TopEdgeMask
+from inl_scale.models.sage import Sage
+from inl_scale.ops.activation import activate_
+from inl_scale.ops.sparse import widened
+from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.summary import Summariser
+
+BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
+
+EdgeMaskKind = Literal["soft", "top"] | None
+FeatureMaskKind = Literal["soft"] | None
+
+
+class Architecture(BaseModel):
+    """With a schema, all that is needed to rebuild a predictor."""
+
+    backbone: str
+    hidden: int
+    layers: int
+    heads: int
+    dropout: float
+    edge_mask: EdgeMaskKind
+    feature_mask: FeatureMaskKind
+    mask_network: str
+    mask_hidden: int
+    dtype: str
+
+
+class Predictor(nn.Module):
+    def __init__(self, architecture: Architecture, schema: Schema) -> None:
+        super().__init__()
+        self.architecture, self.schema, spec = architecture, schema, architecture
+        features = len(schema.features)
+        shape = Shape(features=features, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads)
+        self.backbone = choose(BACKBONES, spec.backbone, "backbone")(shape)
+        self.head_hidden, self.head_output = (
+            Affine(spec.hidden, spec.hidden),
+            Affine(spec.hidden, len(schema.classes)),
+        )
+        self.feature_mask = FeatureMask(features) if spec.feature_mask else None
+        self.edge_mask: EdgeMask | None = None
+        if spec.edge_mask:
+            kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
+            self.edge_mask = kind(schema, spec.mask_network, spec.mask_hidden)
+        self.dtype: torch.dtype = getattr(torch, spec.dtype)
+        self.to(self.dtype)
+
+    @property
+    def summariser(self) -> Summariser | None:
+        return None if self.edge_mask is None else self.edge_mask.summariser
+
+    @property
+    def fold(self) -> Fold:
+        return self.feature_mask or unmasked
+
+    def embed(self, batch: Batch) -> Tensor:
+        mask = None if self.edge_mask is None else self.edge_mask(batch, self.architecture.layers - 1)
+        return self.backbone(batch, mask, self.fold)
+
+    def classify(self, embedding: Tensor) -> Tensor:
+        hidden = activate_(self.head_hidden(embedding), self.architecture.dropout if self.training else 0.0)
+        return widened(self.head_output(hidden))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits of the seeds."""
+        return self.classify(self.embed(batch))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.schema.task == "multilabel" else logits.softmax(dim=1)
+
+    @torch.no_grad()
+    def variant_part(self, batch: Batch, layers: int) -> tuple[Tensor | None, Fold]:
+        """Eq. 3: the complements of both masks, as constants. Where there is no mask, everything."""
+        mask = None if self.edge_mask is None else 1 - self.edge_mask(batch, layers - 1)
+        if self.feature_mask is None:
+            return mask, unmasked
+        variant = 1 - self.feature_mask.invariance()[:, None]
+        return mask, lambda weight: variant * weight

@@ -1,0 +1,38 @@
+"""GraphSAGE (Hamilton et al., 2017): h_v <- relu(W_own h_v + W_near mean_u h_u + b), with a weighted mean."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.graph.features import Rows, dense
+from inl_scale.models.backbone import Backbone, Fold, Shape, State, affine, glorot, unmasked
+from inl_scale.ops.sparse import spmm
+from inl_scale.sampling.batch import Block
+
+
+def own_and_mean(block: Block, h: Tensor) -> Tensor:
+    if not h.requires_grad:
+        return torch.cat([block.own(h), block.mean(h)], dim=1)
+    # One product fetches both: slicing h would cost passes over all of it in every derivative.
+    weight = torch.cat([block.weight, block.weight.new_ones(block.num_targets)])
+    total, own = spmm(block.with_loops(stacked=True), weight, h).split([block.num_targets] * 2)
+    return torch.cat([own, total / block.degree.clamp(min=1)[:, None]], dim=1)
+
+
+class Sage(Backbone):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.own = nn.ParameterList(glorot(width, shape.hidden) for width in shape.widths)
+        self.near = nn.ParameterList(glorot(width, shape.hidden) for width in shape.widths)
+        self.bias = nn.ParameterList(torch.zeros(shape.hidden) for _ in shape.widths)
+
+    def start(self, x: Rows, fold: Fold) -> State:
+        return (x @ fold(self.own[0]), x @ fold(self.near[0])) if self.shape.wide else (dense(x),)
+
+    def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
+        if layer == 0 and self.shape.wide:
+            return (self.activate(block.own(state[0]) + block.mean(state[1]) + self.bias[0]),)
+        fold = unmasked if layer else fold
+        weight = torch.cat([fold(self.own[layer]), fold(self.near[layer])])
+        return (self.activate(affine(own_and_mean(block, state[0]), weight, self.bias[layer])),)

@@ -1,0 +1,1 @@
+"""The sparse pair, fused activations and collectives."""

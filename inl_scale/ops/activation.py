@@ -1,0 +1,59 @@
+"""ReLU and dropout as one pass over memory, in the forward pass and in every derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.ops import kernels, sparse
+
+
+def _compiled_for(x: Tensor) -> bool:
+    return sparse.uses_kernels(x) and x.dtype != torch.bfloat16
+
+
+class _PassWherePositive(torch.autograd.Function):
+    """values * scale where gate > 0. It is linear in `values`, and so its own derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, gate: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(gate)
+        ctx.scale = scale
+        if not _compiled_for(values):
+            return torch.where(gate > 0, values * scale, 0)
+        out = torch.empty_like(gate)
+        flat_values, flat_gate, flat_out = (sparse.as_array(each).ravel() for each in (values, gate, out))
+        kernels.pass_where_positive(flat_values, flat_gate, scale, flat_out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _PassWherePositive.apply(grad, ctx.saved_tensors[0], ctx.scale), None, None
+
+
+class _Activate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, dropout: float) -> Tensor:
+        ctx.scale = 1 / (1 - dropout)
+        if not dropout:
+            x.relu_()
+        elif _compiled_for(x):
+            key = int(torch.randint(2**32, ()))
+            kernels.rectify_and_drop(sparse.as_array(x).ravel(), key, int(dropout * 2**32), ctx.scale)
+        else:
+            torch.dropout_(x.relu_(), dropout, True)
+        ctx.mark_dirty(x)
+        ctx.save_for_backward(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        # An output is positive just where it was neither rectified nor dropped.
+        return _PassWherePositive.apply(grad, ctx.saved_tensors[0].detach(), ctx.scale), None
+
+
+def activate_(x: Tensor, dropout: float = 0.0) -> Tensor:
+    """dropout(relu(x)), overwriting x."""
+    return _Activate.apply(x.contiguous(), dropout)

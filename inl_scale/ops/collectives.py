@@ -1,0 +1,48 @@
+"""The workers of one job, and the sums and gathers between them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass
+class Group:
+    """One worker's place among all. The default is a lone worker, for which nothing is sent."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    seconds: float = 0.0  # the host's time in sums, waiting for the slowest worker included
+    bytes_summed: int = 0
+
+    def sum_(self, tensor: Tensor) -> Tensor:
+        """Replace `tensor` by its sum over the workers."""
+        self.bytes_summed += tensor.nbytes
+        if self.size > 1:
+            started = time.perf_counter()
+            dist.all_reduce(tensor)
+            self.seconds += time.perf_counter() - started
+        return tensor
+
+    def sum_gradients_(self, parameters: Sequence[Tensor]) -> None:
+        """For small networks outside DDP. An idle worker adds zeros."""
+        flat = torch.cat(
+            [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in parameters]
+        )
+        for parameter, total in zip(parameters, self.sum_(flat).split([each.numel() for each in parameters])):
+            parameter.grad = total.view_as(parameter)
+
+    def any(self, vote: bool) -> bool:
+        return bool(self.sum_(torch.tensor(int(vote), device=self.device)))
+
+    def share(self, tensor: Tensor, owner: int) -> Tensor:
+        """Overwrite `tensor` with its value on worker `owner`."""
+        if self.size > 1:
+            dist.broadcast(tensor, owner)
+        return tensor

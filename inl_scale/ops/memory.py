@@ -1,0 +1,41 @@
+"""Keeping a worker's own memory small and its allocations quick."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import tempfile
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SPILL_BYTES = 64 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def shared_tensor(array: np.ndarray) -> Tensor:
+    """A tensor over a read-only mapped array, with no copy. Never write to it."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(np.asarray(array))
+
+
+def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An uninitialised per-node table. A large one lives in a nameless file that the system can page out."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    if device.type != "cpu" or size <= SPILL_BYTES:
+        return torch.empty(shape, dtype=dtype, device=device)
+    with tempfile.TemporaryFile() as file:
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not a bus error later
+            os.posix_fallocate(file.fileno(), 0, size)
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the system, to be faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)

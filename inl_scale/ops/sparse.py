@@ -1,0 +1,140 @@
+"""The two sparse operations that do all message passing.
+
+Each one's backward calls only the pair, so derivatives of any order are exact, and no
+edges-by-features tensor is ever built. torch's own sparse second derivatives are silently wrong.
+"""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.ops import kernels
+
+
+def uses_kernels(tensor: Tensor) -> bool:
+    """Whether the compiled loops apply. Otherwise only torch operations run, as on a GPU."""
+    return tensor.device.type == "cpu"
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+class Pattern:
+    """The positions (row[i], col[i]) of a sparse matrix, in any order."""
+
+    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> None:
+        self.row, self.col, self.shape = row, col, shape
+
+    @cached_property
+    def transposed(self) -> Pattern:
+        return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
+
+    @cached_property
+    def order(self) -> Tensor:
+        """The permutation that puts the entries in CSR order."""
+        return torch.argsort(self.row * self.shape[1] + self.col)
+
+    @cached_property
+    def _compressed(self) -> tuple[Tensor, Tensor]:
+        rows = torch.arange(self.shape[0] + 1, device=self.row.device)
+        return torch.searchsorted(self.row[self.order], rows), self.col[self.order]
+
+    def csr(self, sorted_values: Tensor) -> Tensor:
+        with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"
+            return torch.sparse_csr_tensor(*self._compressed, sorted_values, self.shape, check_invariants=False)
+
+
+def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
+    if len(weight) and not uses_kernels(x):
+        with torch.autocast(x.device.type, enabled=False):
+            return pattern.csr(weight[pattern.order]) @ x.contiguous()
+    out = x.new_zeros(pattern.shape[0], x.shape[1])
+    if len(weight):
+        kernels.accumulate(*map(as_array, (pattern.row, pattern.col, weight, x, out)))
+    return out
+
+
+def _dots(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
+    out = a.new_empty(len(pattern.row))
+    if len(out) and uses_kernels(a):
+        kernels.row_products(*map(as_array, (pattern.row, pattern.col, a, b, out)))
+    elif len(out):
+        with torch.autocast(a.device.type, enabled=False):
+            sampled = torch.sparse.sampled_addmm(pattern.csr(torch.zeros_like(out)), a.contiguous(), b.T, beta=0)
+        out.index_copy_(0, pattern.order, sampled.values())
+    return out
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(weight, x)
+        return _product(pattern, weight, x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor | None, Tensor | None]:  # type: ignore[override]
+        weight, x = ctx.saved_tensors
+        _, for_weight, for_x = ctx.needs_input_grad
+        return (
+            None,
+            _Dots.apply(ctx.pattern, grad, x) if for_weight else None,
+            _Product.apply(ctx.pattern.transposed, weight, grad) if for_x else None,
+        )
+
+
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
+        ctx.pattern = pattern
+        ctx.save_for_backward(a, b)
+        return _dots(pattern, a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor | None, Tensor | None]:  # type: ignore[override]
+        a, b = ctx.saved_tensors
+        _, for_a, for_b = ctx.needs_input_grad
+        return (
+            None,
+            _Product.apply(ctx.pattern, grad, b) if for_a else None,
+            _Product.apply(ctx.pattern.transposed, grad, a) if for_b else None,
+        )
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Sums over neighbours stay in float32 under bfloat16 autocast."""
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+def spmm(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
+    """out[r] = sum of weight[i] * x[col[i]] over the entries i of row r."""
+    if len(x) != pattern.shape[1] or weight.shape != pattern.row.shape:
+        raise ValueError(f"{tuple(weight.shape)} weights and {len(x)} rows do not fit a {pattern.shape} pattern")
+    return _Product.apply(pattern, widened(weight), widened(x))
+
+
+def sddmm(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
+    """out[i] = a[row[i]] . b[col[i]]"""
+    if (len(a), len(b)) != pattern.shape or a.shape[1] != b.shape[1]:
+        raise ValueError(f"{tuple(a.shape)} and {tuple(b.shape)} do not fit a {pattern.shape} pattern")
+    return _Dots.apply(pattern, widened(a), widened(b))
+
+
+def expand_ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For each element of the ranges [start, start + count): which range it is in, and its position."""
+    starts, counts = starts.long(), counts.long()
+    if not uses_kernels(starts):
+        owner = torch.repeat_interleave(counts)
+        shift = starts - (counts.cumsum(0) - counts)
+        return owner, shift[owner] + torch.arange(len(owner), device=owner.device)
+    total = int(counts.sum())
+    owner, position = starts.new_empty(total), starts.new_empty(total)
+    kernels.fill_ranges(*map(as_array, (starts, counts, owner, position)))
+    return owner, position

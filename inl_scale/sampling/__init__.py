@@ -1,0 +1,1 @@
+"""Step plans, samplers and the loader."""

@@ -1,0 +1,138 @@
+"""PyG's NeighborLoader, streaming the micro-batches of a plan through a sampler of our choice."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
+
+from inl_scale.graph.view import View
+from inl_scale.ops import sparse
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.extensions import ExtensionSampler
+from inl_scale.sampling.plan import MicroBatch, Step, share_out
+from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler, Sampler
+
+PREFETCH = 8
+
+Part = tuple[MicroBatch, Batch]
+
+
+class _PlannedSampler(BaseSampler):
+    """Finds a micro-batch's key from its place among the loader's inputs, so it keeps no random state."""
+
+    def __init__(self, sampler: Sampler, keys: dict[int, int]) -> None:
+        self.sampler, self.keys = sampler, keys
+
+    def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput:
+        sample = self.sampler(index.node, self.keys[int(index.input_id[0])] if len(index.node) else 0)
+        return SamplerOutput(
+            *sample[:4], num_sampled_nodes=sample.nodes_per_hop, num_sampled_edges=sample.edges_per_hop
+        )
+
+    def sample_from_edges(self, *_: Any, **__: Any) -> SamplerOutput:
+        raise NotImplementedError("inl_scale samples around nodes")
+
+
+class _EgoLoader(NeighborLoader):
+    def __init__(self, stream: EgoGraphs, plan: Sequence[MicroBatch]) -> None:
+        self.stream = stream
+        starts = [0, *accumulate(len(micro.seeds) for micro in plan)]
+        keys = {start: micro.key for start, micro in zip(starts, plan) if len(micro.seeds)}
+        super().__init__(
+            Data(num_nodes=stream.view.num_nodes),
+            list(stream.fanout),
+            input_nodes=torch.from_numpy(np.concatenate([micro.seeds for micro in plan])),
+            neighbor_sampler=_PlannedSampler(stream.sampler, keys),
+            batch_sampler=[range(start, end) for start, end in zip(starts, starts[1:])],
+            filter_per_worker=False,
+            generator=torch.Generator(),  # or each iteration would advance the generator that keys dropout
+        )
+
+    def collate_fn(self, index: list[int]) -> SamplerOutput:
+        return super().collate_fn(torch.arange(index[0], index[-1] + 1) if index else torch.arange(0))
+
+    def filter_fn(self, out: SamplerOutput) -> Batch:
+        return self.stream.assemble(out)
+
+
+class EgoGraphs:
+    """Turns planned micro-batches into batches on the worker's device."""
+
+    def __init__(self, view: View, fanout: Sequence[int], group: Group, sampler: str = "compiled") -> None:
+        self.view, self.fanout, self.group = view, fanout, group
+        self.summary: Tensor | None = None
+        self.seconds = 0.0
+        self.sampler: Sampler
+        if sampler != "compiled":
+            self.sampler = ExtensionSampler(sampler, view, fanout)
+        else:
+            self.sampler = (CompiledSampler if sparse.uses_kernels(view.indices) else DeviceSampler)(view, fanout)
+        # The extensions seed the global generator, which dropout uses too, so they stay on this thread.
+        self.prefetches = view.device != group.device and sampler == "compiled"
+
+    def assemble(self, out: SamplerOutput) -> Batch:
+        view, nodes = self.view, out.node
+        nodes_within = list(accumulate(out.num_sampled_nodes))
+        degree = view.degree.index_select(0, nodes[: nodes_within[-2]]).to(view.dtype)
+        sampled = torch.bincount(out.col, minlength=len(degree))
+        weight = (degree / sampled).index_select(0, out.col)
+        edges_within = list(accumulate(out.num_sampled_edges))
+        return Batch(
+            nodes=nodes,
+            source=out.row,
+            target=out.col,
+            weight=weight * view.weights(out.edge) if view.weighted else weight,
+            degree=view.strength.index_select(0, nodes),
+            nodes_within=nodes_within,
+            edges_within=[*edges_within, edges_within[-1]],
+            x=view.features(nodes),
+            summary=None if self.summary is None else self.summary.index_select(0, nodes),
+        ).to(self.group.device)
+
+    def batches(self, plan: Sequence[MicroBatch]) -> Iterator[Batch]:
+        if not plan:
+            return
+        batches = iter(_EgoLoader(self, plan))
+        if self.prefetches:
+            batches = _prefetched(batches, len(plan), self.group.device)
+        for _ in plan:
+            started = time.perf_counter()
+            batch = next(batches)
+            self.seconds += time.perf_counter() - started
+            yield batch
+
+    def own_steps(self, steps: Sequence[Step]) -> Iterator[list[Part]]:
+        """This worker's part of each step. An idle worker gets one empty micro-batch, to stay in step."""
+        idle = [MicroBatch(np.empty(0, np.int64), 0)]
+        shares = [[step[i] for i in share_out(step, self.group.rank, self.group.size)] or idle for step in steps]
+        batches = self.batches([micro for share in shares for micro in share])
+        for share in shares:
+            yield list(zip(share, islice(batches, len(share))))
+
+    def own_batches(self, plan: Step) -> Iterator[tuple[int, Batch]]:
+        """This worker's share of one pass, a batch at a time, with each one's position in the plan."""
+        positions = share_out(plan, self.group.rank, self.group.size)
+        return zip(positions, self.batches([plan[position] for position in positions]))
+
+
+def _prefetched(batches: Iterator[Batch], count: int, device: torch.device) -> Iterator[Batch]:
+    """Sample, pin and copy ahead on one thread while the GPU computes."""
+    use_device = (lambda: torch.cuda.set_device(device)) if device.type == "cuda" else None
+    with ThreadPoolExecutor(1, initializer=use_device) as pool:
+        ready: deque[Future[Batch]] = deque(pool.submit(next, batches) for _ in range(min(PREFETCH, count)))
+        for remaining in range(count - len(ready), -len(ready), -1):
+            if remaining > 0:
+                ready.append(pool.submit(next, batches))
+            yield ready.popleft().result()

@@ -1,0 +1,140 @@
+"""Our neighbour sampler, compiled for the CPU and in torch operations for a GPU. Both draw the same batch.
+
+From a row of d > k neighbours it takes k evenly spaced ones from a random start. Each has chance
+k / d and none is repeated; rows are in hashed order, so evenly spaced is as good as scattered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.graph.view import View
+from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.sparse import as_array, expand_ranges
+
+ALL = 2**31 - 1
+
+
+class Sample(NamedTuple):
+    nodes: Tensor  # seeds first, then hop by hop
+    source: Tensor  # positions in `nodes`
+    target: Tensor
+    entries: Tensor  # positions in the store's CSR
+    nodes_per_hop: list[int]
+    edges_per_hop: list[int]
+
+
+class Sampler(Protocol):
+    def __call__(self, seeds: Tensor, key: int) -> Sample: ...
+
+
+@compiled
+def _sample_hop(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    degree: np.ndarray,
+    nodes: np.ndarray,
+    first: int,
+    fanout: int,
+    key: int,
+    position: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    known, count = len(nodes), 0
+    for i in range(first, known):
+        count += min(degree[nodes[i]], fanout)
+    source, target, entries = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+    edge = 0
+    for i in range(first, known):
+        node = nodes[i]
+        size, taken = np.int64(degree[node]), min(degree[node], fanout)
+        if taken:
+            start = (np.int64(mix(np.uint64(key ^ node)) >> np.uint64(33)) * size) >> 31
+            # (start + j * size) // taken, without a division for each j
+            entry, remainder = indptr[node] + start // taken, start % taken
+            stride, excess = size // taken, size % taken
+            for j in range(taken):
+                entries[np.uint64(edge + j)], target[np.uint64(edge + j)] = entry, i
+                carry = remainder + excess >= taken
+                entry += stride + carry
+                remainder += excess - taken * carry
+            edge += taken
+    for edge in range(count):  # a loop of its own, so that the cache misses overlap
+        source[edge] = indices[np.uint64(entries[edge])]
+    grown = np.empty(known + count + 1, np.int64)
+    grown[:known] = nodes
+    for edge in range(count):  # no branch: whether a node is new cannot be predicted
+        neighbour = np.uint64(source[edge])
+        seen = position[neighbour]
+        is_new = seen < 0
+        local = seen + is_new * (known - seen)
+        position[neighbour], source[edge], grown[np.uint64(known)] = local, local, neighbour
+        known += is_new
+    return grown[:known], source, target, entries
+
+
+class CompiledSampler:
+    def __init__(self, view: View, fanout: Sequence[int]) -> None:
+        self.graph = [as_array(tensor) for tensor in (view.indptr, view.indices, view.degree)]
+        self.fanout = [ALL if count < 0 else count for count in fanout]
+        self.position = np.full(view.num_nodes, -1, np.int32)  # reused: far quicker than a hash map
+
+    def __call__(self, seeds: Tensor, key: int) -> Sample:
+        nodes, first = as_array(seeds), 0
+        self.position[nodes] = np.arange(len(nodes))
+        hops, sizes = [], [len(nodes)]
+        for fanout in self.fanout:
+            known = len(nodes)
+            nodes, *edges = _sample_hop(*self.graph, nodes, first, fanout, key, self.position)
+            hops.append(edges)
+            sizes.append(len(nodes) - known)
+            first = known
+        self.position[nodes] = -1
+        source, target, entries = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*hops))
+        return Sample(torch.from_numpy(nodes), source, target, entries, sizes, [len(hop[0]) for hop in hops])
+
+
+def _top_bits_of_mix(value: Tensor) -> Tensor:
+    """The top 31 bits of `mix`, in signed arithmetic."""
+
+    def shifted(bits: Tensor, by: int) -> Tensor:
+        return (bits >> by) & ((1 << (64 - by)) - 1)
+
+    value = (value ^ shifted(value, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
+    value = (value ^ shifted(value, 27)) * (0x94D049BB133111EB - 2**64)
+    return shifted(value ^ shifted(value, 31), 33)
+
+
+class DeviceSampler:
+    def __init__(self, view: View, fanout: Sequence[int]) -> None:
+        self.view = view
+        self.fanout = [ALL if count < 0 else count for count in fanout]
+        self.position = torch.full((view.num_nodes,), 2**62, device=view.device)
+
+    def __call__(self, seeds: Tensor, key: int) -> Sample:
+        view, nodes, first = self.view, seeds.to(self.view.device), 0
+        self.position[nodes] = torch.arange(len(nodes), device=view.device)
+        hops, sizes = [], [len(nodes)]
+        for fanout in self.fanout:
+            frontier, known = nodes[first:], len(nodes)
+            size = view.degree[frontier].long()
+            taken = size.clamp(max=fanout)
+            start = (_top_bits_of_mix(frontier ^ key) * size) >> 31
+            owner, turn = expand_ranges(torch.zeros_like(taken), taken)
+            entries = view.indptr[frontier][owner] + (start[owner] + turn * size[owner]) // taken[owner]
+            neighbours = view.indices[entries].long()
+            # New nodes are numbered by first appearance, as in the compiled loop.
+            arrival = torch.arange(known, known + len(entries), device=view.device)
+            self.position.scatter_reduce_(0, neighbours, arrival, "amin")
+            new = neighbours[self.position[neighbours] == arrival]
+            self.position[new] = arrival[: len(new)]
+            hops.append((self.position[neighbours], owner + first, entries))
+            sizes.append(len(new))
+            nodes, first = torch.cat([nodes, new]), known
+        self.position[nodes] = 2**62
+        source, target, entries = (torch.cat(parts) for parts in zip(*hops))
+        return Sample(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])

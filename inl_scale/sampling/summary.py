@@ -1,0 +1,51 @@
+"""A node's features beside their 1- and 2-hop means, propagated once for each visible graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from inl_scale.graph.features import Rows, dense
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.view import View
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import scratch
+from inl_scale.sampling.batch import Block, full_block
+from inl_scale.sampling.tables import map_nodes
+
+WIDEST, PROJECTED = 128, 64
+
+
+class Summariser(torch.nn.Module):
+    """Wide features first go through a fixed random projection, which is saved with the model."""
+
+    projection: Tensor | None
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        count = len(schema.features)
+        length = max(sum(m**2 + d**2 for m, d in zip(schema.mean, schema.deviation)), 1e-12) ** 0.5
+        self.register_buffer("projection", torch.randn(count, PROJECTED) / length if count > WIDEST else None)
+        self.width = 3 * (PROJECTED if count > WIDEST else count)
+
+    def narrow(self, x: Rows) -> Tensor:
+        if self.projection is None:
+            return dense(x)
+        return x @ self.projection.to((x if isinstance(x, Tensor) else x.values).device)
+
+    def of_whole_graph(self, x: Rows, block: Block) -> Tensor:
+        own = self.narrow(x)
+        near = block.mean(own)
+        return torch.cat([own, near, block.mean(near)], dim=1)
+
+    @torch.no_grad()
+    def table(self, view: View, group: Group) -> Tensor:
+        def for_all(compute: Callable[[Tensor], Tensor]) -> Tensor:
+            return map_nodes(view, view.all_nodes(), lambda chunk: (compute(chunk),), group)[0]
+
+        own = for_all(lambda chunk: self.narrow(view.features(chunk)))
+        near = for_all(lambda chunk: full_block(view, chunk).mean(own))
+        far = for_all(lambda chunk: full_block(view, chunk).mean(near))
+        return torch.cat([own, near, far], dim=1, out=scratch((view.num_nodes, self.width), own.dtype, view.device))

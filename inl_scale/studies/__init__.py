@@ -1,0 +1,1 @@
+"""Search, selection and comparison of runs."""

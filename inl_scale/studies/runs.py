@@ -1,0 +1,74 @@
+"""One training run, from a store and settings to a finished run folder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from inl_scale.config import Config
+from inl_scale.engines import torchrun
+from inl_scale.engines.launch import launch
+from inl_scale.graph.opening import opened
+from inl_scale.graph.store import Store
+from inl_scale.inference.module import Model
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods import resolve
+from inl_scale.training.events import Event
+from inl_scale.training.loop import TrainingJob
+from inl_scale.training.mirror import Mirror
+from inl_scale.training.preflight import prepare
+from inl_scale.training.progress import Display
+from inl_scale.training.run_folder import RunFolder
+
+
+@dataclass
+class Run:
+    """A finished run. `scores` are by split, as fractions, of the model chosen on validation."""
+
+    path: Path
+    metric: str
+    scores: dict[str, float | None]
+    best_epoch: int
+
+    @classmethod
+    def of(cls, path: Path, result: dict[str, Any]) -> Run:
+        return cls(path, result["metric"], result["scores"], result["best_epoch"])
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(SavedModel.load(self.path).predictor)
+
+
+def run_training(store: Store, out: Path, config: Config, resume: bool, local: bool = False) -> Run:
+    """With `local`, the run stays in this process whatever cluster there is."""
+    config = resolve(config)
+    schema = prepare(store, config)
+    with RunFolder.claim(out, config, resume) as folder:
+        mirror = Mirror(config.storage, folder) if config.storage else None
+        if mirror:
+            mirror.bring_back(resume)
+        job = TrainingJob(schema, config, folder.last_checkpoint(store.fingerprint))
+        folder.begin(schema)
+        if mirror:
+            mirror.begin()
+        with Display(config, schema.metric) as display:
+
+            def handle(event: Event) -> None:
+                for listener in filter(None, (folder, mirror, display)):
+                    listener.handle(event)
+
+            result = launch(job, store, config, handle, out, local)
+        folder.finish(result)
+        if mirror:
+            mirror.finish()
+    return Run.of(out, result)
+
+
+def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
+    if torchrun.is_follower():
+        return Run.of(out, torchrun.follow(config))
+    resolve(config)  # a wrong name should not wait for an import of tables
+    with opened(data) as store:
+        return run_training(store, out, config, resume)

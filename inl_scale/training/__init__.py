@@ -1,0 +1,1 @@
+"""The loop, the step, checkpoints and the run folder."""

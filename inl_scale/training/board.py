@@ -1,0 +1,39 @@
+"""TensorBoard scalars that mirror `metrics.jsonl`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import RecordWriter
+from tensorboardX.summary import scalar
+
+
+class Board:
+    """Writes on the caller's thread, so that a full disk is an error there."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.shown = folder, 0
+        self.writer: RecordWriter | None = None
+
+    def show(self, history: list[dict[str, Any]]) -> None:
+        if self.writer is None or len(history) <= self.shown:  # a restart went back: begin again, with no epoch twice
+            self.close()
+            self.folder.mkdir(exist_ok=True)
+            for old in self.folder.glob("events.out.tfevents.*"):
+                old.unlink()
+            self.writer, self.shown = (RecordWriter(str(self.folder / f"events.out.tfevents.{time.time_ns()}")), 0)
+            self.writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+        for line in history[self.shown :]:
+            for name, value in line.items():
+                if isinstance(value, float):
+                    event = Event(wall_time=time.time(), step=line["epoch"], summary=scalar(name, value))
+                    self.writer.write(event.SerializeToString())
+        self.writer.flush()
+        self.shown = len(history)
+
+    def close(self) -> None:
+        if self.writer is not None:
+            self.writer.close()

@@ -1,0 +1,65 @@
+"""A checkpoint: everything that a run needs to go on as if it had never stopped."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.config import Config
+from inl_scale.errors import InputError
+from inl_scale.inference.tensor_file import pack, unpack
+from inl_scale.settings import flag
+
+CHECKPOINT_FORMAT = 1
+_BEST = "best_model_file"
+
+
+@dataclass
+class Position:
+    """How far a run has come. None of it depends on the number of workers."""
+
+    epoch: int = 1  # the one under way, or next
+    step: int = 0  # steps done in it
+    total_steps: int = 0
+    line: dict[str, Any] = field(default_factory=dict)  # its figures so far
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    best_score: float | None = None
+
+
+@dataclass
+class Snapshot:
+    tensors: dict[str, Tensor]
+    position: Position
+    best_model: bytes | None
+    settings: dict[str, Any]
+    trained_on: str
+
+    def to_bytes(self) -> bytes:
+        best = {_BEST: torch.from_numpy(np.frombuffer(self.best_model, np.uint8).copy())} if self.best_model else {}
+        record = {"position": asdict(self.position), "settings": self.settings, "trained_on": self.trained_on}
+        return pack(self.tensors | best, record, CHECKPOINT_FORMAT)
+
+    @classmethod
+    def from_bytes(cls, payload: bytes, where: object = "the checkpoint") -> Snapshot:
+        tensors, record = unpack(payload, CHECKPOINT_FORMAT, where, "delete it to resume from the one before")
+        best = tensors.pop(_BEST).numpy().tobytes() if _BEST in tensors else None
+        return cls(tensors, Position(**record["position"]), best, record["settings"], record["trained_on"])
+
+    def check_continues(self, config: Config, fingerprint: str, where: object) -> None:
+        if fingerprint != self.trained_on:
+            raise InputError(f"{where} was trained on other data: resume on that store, or choose a new --out")
+        check_same_settings(self.settings, config, where)
+
+
+def check_same_settings(saved: dict[str, Any], config: Config, where: object) -> None:
+    for name, value in config.identity().items():
+        if saved.get(name, value) != value:
+            raise InputError(
+                f"{where} was started with {flag(name)} {saved[name]}, not {value}: "
+                "resume with the same settings, or choose a new --out"
+            )

@@ -1,0 +1,105 @@
+"""One worker's networks and optimisers, and how they take an epoch's steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.config import Config
+from inl_scale.environments.drawn_edges import place_cut
+from inl_scale.environments.source import Context
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import TRAIN, Store
+from inl_scale.inference.evaluation import open_view
+from inl_scale.inference.tensor_file import prefixed, section
+from inl_scale.methods import OBJECTIVES, SOURCES, architecture_of
+from inl_scale.models.masks import TopEdgeMask
+from inl_scale.models.predictor import Predictor
+from inl_scale.objectives.risk import NodeLoss
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.sampling.loader import EgoGraphs, Part
+from inl_scale.sampling.plan import Step
+from inl_scale.training.step import Stepper
+
+
+class Learner:
+    """`config` must be resolved."""
+
+    def __init__(self, store: Store, schema: Schema, config: Config, group: Group) -> None:
+        seed_torch(key_of(config.seed, "weights"), group.device)
+        self.model = model = Predictor(architecture_of(config), schema).to(group.device)
+        view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, config.resident)
+        ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
+        ego_graphs.summary = model.summariser and model.summariser.table(view, group)
+        nodes = store.labelled(TRAIN)
+        node_loss = NodeLoss(store, schema, nodes, config.class_weight == "balanced", model.dtype, group.device)
+        self.context = Context(config, view, nodes, ego_graphs, node_loss, group)
+        self.source = SOURCES[str(config.environment_source)](self.context).to(group.device)
+        self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(group.device, model.dtype)
+        self.optimizer = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True)
+        self.stepper = Stepper(model, self.objective, self.context)
+
+    def refresh(self, epoch: int) -> dict[str, Any]:
+        """Bring the environments up to date with the model. Returns figures for `metrics.jsonl`."""
+        self.model.eval()
+        seed_torch(key_of(self.context.config.seed, "refresh", epoch), self.context.group.device)
+        if isinstance(self.model.edge_mask, TopEdgeMask):
+            place_cut(self.model.edge_mask, self.context, epoch)
+        figures = self.source.refresh(self.model, epoch)
+        if self.environments is not None:
+            figures["environment_sizes"] = self.environments.bincount(minlength=self.source.count).tolist()
+        return figures
+
+    @property
+    def environments(self) -> Tensor | None:
+        """The environment of each training node, for a method that gives them different ones."""
+        return self.source.table if self.source.count > 1 and self.source.splits_seeds else None
+
+    def plan(self, epoch: int) -> list[Step]:
+        return self.source.plan(epoch, self.objective.halves)
+
+    def take_step(self, step: Step, parts: list[Part]) -> Tensor:
+        self.model.train()
+        self.optimizer.zero_grad()
+        values = self.stepper(step, self.source.edit(self.model, step, parts))
+        self.optimizer.step()
+        return values
+
+    def take_steps(self, steps: list[Step]) -> Iterator[Tensor]:
+        """Yields this worker's share of (objective, penalty) after each step."""
+        for step, parts in zip(steps, self.context.ego_graphs.own_steps(steps)):
+            yield self.take_step(step, parts)
+
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        return {"model.": self.model, "source.": self.source, "objective.": self.objective}
+
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        found = {"model_optimizer.": self.optimizer, "source_optimizer.": self.source.optimizer}
+        return {prefix: optimizer for prefix, optimizer in found.items() if optimizer is not None}
+
+    def state(self) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for prefix, module in self._modules().items():
+            tensors |= prefixed(module.state_dict(), prefix)
+        for prefix, optimizer in self._optimizers().items():
+            for index, moments in optimizer.state_dict()["state"].items():
+                tensors |= prefixed(moments, f"{prefix}{index}.")
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        for prefix, module in self._modules().items():
+            module.load_state_dict(section(tensors, prefix))
+        for prefix, optimizer in self._optimizers().items():
+            own = section(tensors, prefix)
+            state = {int(index): section(own, f"{index}.") for index in {name.split(".")[0] for name in own}}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def sampled_hops(config: Config) -> tuple[int, ...]:
+    """The fan-out, without hops that no network would read."""
+    reads_ego_mask = config.mask_network == "ego" and architecture_of(config).edge_mask is not None
+    return config.fanout[: max(config.layers or 0, 2) + 2 * reads_ego_mask]

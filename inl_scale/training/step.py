@@ -1,0 +1,108 @@
+"""One training step: the exact gradient of the objective over all micro-batches of all workers."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from inl_scale.environments.source import Context
+from inl_scale.models.predictor import Predictor
+from inl_scale.objectives.objective import MeanRisk, Objective
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import seed_torch
+from inl_scale.sampling.loader import Part
+from inl_scale.sampling.plan import Step
+
+
+def _sum_bucket(group: Group, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """DDP averages by default, but each worker's gradient is already its part of the whole."""
+    done: torch.futures.Future[Tensor] = torch.futures.Future()
+    done.set_result(group.sum_(bucket.buffer()))
+    return done
+
+
+# DDP checks these against the types themselves, not their postponed names.
+_sum_bucket.__annotations__ = {"bucket": dist.GradBucket, "return": torch.futures.Future[Tensor]}
+
+
+def distribute(model: Predictor, group: Group) -> nn.Module:
+    if group.size == 1:
+        return model
+    # Workers run unequal numbers of forward passes, so a buffer broadcast in each would hang.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its successor needs torch 2.13
+        wrapped = DistributedDataParallel(model, broadcast_buffers=False)
+    wrapped.register_comm_hook(group, _sum_bucket)
+    return wrapped
+
+
+class Stepper:
+    """Leaves the gradient of the whole step in every worker's `.grad`."""
+
+    def __init__(self, model: Predictor, objective: Objective, context: Context) -> None:
+        self.model, self.objective, self.context = model, objective, context
+        self.wrapped = distribute(model, context.group)
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    def __call__(self, step: Step, parts: list[Part]) -> Tensor:
+        """Returns this worker's share of (objective, penalty): shares sum to the step's values."""
+        present = sorted({micro.environment for micro in step})
+        counts = np.zeros((len(present), self.objective.halves))
+        for micro in step:
+            counts[present.index(micro.environment), micro.half] += len(micro.seeds)
+        # The empty micro-batch of an idle worker adds zeros, so any cell will do for it.
+        cells = [(present.index(micro.environment), micro.half) if len(micro.seeds) else (0, 0) for micro, _ in parts]
+        if type(self.objective) is MeanRisk:
+            slopes = [self.parameters[0].new_full((1,), 1 / (len(present) * counts[cell])) for cell in cells]
+            risk = sum(s @ slope for s, slope in zip(self._forward_and_backward(parts, slopes), slopes))
+            return torch.stack([risk, torch.zeros_like(risk)])
+        recompute = self.context.config.recompute
+        statistics, sums = [], None
+        for part, cell in zip(parts, cells):
+            own = self._statistics(self.model if recompute else self.wrapped, part)
+            sums = own.new_zeros(*counts.shape, len(own)) if sums is None else sums
+            sums[cell] += own.detach()
+            statistics.append(own.detach() if recompute else own)
+        assert sums is not None
+        values, by_sums = self._evaluate(self.context.group.sum_(sums), counts, present)
+        slopes = [by_sums[cell] for cell in cells]
+        if recompute:
+            self._forward_and_backward(parts, slopes)
+        else:
+            torch.autograd.backward(statistics, slopes)
+        return values / self.context.group.size
+
+    def _statistics(self, model: nn.Module, part: Part) -> Tensor:
+        (micro, batch), device = part, self.context.group.device
+        seed_torch(micro.key, device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.context.config.precision == "bfloat16"):
+            logits = model(batch)
+        return self.objective.statistics(self.context.node_loss(logits, batch).sum(), logits, self.parameters)
+
+    def _evaluate(self, sums: Tensor, counts: np.ndarray, present: list[int]) -> tuple[Tensor, Tensor]:
+        """The objective and its penalty, and the objective's derivative by each sum."""
+        scale = self._send(torch.from_numpy(1 / counts.clip(min=1)[..., None]).to(sums.dtype))
+        means = sums.mul_(scale).requires_grad_()
+        loss, penalty = self.objective(means.squeeze(1), self._send(torch.tensor(present)))
+        return torch.stack([loss, penalty]).detach(), torch.autograd.grad(loss, means)[0] * scale
+
+    def _send(self, tensor: Tensor) -> Tensor:
+        """A copy from unpinned memory would make the host wait for the GPU."""
+        device = self.context.group.device
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+    def _forward_and_backward(self, parts: list[Part], slopes: list[Tensor]) -> list[Tensor]:
+        """One micro-batch at a time; only the last backward pass exchanges gradients."""
+        values = []
+        for index, (part, slope) in enumerate(zip(parts, slopes)):
+            wrapped, last = self.wrapped, index == len(parts) - 1
+            with wrapped.no_sync() if isinstance(wrapped, DistributedDataParallel) and not last else nullcontext():
+                statistics = self._statistics(wrapped, part)
+                statistics.backward(slope)
+            values.append(statistics.detach()[:1].clone())
+        return values
