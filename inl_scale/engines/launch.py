@@ -16,11 +16,15 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 
 
+def wants_ray(resources: Resources) -> bool:
+    return resources.workers > 1 or bool(os.environ.get("RAY_ADDRESS"))
+
+
 def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, local: bool = False) -> Any:
     """Run `job` on every worker and return the first one's result. Ray may keep files under `folder` meanwhile."""
     if not local and torchrun.is_active():
         return torchrun.lead(job, store, resources, handle)
-    if not local and (resources.workers > 1 or os.environ.get("RAY_ADDRESS")):
+    if not local and wants_ray(resources):
         from inl_scale.engines.ray_cluster import connected
 
         with connected(resources) as cluster:

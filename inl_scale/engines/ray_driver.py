@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from inl_scale.config import Resources
 from inl_scale.engines.job import Handler, Job
 from inl_scale.engines.ray_cluster import Cluster
-from inl_scale.engines.ray_host import Failure, Host, Order
+from inl_scale.engines.ray_host import Failure, Order, start_host
 from inl_scale.errors import TrainingError
 from inl_scale.graph.remote import StoreAddress, file_system
 from inl_scale.graph.store import Store
@@ -25,7 +24,7 @@ def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, fo
     own_files = folder.absolute() / ".ray"
     shutil.rmtree(own_files, ignore_errors=True)
     order = Order(
-        payload=ray.cloudpickle.dumps((job, StoreAddress(store.path, store.fingerprint, store.uri), registered())),
+        payload=ray.cloudpickle.dumps((job, StoreAddress.of(store), registered())),
         resources=resources,
         cpus=cluster.cpus,
         gpus=cluster.gpus,
@@ -34,8 +33,7 @@ def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, fo
         # Ray resumes any name that it knows, whatever has changed, so each start gets a new one.
         name=f"ray-train-{folder.name}-{uuid.uuid4().hex[:8]}",
     )
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    host = ray.remote(Host).options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote(store.path)
+    host = start_host(store.path)
     try:
         fitting = host.fit.remote(order, host)
         while True:

@@ -10,13 +10,19 @@ import os
 import pickle
 import queue
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
 from inl_scale.config import Resources
 from inl_scale.errors import InputError, TrainingError
+from inl_scale.graph.remote import PIECE_BYTES, file_system
 
 _MAILBOX = 64
 
@@ -36,12 +42,10 @@ class Failure:
     """A worker's exception, on its way to be raised in the driver as itself."""
 
     def __init__(self, error: BaseException, rank: int) -> None:
-        from ray import cloudpickle
-
         self.trace = f"On worker {rank}:\n" + "".join(traceback.format_exception(error))
         self.pickled = b""
         with suppress(Exception):
-            self.pickled = cloudpickle.dumps(error)
+            self.pickled = ray.cloudpickle.dumps(error)
 
     def rebuilt(self) -> BaseException:
         try:
@@ -65,10 +69,10 @@ class Host:
             return [self.events.get(timeout=0.2), *(self.events.get() for _ in range(self.events.qsize()))]
         return []
 
-    def read(self, name: str, offset: int, size: int) -> bytes:
+    def read(self, name: str, offset: int) -> bytes:
         with (self.store / Path(name).name).open("rb") as file:
             file.seek(offset)
-            return file.read(size)
+            return file.read(PIECE_BYTES)
 
     def fit(self, order: Order, itself: Any) -> Any:
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # each report waits for one of these checks
@@ -76,7 +80,6 @@ class Host:
         from ray.train.torch import TorchConfig, TorchTrainer
 
         from inl_scale.engines.ray_worker import LoopbackTorchConfig, work
-        from inl_scale.graph.remote import file_system
 
         resources, (system, root) = order.resources, file_system(order.storage)
         elastic = resources.min_workers not in (None, resources.workers)
@@ -97,3 +100,14 @@ class Host:
             ),
         )
         return trainer.fit().return_value
+
+
+def start_host(store: Path) -> Any:
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return ray.remote(Host).options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote(store)
+
+
+def fetch_through(host: Any, name: str) -> Iterator[bytes]:
+    """A file of the driver's store, in pieces."""
+    pieces = (ray.get(host.read.remote(name, offset)) for offset in count(0, PIECE_BYTES))
+    return iter(pieces.__next__, b"")

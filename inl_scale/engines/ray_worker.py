@@ -7,9 +7,8 @@ import re
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
 from datetime import timedelta
-from itertools import count
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,7 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, get_device
 
-from inl_scale.engines.ray_host import Failure, Order
-from inl_scale.graph.remote import PIECE_BYTES
+from inl_scale.engines.ray_host import Failure, Order, fetch_through
 from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -83,10 +81,6 @@ class _RayLink:
         with checkpoint.as_directory() as folder:
             return (Path(folder) / _CHECKPOINT_FILE).read_bytes()
 
-    def fetch(self, name: str) -> Iterator[bytes]:
-        pieces = (ray.get(self.host.read.remote(name, offset, PIECE_BYTES)) for offset in count(0, PIECE_BYTES))
-        return iter(pieces.__next__, b"")
-
 
 def _is_a_lost_peer(error: Exception) -> bool:
     lost = isinstance(error, RuntimeError) and re.search("gloo|nccl|by peer", str(error), re.IGNORECASE)
@@ -109,7 +103,7 @@ def work(order: Order, host: Any) -> Any:
         import_plugins(order.resources.plugins)
         job, address, extensions = pickle.loads(order.payload)
         adopt(extensions)
-        return job(address.open(link.fetch), group, link)
+        return job(address.open(partial(fetch_through, host)), group, link)
     except Exception as error:
         if not _is_a_lost_peer(error):  # that is for Ray to mend; any other would only happen again
             link.send(Failure(error, group.rank))

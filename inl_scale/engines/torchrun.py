@@ -38,7 +38,7 @@ def _join(resources: Resources) -> Group:
 
 def lead(job: Job, store: Store, resources: Resources, handle: Handler) -> Any:
     group = _join(resources)
-    dist.broadcast_object_list([job, StoreAddress(store.path, store.fingerprint, store.uri)])
+    dist.broadcast_object_list([job, StoreAddress.of(store)])
     return job(store, group, DirectLink(handle))
 
 

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from inl_scale.environments.drawn_edges import DrawnEdges, drawn_edges, fits_one_batch
 from inl_scale.environments.source import Context, EnvironmentSource
-from inl_scale.models.backbone import Affine, Fold, Shape
-from inl_scale.models.gcn import Gcn
+from inl_scale.models.backbone import Affine, Fold, glorot
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.sparse import spmm
 from inl_scale.sampling.batch import Batch
@@ -40,14 +39,29 @@ def clustering_loss(links: Tensor, balance: float) -> Tensor:
 
 
 class ClusterNetwork(nn.Module):
-    """C = softmax(GNN^C(X^S, A^S))"""
+    """C = softmax(GNN^C(X^S, A^S)), where each layer averages over a node and its neighbours.
 
-    def __init__(self, features: int, hidden: int, layers: int, clusters: int) -> None:
+    Features are centred and the activation is odd, so no direction is common to all nodes. Otherwise
+    the balance term swamps the gradient, and C stays at the saddle where every row is uniform.
+    """
+
+    mean: Tensor
+
+    def __init__(self, mean: list[float], hidden: int, layers: int, clusters: int) -> None:
         super().__init__()
-        self.gnn, self.output = (Gcn(Shape(features=features, hidden=hidden, layers=layers)), Affine(hidden, clusters))
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float64), persistent=False)
+        self.weight = nn.ParameterList(glorot(width, hidden) for width in [len(mean), *[hidden] * (layers - 1)])
+        self.output = Affine(hidden, clusters)
 
     def forward(self, batch: Batch, mask: Tensor | None, fold: Fold) -> Tensor:
-        return self.output(self.gnn(batch, mask, fold)).softmax(dim=1)
+        first = fold(self.weight[0])
+        h = batch.x @ first - self.mean @ first
+        for layer, weight in enumerate(self.weight):
+            block = batch.block(len(self.weight) - 1 - layer, mask)
+            h = h[: block.pattern.shape[1]]
+            h = (block.own(h) + block.gather(h)) / (1 + block.degree)[:, None]
+            h = (h @ weight if layer else h).tanh()
+        return self.output(h).softmax(dim=1)
 
 
 class Modularity(EnvironmentSource):
@@ -57,7 +71,7 @@ class Modularity(EnvironmentSource):
         super().__init__(context)
         config = context.config
         self.layers = min(2, len(config.fanout))
-        self.network = ClusterNetwork(len(context.view.schema.features), config.mask_hidden, self.layers, self.count)
+        self.network = ClusterNetwork(context.view.schema.mean, config.mask_hidden, self.layers, self.count)
         self.network.to(context.group.device, context.view.dtype)
         self.optimizer = torch.optim.Adam(self.network.parameters(), CLUSTER_LR, fused=True)
 

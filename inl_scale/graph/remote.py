@@ -83,6 +83,10 @@ class StoreAddress:
     fingerprint: str
     uri: str | None
 
+    @classmethod
+    def of(cls, store: Store) -> StoreAddress:
+        return cls(store.path, store.fingerprint, store.uri)
+
     def open(self, from_driver: Fetch | None = None) -> Store:
         if store := _matching(self.path, self.fingerprint):
             return store

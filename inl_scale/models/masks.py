@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows
 from inl_scale.graph.schema import Schema
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
+from inl_scale.models.backbone import Backbone, Fold, Shape, State, glorot, unmasked
 from inl_scale.models.sage import Sage
 from inl_scale.ops.sparse import Pattern, sddmm
 from inl_scale.sampling.batch import Batch
@@ -59,14 +59,14 @@ class EdgeMask(nn.Module):
 
 
 class _PerNode(Backbone):
-    """A layer that passes no messages."""
+    """A layer that passes no messages. A summary ends in a 1, which stands in for the bias."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.linear = Affine(shape.features, shape.hidden)
+        self.weight = glorot(shape.features, shape.hidden)
 
     def start(self, x: Rows, fold: Fold) -> State:
-        return (self.activate(self.linear(x, fold)),)
+        return (self.activate(x @ self.weight),)
 
 
 class SoftEdgeMask(EdgeMask):
@@ -76,7 +76,7 @@ class SoftEdgeMask(EdgeMask):
     node's summary, so it is cheaper, and the same in any batch.
     """
 
-    output: Affine
+    output: nn.Linear
 
     def __init__(self, schema: Schema, network: str, hidden: int) -> None:
         super().__init__()
@@ -85,19 +85,18 @@ class SoftEdgeMask(EdgeMask):
             self.network = Sage(Shape(features=len(schema.features), hidden=hidden, layers=2))
         else:
             self.network = _PerNode(Shape(features=self.summariser.width, hidden=hidden, layers=0))
-        self.output = Affine(hidden, hidden)
-        with torch.no_grad():  # so that no weight starts in the sigmoid's flat tails
-            self.output.weight.mul_(hidden**-0.5)
+        self.output = nn.Linear(hidden, hidden, bias=False)
+        nn.init.normal_(self.output.weight, std=1 / hidden)  # so that no edge starts in the sigmoid's flat tails
 
     def weigh(self, products: Tensor) -> Tensor:
         return products.sigmoid()
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         pattern, h = batch.block(hops).pattern, self.hidden(batch, hops + 1)
-        z = self.output(h[: pattern.shape[0]] if self.summariser is None else self.hidden(batch, hops))
-        # z_u . z_v = h_u . (W z_v) + b . z_v, which spares the many sources the last layer.
-        offset = (z @ self.output.bias).index_select(0, pattern.row)
-        return self.weigh(sddmm(pattern, z @ self.output.weight.T, h) + offset)
+        # Recomputing the targets' rows is cheaper than a slice, whose every derivative passes over all of h.
+        own = h[: pattern.shape[0]] if self.summariser is None else self.hidden(batch, hops)
+        # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
+        return self.weigh(sddmm(pattern, own @ (self.output.weight.T @ self.output.weight), h))
 
 
 class TopEdgeMask(SoftEdgeMask):

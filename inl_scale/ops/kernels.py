@@ -5,6 +5,10 @@ from __future__ import annotations
 import numba
 import numpy as np
 
+from inl_scale.ops.simd import LANES, add_scaled, prefetch
+
+_AHEAD, _LINE, _PREFETCHED = 12, 16, 64  # entries; elements in a cache line; elements of a row
+
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Sums may be reordered so that they vectorise, but NaN and infinity must still propagate.
 vectorised = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
@@ -20,32 +24,34 @@ def mix(value: np.uint64) -> np.uint64:
 
 @vectorised
 def accumulate(row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
-    """out[row] += weight * x[col]. Four entries of one row go together, so their cache misses overlap."""
-    width, count, entry = x.shape[1], len(row), 0
-    while entry < count:
-        total = out[np.uint64(row[entry])]
-        if entry + 3 < count and row[entry] == row[entry + 1] == row[entry + 2] == row[entry + 3]:
-            a, b = x[np.uint64(col[entry])], x[np.uint64(col[entry + 1])]
-            c, d = x[np.uint64(col[entry + 2])], x[np.uint64(col[entry + 3])]
-            wa, wb, wc, wd = weight[entry], weight[entry + 1], weight[entry + 2], weight[entry + 3]
-            for j in range(width):
-                total[j] += wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j]
-            entry += 4
-        else:
-            a, wa = x[np.uint64(col[entry])], weight[entry]
-            for j in range(width):
-                total[j] += wa * a[j]
-            entry += 1
+    """out[row] += weight * x[col]"""
+    width, last = x.shape[1], len(row) - 1
+    flat_x, flat_out, whole = x.reshape(-1), out.reshape(-1), width - width % LANES
+    for entry in range(len(row)):
+        at, start, soon = row[entry] * width, col[entry] * width, np.uint64(min(entry + _AHEAD, last))
+        for j in range(0, min(width, _PREFETCHED), _LINE):
+            prefetch(flat_x, col[soon] * width + j)
+            prefetch(flat_out, row[soon] * width + j)
+        factor = weight[entry]
+        for j in range(0, whole, LANES):
+            add_scaled(flat_out, at + j, factor, flat_x, start + j)
+        for j in range(whole, width):
+            flat_out[np.uint64(at + j)] += factor * flat_x[np.uint64(start + j)]
 
 
 @vectorised
 def row_products(row: np.ndarray, col: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """out = a[row] . b[col]"""
-    zero = out.dtype.type(0)
+    width, last, zero = a.shape[1], len(row) - 1, out.dtype.type(0)
+    flat_a, flat_b = a.reshape(-1), b.reshape(-1)
     for entry in range(len(row)):
-        left, right, total = a[np.uint64(row[entry])], b[np.uint64(col[entry])], zero
-        for j in range(a.shape[1]):
-            total += left[j] * right[j]
+        left, right, soon = np.uint64(row[entry] * width), np.uint64(col[entry] * width), min(entry + _AHEAD, last)
+        for j in range(0, min(width, _PREFETCHED), _LINE):
+            prefetch(flat_a, row[np.uint64(soon)] * width + j)
+            prefetch(flat_b, col[np.uint64(soon)] * width + j)
+        total = zero
+        for j in range(width):
+            total += flat_a[left + np.uint64(j)] * flat_b[right + np.uint64(j)]
         out[entry] = total
 
 

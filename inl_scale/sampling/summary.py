@@ -1,4 +1,4 @@
-"""A node's features beside their 1- and 2-hop means, propagated once for each visible graph."""
+"""A node's features beside their 1- and 2-hop means and a 1, propagated once for each visible graph."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from inl_scale.ops.memory import scratch
 from inl_scale.sampling.batch import Block, full_block
 from inl_scale.sampling.tables import map_nodes
 
-WIDEST, PROJECTED = 128, 64
+WIDEST, PROJECTED = 128, 32
 
 
 class Summariser(torch.nn.Module):
@@ -28,7 +28,7 @@ class Summariser(torch.nn.Module):
         count = len(schema.features)
         length = max(sum(m**2 + d**2 for m, d in zip(schema.mean, schema.deviation)), 1e-12) ** 0.5
         self.register_buffer("projection", torch.randn(count, PROJECTED) / length if count > WIDEST else None)
-        self.width = 3 * (PROJECTED if count > WIDEST else count)
+        self.width = 3 * (PROJECTED if count > WIDEST else count) + 1
 
     def narrow(self, x: Rows) -> Tensor:
         if self.projection is None:
@@ -38,7 +38,7 @@ class Summariser(torch.nn.Module):
     def of_whole_graph(self, x: Rows, block: Block) -> Tensor:
         own = self.narrow(x)
         near = block.mean(own)
-        return torch.cat([own, near, block.mean(near)], dim=1)
+        return torch.cat([own, near, block.mean(near), own.new_ones(len(own), 1)], dim=1)
 
     @torch.no_grad()
     def table(self, view: View, group: Group) -> Tensor:
@@ -48,4 +48,8 @@ class Summariser(torch.nn.Module):
         own = for_all(lambda chunk: self.narrow(view.features(chunk)))
         near = for_all(lambda chunk: full_block(view, chunk).mean(own))
         far = for_all(lambda chunk: full_block(view, chunk).mean(near))
-        return torch.cat([own, near, far], dim=1, out=scratch((view.num_nodes, self.width), own.dtype, view.device))
+        return torch.cat(
+            [own, near, far, own.new_ones(len(own), 1)],
+            dim=1,
+            out=scratch((view.num_nodes, self.width), own.dtype, view.device),
+        )

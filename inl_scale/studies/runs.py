@@ -11,6 +11,7 @@ from inl_scale.config import Config
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
 from inl_scale.graph.opening import opened
+from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.module import Model
 from inl_scale.inference.saved import SavedModel
@@ -42,9 +43,9 @@ class Run:
 
 
 def run_training(store: Store, out: Path, config: Config, resume: bool, local: bool = False) -> Run:
-    """With `local`, the run stays in this process whatever cluster there is."""
+    """With `local`, the run is one of a study: already checked, and kept in this process whatever cluster there is."""
     config = resolve(config)
-    schema = prepare(store, config)
+    schema = fit_schema(store, config) if local else prepare(store, config)
     with RunFolder.claim(out, config, resume) as folder:
         mirror = Mirror(config.storage, folder) if config.storage else None
         if mirror:

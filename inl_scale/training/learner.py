@@ -25,6 +25,15 @@ from inl_scale.sampling.loader import EgoGraphs, Part
 from inl_scale.sampling.plan import Step
 from inl_scale.training.step import Stepper
 
+# At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
+EDGE_MASK_RATE = 0.1
+
+
+def _groups(model: Predictor, rate: float) -> list[dict[str, Any]]:
+    slow = [parameter for name, parameter in model.named_parameters() if name.startswith("edge_mask.")]
+    rest = [parameter for name, parameter in model.named_parameters() if not name.startswith("edge_mask.")]
+    return [{"params": rest}, {"params": slow, "lr": EDGE_MASK_RATE * rate}]
+
 
 class Learner:
     """`config` must be resolved."""
@@ -40,7 +49,9 @@ class Learner:
         self.context = Context(config, view, nodes, ego_graphs, node_loss, group)
         self.source = SOURCES[str(config.environment_source)](self.context).to(group.device)
         self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(group.device, model.dtype)
-        self.optimizer = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True)
+        self.optimizer = torch.optim.Adam(
+            _groups(model, config.lr), config.lr, weight_decay=config.weight_decay, fused=True
+        )
         self.stepper = Stepper(model, self.objective, self.context)
 
     def refresh(self, epoch: int) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""What the benchmarks share: cached stores, fair timing, and writing tables into the docs."""
+
+import json
+import platform
+import re
+import statistics
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import inl_scale
+from inl_scale.config import Config
+from inl_scale.engines.job import usable_cores
+from inl_scale.files import write_whole
+from inl_scale.graph.schema import fit_schema
+from inl_scale.graph.store import Store, is_store
+from inl_scale.methods import resolve
+from inl_scale.ops.collectives import Group
+from inl_scale.training.learner import Learner
+
+ROOT = Path(__file__).parent.parent
+WORK, DOCS = ROOT / "benchmarks" / "work", ROOT / "docs"
+PROTEINS = {"backbone": "sage", "hidden": 256, "batch_size": 1024, "fanout": (25, 10), "environments": 4}
+FOLDERS = {"twitch": "twitch", "facebook100": "facebook100", "webkb": "webkb", "photo": "amazon"}
+FOLDERS |= {"cora": "planetoid", "citeseer": "planetoid"}
+
+
+def origin(name, data):
+    """Where a named data set is read from: its folder under `data`, or else a download."""
+    return {"from_dir": Path(data) / FOLDERS.get(name, name)} if data else {}
+
+
+def store_of(name, data=None, **options):
+    """A named or generated store, made once under `WORK`."""
+    path = WORK / "stores" / "-".join([name, *(f"{key}={value}" for key, value in sorted(options.items()))])
+    if not is_store(path):
+        if name == "proteins-like":
+            inl_scale.generate(name, path, **options)
+        elif name in ("shift", "eerm-shift"):
+            inl_scale.generate(name, path, **options, **(origin(options["base"], data) if "base" in options else {}))
+        else:
+            inl_scale.import_graph(name, path, **options, **origin(name, data))
+    return Store(path)
+
+
+def learner_for(store, group=None, **settings):
+    config = resolve(Config.parse(settings))
+    return Learner(store, fit_schema(store, config), config, group or Group())
+
+
+def race(contestants, rounds):
+    """Median seconds of each function of the round number. They take turns, so that noise hits all alike."""
+    seconds = {name: [] for name in contestants}
+    for turn in range(-1, rounds):  # the first round warms up
+        for name, run in contestants.items():
+            started = time.perf_counter()
+            run(turn + 1)
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(values[1:]) for name, values in seconds.items()}
+
+
+def machine():
+    cpu = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpu.read_text()) if cpu.exists() else None
+    name = model[1] if model else platform.machine()
+    return f"{usable_cores()} cores of {name}, torch {version('torch')}, PyG {version('torch-geometric')}"
+
+
+def saved(name, measure, again=False):
+    """The result of `measure()`, kept under `WORK` so that a stopped benchmark goes on where it was."""
+    path = WORK / "results" / f"{name}.json"
+    if again or not path.exists():
+        write_whole(path, json.dumps(measure(), indent=1))
+    return json.loads(path.read_text())
+
+
+def markdown(rows):
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
+
+
+def publish(page, name, text, write=True):
+    """Print `text`, and put it between a page's markers <!-- name --> and <!-- /name -->."""
+    print(f"\n## {name}\n\n{text}", flush=True)
+    if write:
+        before, rest = (DOCS / page).read_text().split(f"<!-- {name} -->")
+        write_whole(
+            DOCS / page, f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{rest.split(f'<!-- /{name} -->')[1]}"
+        )

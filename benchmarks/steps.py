@@ -1,0 +1,78 @@
+"""The time of one training step, ours and careful PyG's, on the same seeds. It needs no Ray.
+
+python -m benchmarks.steps STORE --device cuda
+"""
+
+import argparse
+
+import numpy as np
+import torch
+
+from benchmarks.common import PROTEINS, learner_for, markdown, race
+from benchmarks.pyg_peer import PygPeer
+from inl_scale.graph.store import Store
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import reuse_freed_memory
+from inl_scale.sampling.plan import MicroBatch
+
+PREPARED = 4  # different steps, sampled before the clock starts
+
+
+def ours(store, group, **settings):
+    """Environments are random and equal, so that K is what the settings say."""
+    source = {} if settings["method"] == "erm" else {"environment_source": "random"}
+    learner = learner_for(store, group, **settings, **source)
+    steps = learner.plan(1)[:PREPARED]
+    parts = list(learner.context.ego_graphs.own_steps(steps))
+    return learner, lambda turn: learner.take_step(steps[turn % len(steps)], parts[turn % len(steps)])
+
+
+def shared_batch(learner, step):
+    """A step's seeds as the one batch that PyG would sample, and their environments."""
+    seeds = np.concatenate([micro.seeds for micro in step])
+    environment = torch.cat([torch.full((len(micro.seeds),), micro.environment) for micro in step])
+    return next(learner.context.ego_graphs.batches([MicroBatch(seeds, step[0].key)])), environment
+
+
+def careful_pyg(learner):
+    peer, device = PygPeer(learner).train(), learner.context.group.device
+    batches = [shared_batch(learner, step) for step in learner.plan(1)[:PREPARED]]
+    is_erm = learner.context.config.method == "erm"
+    calls = [(peer.inputs(batch), None if is_erm else environment.to(device)) for batch, environment in batches]
+    return lambda turn: peer.step(*calls[turn % len(calls)])
+
+
+def measure(store, settings, variants, rounds=8, device="cpu", threads=1):
+    """Seconds by name: erm and inl, PyG's of each, and INL with each of `variants` changed."""
+    torch.set_num_threads(threads)
+    reuse_freed_memory()
+    group, contestants = Group(device=torch.device(device, 0) if device == "cuda" else torch.device(device)), {}
+    for method in ("erm", "inl"):
+        learner, contestants[method] = ours(store, group, **settings, method=method)
+        contestants[f"PyG {method}"] = careful_pyg(learner)
+    for name, changes in variants.items():
+        contestants[name] = ours(store, group, **({"method": "inl"} | settings | changes))[1]
+    if device == "cuda":
+        contestants = {
+            name: lambda turn, run=run: (run(turn), torch.cuda.synchronize()) for name, run in contestants.items()
+        }
+    return race(contestants, rounds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=8)
+    arguments = parser.parse_args()
+    variants = {"inl, K = 2": {"environments": 2}, "inl, K = 8": {"environments": 8}}
+    if arguments.device == "cuda":
+        variants |= {"inl, bfloat16": {"precision": "bfloat16"}, "inl, graph on the host": {"resident": False}}
+    seconds = measure(Store(arguments.store), PROTEINS, variants, arguments.rounds, arguments.device, arguments.threads)
+    rows = [(name, f"{1000 * value:.1f}", f"{seconds['PyG inl'] / value:.1f}") for name, value in seconds.items()]
+    print(markdown([("Step", "ms", "PyG's INL step over it"), *rows]))
+
+
+if __name__ == "__main__":
+    main()

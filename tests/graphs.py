@@ -1,0 +1,60 @@
+"""Small graphs, and ways to compare what was trained on them."""
+
+import json
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from safetensors.torch import load_file
+
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.splits import Splits
+
+
+def toy_parts(count=90, features=6, classes=3, *, multilabel=False, sparse=False, weighted=False, seed=0):
+    """Node 0 is a hub and node 1 has no edges. The first 60% train, and the next 20% validate."""
+    random = np.random.default_rng(seed)
+    y = np.arange(count) % classes
+    x = random.normal(size=(count, features)) + random.normal(size=(classes, features))[y]
+    if sparse:
+        x = sp.csr_matrix(x * (random.random(x.shape) < 0.05))
+    if multilabel:
+        y = np.where(random.random((count, classes)) < 0.1, -1, np.eye(classes)[y]).astype(np.int8)
+    ends = np.hstack(
+        [random.integers(count, size=(2, 3 * count)), [np.zeros(count // 2, int), np.arange(0, count - 1, 2)]]
+    )
+    ends = ends[:, (ends != 1).all(axis=0)]
+    parts = np.split(np.arange(count), [int(0.6 * count), int(0.8 * count)])
+    nodes = Nodes(
+        ids=np.array([f"n{index}" for index in range(count)]),
+        splits=Splits.of(dict(zip(("train", "valid", "test"), parts)), count),
+        x=x,
+        y=y,
+        classes=[f"c{index}" for index in range(classes)],
+        domain=random.choice(3, count, p=[0.5, 0.3, 0.2]),
+        domains=["a", "b", "c"],
+    )
+    return nodes, Edges(*ends, weight=random.uniform(0.2, 3, ends.shape[1]) if weighted else None)
+
+
+def toy_store(path, directed=False, **options):
+    nodes, edges = toy_parts(**options)
+    return write_store(path, nodes, [edges], directed=directed)
+
+
+def history(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def last_checkpoint(run):
+    return sorted((run / "checkpoints").glob("step-*"))[-1]
+
+
+def assert_same_run(ours, theirs, tolerance=1e-8):
+    """The kept model, and every tensor of the last checkpoint: all networks, optimisers and the table."""
+    for find in (lambda run: run / "model.safetensors", last_checkpoint):
+        left, right = (load_file(find(run)) for run in (ours, theirs))
+        left.pop("best_model_file", None), right.pop("best_model_file", None)
+        torch.testing.assert_close(left, right, atol=tolerance, rtol=0)
+    assert [line["epoch"] for line in history(ours)] == list(range(1, len(history(theirs)) + 1))

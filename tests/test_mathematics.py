@@ -1,0 +1,241 @@
+"""Sampled, micro-batched training against the dense oracle, in float64 with all neighbours."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.common import learner_for
+from benchmarks.pyg_peer import PygPeer
+from benchmarks.steps import shared_batch
+from inl_scale.environments.drawn_edges import drawn_edges
+from inl_scale.environments.modularity import clustering_loss, modularity_matrix
+from inl_scale.graph.build import write_store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.module import Model
+from inl_scale.ops import sparse
+from inl_scale.sampling.plan import MicroBatch
+from tests import oracle
+from tests.graphs import toy_parts
+
+close = partial(torch.testing.assert_close, atol=1e-9, rtol=0)
+EXACT = {"dtype": "float64", "dropout": 0, "fanout": (-1,) * 5, "micro_batch": 7, "hidden": 8, "mask_hidden": 5}
+BACKBONES = list(oracle.BACKBONES)
+GRAPHS = {
+    "plain": {},
+    "weighted": {"weighted": True, "multilabel": True},
+    "sparse": {"sparse": True, "features": 200},
+    "directed": {"directed": True},
+}
+
+
+class Case:
+    def __init__(self, tmp_path, graph="plain", **settings):
+        options = dict(GRAPHS[graph])
+        self.directed = options.pop("directed", False)
+        self.nodes, self.edges = toy_parts(**options)
+        self.store = write_store(tmp_path / "store", self.nodes, [self.edges], directed=self.directed)
+        layers = {"layers": 3} if settings.get("backbone") in ("gcnii", "gpr") else {}
+        self.learner = learner_for(self.store, **(EXACT | layers | settings))
+        self.model, self.y = self.learner.model, self.nodes.y
+        with torch.no_grad():  # away from the start, where masks are near a half and biases are zero
+            for parameter in self.model.parameters():
+                parameter += 0.2 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(1))
+        self.x, self.a = self.dense(0)
+
+    def dense(self, tier):
+        return oracle.dense_graph(self.nodes, self.edges, self.store.manifest.tier_sizes[tier], self.directed)
+
+    def batch(self, seeds):
+        return next(self.learner.context.ego_graphs.batches([MicroBatch(np.array(seeds), 0)]))
+
+    def step(self):
+        """The objective and its gradient, as one step over all training nodes gives them."""
+        (step,) = self.learner.plan(1)
+        self.model.train().zero_grad()
+        values = self.learner.stepper(step, next(self.learner.context.ego_graphs.own_steps([step])))
+        return values[0], self.gradient()
+
+    def gradient(self):
+        return torch.cat([parameter.grad.flatten() for parameter in self.model.parameters()])
+
+    def check_step(self):
+        config = self.learner.context.config
+        labelled = torch.tensor(self.learner.context.nodes)
+        scores = oracle.logits(self.model, self.x, self.a)[labelled]
+        table = self.learner.source.table
+        expected = oracle.objective(config.objective, config.penalty, self.model, scores, self.y[labelled], table)
+        value, gradient = self.step()
+        close(value, expected.detach())
+        close(gradient, oracle.flat_gradient(expected, self.model.parameters()))
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_equation_8_and_its_gradient(tmp_path, backbone, graph):
+    network = "ego" if graph in ("plain", "directed") else "precomputed"
+    case = Case(
+        tmp_path, graph, method="inl", backbone=backbone, environment_source="known", penalty=0.7, mask_network=network
+    )
+    case.check_step()
+    for mask in (case.model.edge_mask, case.model.feature_mask):
+        assert all(parameter.grad.abs().max() > 1e-7 for parameter in mask.parameters())
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize("method", ["erm", "irm", "vrex", "groupdro", "gil", "inl"])
+def test_each_method_matches_its_dense_objective(tmp_path, method, recompute):
+    case = Case(tmp_path, method=method, penalty=2, recompute=recompute, environments=2)
+    case.learner.refresh(1)
+    assert method == "erm" or case.learner.source.table.bincount().min() >= 4
+    case.check_step()
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_the_gpu_path_gives_the_same_on_a_cpu(tmp_path, monkeypatch, backbone):
+    monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: False)
+    case = Case(tmp_path, "sparse", method="inl", backbone=backbone, environment_source="known", penalty=0.7)
+    assert type(case.learner.context.ego_graphs.sampler).__name__ == "DeviceSampler"
+    case.check_step()
+
+
+def test_eerm_matches_its_dense_objective_on_the_edited_graphs(tmp_path):
+    case = Case(tmp_path, method="eerm", penalty=1.5, micro_batch=100)
+    (step,) = case.learner.plan(1)
+    parts = case.learner.source.edit(case.model, step, next(case.learner.context.ego_graphs.own_steps([step])))
+    risks = []
+    for _, batch in parts:
+        a = torch.zeros_like(case.a).index_put_(
+            (batch.nodes[batch.target], batch.nodes[batch.source]), batch.weight, True
+        )
+        flips = (a - case.a).abs()
+        assert set(a.unique().tolist()) == {0, 1} and a.diagonal().sum() == 0
+        assert 1 <= flips.sum(1).min() <= flips.sum(1).max() <= 5
+        assert (a > case.a).any() and (a < case.a).any()
+        risks.append(oracle.losses(oracle.logits(case.model, case.x, a, case.a), case.y).mean())
+    expected = torch.stack(risks).var(correction=0) + 1.5 * torch.stack(risks).mean()
+    case.model.zero_grad()
+    close(case.learner.stepper(step, parts)[0], expected.detach())
+    close(case.gradient(), oracle.flat_gradient(expected, case.model.parameters()))
+
+
+@pytest.mark.parametrize("network", ["ego", "precomputed"])
+def test_edge_masks(tmp_path, network):
+    case = Case(tmp_path, method="inl", mask_network=network)
+    batch = case.batch([5, 9, 1])
+    pattern = batch.block(1).pattern
+    expected = oracle.edge_mask(case.model, case.x, case.a)[batch.nodes[pattern.row], batch.nodes[pattern.col]]
+    assert expected.std() > 0.01
+    close(case.model.edge_mask(batch, 1), expected)
+
+
+def test_gil_keeps_its_share_of_the_whole_graph(tmp_path):
+    case = Case(tmp_path, method="gil", keep_edges=0.4)
+    case.learner.refresh(1)
+    kept = (oracle.edge_mask(case.model, case.x, case.a) > 0)[case.a > 0]
+    assert kept.double().mean() == pytest.approx(0.4, abs=0.02)
+
+
+@pytest.mark.parametrize("balance", [0, 0.5])
+@pytest.mark.parametrize(("graph", "network"), [("plain", "ego"), ("weighted", "precomputed")])
+def test_modularity_and_the_clustering_loss(tmp_path, graph, network, balance):
+    case = Case(tmp_path, graph, method="inl", mask_network=network)
+    source = case.learner.source
+    assert len(case.learner.context.nodes) == len(case.x)  # the oracle centres by the mean of all
+    ((part,),) = drawn_edges(case.learner.context, 1, "test")
+    links = source.links(part, *source.variant_part(case.model, part))
+    b, shares = oracle.modularity(source.network, case.model, case.x, case.a)
+    close(modularity_matrix(links), b)
+    ours, expected = clustering_loss(links, balance), oracle.clustering_loss(b, shares, balance)
+    close(ours, expected)
+    close(*(oracle.flat_gradient(loss, source.network.parameters()) for loss in (ours, expected)))
+
+
+def test_mini_batches_of_edges_estimate_the_whole_graphs_modularity(tmp_path, monkeypatch):
+    monkeypatch.setattr("inl_scale.environments.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
+    case = Case(tmp_path, method="inl", batch_size=4000, micro_batch=1000)
+    source = case.learner.source
+    source.refresh(case.model, 1)
+    parts = [part for step in drawn_edges(case.learner.context, 10, "test") for part in step]
+    links = sum(source.links(part, *source.variant_part(case.model, part)) for part in parts)
+    expected = oracle.modularity(source.network, case.model, case.x, case.a)[0]
+    assert len(parts) == 40 and expected.trace() > 0.05
+    torch.testing.assert_close(modularity_matrix(links), expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_hessian_vector_products_match_finite_differences(tmp_path, backbone):
+    case = Case(tmp_path, method="inl", backbone=backbone, fanout=(3, 2), dropout=0.3)
+    batch, parameters = case.batch(range(20)), list(case.model.parameters())
+    start = torch.nn.utils.parameters_to_vector(parameters).detach()
+    direction = torch.randn(len(start), dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+    def gradient(shift):
+        torch.nn.utils.vector_to_parameters(start + shift * direction, parameters)
+        torch.manual_seed(0)
+        return oracle.flat_gradient(case.learner.context.node_loss(case.model(batch), batch).sum(), parameters, True)
+
+    exact = oracle.flat_gradient(gradient(0) @ direction, parameters)
+    torch.testing.assert_close(exact, (gradient(1e-7) - gradient(-1e-7)).detach() / 2e-7, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_a_zero_mask_removes_the_neighbours(tmp_path, backbone):
+    case = Case(tmp_path, method="erm", backbone=backbone)
+    batch = case.batch([0, 4, 7])
+    alone = oracle.BACKBONES[backbone](case.model.backbone, case.x, 0 * case.a, 0 * case.a)[[0, 4, 7]]
+    assert not torch.allclose(case.model.backbone(batch), alone)
+    batch.x[3:] *= 1e3
+    close(case.model.backbone(batch, torch.zeros_like(batch.weight)), alone)
+
+
+def test_the_two_halves_penalty_is_unbiased_where_the_plain_one_is_not(tmp_path):
+    nodes, edges = toy_parts(count=3000)
+    nodes.x[nodes.domain == 0] += 2
+    store = write_store(tmp_path / "store", nodes, [edges])
+    settings = EXACT | {
+        "method": "erm",
+        "objective": "gradient-variance",
+        "environment_source": "known",
+        "micro_batch": 2000,
+        "fanout": (-1,),
+        "layers": 1,
+    }
+
+    def mean_penalty(epochs, **changes):
+        learner = learner_for(store, **settings, **changes)
+        steps = [step for epoch in range(epochs) for step in learner.plan(epoch)]
+        return np.mean([learner.stepper(*each)[1] for each in zip(steps, learner.context.ego_graphs.own_steps(steps))])
+
+    full = mean_penalty(1, batch_size=2000)
+    assert mean_penalty(1, batch_size=30) > 1.5 * full
+    assert mean_penalty(5, batch_size=30, unbiased_penalty=True) == pytest.approx(full, rel=0.15)
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, backbone, graph):
+    monkeypatch.setattr("inl_scale.graph.view.CHUNK_EDGES", 40)
+    monkeypatch.setattr("inl_scale.graph.view.CHUNK_NODES", 8)
+    monkeypatch.setattr("inl_scale.ops.memory.SPILL_BYTES", 1000)
+    case = Case(
+        tmp_path, graph, method="inl", backbone=backbone, mask_network="ego" if graph == "plain" else "precomputed"
+    )
+    for tier, split in enumerate(("train", "valid", "test")):
+        expected = oracle.logits(case.model, *case.dense(tier)).detach()
+        ours = Evaluator(case.store).probabilities(case.model, split)
+        close(torch.from_numpy(ours), case.model.probabilities(expected)[case.store.labelled(split)])
+    ends = torch.tensor(np.stack([case.edges.source, case.edges.target]))
+    weight = None if case.edges.weight is None else torch.tensor(case.edges.weight).float()
+    close(Model(case.model)(case.dense(2)[0], ends, weight).detach(), expected)
+
+
+@pytest.mark.parametrize("graph", ["plain", "sparse"])
+@pytest.mark.parametrize("method", ["erm", "inl"])
+def test_the_benchmarks_pyg_peer_computes_our_gradient(tmp_path, method, graph):
+    source = {"environment_source": "known"} if method == "inl" else {}
+    case = Case(tmp_path, graph, method=method, backbone="sage", penalty=0.7, **source)
+    peer, (batch, environment) = PygPeer(case.learner), shared_batch(case.learner, case.learner.plan(1)[0])
+    peer.backward(peer.inputs(batch), environment if method == "inl" else None)
+    close(torch.cat([parameter.grad.flatten() for parameter in peer.parameters()]), case.step()[1])
