@@ -45,7 +45,14 @@ def store_of(name, data=None, **options):
 
 def learner_for(store, group=None, **settings):
     config = resolve(Config.parse(settings))
-    return Learner(store, fit_schema(store, config), config, group or Group())
+    return Learner.create(store, fit_schema(store, config), config, group or Group())
+
+
+def train_epoch(learner, epoch):
+    """An epoch's steps, with their sampling."""
+    steps = learner.plan(epoch)
+    for step, parts in zip(steps, learner.context.ego_graphs.own_steps(steps)):
+        learner.take_step(step, parts)
 
 
 def race(contestants, rounds):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from inl_scale.config import Config
+from inl_scale.environments.class_conditional import ClassConditional
 from inl_scale.environments.editors import Editors
 from inl_scale.environments.fixed import Known, Random, Single
 from inl_scale.environments.kmeans import KMeans
@@ -37,6 +38,7 @@ SOURCES: dict[str, type[EnvironmentSource]] = {
     "editors": Editors,
     "kmeans": KMeans,
     "modularity": Modularity,
+    "class-conditional": ClassConditional,
 }
 
 
@@ -47,6 +49,7 @@ class Method:
     edge_mask: EdgeMaskKind = None
     feature_mask: FeatureMaskKind = None
     penalties: tuple[float, ...] = ()  # what `compare` tries: the INL paper's Tables 3 and 4
+    gated: bool = False  # its environments fit fixed masks, and do not split the steps
 
 
 METHODS = {
@@ -57,6 +60,7 @@ METHODS = {
     "eerm": Method("editors", "eerm", penalties=(1 / 3, 0.5, 1, 2, 5)),
     "gil": Method("kmeans", "gradient-variance", "top", penalties=(1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1)),
     "inl": Method("modularity", "gradient-variance", "soft", "soft", penalties=(1e-4, 1e-2, 1)),
+    "inl-plus": Method("class-conditional", "mean-risk", gated=True),
 }
 
 
@@ -75,6 +79,10 @@ def resolve(config: Config) -> Config:
     source, objective = config.environment_source or method.environments, config.objective or method.objective
     choose(SOURCES, source, "source of environments")
     default_penalty = choose(OBJECTIVES, objective, "objective").default_penalty
+    if method.gated and source in ("editors", "kmeans", "modularity"):
+        raise InputError(
+            f"{config.method} needs its environments before training: use --environment-source known, or drop it"
+        )
     layers = config.layers or backbone.default_layers
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")

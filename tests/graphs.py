@@ -24,6 +24,8 @@ def toy_parts(count=90, features=6, classes=3, *, multilabel=False, sparse=False
     ends = np.hstack(
         [random.integers(count, size=(2, 3 * count)), [np.zeros(count // 2, int), np.arange(0, count - 1, 2)]]
     )
+    ends[1, : 2 * count] += (ends[0, : 2 * count] - ends[1, : 2 * count]) % classes  # most edges stay in a class
+    ends = ends[:, (ends < count).all(axis=0)]
     ends = ends[:, (ends != 1).all(axis=0)]
     parts = np.split(np.arange(count), [int(0.6 * count), int(0.8 * count)])
     nodes = Nodes(
@@ -54,7 +56,9 @@ def last_checkpoint(run):
 def assert_same_run(ours, theirs, tolerance=1e-8):
     """The kept model, and every tensor of the last checkpoint: all networks, optimisers and the table."""
     for find in (lambda run: run / "model.safetensors", last_checkpoint):
-        left, right = (load_file(find(run)) for run in (ours, theirs))
-        left.pop("best_model_file", None), right.pop("best_model_file", None)
+        left, right = (
+            {name: value for name, value in load_file(find(run)).items() if "model_file" not in name}
+            for run in (ours, theirs)
+        )
         torch.testing.assert_close(left, right, atol=tolerance, rtol=0)
     assert [line["epoch"] for line in history(ours)] == list(range(1, len(history(theirs)) + 1))

@@ -132,7 +132,7 @@ def objective(name, weight, model, scores, y, environment):
 def modularity(network, model, x, a):
     """Eq. 5: B, and the clusters' shares of the degree."""
     variant = a * (1 - edge_mask(model, x, a)).detach()
-    h = (x - x.mean(0)) * (1 - feature_mask(model)).detach()
+    h = (x - x.new_tensor(model.schema.mean)) * (1 - feature_mask(model)).detach()
     for weight in network.weight:
         h = (mean_matrix(variant + torch.eye(len(a))) @ h @ weight).tanh()
     c = (h @ network.output.weight + network.output.bias).softmax(1)

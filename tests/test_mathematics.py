@@ -142,7 +142,6 @@ def test_gil_keeps_its_share_of_the_whole_graph(tmp_path):
 def test_modularity_and_the_clustering_loss(tmp_path, graph, network, balance):
     case = Case(tmp_path, graph, method="inl", mask_network=network)
     source = case.learner.source
-    assert len(case.learner.context.nodes) == len(case.x)  # the oracle centres by the mean of all
     ((part,),) = drawn_edges(case.learner.context, 1, "test")
     links = source.links(part, *source.variant_part(case.model, part))
     b, shares = oracle.modularity(source.network, case.model, case.x, case.a)
@@ -192,7 +191,7 @@ def test_a_zero_mask_removes_the_neighbours(tmp_path, backbone):
 
 def test_the_two_halves_penalty_is_unbiased_where_the_plain_one_is_not(tmp_path):
     nodes, edges = toy_parts(count=3000)
-    nodes.x[nodes.domain == 0] += 2
+    nodes.y[nodes.domain == 0] = 0
     store = write_store(tmp_path / "store", nodes, [edges])
     settings = EXACT | {
         "method": "erm",
@@ -203,14 +202,15 @@ def test_the_two_halves_penalty_is_unbiased_where_the_plain_one_is_not(tmp_path)
         "layers": 1,
     }
 
-    def mean_penalty(epochs, **changes):
+    def penalties(epochs, **changes):
         learner = learner_for(store, **settings, **changes)
         steps = [step for epoch in range(epochs) for step in learner.plan(epoch)]
-        return np.mean([learner.stepper(*each)[1] for each in zip(steps, learner.context.ego_graphs.own_steps(steps))])
+        return [float(learner.stepper(*each)[1]) for each in zip(steps, learner.context.ego_graphs.own_steps(steps))]
 
-    full = mean_penalty(1, batch_size=2000)
-    assert mean_penalty(1, batch_size=30) > 1.5 * full
-    assert mean_penalty(5, batch_size=30, unbiased_penalty=True) == pytest.approx(full, rel=0.15)
+    (full,), plain = penalties(1, batch_size=2000), penalties(1, batch_size=100)
+    halves = penalties(8, batch_size=100, unbiased_penalty=True)
+    margin = 3 * np.std(halves) / len(halves) ** 0.5
+    assert abs(np.mean(halves) - full) < margin < min(0.3 * full, (np.mean(plain) - full) / 2)
 
 
 @pytest.mark.parametrize("graph", GRAPHS)

@@ -37,7 +37,7 @@ def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
         types = dict.fromkeys(pyarrow.csv.open_csv(path, options).schema.names, kind)
         held, count = [], 0
         for batch in pyarrow.csv.open_csv(
-            path, options, None, pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
+            path, options, convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
         ):
             held.append(np.stack([column.to_numpy() for column in batch.columns], axis=1))
             if not np.isfinite(held[-1]).all():

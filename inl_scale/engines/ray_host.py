@@ -76,6 +76,8 @@ class Host:
 
     def fit(self, order: Order, itself: Any) -> Any:
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # each report waits for one of these checks
+        if order.embedded:  # an actor that takes seconds to start, and no node here is ever preempted
+            os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
         from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchConfig, TorchTrainer
 

@@ -38,14 +38,12 @@ def _join(resources: Resources) -> Group:
 
 def lead(job: Job, store: Store, resources: Resources, handle: Handler) -> Any:
     group = _join(resources)
-    dist.broadcast_object_list([job, StoreAddress.of(store)])
+    group.share_object((job, StoreAddress.of(store)))
     return job(store, group, DirectLink(handle))
 
 
 def follow(resources: Resources) -> Any:
     import_plugins(resources.plugins)
     group = _join(resources)
-    received: list[Any] = [None, None]
-    dist.broadcast_object_list(received)
-    job, address = received
+    job, address = group.share_object(None)
     return job(address.open(), group, DirectLink(lambda event: None))

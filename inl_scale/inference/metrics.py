@@ -10,12 +10,12 @@ from inl_scale.graph.schema import Schema
 _RANKING = {"roc-auc": metrics.roc_auc_score, "average-precision": metrics.average_precision_score}
 
 
-def _yes_no_questions(schema: Schema, probabilities: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """(truth, probability) for the positive class, for each label, or for each class against the rest."""
+def _yes_no_questions(schema: Schema, y: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """(column, rows, truth) for the positive class, for each label, or for each class against the rest."""
     if schema.task == "multilabel":
-        return [(truth[truth >= 0] == 1, p[truth >= 0]) for truth, p in zip(y.T, probabilities.T)]
+        return [(index, truth >= 0, truth[truth >= 0] == 1) for index, truth in enumerate(y.T)]
     asked = range(len(schema.classes)) if schema.positive is None else [schema.positive]
-    return [(y == index, probabilities[:, index]) for index in asked]
+    return [(index, np.ones(len(y), bool), y == index) for index in asked]
 
 
 def decide(schema: Schema, probabilities: np.ndarray) -> np.ndarray:
@@ -51,8 +51,11 @@ def with_thresholds(schema: Schema, probabilities: np.ndarray, y: np.ndarray) ->
     """The schema, with the thresholds that do best on these (validation) nodes."""
     if schema.task == "multiclass":
         return schema
-    questions = _yes_no_questions(schema, probabilities, y)
-    return schema.model_copy(update={"thresholds": [_best_threshold(*each, schema.metric) for each in questions]})
+    found = [
+        _best_threshold(truth, probabilities[rows, column], schema.metric)
+        for column, rows, truth in _yes_no_questions(schema, y)
+    ]
+    return schema.model_copy(update={"thresholds": found})
 
 
 def needs_thresholds(metric: str) -> bool:
@@ -63,19 +66,22 @@ def score(
     schema: Schema, probabilities: np.ndarray, y: np.ndarray, metric: str, weight: np.ndarray | None = None
 ) -> float | None:
     """The metric as a fraction, or None where these labels leave it undefined."""
+    weight = np.ones(len(y)) if weight is None else weight
     if metric in _RANKING:  # as in OGB, a label with only one value here is skipped
-        questions = _yes_no_questions(schema, probabilities, y)
-        scores = [_RANKING[metric](t, p, sample_weight=weight) for t, p in questions if t.any() and not t.all()]
+        scores = [
+            _RANKING[metric](truth, probabilities[rows, column], sample_weight=weight[rows])
+            for column, rows, truth in _yes_no_questions(schema, y)
+            if truth.any() and not truth.all()
+        ]
         return float(np.mean(scores)) if scores else None
     decided = decide(schema, probabilities)
     if schema.task == "multilabel":
-        known = y >= 0
         if metric == "accuracy":
-            return float((decided == y)[known].mean())
-        average = "micro" if metric == "f1" else "macro"
-        if y.shape[1] == 1:
-            return float(metrics.f1_score(y[known], decided[known], zero_division=0))
-        return float(metrics.f1_score(y == 1, (decided == 1) & known, average=average, zero_division=0))
+            return float((weight @ (decided == y)).sum() / (weight @ (y >= 0)).sum())
+        hits, claims = 2 * weight @ ((decided == 1) & (y == 1)), weight @ (decided * (y >= 0) + (y == 1))
+        return float(
+            hits.sum() / max(claims.sum(), 1e-12) if metric == "f1" else np.mean(hits / claims.clip(min=1e-12))
+        )
     if metric == "accuracy":
         return float(np.average(decided == y, weights=weight))
     asked = [schema.positive] if metric == "f1" and schema.positive is not None else None

@@ -16,7 +16,7 @@ _RECORD = "inl_scale"
 
 
 def pack(tensors: Mapping[str, Tensor], record: dict[str, Any], version: int) -> bytes:
-    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    on_host = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(on_host, {_RECORD: json.dumps({"format": version, **record})})
 
 

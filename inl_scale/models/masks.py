@@ -15,17 +15,22 @@ from inl_scale.sampling.summary import Summariser
 
 
 class FeatureMask(nn.Module):
-    """M^X: one soft weight for each feature, shared by all nodes."""
+    """M^X: one weight for each feature, shared by all nodes. Calling it folds it into a first layer's weights."""
 
+    def invariance(self) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return self.invariance()[:, None] * weight
+
+
+class SoftFeatureMask(FeatureMask):
     def __init__(self, features: int) -> None:
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(features))
 
     def invariance(self) -> Tensor:
         return self.logits.sigmoid()
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return self.invariance()[:, None] * weight
 
 
 class EdgeMask(nn.Module):

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from inl_scale.errors import choose
 from inl_scale.graph.schema import Schema
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, unmasked
+from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
 from inl_scale.models.gat import Gat
 from inl_scale.models.gcn import Gcn
 from inl_scale.models.gcnii import Gcnii
 from inl_scale.models.gpr import Gpr
-from inl_scale.models.masks import EdgeMask, FeatureMask, SoftEdgeMask, TopEdgeMask
+from inl_scale.models.masks import EdgeMask, FeatureMask, SoftEdgeMask, SoftFeatureMask, TopEdgeMask
 from inl_scale.models.sage import Sage
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.sparse import widened
@@ -24,8 +25,8 @@ from inl_scale.sampling.summary import Summariser
 
 BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
 
-EdgeMaskKind = Literal["soft", "top"] | None
-FeatureMaskKind = Literal["soft"] | None
+EdgeMaskKind = Literal["soft", "top", "similarity"] | None
+FeatureMaskKind = Literal["soft", "fixed"] | None
 
 
 class Architecture(BaseModel):
@@ -41,6 +42,7 @@ class Architecture(BaseModel):
     mask_network: str
     mask_hidden: int
     dtype: str
+    projected_directions: int = 0
 
 
 class Predictor(nn.Module):
@@ -54,9 +56,16 @@ class Predictor(nn.Module):
             Affine(spec.hidden, spec.hidden),
             Affine(spec.hidden, len(schema.classes)),
         )
-        self.feature_mask = FeatureMask(features) if spec.feature_mask else None
+        self.feature_mask: FeatureMask | None = None
+        if spec.feature_mask:
+            fixed = spec.feature_mask == "fixed"
+            self.feature_mask = (
+                FixedFeatureMask(features, spec.projected_directions) if fixed else SoftFeatureMask(features)
+            )
         self.edge_mask: EdgeMask | None = None
-        if spec.edge_mask:
+        if spec.edge_mask == "similarity":
+            self.edge_mask = SimilarityMask(features, spec.mask_hidden)
+        elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(schema, spec.mask_network, spec.mask_hidden)
         self.dtype: torch.dtype = getattr(torch, spec.dtype)

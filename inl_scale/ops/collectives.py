@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -40,6 +41,13 @@ class Group:
 
     def any(self, vote: bool) -> bool:
         return bool(self.sum_(torch.tensor(int(vote), device=self.device)))
+
+    def share_object(self, value: Any) -> Any:
+        """The first worker's `value`, which must be small."""
+        held = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(held)
+        return held[0]
 
     def share(self, tensor: Tensor, owner: int) -> Tensor:
         """Overwrite `tensor` with its value on worker `owner`."""

@@ -13,9 +13,10 @@ from inl_scale.config import Config
 from inl_scale.errors import InputError
 from inl_scale.inference.tensor_file import pack, unpack
 from inl_scale.settings import flag
+from inl_scale.training.selection import Best
 
 CHECKPOINT_FORMAT = 1
-_BEST = "best_model_file"
+_BEST = "best_model_file."
 
 
 @dataclass
@@ -26,29 +27,39 @@ class Position:
     step: int = 0  # steps done in it
     total_steps: int = 0
     line: dict[str, Any] = field(default_factory=dict)  # its figures so far
+    losses: dict[str, list[float]] = field(default_factory=dict)  # and each candidate's loss and penalty
     history: list[dict[str, Any]] = field(default_factory=list)
-    best_epoch: int = 0
-    best_score: float | None = None
 
 
 @dataclass
 class Snapshot:
     tensors: dict[str, Tensor]
     position: Position
-    best_model: bytes | None
+    bests: dict[str, Best]  # by candidate
     settings: dict[str, Any]
     trained_on: str
 
     def to_bytes(self) -> bytes:
-        best = {_BEST: torch.from_numpy(np.frombuffer(self.best_model, np.uint8).copy())} if self.best_model else {}
-        record = {"position": asdict(self.position), "settings": self.settings, "trained_on": self.trained_on}
-        return pack(self.tensors | best, record, CHECKPOINT_FORMAT)
+        files = {
+            _BEST + name: torch.from_numpy(np.frombuffer(best.model, np.uint8).copy())
+            for name, best in self.bests.items()
+        }
+        record = {
+            "position": asdict(self.position),
+            "bests": {name: asdict(best) | {"model": None} for name, best in self.bests.items()},
+            "settings": self.settings,
+            "trained_on": self.trained_on,
+        }
+        return pack(self.tensors | files, record, CHECKPOINT_FORMAT)
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the checkpoint") -> Snapshot:
         tensors, record = unpack(payload, CHECKPOINT_FORMAT, where, "delete it to resume from the one before")
-        best = tensors.pop(_BEST).numpy().tobytes() if _BEST in tensors else None
-        return cls(tensors, Position(**record["position"]), best, record["settings"], record["trained_on"])
+        bests = {
+            name: Best(**best | {"model": tensors.pop(_BEST + name).numpy().tobytes()})
+            for name, best in record["bests"].items()
+        }
+        return cls(tensors, Position(**record["position"]), bests, record["settings"], record["trained_on"])
 
     def check_continues(self, config: Config, fingerprint: str, where: object) -> None:
         if fingerprint != self.trained_on:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,14 +9,15 @@ from torch import Tensor
 
 from inl_scale.config import Config
 from inl_scale.environments.drawn_edges import place_cut
-from inl_scale.environments.source import Context
+from inl_scale.environments.fixed import Single
+from inl_scale.environments.source import Context, EnvironmentSource
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import TRAIN, Store
 from inl_scale.inference.evaluation import open_view
 from inl_scale.inference.tensor_file import prefixed, section
-from inl_scale.methods import OBJECTIVES, SOURCES, architecture_of
+from inl_scale.methods import METHODS, OBJECTIVES, SOURCES, architecture_of
 from inl_scale.models.masks import TopEdgeMask
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.objectives.risk import NodeLoss
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
@@ -32,27 +32,38 @@ EDGE_MASK_RATE = 0.1
 def _groups(model: Predictor, rate: float) -> list[dict[str, Any]]:
     slow = [parameter for name, parameter in model.named_parameters() if name.startswith("edge_mask.")]
     rest = [parameter for name, parameter in model.named_parameters() if not name.startswith("edge_mask.")]
-    return [{"params": rest}, {"params": slow, "lr": EDGE_MASK_RATE * rate}]
+    return [{"params": rest, "lr": rate}, {"params": slow, "lr": EDGE_MASK_RATE * rate}]
+
+
+def _new_model(architecture: Architecture, schema: Schema, config: Config, group: Group) -> Predictor:
+    seed_torch(key_of(config.seed, "weights"), group.device)
+    return Predictor(architecture, schema).to(group.device)
 
 
 class Learner:
-    """`config` must be resolved."""
+    def __init__(self, model: Predictor, context: Context, source: EnvironmentSource) -> None:
+        self.model, self.context, self.source = model, context, source
+        config, device = context.config, context.group.device
+        self.objective = OBJECTIVES[str(config.objective)](config, source.count).to(device, model.dtype)
+        self.optimizer = torch.optim.Adam(_groups(model, config.lr), weight_decay=config.weight_decay, fused=True)
+        self.stepper = Stepper(model, self.objective, context)
 
-    def __init__(self, store: Store, schema: Schema, config: Config, group: Group) -> None:
-        seed_torch(key_of(config.seed, "weights"), group.device)
-        self.model = model = Predictor(architecture_of(config), schema).to(group.device)
+    @classmethod
+    def create(cls, store: Store, schema: Schema, config: Config, group: Group) -> Learner:
+        """`config` must be resolved."""
+        model = _new_model(architecture_of(config), schema, config, group)
         view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, config.resident)
         ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
         ego_graphs.summary = model.summariser and model.summariser.table(view, group)
         nodes = store.labelled(TRAIN)
         node_loss = NodeLoss(store, schema, nodes, config.class_weight == "balanced", model.dtype, group.device)
-        self.context = Context(config, view, nodes, ego_graphs, node_loss, group)
-        self.source = SOURCES[str(config.environment_source)](self.context).to(group.device)
-        self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(group.device, model.dtype)
-        self.optimizer = torch.optim.Adam(
-            _groups(model, config.lr), config.lr, weight_decay=config.weight_decay, fused=True
-        )
-        self.stepper = Stepper(model, self.objective, self.context)
+        context = Context(config, view, nodes, ego_graphs, node_loss, group)
+        return cls(model, context, SOURCES[str(config.environment_source)](context).to(group.device))
+
+    def sibling(self, architecture: Architecture) -> Learner:
+        """Another model, from the same initial weights, for the same batches."""
+        context = self.context
+        return Learner(_new_model(architecture, self.model.schema, context.config, context.group), context, self.source)
 
     def refresh(self, epoch: int) -> dict[str, Any]:
         """Bring the environments up to date with the model. Returns figures for `metrics.jsonl`."""
@@ -71,7 +82,8 @@ class Learner:
         return self.source.table if self.source.count > 1 and self.source.splits_seeds else None
 
     def plan(self, epoch: int) -> list[Step]:
-        return self.source.plan(epoch, self.objective.halves)
+        source = Single(self.context) if METHODS[self.context.config.method].gated else self.source
+        return source.plan(epoch, self.objective.halves)
 
     def take_step(self, step: Step, parts: list[Part]) -> Tensor:
         self.model.train()
@@ -79,11 +91,6 @@ class Learner:
         values = self.stepper(step, self.source.edit(self.model, step, parts))
         self.optimizer.step()
         return values
-
-    def take_steps(self, steps: list[Step]) -> Iterator[Tensor]:
-        """Yields this worker's share of (objective, penalty) after each step."""
-        for step, parts in zip(steps, self.context.ego_graphs.own_steps(steps)):
-            yield self.take_step(step, parts)
 
     def _modules(self) -> dict[str, torch.nn.Module]:
         return {"model.": self.model, "source.": self.source, "objective.": self.objective}

@@ -144,9 +144,11 @@ def _text_sheets(path: Path, file: Path, layout: Layout, encoding: str) -> Itera
     try:
         reader = pyarrow.csv.open_csv(
             pa.input_stream(file),
-            pyarrow.csv.ReadOptions(False, _BLOCK_BYTES, layout.skip, column_names=names, encoding=encoding),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=layout.skip, column_names=names, encoding=encoding
+            ),
             pyarrow.csv.ParseOptions(
-                _WHOLE_LINE if by_spaces else layout.delimiter,
+                delimiter=_WHOLE_LINE if by_spaces else layout.delimiter,
                 newlines_in_values=not layout.headerless,
                 ignore_empty_lines=False,
                 invalid_row_handler=odd_row,

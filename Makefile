@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test test-slow lint
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: install
+	rm -rf demo
+	$(BIN)/inl-scale generate shift --ratio 0.9 --out demo/graph
+	$(BIN)/inl-scale train demo/graph --method erm --workers 2 --epochs 40 --out demo/erm
+	$(BIN)/inl-scale train demo/graph --method inl --workers 2 --epochs 40 --out demo/inl
+	@$(BIN)/python examples/demo_scores.py demo/erm demo/inl
+
+test: install
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+test-slow: install
+	$(BIN)/python -m pytest -q -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

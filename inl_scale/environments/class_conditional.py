@@ -1,0 +1,47 @@
+"""The environments of `inl-plus`: found once, before training, or taken from the data's `env` column."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from inl_scale.environments.mixture import Mixture, search
+from inl_scale.environments.source import Context, EnvironmentSource
+from inl_scale.environments.streamed import TrainingRows
+from inl_scale.ops.keys import stream
+
+SAMPLE = 4096  # nodes that the search for K sees
+
+
+class Sample:
+    """The leading components and the labels of some training nodes, the same on every worker."""
+
+    def __init__(self, rows: TrainingRows) -> None:
+        self.components = rows.components()
+        self.positions = np.sort(stream(rows.context.config.seed, "sample").permutation(rows.count)[:SAMPLE])
+        x = np.zeros((len(self.positions), self.components.shape[1]))
+        for chunk in rows.own_chunks(self.positions):
+            x[np.searchsorted(self.positions, chunk)] = rows.read(chunk)[0] @ self.components
+        self.x, self.y = rows.summed(x), rows.label_columns(self.positions)
+
+    def mixture_of(self, source: EnvironmentSource) -> Mixture:
+        """The model of a table of environments, wherever that came from."""
+        return Mixture.fit(self.x, self.y, np.eye(source.count)[source.table.cpu().numpy()[self.positions]][None])
+
+
+class ClassConditional(EnvironmentSource):
+    """It chooses K itself, and is a single environment where it finds no clear set of them."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        rows, group = TrainingRows(context), context.group
+        self.sample = sample = Sample(rows)
+        # One worker searches, so that rounding cannot give the others a different answer.
+        mixture = search(sample.x, sample.y, stream(context.config.seed, "search")) if group.rank == 0 else None
+        mixture, table = group.share_object(mixture), np.zeros(rows.count, np.int32)
+        for chunk in rows.own_chunks() if mixture else ():
+            x, y = rows.read(chunk)
+            table[chunk] = mixture.posterior(x @ sample.components, y)[0][0].argmax(axis=1)
+        names, table = np.unique(rows.summed(table), return_inverse=True)
+        self.count = len(names)
+        self.table.copy_(torch.from_numpy(table))

@@ -1,0 +1,80 @@
+"""Sums over the training nodes' features and labels, streamed in chunks and all-reduced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from inl_scale.environments.source import Context
+from inl_scale.graph.build import Matrix
+from inl_scale.graph.features import Rows, SparseRows
+from inl_scale.graph.schema import Schema
+from inl_scale.ops.keys import stream
+
+CHUNK_CELLS, MOST_COMPONENTS, NODES_PER_COMPONENT = 1 << 21, 32, 20
+_POWER_STEPS = 4
+
+
+def as_matrix(x: Rows) -> Matrix:
+    if isinstance(x, SparseRows):
+        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
+        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
+    return x.double().cpu().numpy()
+
+
+def label_columns(schema: Schema, y: np.ndarray) -> np.ndarray:
+    """Labels as columns that span a constant. A missing or unseen one gets the training shares."""
+    shares = np.array(schema.class_shares)
+    if y.ndim == 2:
+        return np.hstack([np.where(y < 0, shares, y), np.ones((len(y), 1))])
+    return np.vstack([np.eye(len(shares)), shares])[y.clip(max=len(shares))]
+
+
+class TrainingRows:
+    """The chunks are the same whatever the workers, who only share them out."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.schema, self.count = context, context.view.schema, len(context.nodes)
+        self.labels = context.node_loss.y.cpu().numpy()
+        self.chunk = max(256, CHUNK_CELLS // max(256, len(self.schema.features)))
+
+    def read(self, positions: np.ndarray) -> tuple[Matrix, np.ndarray]:
+        view = self.context.view
+        x = view.features(torch.as_tensor(self.context.nodes[positions], device=view.device))
+        return as_matrix(x), self.label_columns(positions)
+
+    def label_columns(self, positions: np.ndarray) -> np.ndarray:
+        return label_columns(self.schema, self.labels[positions])
+
+    def own_chunks(self, positions: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        group, positions = self.context.group, np.arange(self.count) if positions is None else positions
+        for start in range(group.rank * self.chunk, len(positions), group.size * self.chunk):
+            yield positions[start : start + self.chunk]
+
+    def summed(self, array: np.ndarray) -> np.ndarray:
+        group = self.context.group
+        return group.sum_(torch.from_numpy(np.ascontiguousarray(array)).to(group.device)).cpu().numpy()
+
+    def total(self, term: Callable[[np.ndarray, Matrix, np.ndarray], np.ndarray]) -> np.ndarray:
+        """The sum of term(positions, x, y) over all chunks of all workers."""
+        nothing = np.arange(0)
+        own = sum((term(chunk, *self.read(chunk)) for chunk in self.own_chunks()), term(nothing, *self.read(nothing)))
+        return self.summed(own)
+
+    def components(self) -> np.ndarray:
+        """[features, few]: the directions in which nodes of one class differ most, by subspace iteration."""
+        deviation = np.array(self.schema.deviation)
+        # Large columns are scaled down, but rare words are not scaled up into noise.
+        scale = 1 / np.maximum(deviation, np.sqrt(np.mean(deviation**2)) + 1e-12)[:, None]
+        width = max(1, min(MOST_COMPONENTS, len(scale), self.count // NODES_PER_COMPONENT))
+        cross = self.total(lambda _, x, y: x.T @ y)
+        explained = cross @ np.linalg.pinv(self.total(lambda _, x, y: y.T @ y), 1e-10, hermitian=True)
+        image = stream(self.context.config.seed, "components").normal(size=(len(scale), min(len(scale), width + 8)))
+        for _ in range(_POWER_STEPS):
+            basis = np.linalg.qr(image)[0]
+            probe = scale * basis
+            image = scale * (self.total(lambda _, x, y, probe=probe: x.T @ (x @ probe)) - explained @ (cross.T @ probe))  # type: ignore[misc]
+        return scale * basis @ np.linalg.eigh(basis.T @ image)[1][:, ::-1][:, :width]

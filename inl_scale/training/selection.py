@@ -1,0 +1,80 @@
+"""Each candidate model's best epoch on validation, and the choice among candidates."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from inl_scale.config import Config
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import VALID
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.metrics import needs_thresholds, score, with_thresholds
+from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.keys import stream
+from inl_scale.training.gating import NONE
+from inl_scale.training.learner import Learner
+
+FOLDS = 10  # disjoint parts of the validation nodes, whose scores show how noisy a difference is
+
+
+@dataclass
+class Best:
+    epoch: int = 0
+    score: float | None = None
+    by_fold: list[float | None] = field(default_factory=list)
+    model: bytes = b""
+
+    def is_stale(self, epochs_done: int, config: Config) -> bool:
+        return epochs_done - self.epoch >= (config.patience or math.inf)
+
+
+class Validator:
+    def __init__(self, evaluator: Evaluator, schema: Schema, weight: np.ndarray | None, by_fold: bool) -> None:
+        self.evaluator, self.weight = evaluator, weight
+        self.y = schema.labels(evaluator.store, evaluator.store.labelled(VALID))
+        order = stream("folds").permutation(len(self.y))
+        self.folds = [rows for rows in np.array_split(order, FOLDS) if by_fold and len(rows)]
+
+    def judge(self, learner: Learner, epoch: int, best: Best) -> tuple[float | None, Best]:
+        """The model's score (NaN if its predictions are not finite), and the best so far. With no validation, the last."""
+        model, y, evaluator = copy.copy(learner.model), self.y, self.evaluator
+        valid, by_fold = None, []
+        if len(y):
+            probabilities = evaluator.probabilities(model, VALID)
+            if not np.isfinite(probabilities).all():
+                return math.nan, best
+            if needs_thresholds(model.schema.metric):
+                model.schema = with_thresholds(model.schema, probabilities, y)
+
+            def score_of(rows: np.ndarray | slice) -> float | None:
+                weight = None if self.weight is None else self.weight[rows]
+                return score(model.schema, probabilities[rows], y[rows], model.schema.metric, weight)
+
+            # One worker's figures decide for all, so that rounding can never send them different ways.
+            valid = evaluator.group.share_object(score_of(slice(None)))
+            if best.score is not None and valid <= best.score:
+                return valid, best
+            by_fold = evaluator.group.share_object([score_of(rows) for rows in self.folds])
+            if not needs_thresholds(model.schema.metric):
+                model.schema = with_thresholds(model.schema, probabilities, y)
+        saved = SavedModel(
+            model,
+            evaluator.transductive,
+            evaluator.standardize_domains,
+            evaluator.store.fingerprint,
+            learner.environments,
+        )
+        return valid, Best(epoch, valid, by_fold, saved.to_bytes())
+
+
+def choose_strength(bests: dict[str, Best]) -> str:
+    """The best gated candidate, if it beats the ungated one by more than one standard error."""
+    scores = {name: best.score for name, best in bests.items() if best.score is not None}
+    leader = max(scores, key=scores.__getitem__, default=NONE)
+    pairs = zip(bests[leader].by_fold, bests[NONE].by_fold)
+    gaps = [ours - plain for ours, plain in pairs if ours is not None and plain is not None]
+    return leader if len(gaps) > 1 and scores[leader] - scores[NONE] > np.std(gaps, ddof=1) / len(gaps) ** 0.5 else NONE

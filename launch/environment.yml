@@ -1,0 +1,23 @@
+# PyG's optional samplers, on the oldest torch that inl-scale supports:
+#   micromamba create -f launch/environment.yml && micromamba run -n inl-scale pip install .
+name: inl-scale
+channels: [conda-forge]
+dependencies:
+  - python=3.11
+  - pytorch=2.7.*=cpu*
+  - pytorch_geometric
+  - pyg-lib
+  - pytorch_sparse
+  - filelock
+  - jinja2
+  - matplotlib-base
+  - numba
+  - pip
+  - pyarrow
+  - pydantic
+  - pytest
+  - pyyaml
+  - rich
+  - safetensors
+  - scikit-learn
+  - tensorboardx

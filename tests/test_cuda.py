@@ -1,0 +1,79 @@
+"""The GPU path. These skip without a CUDA device."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import inl_scale
+from benchmarks.common import learner_for
+from inl_scale.methods import METHODS
+from inl_scale.models.predictor import BACKBONES
+from inl_scale.ops.collectives import Group
+from tests.graphs import assert_same_run, history, toy_store
+from tests.processes import free_port, run
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+EXACT = {
+    "dtype": "float64",
+    "dropout": 0,
+    "epochs": 3,
+    "fanout": [3, 2],
+    "micro_batch": 9,
+    "cluster_steps": 3,
+    "quiet": True,
+}
+
+
+@pytest.fixture(
+    params=[{}, {"sparse": True, "features": 200, "weighted": True, "multilabel": True}], ids=["dense", "sparse"]
+)
+def store(request, tmp_path):
+    return toy_store(tmp_path / "store", **request.param)
+
+
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("backbone", list(BACKBONES))
+def test_cuda_gives_the_cpus_weights(store, tmp_path, backbone, resident):
+    for device in ("cpu", "cuda"):
+        inl_scale.train(
+            store, tmp_path / device, method="inl", backbone=backbone, device=device, resident=resident, **EXACT
+        )
+    assert_same_run(tmp_path / "cuda", tmp_path / "cpu", tolerance=1e-7)
+
+
+@pytest.mark.parametrize("precision", ["full", "tf32", "bfloat16"])
+@pytest.mark.parametrize("method", list(METHODS))
+def test_every_method_learns(store, tmp_path, method, precision):
+    inl_scale.train(store, tmp_path / "run", method=method, device="cuda", precision=precision, epochs=8, dropout=0)
+    losses = [line["loss"] for line in history(tmp_path / "run")]
+    assert np.isfinite(losses).all() and losses[7] < losses[0]
+
+
+@pytest.mark.parametrize("method", ["erm", "inl"])
+@pytest.mark.parametrize("backbone", list(BACKBONES))
+def test_a_step_never_makes_the_host_wait(store, backbone, method):
+    learner = learner_for(store, Group(device=torch.device("cuda", 0)), method=method, backbone=backbone)
+    learner.refresh(1)
+    (step,) = learner.plan(1)
+    parts = next(learner.context.ego_graphs.own_steps([step]))
+    learner.take_step(step, parts)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = learner.take_step(step, parts)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert values.isfinite().all()
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_nccl_gives_the_cpus_weights(store, tmp_path):
+    job = EXACT | {"data": str(store.path), "method": "inl"}
+    inl_scale.train(**job, out=tmp_path / "cpu", device="cpu")
+    (tmp_path / "jobs.json").write_text(json.dumps([job | {"out": str(tmp_path / "cuda"), "device": "cuda"}]))
+    torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
+    run(sys.executable, *torchrun, "--nproc-per-node", 2, "-m", "tests.many_runs", tmp_path / "jobs.json")
+    assert_same_run(tmp_path / "cuda", tmp_path / "cpu", tolerance=1e-7)

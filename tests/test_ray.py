@@ -1,0 +1,98 @@
+"""Embedded Ray, and a real two-node cluster."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import inl_scale
+from tests.graphs import assert_same_run, toy_store
+from tests.processes import INL_SCALE, ROOT, Command, flags, free_port, run
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+SETTINGS = {"method": "inl", "dtype": "float64", "epochs": 3, "batch_size": 30, "micro_batch": 6, "fanout": (3, 2)}
+SETTINGS |= {"hidden": 8, "cluster_steps": 2, "patience": 0}
+CLUSTER = ROOT / "launch" / "local-cluster.sh"
+
+
+@pytest.fixture(scope="module")
+def alone(toy, tmp_path_factory):
+    return inl_scale.train(toy.path, tmp_path_factory.mktemp("alone"), **SETTINGS).path
+
+
+def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(toy, alone, tmp_path):
+    (tmp_path / "home").mkdir()
+    listening, most = set(), 0
+    arguments = ("train", toy.path, "--out", tmp_path / "run", "--workers", 2, *flags(SETTINGS))
+    with Command(*INL_SCALE, *arguments, HOME=tmp_path / "home") as command:
+        while command.process.poll() is None:
+            family = command.family()
+            most = max(most, len(family))
+            for process in family:
+                with suppress(psutil.Error):
+                    listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+            with suppress(subprocess.TimeoutExpired):
+                command.process.wait(0.5)
+        output = command.finish()
+    assert most > 5 and listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert len(output.splitlines()) < 12, output
+    assert not (tmp_path / "home" / ".ray").exists() and not (tmp_path / "run" / ".ray").exists()
+    assert_same_run(tmp_path / "run", alone)
+
+
+def test_a_workers_exception_reaches_the_caller_as_itself(toy, tmp_path):
+    script = f"""
+import inl_scale, tests.plugins
+try:
+    inl_scale.train({str(toy.path)!r}, {str(tmp_path)!r}, backbone="faulty", method="erm", workers=2, micro_batch=9)
+except ZeroDivisionError as error:
+    print("caught:", error, *error.__notes__)
+"""
+    output = run(sys.executable, "-c", script)
+    assert "caught: only on the second worker" in output and "plugins.py" in output
+
+
+def test_impossible_clusters_are_refused_at_once(cli, toy, tmp_path, monkeypatch):
+    train = ("train", toy.path, "--out", tmp_path / "run")
+    cli(*train, "--workers", 10_000).refused("--workers 10000", "RAY_ADDRESS")
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
+    cli(*train).refused("no Ray cluster answers")
+
+
+def hiding(folder, tmp_path):
+    """A wrapper under which `folder` looks empty, or None where mounts are not allowed."""
+    wrapper = tmp_path / "hide.sh"
+    wrapper.write_text(f'#!/bin/sh\nexec unshare --mount sh -c \'mount -t tmpfs none {folder} && exec "$@"\' - "$@"\n')
+    wrapper.chmod(0o755)
+    return (
+        wrapper
+        if shutil.which("unshare") and not subprocess.run([wrapper, "true"], capture_output=True).returncode
+        else None
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the addresses 127.0.0.2 and 127.0.0.3")
+def test_a_submitted_job_trains_on_two_nodes_and_gives_the_in_process_model(alone, tmp_path):
+    store = toy_store(tmp_path / "private" / "store").path
+    wrapper = hiding(store.parent, tmp_path)
+    train = " ".join(map(str, ["train", store, *flags(SETTINGS)]))
+    script = f"""
+set -e
+launch/submit.sh {train} --out {tmp_path / "run"} --workers 2
+inl-scale {train} --out {tmp_path / "many"} --workers 3 || echo "status $?"
+inl-scale compare {store} --out {tmp_path / "study"} --methods erm,vrex --trials 1 --seeds 2 --epochs 2
+"""
+    variables = {"INL_SCALE_CACHE": tmp_path / "cache"} | ({"SECOND_NODE_WRAPPER": wrapper} if wrapper else {})
+    output = run(CLUSTER, "bash", "-c", script, **variables)
+    assert_same_run(tmp_path / "run", alone)
+    assert "3 workers of 1 CPU do not fit the Ray cluster, which has 2 CPU" in output and "status 2" in output
+    # Each node has one CPU. The second could not see the store, so it holds the only copy.
+    assert [copy.parts[-4] for copy in tmp_path.glob("cache/*/stores/*/store.json")] == ["second"] * bool(wrapper)
+
+    here = inl_scale.compare(store, tmp_path / "here", methods="erm,vrex", trials=1, seeds=2, epochs=2)
+    assert here["failures"] == []
+    assert (tmp_path / "study" / "results.csv").read_text() == (tmp_path / "here" / "results.csv").read_text()

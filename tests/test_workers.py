@@ -1,0 +1,73 @@
+"""The number of workers changes no weight. These are real DDP processes, under torchrun."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import write_store
+from inl_scale.graph.splits import Splits
+from inl_scale.methods import METHODS
+from tests import many_runs
+from tests.graphs import assert_same_run, history, toy_parts, toy_store
+from tests.processes import free_port, run
+
+pytestmark = pytest.mark.xdist_group("workers")
+
+COMMON = {"dtype": "float64", "epochs": 3, "batch_size": 40, "micro_batch": 6, "fanout": [3, 2], "hidden": 8}
+COMMON |= {"cluster_steps": 3, "quiet": True, "dropout": 0.3, "method": "inl"}
+CASES = {method: {"method": method} for method in METHODS} | {
+    "sampled clustering": {"whole_graph_entries": 0, "penalty": 1, "mask_network": "ego", "backbone": "gat"},
+    "sampled cut": {"whole_graph_entries": 0, "method": "gil", "backbone": "sage"},
+    "recomputed": {"recompute": True, "unbiased_penalty": True, "penalty": 1, "backbone": "gcnii", "layers": 3},
+    "a worker lacks an environment": {"environment_source": "known", "micro_batch": 100, "penalty": 1},
+    "sparse and multi-label": {"data": "sparse", "backbone": "sage"},
+    "sparse inl-plus": {"data": "sparse", "method": "inl-plus"},
+    "fewer nodes than workers": {"data": "tiny"},
+    "fewer nodes than workers, erm": {"data": "tiny", "method": "erm", "backbone": "gat"},
+    "fewer nodes than workers, eerm": {"data": "tiny", "method": "eerm"},
+    "fewer nodes than workers, gil": {"data": "tiny", "method": "gil"},
+    "resumed on other workers": {"resume": True},
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    toy_store(folder / "plain", count=122)  # 73 training nodes
+    toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
+    nodes, _ = toy_parts(count=6, classes=2)
+    nodes.splits = Splits.of({"train": np.array([0, 1]), "valid": np.array([2, 3])}, 6)
+    write_store(folder / "tiny", nodes, [Edges(np.arange(5), np.arange(1, 6))])
+
+    def jobs(workers):
+        return [
+            COMMON | case | {"data": str(folder / case.get("data", "plain")), "out": str(folder / f"{name} {workers}")}
+            for name, case in CASES.items()
+        ]
+
+    many_runs.run([*jobs(1), jobs("first epoch")[-1] | {"epochs": 1}])
+    for workers in (2, 3):
+        shutil.copytree(folder / "resumed on other workers first epoch", folder / f"resumed on other workers {workers}")
+        (folder / "jobs.json").write_text(json.dumps(jobs(workers)))
+        torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
+        output = run(
+            sys.executable, *torchrun, "--nproc-per-node", workers, "-m", "tests.many_runs", folder / "jobs.json"
+        )
+        assert "so some idle" in output
+    return folder
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+@pytest.mark.parametrize("name", CASES)
+def test_same_weights_losses_and_predictions(folder, name, workers):
+    ours, alone = folder / f"{name} {workers}", folder / f"{name} 1"
+    assert_same_run(ours, alone)
+    for figure in ("loss", "penalty", "valid"):
+        assert [line[figure] for line in history(ours)] == pytest.approx([line[figure] for line in history(alone)])
+    left, right = (pyarrow.parquet.read_table(f"{each}.parquet")["p_c1"].to_numpy() for each in (ours, alone))
+    np.testing.assert_allclose(left, right, atol=1e-8)
