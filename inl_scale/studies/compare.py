@@ -17,6 +17,7 @@ from inl_scale.files import exclusive, write_whole
 from inl_scale.graph.opening import opened
 from inl_scale.graph.store import VALID, Store
 from inl_scale.methods import resolve
+from inl_scale.report.pages import write_comparison_page
 from inl_scale.spreadsheets import write_table
 from inl_scale.studies.search import trial_settings
 from inl_scale.studies.statistics import BASELINE, summarise, verdict
@@ -59,7 +60,7 @@ class Study:
             write_whole(path, json.dumps(record, indent=1))
             return
         saved = json.loads(path.read_bytes())
-        check_same_settings(saved["settings"], base, self.out)
+        check_same_settings(saved["settings"] | {"method": base.method}, base, self.out)
         for key, what in (("data", "other data"), ("budget", "other --epochs, --patience or fixed settings")):
             if saved[key] != record[key]:
                 raise InputError(f"{self.out} holds a study with {what}: repeat its command, or choose a new --out")
@@ -141,4 +142,5 @@ def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) 
         study.check_folder()
         summary = study.run(stack)
         write_whole(out / "summary.json", json.dumps(summary, indent=1) + "\n")
+        write_comparison_page(out, summary)
     return summary

@@ -48,6 +48,7 @@ def summarise(scores: dict[str, dict[int, dict[str, float | None]]], test_sets: 
         summary[method] = {
             "scores": spreads,
             "mean_of_tests": spread_of(by_seed(method, *test_sets)),
+            "mean_of_tests_by_seed": list(by_seed(method, *test_sets).values()),
             "worst_test_set": min(means, key=means.__getitem__, default=None),
             "against_erm": paired(by_seed(method, *test_sets), by_seed(BASELINE, *test_sets)) if compared else None,
             "against_erm_by_set": {

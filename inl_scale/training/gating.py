@@ -10,7 +10,8 @@ import torch
 from scipy.stats import chi2, chi2_contingency
 
 from inl_scale.environments.class_conditional import ClassConditional, Sample
-from inl_scale.environments.gates import FeatureGate, fit_edge_gate, fit_feature_gate
+from inl_scale.environments.edge_gate import EdgeGate, fit_edge_gate
+from inl_scale.environments.feature_gate import FeatureGate, fit_feature_gate
 from inl_scale.environments.mixture import Mixture
 from inl_scale.environments.streamed import TrainingRows, as_matrix, label_columns
 from inl_scale.graph.store import VALID
@@ -38,11 +39,11 @@ def prepare_gating(plain: Learner) -> Gating:
         return gating
     rows = TrainingRows(context)
     fitted = fit_feature_gate(rows, table, source.count)
-    edge_weights = fit_edge_gate(rows, fitted.variant) if config.edge_mask else None
+    edge_gate = fit_edge_gate(rows, table, fitted) if config.edge_mask else None
     if config.feature_mask and fitted.variant.shape[1]:
         gating.learners[FEATURES] = _gated(plain, fitted, None)
-    if edge_weights is not None:
-        gating.learners[EVERYTHING] = _gated(plain, fitted, edge_weights)
+    if edge_gate is not None:
+        gating.learners[EVERYTHING] = _gated(plain, fitted, edge_gate)
     if len(gating.learners) > 1:
         sample = source.sample if isinstance(source, ClassConditional) else Sample(rows)
         gating.valid_weight = context.group.share_object(
@@ -54,19 +55,19 @@ def prepare_gating(plain: Learner) -> Gating:
     return gating
 
 
-def _gated(plain: Learner, fitted: FeatureGate, edge_weights: np.ndarray | None) -> Learner:
+def _gated(plain: Learner, fitted: FeatureGate, edge_gate: EdgeGate | None) -> Learner:
     changes: dict[str, Any] = {}
     buffers: dict[str, np.ndarray] = {}
     if plain.context.config.feature_mask:
         changes |= {"feature_mask": "fixed", "projected_directions": fitted.directions.shape[1]}
         buffers |= {"feature_mask.gate": fitted.gate, "feature_mask.directions": fitted.directions}
-    if edge_weights is not None:
-        changes |= {"edge_mask": "similarity", "mask_hidden": fitted.variant.shape[1]}
-        center = np.array(plain.model.schema.mean) @ fitted.variant
+    if edge_gate is not None:
+        changes |= {"edge_mask": "similarity", "mask_hidden": edge_gate.reader.shape[1]}
+        center = np.array(plain.model.schema.mean) @ edge_gate.reader
         buffers |= {
-            "edge_mask.network.reader": fitted.variant,
+            "edge_mask.network.reader": edge_gate.reader,
             "edge_mask.network.center": center,
-            "edge_mask.weights": edge_weights,
+            "edge_mask.weights": edge_gate.weights,
         }
     learner = plain.sibling(plain.model.architecture.model_copy(update=changes))
     for name, values in buffers.items():

@@ -1,0 +1,155 @@
+"""What inl-plus recovers of a shift, and whether it does harm where there is none.
+
+python -m benchmarks.inl_plus --size quick --data DIR --write
+"""
+
+import json
+
+import numpy as np
+
+import inl_scale
+from benchmarks.common import WORK, markdown, publish, saved
+from benchmarks.studies import main
+from inl_scale.printing import difference, points
+
+KINDS = {
+    "features only": {"signal": "features"},
+    "edges only": {"signal": "edges"},
+    "rotated": {"rotate": True},
+    "skewed": {"noise": "skewed"},
+    "binary": {"noise": "binary"},
+    "2 unequal environments": {"environments": 2, "unequal": True},
+    "6 unequal environments": {"environments": 6, "unequal": True},
+    "reversed": {"reverse": True},
+}
+
+
+def outcome(bench, method, seed, graph, **changes):
+    """One run with the default settings. The seed draws the graph too."""
+    store = bench.store("shift", seed=seed, **graph)
+    name = "-".join([bench.size, store.path.name, method, *(f"{key}={value}" for key, value in changes.items())])
+
+    def measure():
+        folder, epochs = WORK / "plus" / name, {"epochs": 1} if bench.size == "smoke" else {}
+        settings = {"method": method, "seed": seed, "quiet": True, "cpus_per_worker": 1, "checkpoint_epochs": 100}
+        inl_scale.train(store, folder, resume=True, **settings, **epochs, **changes)
+        result = json.loads((folder / "result.json").read_text())
+        return result | (
+            inl_scale.explain(folder, store, folder / "explained", parquet=True) if method != "erm" else {}
+        )
+
+    return saved(name, measure)
+
+
+def mean_test(outcomes):
+    return 100 * np.mean([each["scores"]["test"] for each in outcomes])
+
+
+def measured(bench, graph, **changes):
+    """ERM's score, the ceiling, the share of the gap that is closed, and inl-plus's runs."""
+    seeds, clean = range(bench.budget["seeds"]), {"base": graph["base"], "signal": "none"}
+    erm, ceiling = (mean_test([outcome(bench, "erm", seed, each) for seed in seeds]) for each in (graph, clean))
+    runs = [outcome(bench, "inl-plus", seed, graph, **changes) for seed in seeds]
+    return (
+        erm,
+        ceiling,
+        f"{(mean_test(runs) - erm) / (ceiling - erm):.0%}" if ceiling - erm >= 5 else "gap under 5",
+        runs,
+    )
+
+
+def gap_table(bench, name, graphs):
+    rows = [
+        ("Graph", "erm", "erm, same rule", "inl-plus", "Ceiling", "Gap closed", "K found", "Feature AUC", "Edge AUC")
+    ]
+    for title, graph in graphs.items():
+        erm, ceiling, closed, runs = measured(bench, graph)
+        same_rule = 100 * np.mean([each["gating"]["erm_by_the_same_rule"]["test"] for each in runs])
+        found = "/".join(str(len(each["gating"]["environment_sizes"])) for each in runs)
+        keys = [f"{what} mask ROC-AUC" for what in ("feature", "edge")]
+        # A run that left a mask off ranks nothing, and so counts as chance.
+        recovery = [
+            f"{np.mean([each.get(key, 0.5) for each in runs]):.3f}" if any(key in each for each in runs) else "-"
+            for key in keys
+        ]
+        rows.append(
+            (title, *(f"{value:.1f}" for value in (erm, same_rule, mean_test(runs), ceiling)), closed, found, *recovery)
+        )
+    publish("results.md", name, markdown(rows), bench.write)
+
+
+def gaps(bench):
+    graphs = {
+        f"{base}, r = {ratio}": {"base": base, "ratio": ratio}
+        for base in ("citeseer", "cora", "photo")
+        for ratio in (0.7, 0.9)
+    }
+    gap_table(bench, "plus-gaps", graphs)
+
+
+def kinds(bench):
+    bases = ("cora", "citeseer", "photo") if bench.size == "full" else ("cora",)
+    graphs = {
+        f"{base}, {kind}": {"base": base, "ratio": 0.9, **options} for base in bases for kind, options in KINDS.items()
+    }
+    graphs |= {f"{base}, rotated": {"base": base, "ratio": 0.9, "rotate": True} for base in ("citeseer", "photo")}
+    gap_table(bench, "plus-kinds", graphs)
+
+
+def parts(bench):
+    graphs = [{"base": "cora", "ratio": 0.9}, {"base": "cora", "ratio": 0.9, "rotate": True}]
+    changes = {"all its parts": {}, "no edge gate": {"edge_mask": False}, "no feature gate": {"feature_mask": False}}
+    changes |= {
+        "random environments": {"environment_source": "random"},
+        "the true environments": {"environment_source": "known"},
+    }
+    rows = [("inl-plus with", "Gap closed: cora, r = 0.9", "The same, rotated")]
+    for title, settings in changes.items():
+        reveal = {"reveal": True} if "true" in title else {}
+        rows.append((title, *(measured(bench, graph | reveal, **settings)[2] for graph in graphs)))
+    publish("results.md", "plus-parts", markdown(rows), bench.write)
+
+
+def harm(bench):
+    rows, means = [("Graph", "erm", "inl-plus", "Difference, 95%", "Runs that gated")], []
+    for name in ("twitch", "facebook100", "webkb", "cora"):
+        store = bench.store(name)
+        summary = bench.compare(store, ("inl-plus",), "harm", seeds=2 if bench.size == "smoke" else 10)
+        methods, runs = summary["methods"], bench.runs(store, summary, "inl-plus", "harm")
+        gated = sum(json.loads((run / "result.json").read_text())["gating"]["strength"] != "none" for run in runs)
+        means.append(100 * methods["inl-plus"]["against_erm"]["mean"])
+        rows.append(
+            (
+                name,
+                *(points(each["mean_of_tests"]) for each in methods.values()),
+                difference(methods["inl-plus"]["against_erm"]),
+                f"{gated} of {len(runs)}",
+            )
+        )
+    publish("results.md", "plus-harm", markdown([*rows, ("Mean", "", "", f"{np.mean(means):+.1f}", "")]), bench.write)
+
+
+def standardizing(bench):
+    rows = [("Graph", "erm", "erm with `--standardize-domains`")]
+    for name in ("twitch", "facebook100", "webkb"):
+        store = bench.store(name)
+        runs = bench.runs(store, bench.compare(store, ("erm",), "harm"), "erm", "harm")
+        scores = [
+            [inl_scale.evaluate(run, store, standardize_domains=on)["scores"] for run in runs] for on in (False, True)
+        ]
+        rows.append(
+            (
+                name,
+                *(
+                    f"{100 * np.mean([[each[split] for split in store.test_sets] for each in own]):.1f}"
+                    for own in scores
+                ),
+            )
+        )
+    publish("results.md", "standardizing", markdown(rows), bench.write)
+
+
+EXPERIMENTS = {"gaps": gaps, "kinds": kinds, "parts": parts, "standardizing": standardizing, "harm": harm}
+
+if __name__ == "__main__":
+    main(__doc__, EXPERIMENTS, list(EXPERIMENTS))

@@ -1,0 +1,94 @@
+"""A node's ego-graph, with invariant edges solid and variant ones dashed, as in Figure 5 of the INL paper."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import matplotlib
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from inl_scale.errors import InputError
+from inl_scale.graph.store import TRAIN, Store
+from inl_scale.report.figures import INVARIANT, MUTED, VARIANT, Picture, drawing, short
+from inl_scale.report.invariance import EdgeInvariance
+
+NEIGHBOURS, SECOND_NEIGHBOURS = 12, 3
+
+
+def find_nodes(store: Store, ids: Sequence[str]) -> list[int]:
+    """The nodes with these ids, or with none given, three of middling degree."""
+    if not ids:
+        nodes = store.members(TRAIN) if len(store.members(TRAIN)) else np.arange(store.num_nodes)
+        return nodes[np.argsort(np.abs(store["degree"][-1, nodes] - 7), kind="stable")[:3]].tolist()
+    found = pc.index_in(pa.array(ids), store.ids.cast(pa.string()).combine_chunks()).to_pylist()
+    if None in found:
+        raise InputError(
+            f"--nodes: {store.path} has no node with the id '{ids[found.index(None)]}': its ids look like '{store.ids[0]}'"
+        )
+    return found
+
+
+def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
+    """A radial tree. Rows of the store are in hashed order, so their first entries are a fair sample."""
+    store = edges.store
+    first, _, _, weights = (each[:NEIGHBOURS] for each in edges.into(np.array([centre])))
+    places, links = {centre: 0j}, []
+    for turn, (node, weight) in enumerate(zip(first, weights)):
+        places[node] = np.exp(2j * np.pi * turn / len(first))
+        links.append((centre, node, weight))
+    for node in first:
+        around, _, _, weights = edges.into(np.array([node]))
+        new = [other for other in around[: 4 * NEIGHBOURS] if other not in places][:SECOND_NEIGHBOURS]
+        for turn, other in enumerate(new):
+            places[other] = (
+                1.9
+                * places[node]
+                * np.exp(2j * np.pi * (turn - (len(new) - 1) / 2) / max(6, len(first)) / SECOND_NEIGHBOURS)
+            )
+        links += [
+            (node, other, weight)
+            for other, weight in zip(around, weights)
+            if other in new or (other in first and other < node)
+        ]
+    with drawing(picture := Picture(), 3.2, width=3.2) as (axes,):
+        for one, other, weight in links:
+            ends, kept = np.array([places[one], places[other]]), weight >= cut
+            axes.plot(
+                ends.real,
+                ends.imag,
+                "-" if kept else "--",
+                color=INVARIANT if kept else VARIANT,
+                linewidth=1.2,
+                zorder=1,
+            )
+        for node, place in places.items():
+            label = store["y"][node] if store["y"].ndim == 1 else -1
+            colour = (
+                MUTED
+                if label < 0
+                else matplotlib.colormaps["Set2" if len(store.manifest.classes) < 8 else "tab20"](label % 20)
+            )
+            axes.scatter(
+                place.real,
+                place.imag,
+                220 if node == centre else 80 if node in first else 36,
+                color=colour,
+                edgecolors="black",
+                linewidths=0.5,
+                zorder=2,
+            )
+        for node in first:
+            axes.annotate(
+                short(store.ids[node].as_py()),
+                (places[node].real, places[node].imag),
+                (0, 7),
+                textcoords="offset points",
+                ha="center",
+                size=6,
+                bbox={"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.4},
+            )
+        axes.set(xlim=(-2.1, 2.1), ylim=(-2.1, 2.1), aspect="equal")
+        axes.axis("off")
+    return picture

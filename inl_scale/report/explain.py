@@ -1,0 +1,130 @@
+"""`explain`: what the model ignored, as tables and as a page."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
+
+from inl_scale.config import ExplainOptions, Resources, load_config
+from inl_scale.console import notice
+from inl_scale.engines.job import local_device
+from inl_scale.errors import InputError
+from inl_scale.graph.opening import opened
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods import import_plugins
+from inl_scale.ops.collectives import Group
+from inl_scale.report import figures
+from inl_scale.report.ego import ego_graph, find_nodes
+from inl_scale.report.invariance import EdgeInvariance, feature_invariance, training_environments
+from inl_scale.report.pages import write_page
+from inl_scale.spreadsheets import write_table
+from inl_scale.training.gating import describe
+from inl_scale.training.run_folder import CONFIG_FILE, RESULT_FILE, read_history
+
+FEATURES_SHOWN, COLUMNS_SHOWN = 12, 14
+
+
+def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) -> dict[str, float]:
+    import_plugins(options.plugins)
+    saved, device = SavedModel.load(run), local_device(Resources(device=options.device))
+    model, suffix = saved.predictor, ".parquet" if options.parquet else ".csv"
+    if out.is_file() or any(out.glob("nodes.*")):
+        raise InputError(
+            f"{out} is a file, or a folder of input tables that explain would overwrite: choose another --out"
+        )
+    with opened(data, model.schema) as store:
+        centres, columns = find_nodes(store, options.nodes), model.schema.columns_in(store)
+        names, invariance = [feature.name for feature in model.schema.features], feature_invariance(saved)
+        write_table(out / f"features{suffix}", [pa.table({"feature": names, "invariance": invariance})], options.escape)
+        edges = EdgeInvariance(saved, store, device)
+        write_table(out / f"edges{suffix}", edges.tables(), options.escape)
+        found = training_environments(saved, store)
+        if found is None:
+            notice(f"{run} was trained on other data, so the environments of these nodes are not known.")
+        nodes, environment = found or (np.arange(0), np.arange(0))
+        table = pa.table({"id": store.ids.take(nodes), "environment": environment})
+        write_table(out / f"environments{suffix}", [table.take(np.argsort(store["row"][nodes]))], options.escape)
+
+        truth = {}
+        if model.feature_mask and "truth_features" in store and not store["truth_features"][columns].all():
+            truth["feature mask ROC-AUC"] = float(roc_auc_score(store["truth_features"][columns], invariance))
+        if model.edge_mask and (recovery := edges.recovery()) is not None:
+            truth["edge mask ROC-AUC"] = recovery
+        if environment.any() and "truth_environment" in store:
+            truth["environment NMI"] = float(
+                normalized_mutual_info_score(store["truth_environment"][nodes], environment)
+            )
+        ranked = sorted(zip(names, invariance.tolist()), key=lambda pair: pair[1])
+        shown, cut = min(FEATURES_SHOWN, (len(ranked) + 1) // 2), edges.typical_cut() if model.edge_mask else 0
+        write_page(
+            out,
+            "explain.html",
+            **_training_story(run, saved, store, Group(device=device)),
+            truth=truth,
+            features=(ranked[::-1][:shown], ranked[:shown]) if model.feature_mask else None,
+            edge_picture=figures.edge_histogram(edges.histogram, cut) if model.edge_mask else None,
+            cut=cut,
+            crossings=_crossings(store, nodes, environment) if environment.any() else [],
+            other_data=found is None,
+            egos=[
+                (store.ids[node].as_py(), int(store["degree"][-1, node]), ego_graph(edges, node, cut))
+                for node in centres
+            ],
+        )
+    return truth
+
+
+def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) -> dict[str, Any]:
+    """Scores, curves and findings. A model file that was copied alone has only the scores."""
+    result = json.loads((run / RESULT_FILE).read_bytes()) if (run / RESULT_FILE).exists() else {}
+    metric, history = saved.predictor.schema.metric, read_history(run)
+    scores = result.get("scores") if store.fingerprint == saved.trained_on else None
+    if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
+        scores = Evaluator(store, group, saved.transductive, saved.standardize_domains).results(saved.predictor)[
+            "scores"
+        ]
+    titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}
+    panels = {name: title for name, title in titles.items() if any(line.get(name) for line in history)}
+    return {
+        "run": run.resolve().name,
+        "method": load_config(run / CONFIG_FILE, {}).method if (run / CONFIG_FILE).exists() else None,
+        "backbone": saved.predictor.architecture.backbone,
+        "metric": metric,
+        "scores": scores,
+        "finding": describe(result["gating"]) if "gating" in result else None,
+        "panels": panels,
+        "curves": figures.curves(history, panels, result.get("best_epoch")) if panels else None,
+    }
+
+
+def _crossings(store: Store, nodes: np.ndarray, environment: np.ndarray) -> list[tuple[str, float, figures.Picture]]:
+    """The environments against each other grouping that is known: its name, the NMI, and the picture."""
+    y, manifest = store["y"][nodes], store.manifest
+    groupings: dict[str, tuple[np.ndarray, Sequence[str]]] = {"class": (y, manifest.classes)}
+    if y.ndim == 2:
+        rarest_first = np.argsort((y == 1).sum(axis=0), kind="stable")
+        rarest = np.where((y == 1).any(axis=1), rarest_first[(y[:, rarest_first] == 1).argmax(axis=1)], -1)
+        groupings = {"rarest label": (rarest, manifest.classes)}
+    if "domain" in store and len(np.unique(store["domain"][nodes])) > 1:
+        groupings["known domain"] = store["domain"][nodes], manifest.domains
+    if "truth_environment" in store:
+        truth = store["truth_environment"][nodes]
+        groupings["true environment"] = truth, [str(each) for each in range(truth.max() + 1)]
+    crossings = []
+    for title, (values, names) in groupings.items():
+        present, sizes = np.unique(values, return_counts=True)
+        largest = np.sort(present[np.argsort(-sizes, kind="stable")[:COLUMNS_SHOWN]])
+        counts = np.stack(
+            [np.bincount(environment[values == each], minlength=environment.max() + 1) for each in largest], axis=1
+        )
+        picture = figures.shares(counts, [[*names, "none"][each] for each in largest], title)
+        crossings.append((title, float(normalized_mutual_info_score(values, environment)), picture))
+    return crossings

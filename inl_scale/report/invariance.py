@@ -1,0 +1,79 @@
+"""What a model keeps of each feature and edge, and the environment of each training node, under the user's names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from inl_scale.graph.store import TRAIN, Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.batch import full_block
+
+BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holding them
+
+
+def feature_invariance(saved: SavedModel) -> np.ndarray:
+    """1 throughout for a model with no feature mask, which ignores nothing."""
+    mask = saved.predictor.feature_mask
+    return (
+        np.ones(len(saved.predictor.schema.features)) if mask is None else mask.invariance().detach().double().numpy()
+    )
+
+
+def training_environments(saved: SavedModel, store: Store) -> tuple[np.ndarray, np.ndarray] | None:
+    """The training nodes and their environments, if `store` is the graph that was trained on."""
+    if store.fingerprint != saved.trained_on:
+        return None
+    nodes = store.labelled(TRAIN)
+    return nodes, np.zeros(len(nodes), np.int32) if saved.environments is None else saved.environments.numpy()
+
+
+class EdgeInvariance:
+    """The weights of the whole graph's edges, a chunk at a time."""
+
+    def __init__(self, saved: SavedModel, store: Store, device: torch.device) -> None:
+        evaluator = Evaluator(store, Group(device=device), standardize_domains=saved.standardize_domains)
+        self.store, self.exact = store, evaluator.at(saved.predictor, store.last_tier)
+        self.z = self.exact.mask_embeddings(self.exact.view.all_nodes())
+        self.histogram = np.zeros((2, BINS), np.int64)  # of the truly variant edges, and of the others
+
+    def into(self, nodes: np.ndarray | Tensor) -> tuple[np.ndarray, ...]:
+        """Sources, targets, entries and weights of the edges into `nodes`."""
+        view = self.exact.view
+        nodes = torch.as_tensor(nodes, device=view.device)
+        block = full_block(view, nodes)
+        weight = self.exact.edge_weights(block, self.z)
+        weight = torch.ones_like(block.weight) if weight is None else weight
+        found = (block.pattern.col, nodes[block.pattern.row], view.incoming(nodes)[2], weight)
+        return tuple(each.cpu().numpy() for each in found)
+
+    def tables(self) -> Iterator[pa.Table]:
+        """Each edge once. This also fills `histogram`."""
+        store, view = self.store, self.exact.view
+        for chunk in view.chunks(view.all_nodes()):
+            source, target, entries, weight = self.into(chunk)
+            once = slice(None) if store.manifest.directed else store["row"][source] < store["row"][target]
+            source, target, entries, weight = (each[once] for each in (source, target, entries, weight))
+            real = store["truth_edges"][entries] if "truth_edges" in store else True
+            cells = real * BINS + (weight * BINS).astype(np.int64).clip(0, BINS - 1)
+            self.histogram += np.bincount(cells, minlength=2 * BINS).reshape(2, BINS)
+            yield pa.table({"source": store.ids.take(source), "target": store.ids.take(target), "invariance": weight})
+
+    def recovery(self) -> float | None:
+        """ROC-AUC of the weights against the generator's truth, where it has both kinds of edge."""
+        variant, real = self.histogram
+        if not variant.any() or not real.any():
+            return None
+        return float(real @ (variant.cumsum() - variant / 2) / (real.sum() * float(variant.sum())))
+
+    def typical_cut(self) -> float:
+        """Edges under this are drawn as variant: a half, or the median where a soft mask keeps nearly all above it."""
+        shares = self.histogram.sum(axis=0).cumsum() / max(1, self.histogram.sum())
+        median = float(np.searchsorted(shares, 0.5) / BINS)
+        return 0.5 if 0.05 < shares[BINS // 2] < 0.95 or median > 0.99 else median

@@ -1,0 +1,27 @@
+"""HTML pages: one file each, with no script and no outside request."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from inl_scale import printing
+from inl_scale.files import write_whole
+from inl_scale.report.figures import Picture, comparison
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("inl_scale.report"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+_TEMPLATES.filters["fraction"] = printing.fraction
+
+
+def write_page(folder: Path, template: str, **values: Any) -> None:
+    write_whole(folder / "report.html", _TEMPLATES.get_template(template).render(values))
+
+
+def write_comparison_page(folder: Path, summary: dict[str, Any]) -> None:
+    write_whole(folder / "comparison.png", comparison(summary, Picture(format="png")).content)
+    picture = comparison(summary, Picture())
+    write_page(folder, "compare.html", summary=summary, rows=printing.comparison_rows(summary), picture=picture)
