@@ -1,0 +1,94 @@
+"""Nodes a second by number of workers, and where a step's time goes.
+
+It starts an embedded Ray, or joins the cluster in RAY_ADDRESS, so it runs unchanged as a Ray job:
+
+    python -m benchmarks.cluster STORE --workers 1,2,4,8 --device cuda
+    launch/local-cluster.sh python -m benchmarks.cluster STORE --workers 1,2
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.common import PROTEINS, learner_for, markdown
+from inl_scale.config import Resources
+from inl_scale.engines.launch import launch
+from inl_scale.graph.opening import opened
+
+WARM_UP = 3
+
+
+def timed_steps(settings, count):
+    def job(store, group, link):
+        learner = learner_for(store, group, **settings, method="inl", environment_source="random")
+        steps, loader = learner.plan(1)[: WARM_UP + count], learner.context.ego_graphs
+        marks = []
+        for step, parts in zip(steps, loader.own_steps(steps)):
+            learner.take_step(step, parts).tolist()  # reading it waits for a GPU
+            marks.append((time.perf_counter(), loader.seconds, group.seconds, group.bytes_summed))
+        timed = steps[WARM_UP:]
+        seconds, sampling, summing, sent = (
+            (last - first) / len(timed) for first, last in zip(marks[WARM_UP - 1], marks[-1])
+        )
+        mean = group.sum_(torch.tensor([sampling, summing], device=group.device)).div(group.size).tolist()
+        seeds = sum(len(micro.seeds) for step in timed for micro in step) / len(timed)
+        return {
+            "workers": group.size,
+            "rate": seeds / seconds,
+            "step": seconds,
+            "sampling": mean[0],
+            "all_reduce": mean[1],
+            "bytes": sent,
+        }
+
+    return job
+
+
+def measure(store, workers, steps=20, settings=PROTEINS, **resources):
+    with tempfile.TemporaryDirectory() as folder:
+        resources = Resources.parse({"cpus_per_worker": 1, "workers": workers} | resources)
+        return launch(timed_steps(settings, steps), store, resources, lambda event: None, Path(folder))
+
+
+def table(results):
+    rows = [
+        ("Workers", "Nodes a second", "Over the first row", "Sampling, ms", "Compute, ms", "All-reduce and waiting, ms")
+    ]
+    for each in results:
+        parts = (each["sampling"], each["step"] - each["sampling"] - each["all_reduce"], each["all_reduce"])
+        rows.append(
+            (
+                each["workers"],
+                f"{each['rate']:,.0f}",
+                f"{each['rate'] / results[0]['rate']:.2f}",
+                *(f"{1000 * part:.0f}" for part in parts),
+            )
+        )
+    return markdown(rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("store", help="a path or URI")
+    parser.add_argument("--workers", default="1,2")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--seeds-per-worker", type=int, help="grow the batch with the workers (default: 1,024 in all)")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--storage", help="shared path or URI, on a cluster with no shared temporary folder")
+    arguments, results = parser.parse_args(), []
+    with opened(arguments.store) as store:
+        for workers in map(int, arguments.workers.split(",")):
+            settings = PROTEINS | (
+                {"batch_size": arguments.seeds_per_worker * workers} if arguments.seeds_per_worker else {}
+            )
+            results.append(
+                measure(store, workers, arguments.steps, settings, device=arguments.device, storage=arguments.storage)
+            )
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""The measurements behind docs/performance.md. Each returns plain figures."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import inl_scale
+from benchmarks import steps
+from benchmarks.common import PROTEINS, ROOT, WORK, learner_for, race
+from inl_scale.graph.store import Store
+from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.memory import reuse_freed_memory
+from inl_scale.training.run_folder import read_history
+
+LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}  # as in launch/proteins.yaml
+
+
+def one_thread():
+    torch.set_num_threads(1)
+    reuse_freed_memory()
+
+
+def proteins_steps(store):
+    variants = {"K = 2": {"environments": 2}, "K = 8": {"environments": 8}, "ego mask": {"mask_network": "ego"}}
+    variants |= {
+        "recompute": {"recompute": True},
+        "gat": {"backbone": "gat"},
+        "gat erm": {"backbone": "gat", "method": "erm"},
+    }
+    return steps.measure(store, PROTEINS, variants)
+
+
+def twitch_steps(store):
+    return steps.measure(store, PROTEINS | {"hidden": 32}, {}, rounds=12)
+
+
+def step_profile(store):
+    """Of a step: its multiply-adds in dense products, and the time of those products alone."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Products(TorchDispatchMode):
+        def __init__(self):
+            super().__init__()
+            self.count, self.seconds = 0, 0.0
+
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            started = time.perf_counter()
+            result = function(*arguments, **(keywords or {}))
+            if function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
+                self.seconds += time.perf_counter() - started
+                self.count += arguments[-2].numel() * arguments[-1].shape[1]
+            return result
+
+    one_thread()
+    cases = {
+        "erm": {"method": "erm"},
+        "inl, no edge mask": {"method": "inl", "edge_mask": False},
+        "inl": {"method": "inl"},
+    }
+    runs = {name: steps.ours(store, None, **PROTEINS, **case)[1] for name, case in cases.items()}
+    figures = {name: {"step": seconds} for name, seconds in race(runs, 6).items()}
+    for name, run in runs.items():
+        counted = []
+        for turn in range(3):
+            with Products() as products:
+                run(turn)
+            counted.append(products.seconds)
+        figures[name] |= {"multiply_adds": products.count, "dense": statistics.median(counted)}
+    return figures
+
+
+def samplers(store, peers):
+    """`peers` maps pyg-lib and dgl to a Python that has them. Ours is timed just before and after each."""
+    one_thread()
+    context = learner_for(store, method="erm", **PROTEINS).context
+    view, batches = context.view, np.random.default_rng(0).permutation(context.nodes)[: 30 * 1024].reshape(-1, 1024)
+
+    def ours():
+        return race(
+            {"": lambda turn: context.ego_graphs.sampler(torch.from_numpy(batches[turn]), turn)}, len(batches) - 1
+        )[""]
+
+    with tempfile.TemporaryDirectory() as folder:
+        indices = torch.cat([view.incoming(chunk)[1].int() for chunk in view.chunks(view.all_nodes())])
+        graph = Path(folder) / "graph.npz"
+        np.savez(
+            graph, indptr=np.r_[0, view.degree.cumsum(0)], indices=indices, batches=batches, fanout=PROTEINS["fanout"]
+        )
+        own, seconds = [ours()], {}
+        for name, python in peers.items():
+            output = subprocess.check_output([python, ROOT / "benchmarks" / "peer_sampler.py", name, graph], text=True)
+            seconds[name] = float(output.split()[-1])
+            own.append(ours())
+    return seconds | {"ours": statistics.median(own)}
+
+
+def whole_run(path, method):
+    """One epoch through `train`, with validation, checkpoints and final scores."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        inl_scale.train(path, folder, method=method, epochs=1, cpus_per_worker=1, quiet=True, **PROTEINS, **LEARNING)
+        return {"run": time.perf_counter() - started, "epoch": read_history(Path(folder))[0]["train_seconds"]}
+
+
+def some_steps(path, settings, count=20):
+    """The refresh of an epoch and `count` of its steps, with their sampling."""
+    one_thread()
+    learner = learner_for(Store(path), **(PROTEINS | settings))
+    started = time.perf_counter()
+    learner.refresh(1)
+    refresh, plan = time.perf_counter() - started, learner.plan(1)
+    stream, marks = zip(plan[:count], learner.context.ego_graphs.own_steps(plan[:count])), [time.perf_counter()]
+    for step, parts in islice(stream, count):
+        if not learner.take_step(step, parts).isfinite().all():
+            raise ArithmeticError(f"{settings} gave a loss that is not finite")
+        marks.append(time.perf_counter())
+    step = statistics.median(np.diff(marks))
+    (WORK / "model.safetensors").write_bytes(SavedModel(learner.model, False, False, "", None).to_bytes())
+    return {"step": step, "refresh": refresh, "per_node": (refresh + step * len(plan)) / len(learner.context.nodes)}
+
+
+def prediction(path):
+    """Of every node, by the model that `some_steps` last left."""
+    started = time.perf_counter()
+    inl_scale.predict(WORK / "model.safetensors", path, WORK / "predictions.parquet", cpus_per_worker=1).unlink()
+    return {"seconds": time.perf_counter() - started}
+
+
+def start_up(store):
+    command = [sys.executable, "-m", "inl_scale", "--help"]
+    seconds = race({"open": lambda _: Store(store.path), "help": lambda _: subprocess.check_output(command)}, 5)
+    return seconds | {"bytes": sum(file.stat().st_size for file in store.path.iterdir())}
+
+
+def learning(store):
+    with tempfile.TemporaryDirectory() as folder:
+        inl_scale.train(store.path, folder, method="inl", epochs=3, workers=2, **PROTEINS, **LEARNING)
+        return read_history(Path(folder))
