@@ -167,7 +167,7 @@ def memory_table(found):
 def estimate_table(found, speed_up=20, bytes_a_second=3e9, latency=25e-6):
     """Ring all-reduce, twice a step, with 1,024 seeds for each GPU."""
     one, rows = found["workers"][0], []
-    compute, sent = one["step"] / speed_up, one["bytes"]
+    compute, sent = one["step"] / speed_up, found["workers"][1]["bytes"]
     for gpus in (8, 16, 32, 64):
         exchange = 2 * (gpus - 1) / gpus * sent / bytes_a_second + 4 * (gpus - 1) * latency
         rate = 1024 * gpus / (compute + exchange)

@@ -153,7 +153,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         where = error.filename or "the output or temporary folder"
         return _fail(
-            f"cannot write {where}: {os.strerror(error.errno)}. Earlier files are whole: free some space, then run again (train with --resume)",
+            f"cannot write {where}: {os.strerror(error.errno)}. "
+            "Earlier files are whole: free some space, then run again (train with --resume)",
             1,
         )
     return 0

@@ -359,7 +359,8 @@ def test_class_weights_metrics_and_the_positive_class(cli, tmp_path):
 def test_info_warns_of_what_will_hurt(load):
     random = np.random.default_rng(0)
     rows = [
-        f"{i},{'rare' if i > 195 else 'ab'[i % 2]},{'train' if i < 150 else 'test'},{9000 + i},{'xy'[i % 2]},{i % 2 + random.random() / 2},{random.random()}"
+        f"{i},{'rare' if i > 195 else 'ab'[i % 2]},{'train' if i < 150 else 'test'},"
+        f"{9000 + i},{'xy'[i % 2]},{i % 2 + random.random() / 2},{random.random()}"
         for i in range(200)
     ]
     out = load("id,label,split,account,verdict,score,noise\n" + "\n".join(rows), "0 2\n1 3\n4 5\n6 8\n").ok().out

@@ -23,7 +23,7 @@ from inl_scale.graph.store import Feature
 from inl_scale.methods import METHODS
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.training.learner import Learner
-from tests.graphs import assert_same_run, history, last_checkpoint, toy_parts, toy_store
+from tests.graphs import assert_same_run, history, last_checkpoint, shifted_store, toy_parts, toy_store
 from tests.processes import INL_SCALE, run
 
 SMALL = ("--hidden", 8, "--cluster-steps", 2, "--fanout", "3,2", "--batch-size", 30)
@@ -295,7 +295,8 @@ def test_training_leaves_the_callers_random_state_alone(toy, tmp_path):
 
 
 def test_help_loads_no_heavy_library_and_a_second_run_compiles_nothing(toy, tmp_path):
-    script = "import sys, inl_scale.cli; inl_scale.cli.build_parser(); print({'torch', 'numba', 'numpy', 'ray'} & set(sys.modules))"
+    script = "import sys, inl_scale.cli; inl_scale.cli.build_parser(); "
+    script += "print({'torch', 'numba', 'numpy', 'ray'} & set(sys.modules))"
     assert run(sys.executable, "-c", script).strip() == "set()"
     inl_scale.train(toy.path, tmp_path / "first", epochs=1, quiet=True)
     output = run(
@@ -313,3 +314,12 @@ def test_help_loads_no_heavy_library_and_a_second_run_compiles_nothing(toy, tmp_
     )
     assert "data loaded" in output and "data saved" not in output
     assert not {"ray", "ogb"} & {line.split("|")[-1].strip() for line in output.splitlines()}
+
+
+def test_all_strengths_of_inl_plus_resume_and_can_be_given_more_epochs(train, tmp_path):
+    store, flags = shifted_store(tmp_path / "store", 900).path, ("--method", "inl-plus", "--batch-size", 300)
+    train(*flags, "--epochs", 4, data=store, out="calm").ok()
+    train(*flags, "--epochs", 2, data=store).ok()
+    train(*flags, "--epochs", 4, "--resume", data=store).ok()
+    assert len(history(tmp_path / "run")[-1]["valid_by_strength"]) == 3
+    assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)

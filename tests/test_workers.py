@@ -13,7 +13,7 @@ from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
 from inl_scale.methods import METHODS
 from tests import many_runs
-from tests.graphs import assert_same_run, history, toy_parts, toy_store
+from tests.graphs import assert_same_run, history, shifted_store, toy_parts, toy_store
 from tests.processes import free_port, run
 
 pytestmark = pytest.mark.xdist_group("workers")
@@ -27,6 +27,7 @@ CASES = {method: {"method": method} for method in METHODS} | {
     "a worker lacks an environment": {"environment_source": "known", "micro_batch": 100, "penalty": 1},
     "sparse and multi-label": {"data": "sparse", "backbone": "sage"},
     "sparse inl-plus": {"data": "sparse", "method": "inl-plus"},
+    "all three strengths": {"data": "shifted", "method": "inl-plus", "batch_size": 200, "micro_batch": 50},
     "fewer nodes than workers": {"data": "tiny"},
     "fewer nodes than workers, erm": {"data": "tiny", "method": "erm", "backbone": "gat"},
     "fewer nodes than workers, eerm": {"data": "tiny", "method": "eerm"},
@@ -40,6 +41,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
     toy_store(folder / "plain", count=122)  # 73 training nodes
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
+    shifted_store(folder / "shifted", 900)
     nodes, _ = toy_parts(count=6, classes=2)
     nodes.splits = Splits.of({"train": np.array([0, 1]), "valid": np.array([2, 3])}, 6)
     write_store(folder / "tiny", nodes, [Edges(np.arange(5), np.arange(1, 6))])
@@ -71,3 +73,7 @@ def test_same_weights_losses_and_predictions(folder, name, workers):
         assert [line[figure] for line in history(ours)] == pytest.approx([line[figure] for line in history(alone)])
     left, right = (pyarrow.parquet.read_table(f"{each}.parquet")["p_c1"].to_numpy() for each in (ours, alone))
     np.testing.assert_allclose(left, right, atol=1e-8)
+
+
+def test_the_gated_case_does_train_three_models(folder):
+    assert len(history(folder / "all three strengths 3")[0]["valid_by_strength"]) == 3

@@ -16,7 +16,7 @@ from inl_scale.datasets.graphs import Graph, as_domains, checked_edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import TRAIN, VALID, Store
 
-URL = "https://github.com/CUAI/Non-Homophily-Benchmarks/raw/main/data/twitch"
+URL = "https://github.com/CUAI/Non-Homophily-Benchmarks/raw/HEAD/data/twitch"
 LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU", "TW")
 VOCABULARY = 3170  # fixed, since some languages never use the last word
 

@@ -146,5 +146,6 @@ def _check_room(resources: Resources, cluster: Cluster) -> None:
         each = " and ".join(f"{amount:g} {name}" for name, amount in bundle.items())
         raise InputError(
             f"{count} workers of {each} do not fit the Ray cluster, which has {has}, after a wait of "
-            f"{_SECONDS_TO_SCHEDULE + resources.wait_for_workers:g} s: lower --workers, or raise --wait-for-workers if it autoscales"
+            f"{_SECONDS_TO_SCHEDULE + resources.wait_for_workers:g} s: "
+            "lower --workers, or raise --wait-for-workers if it autoscales"
         )

@@ -77,7 +77,8 @@ def _split_warnings(store: Store, splits: dict[str, dict[str, Any]]) -> list[str
     for name in store.test_sets:
         if isolated := splits[name]["isolated"]:
             found.append(
-                f"{isolated:,} of the {splits[name]['nodes']:,} nodes of '{name}' have no edges, so only their own features count."
+                f"{isolated:,} of the {splits[name]['nodes']:,} nodes of '{name}' have no edges, "
+                "so only their own features count."
             )
     return found
 

@@ -25,7 +25,8 @@ def find_nodes(store: Store, ids: Sequence[str]) -> list[int]:
     found = pc.index_in(pa.array(ids), store.ids.cast(pa.string()).combine_chunks()).to_pylist()
     if None in found:
         raise InputError(
-            f"--nodes: {store.path} has no node with the id '{ids[found.index(None)]}': its ids look like '{store.ids[0]}'"
+            f"--nodes: {store.path} has no node with the id '{ids[found.index(None)]}': "
+            f"its ids look like '{store.ids[0]}'"
         )
     return found
 

@@ -109,7 +109,8 @@ def describe(findings: dict[str, Any]) -> str:
         return "inl-plus found no clear environments, so it trained as plain ERM does."
     text = (
         f"inl-plus used {len(sizes)} environments, of {', '.join(f'{size:,}' for size in sizes)} nodes. They explain "
-        f"{findings['features_gated_out']:,} features, and {findings['directions_projected_out']} directions among the rest. "
+        f"{findings['features_gated_out']:,} features, "
+        f"and {findings['directions_projected_out']} directions among the rest. "
     )
     scores = ", ".join(
         f"{name} {score:.4f}" for name, score in findings["valid_by_strength"].items() if score is not None

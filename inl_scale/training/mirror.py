@@ -42,7 +42,8 @@ class Mirror:
             stored = self._checkpoints()
             if stored and not resume:
                 raise InputError(
-                    f"{self.storage} already holds a run named {self.folder.path.name}: pass --resume, or choose another --out"
+                    f"{self.storage} already holds a run named {self.folder.path.name}: "
+                    "pass --resume, or choose another --out"
                 )
             if stored and not self.folder.checkpoints():
                 with self.system.open_input_stream(stored[-1]) as stream:

@@ -40,7 +40,7 @@ class Validator:
         self.folds = [rows for rows in np.array_split(order, FOLDS) if by_fold and len(rows)]
 
     def judge(self, learner: Learner, epoch: int, best: Best) -> tuple[float | None, Best]:
-        """The model's score (NaN if its predictions are not finite), and the best so far. With no validation, the last."""
+        """The score (NaN if predictions are not finite), and the best so far: with no validation, the last."""
         model, y, evaluator = copy.copy(learner.model), self.y, self.evaluator
         valid, by_fold = None, []
         if len(y):

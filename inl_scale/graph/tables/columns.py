@@ -106,7 +106,8 @@ def read_matrix(path: Path, rows: int) -> Encoded:
         ) from None
     if matrix.ndim != 2 or matrix.shape[0] != rows or matrix.dtype.kind not in "biuf":
         raise InputError(
-            f"{path} holds {matrix.dtype} of shape {matrix.shape}: give numbers, with a row for each of the {rows:,} rows of the node table"
+            f"{path} holds {matrix.dtype} of shape {matrix.shape}: "
+            f"give numbers, with a row for each of the {rows:,} rows of the node table"
         )
     return checked_matrix(matrix, str(path), standardise=isinstance(matrix, np.ndarray))
 

@@ -54,7 +54,8 @@ class EdgeTable:
         ]
         if headerless and self.others:
             notice(
-                f"{options.edges}: column {self.others[0]} is not used. Pass --weight {self.others[0]} or --edge-time {self.others[0]} if it is one of those."
+                f"{options.edges}: column {self.others[0]} is not used. "
+                f"Pass --weight {self.others[0]} or --edge-time {self.others[0]} if it is one of those."
             )
             self.others = []
 

@@ -1,0 +1,40 @@
+"""The benchmarks run, at a size too small to measure anything."""
+
+import pytest
+
+from benchmarks import cluster, common, inl_plus, papers, steps, studies
+
+
+@pytest.fixture
+def bench(shared, tmp_path, monkeypatch):
+    for module in (common, studies, inl_plus):
+        monkeypatch.setattr(module, "WORK", tmp_path)
+    return studies.Bench("smoke", shared, write=False)
+
+
+def test_steps_and_workers(toy):
+    small = {"backbone": "sage", "batch_size": 10, "environments": 1}
+    assert set(steps.measure(toy, small, {"K = 2": {"environments": 2}}, rounds=1)) == {
+        "erm",
+        "inl",
+        "PyG erm",
+        "PyG inl",
+        "K = 2",
+    }
+    found = cluster.measure(toy, 1, 2, small)
+    parameters = sum(each.numel() for each in common.learner_for(toy, method="inl", **small).model.parameters())
+    assert found["bytes"] == 4 * (parameters + 1) and "| 1 |" in cluster.table([found])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["sensitivity", "epoch-time", "other-generators", "eerm-photo", "reliance", "mask-recovery"]
+)
+def test_experiments(bench, capsys, name):
+    papers.EXPERIMENTS[name](bench)
+    assert capsys.readouterr().out.count("\n|") >= 3
+
+
+def test_one_experiment(bench, capsys):
+    papers.nmi_by_epoch(bench)
+    assert float(capsys.readouterr().out.split("|")[-2]) > 0.2

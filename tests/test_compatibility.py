@@ -1,0 +1,40 @@
+"""Files written by earlier releases must open, whole. Never write these fixtures again."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import inl_scale
+from inl_scale.graph.store import Store, describe_file
+from tests.graphs import history
+
+FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+RUNS = [run for folder in FORMATS for run in sorted(folder.glob("run-*"))]
+
+
+def probabilities(path):
+    return {row["id"]: float(row["p_a"]) for row in csv.DictReader(path.read_text().splitlines())}
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_the_store(folder):
+    files = Store(folder / "store").manifest.files
+    assert files == {name: describe_file(folder / "store" / name) for name in files}
+    expected, found = json.loads((folder / "info.json").read_text()), inl_scale.info(folder / "store")
+    assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
+def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
+    store, expected = run.parent / "store", probabilities(run / "predictions.csv")
+    for data in (store, run.parent / "tables"):
+        assert probabilities(inl_scale.predict(run, data, tmp_path / "p.csv")) == pytest.approx(expected, abs=1e-5)
+    copy = shutil.copytree(run, tmp_path / "run")
+    inl_scale.train(store, copy, config=copy / "config.yaml", resume=True, epochs=3)
+    assert history(copy)[:2] == history(run)
+    assert history(copy)[2]["loss"] == pytest.approx(
+        json.loads((run / "next-epoch.json").read_text())["loss"], abs=1e-4
+    )
