@@ -55,15 +55,21 @@ def train_epoch(learner, epoch):
         learner.take_step(step, parts)
 
 
-def race(contestants, rounds):
-    """Median seconds of each function of the round number. They take turns, so that noise hits all alike."""
+def race(contestants, rounds, warm=True, clock=time.process_time):
+    """Median seconds of each function of a turn number. They take turns, so that noise hits all alike.
+
+    With `warm`, each timed call follows an untimed one, as a step follows a step in training.
+    Otherwise it would pay to fault in the memory that the previous contestant gave back.
+    """
     seconds = {name: [] for name in contestants}
-    for turn in range(-1, rounds):  # the first round warms up
+    for turn in range(rounds):
         for name, run in contestants.items():
-            started = time.perf_counter()
-            run(turn + 1)
-            seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(values[1:]) for name, values in seconds.items()}
+            if warm:
+                run(turn + 1)
+            started = clock()
+            run(turn)
+            seconds[name].append(clock() - started)
+    return {name: statistics.median(values) for name, values in seconds.items()}
 
 
 def machine():

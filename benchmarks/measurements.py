@@ -1,11 +1,12 @@
 """The measurements behind docs/performance.md. Each returns plain figures."""
 
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ def proteins_steps(store):
         "gat": {"backbone": "gat"},
         "gat erm": {"backbone": "gat", "method": "erm"},
     }
-    return steps.measure(store, PROTEINS, variants)
+    return steps.measure(store, PROTEINS, variants, rounds=5)
 
 
 def twitch_steps(store):
@@ -51,10 +52,10 @@ def step_profile(store):
             self.count, self.seconds = 0, 0.0
 
         def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            started = time.perf_counter()
+            started = time.process_time()
             result = function(*arguments, **(keywords or {}))
             if function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
-                self.seconds += time.perf_counter() - started
+                self.seconds += time.process_time() - started
                 self.count += arguments[-2].numel() * arguments[-1].shape[1]
             return result
 
@@ -65,7 +66,7 @@ def step_profile(store):
         "inl": {"method": "inl"},
     }
     runs = {name: steps.ours(store, None, **PROTEINS, **case)[1] for name, case in cases.items()}
-    figures = {name: {"step": seconds} for name, seconds in race(runs, 6).items()}
+    figures = {name: {"step": seconds} for name, seconds in race(runs, 5).items()}
     for name, run in runs.items():
         counted = []
         for turn in range(3):
@@ -84,7 +85,9 @@ def samplers(store, peers):
 
     def ours():
         return race(
-            {"": lambda turn: context.ego_graphs.sampler(torch.from_numpy(batches[turn]), turn)}, len(batches) - 1
+            {"": lambda turn: context.ego_graphs.sampler(torch.from_numpy(batches[turn]), turn)},
+            len(batches),
+            warm=False,
         )[""]
 
     with tempfile.TemporaryDirectory() as folder:
@@ -104,38 +107,43 @@ def samplers(store, peers):
 def whole_run(path, method):
     """One epoch through `train`, with validation, checkpoints and final scores."""
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
+        started = time.process_time()
         inl_scale.train(path, folder, method=method, epochs=1, cpus_per_worker=1, quiet=True, **PROTEINS, **LEARNING)
-        return {"run": time.perf_counter() - started, "epoch": read_history(Path(folder))[0]["train_seconds"]}
+        return {"run": time.process_time() - started}
 
 
 def some_steps(path, settings, count=20):
     """The refresh of an epoch and `count` of its steps, with their sampling."""
     one_thread()
     learner = learner_for(Store(path), **(PROTEINS | settings))
-    started = time.perf_counter()
+    started = time.process_time()
     learner.refresh(1)
-    refresh, plan = time.perf_counter() - started, learner.plan(1)
-    stream, marks = zip(plan[:count], learner.context.ego_graphs.own_steps(plan[:count])), [time.perf_counter()]
-    for step, parts in islice(stream, count):
+    refresh, plan = time.process_time() - started, learner.plan(1)
+    stream, marks = zip(plan[:count], learner.context.ego_graphs.own_steps(plan[:count])), [time.process_time()]
+    for step, parts in stream:
         if not learner.take_step(step, parts).isfinite().all():
             raise ArithmeticError(f"{settings} gave a loss that is not finite")
-        marks.append(time.perf_counter())
-    step = statistics.median(np.diff(marks))
+        marks.append(time.process_time())
+    step = statistics.mean(np.diff(marks[1:]))  # the first also loads the kernels
+    epoch = refresh + step * len(plan)
     (WORK / "model.safetensors").write_bytes(SavedModel(learner.model, False, False, "", None).to_bytes())
-    return {"step": step, "refresh": refresh, "per_node": (refresh + step * len(plan)) / len(learner.context.nodes)}
+    return {"step": step, "refresh": refresh, "epoch": epoch, "per_node": epoch / len(learner.context.nodes)}
 
 
 def prediction(path):
     """Of every node, by the model that `some_steps` last left."""
-    started = time.perf_counter()
+    started = time.process_time()
     inl_scale.predict(WORK / "model.safetensors", path, WORK / "predictions.parquet", cpus_per_worker=1).unlink()
-    return {"seconds": time.perf_counter() - started}
+    return {"seconds": time.process_time() - started}
 
 
 def start_up(store):
     command = [sys.executable, "-m", "inl_scale", "--help"]
-    seconds = race({"open": lambda _: Store(store.path), "help": lambda _: subprocess.check_output(command)}, 5)
+    seconds = race(
+        {"open": lambda _: Store(store.path), "help": lambda _: subprocess.check_output(command)},
+        5,
+        clock=time.perf_counter,
+    )
     return seconds | {"bytes": sum(file.stat().st_size for file in store.path.iterdir())}
 
 
@@ -143,3 +151,18 @@ def learning(store):
     with tempfile.TemporaryDirectory() as folder:
         inl_scale.train(store.path, folder, method="inl", epochs=3, workers=2, **PROTEINS, **LEARNING)
         return read_history(Path(folder))
+
+
+def busy_rate(_):
+    one_thread()
+    x, weight, started, done = torch.randn(6000, 256), torch.randn(256, 32), time.perf_counter(), 0
+    while time.perf_counter() - started < 2:
+        done += len((x @ weight) @ weight.T)
+    return done
+
+
+def two_cores():
+    """What two processes that never talk achieve over one: the most that two workers could."""
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        rates = [[sum(pool.map(busy_rate, range(count))) for count in (2, 1)] for _ in range(4)]
+    return statistics.median(two / one for two, one in rates[1:])

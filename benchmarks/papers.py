@@ -10,7 +10,7 @@ from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from torch_geometric.explain import Explainer, GNNExplainer
 
 import inl_scale
-from benchmarks.common import ROOT, learner_for, markdown, publish, train_epoch
+from benchmarks.common import learner_for, markdown, publish, train_epoch
 from benchmarks.studies import SEVEN, main
 from inl_scale.graph.schema import stored_rows
 from inl_scale.printing import comparison_rows, difference, points
@@ -63,9 +63,9 @@ def table5(bench, recipe=None):
 
 
 def table6(bench):
-    for name, settings in (("ogbn-arxiv", "arxiv"), ("ogbn-proteins", "proteins")):
+    for name, hidden in (("ogbn-arxiv", 128), ("ogbn-proteins", 256)):
         for backbone in ("sage", "gat"):
-            config = {"config": ROOT / "launch" / f"{settings}.yaml", "backbone": backbone, "micro_batch": 256}
+            config = {"hidden": hidden, "backbone": backbone, "micro_batch": 256}
             show(f"{name}, {backbone}", bench.compare(bench.store(name), ALL, backbone, **config))
 
 

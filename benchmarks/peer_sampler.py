@@ -32,7 +32,7 @@ else:
 
 seconds = []
 for seeds in batches:
-    started = time.perf_counter()
+    started = time.process_time()
     sample(seeds)
-    seconds.append(time.perf_counter() - started)
+    seconds.append(time.process_time() - started)
 print(statistics.median(seconds[2:]))

@@ -15,6 +15,8 @@ from benchmarks.processes import in_new_process
 from benchmarks.studies import SEVEN
 from inl_scale.report.figures import INVARIANT, MUTED, Picture, drawing
 
+WHOLE_EPOCH = 10**6  # steps
+
 
 def gather(arguments):
     def once(name, function):
@@ -23,10 +25,10 @@ def gather(arguments):
         print(figures, flush=True)
         return figures
 
-    def trained_and_applied(name, path, **settings):
+    def trained_and_applied(name, path, count=20, **settings):
         def both():
             return {
-                "training": in_new_process(measure.some_steps, path, {"method": "inl"} | settings),
+                "training": in_new_process(measure.some_steps, path, {"method": "inl"} | settings, count),
                 "prediction": in_new_process(measure.prediction, path),
             }
 
@@ -40,21 +42,25 @@ def gather(arguments):
         "twitch": once("twitch", lambda: measure.twitch_steps(store_of("twitch", arguments.data))),
         "samplers": once("samplers", lambda: measure.samplers(store, peers)),
         "start": once("start", lambda: measure.start_up(store)),
-        "workers": once("workers", lambda: [cluster.measure(store, workers) for workers in (1, 2)]),
-        "import": once("import", import_tables.measure),
         "runs": {
             name: once(f"runs {name}", lambda name=name: in_new_process(measure.whole_run, store.path, name))
-            for name in ("erm", "inl", "inl-plus")
+            for name in ("inl", "inl-plus")
         },
-        "sage": trained_and_applied("sage", store.path),
+        "sage": trained_and_applied("sage", store.path, WHOLE_EPOCH),
         "scaled": trained_and_applied("scaled", store_of("proteins-like", scale=10).path),
         "gat": trained_and_applied("gat", store.path, backbone="gat"),
         "methods": {
             name: once(
-                f"methods {name}", lambda name=name: in_new_process(measure.some_steps, store.path, {"method": name})
+                f"methods {name}",
+                lambda name=name: in_new_process(
+                    measure.some_steps, store.path, {"method": name}, WHOLE_EPOCH if name == "erm" else 20
+                ),
             )
             for name in SEVEN[:-1]
         },
+        "workers": once("workers", lambda: [cluster.measure(store, workers) for workers in (1, 2)]),
+        "cores": once("workers ceiling", measure.two_cores),
+        "import": once("import", import_tables.measure),
         "learning": once("learning", lambda: measure.learning(store)),
     }
 
@@ -76,7 +82,7 @@ def targets(found):
     ]
     at_most = [
         ("Our INL step over our ERM step", steps["inl"] / steps["erm"], 3.5),
-        ("The same for a whole epoch", runs["inl"]["epoch"] / runs["erm"]["epoch"], 5),
+        ("The same for a whole epoch", found["sage"]["training"]["epoch"] / found["methods"]["erm"]["epoch"], 5),
         ("Step time, K = 8 over K = 2", steps["K = 8"] / steps["K = 2"], 1.3),
         ("A whole `inl-plus` run over an `inl` run", runs["inl-plus"]["run"] / runs["inl"]["run"], 2),
         (
@@ -151,8 +157,7 @@ def memory_table(found):
         "inl, `--scale 10`": found["scaled"]["training"],
     }
     rows = [
-        (f"20 steps of {name}", f"{each['step']:.2f} s a step", f"{each['own_gib']:.2f}")
-        for name, each in methods.items()
+        (f"Training {name}", f"{each['step']:.2f} s a step", f"{each['own_gib']:.2f}") for name, each in methods.items()
     ]
     rows += [
         (f"A one-epoch run of {name}", f"{each['run']:.0f} s", f"{each['own_gib']:.2f}")
@@ -213,7 +218,8 @@ def main():
         "profile": profile_table(found),
         "memory": memory_table(found),
         "workers": cluster.table(found["workers"])
-        + f"\n\nA full-size INL run on two Ray workers had a validation ROC-AUC, by epoch, of {curve}.",
+        + f"\n\nTwo processes that never talk do {found['cores']:.2f} times the dense products of one on this machine. "
+        + f"A full-size INL run on two Ray workers had a validation ROC-AUC, by epoch, of {curve}.",
         "estimate": estimate_table(found),
         "import": import_tables.table(found["import"]),
     }

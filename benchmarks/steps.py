@@ -4,6 +4,7 @@ python -m benchmarks.steps STORE --device cuda
 """
 
 import argparse
+import time
 
 import numpy as np
 import torch
@@ -56,7 +57,7 @@ def measure(store, settings, variants, rounds=8, device="cpu", threads=1):
         contestants = {
             name: lambda turn, run=run: (run(turn), torch.cuda.synchronize()) for name, run in contestants.items()
         }
-    return race(contestants, rounds)
+    return race(contestants, rounds, clock=time.process_time if (device, threads) == ("cpu", 1) else time.perf_counter)
 
 
 def main():

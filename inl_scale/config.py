@@ -104,6 +104,14 @@ class Config(Resources):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, default_flow_style=None)
 
 
+def overlaid(saved: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """A run's config holds what its method and backbone imply. That must not carry over to others."""
+    for name, implied in (("method", ("objective", "environment_source", "penalty")), ("backbone", ("layers",))):
+        if name in saved and overrides.get(name, saved[name]) != saved[name] and "objective" in saved:
+            saved = {key: value for key, value in saved.items() if key not in implied}
+    return saved | overrides
+
+
 def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
     """Settings from a YAML file, if any, with `overrides` on top."""
     if file is None:
@@ -115,7 +123,7 @@ def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
     if not isinstance(saved, dict):
         raise InputError(f"{file} must hold lines of the form 'setting: value'")
     named = {str(key).replace("-", "_"): value for key, value in saved.items()}
-    return Config.parse(named | overrides, origin=f"with {file}: ")
+    return Config.parse(overlaid(named, overrides), origin=f"with {file}: ")
 
 
 class EvaluateOptions(Resources):

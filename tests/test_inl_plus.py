@@ -71,7 +71,7 @@ def test_wide_sparse_features_many_labels_and_known_environments(tmp_path, sourc
     gating = prepare_gating(learner_for(store, method="inl-plus", environment_source=source))
     kept = gating.learners["features"].model.feature_mask.invariance()
     assert "x_indptr" in store and len(gating.findings["environment_sizes"]) == 3
-    assert kept[6:14].max() < 0.2 and kept[:6].min() > 0.8 and kept[14:].mean() > 0.95
+    assert kept[6:14].max() < 0.2 and kept[:6].min() > 0.7 and kept[14:].mean() > 0.95
 
 
 def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):

@@ -374,3 +374,11 @@ def test_info_warns_of_what_will_hurt(load):
     ):
         assert expected in out
     assert "'noise'" not in out
+
+
+def test_a_column_that_changes_kind_is_not_silently_dropped(load, cli, tmp_path):
+    nodes = "id,label,split,zone\n1,a,train,10\n2,b,train,20\n"
+    load(nodes, "1 2\n", "--categorical", "zone").ok()
+    cli("train", tmp_path / "store", "--out", tmp_path / "run", "--epochs", 1).ok()
+    load(nodes, "1 2\n").ok()
+    cli("predict", tmp_path / "run", tmp_path / "store", "--out", tmp_path / "p.csv").refused("'zone'", "--categorical")

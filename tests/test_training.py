@@ -323,3 +323,25 @@ def test_all_strengths_of_inl_plus_resume_and_can_be_given_more_epochs(train, tm
     train(*flags, "--epochs", 4, "--resume", data=store).ok()
     assert len(history(tmp_path / "run")[-1]["valid_by_strength"]) == 3
     assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
+
+
+def test_resume_keeps_the_settings_that_are_not_given_again(train, cli, toy, tmp_path):
+    train("--epochs", 3, out="calm").ok()
+    train("--epochs", 2).ok()
+    cli("train", toy.path, "--out", tmp_path / "run", "--resume", "--epochs", 3).ok()
+    assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
+
+
+def test_a_runs_config_does_not_carry_its_methods_parts_over_to_another(train, cli, toy, tmp_path):
+    train("--epochs", 1).ok()
+    config = ("--config", tmp_path / "run" / "config.yaml")
+    train(*config, "--method", "erm", "--backbone", "gpr", out="other").ok()
+    cli(
+        "compare", toy.path, *config, "--methods", "vrex", "--trials", 1, "--seeds", 1, "--out", tmp_path / "study"
+    ).ok()
+    other, compared = (
+        yaml.safe_load((tmp_path / run / "config.yaml").read_text())
+        for run in ("other", "study/runs/vrex/trial-0-seed-0")
+    )
+    assert (other["objective"], other["environment_source"], other["layers"]) == ("mean-risk", "single", 10)
+    assert (compared["objective"], compared["environment_source"]) == ("vrex", "known")

@@ -13,11 +13,25 @@ import ray
 from inl_scale.config import Resources
 from inl_scale.engines.job import Handler, Job
 from inl_scale.engines.ray_cluster import Cluster
-from inl_scale.engines.ray_host import Failure, Order, start_host
-from inl_scale.errors import TrainingError
-from inl_scale.graph.remote import StoreAddress, file_system
+from inl_scale.engines.ray_host import Failure, Order, on_node, start_host
+from inl_scale.errors import InputError, TrainingError
+from inl_scale.graph.remote import StoreAddress, file_system, is_uri
 from inl_scale.graph.store import Store
 from inl_scale.methods import registered
+
+
+def _check_shared(folder: Path) -> None:
+    """Ray Train would find this out only after starting every worker, and then try again."""
+    folder.mkdir(parents=True)
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    look = ray.remote(lambda: folder.exists())
+    answers = [look.options(num_cpus=0, scheduling_strategy=on_node(node["NodeID"])).remote() for node in nodes]
+    for node, sees in zip(nodes, ray.get(answers)):
+        if not sees:
+            raise InputError(
+                f"the Ray node {node['NodeManagerAddress']} cannot see {folder.parent}, where Ray Train keeps its "
+                "checkpoints: pass --storage with a shared path or a URI such as s3://"
+            )
 
 
 def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, cluster: Cluster) -> Any:
@@ -35,6 +49,8 @@ def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, fo
     )
     host = start_host(store.path)
     try:
+        if not cluster.embedded and not is_uri(order.storage):
+            _check_shared(Path(order.storage).absolute() / order.name)
         fitting = host.fit.remote(order, host)
         while True:
             finished = ray.wait([fitting], timeout=0)[0]

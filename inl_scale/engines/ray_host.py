@@ -104,8 +104,12 @@ class Host:
         return trainer.fit().return_value
 
 
+def on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
 def start_host(store: Path) -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    here = on_node(ray.get_runtime_context().get_node_id())
     return ray.remote(Host).options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote(store)
 
 

@@ -38,9 +38,15 @@ class Schema(BaseModel):
     def columns_in(self, store: Store) -> np.ndarray:
         """The store's column for each feature, or -1 for a category that it happens not to have."""
         found = {feature.name: index for index, feature in enumerate(store.manifest.features)}
-        present = set(store.manifest.origin.get("kinds", ()))
+        kinds = store.manifest.origin.get("kinds", {})
+        for column, kind in self.origin.get("kinds", {}).items():
+            if kinds.get(column, kind) != kind:
+                raise InputError(
+                    f"{store.path} has '{column}' as a {kinds[column]}, and the model was trained on a {kind}: "
+                    "give the folder of tables itself, or import it again with --categorical"
+                )
         for feature in self.features:
-            if feature.name not in found and not (feature.kind == "flag" and feature.column in present):
+            if feature.name not in found and not (feature.kind == "flag" and feature.column in kinds):
                 raise InputError(
                     f"{store.path} lacks the feature '{feature.column or feature.name}' that the model was "
                     "trained on: add it, or train again without it"

@@ -98,8 +98,12 @@ class SoftEdgeMask(EdgeMask):
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         pattern, h = batch.block(hops).pattern, self.hidden(batch, hops + 1)
-        # Recomputing the targets' rows is cheaper than a slice, whose every derivative passes over all of h.
-        own = h[: pattern.shape[0]] if self.summariser is None else self.hidden(batch, hops)
+        # From narrow summaries, recomputing rows is cheaper than a slice, whose derivatives pass over all of h.
+        own = (
+            h[: pattern.shape[0]]
+            if self.network.shape.features > h.shape[1] or self.summariser is None
+            else self.hidden(batch, hops)
+        )
         # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
         return self.weigh(sddmm(pattern, own @ (self.output.weight.T @ self.output.weight), h))
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, affine, glorot, unmasked
-from inl_scale.ops.sparse import spmm
+from inl_scale.ops.sparse import Pattern, spmm
 from inl_scale.sampling.batch import Block
 
 
@@ -20,6 +20,15 @@ def own_and_mean(block: Block, h: Tensor) -> Tensor:
     return torch.cat([own, total / block.degree.clamp(min=1)[:, None]], dim=1)
 
 
+def own_plus_mean(block: Block, h: Tensor) -> Tensor:
+    """For h of two halves side by side: a target's own first half, plus the mean of its neighbours' second."""
+    looped, edges = block.with_loops(), len(block.weight)
+    half = torch.arange(len(looped.col), device=h.device) < edges
+    pattern = Pattern(looped.row, 2 * looped.col + half, (block.num_targets, 2 * len(h)))
+    weight = block.weight / block.degree.clamp(min=1).index_select(0, block.pattern.row)
+    return spmm(pattern, torch.cat([weight, weight.new_ones(block.num_targets)]), h.view(2 * len(h), h.shape[1] // 2))
+
+
 class Sage(Backbone):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -28,11 +37,12 @@ class Sage(Backbone):
         self.bias = nn.ParameterList(torch.zeros(shape.hidden) for _ in shape.widths)
 
     def start(self, x: Rows, fold: Fold) -> State:
-        return (x @ fold(self.own[0]), x @ fold(self.near[0])) if self.shape.wide else (dense(x),)
+        # One pass over wide rows serves both weights.
+        return (x @ fold(torch.cat([self.own[0], self.near[0]], dim=1)) if self.shape.wide else dense(x),)
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
         if layer == 0 and self.shape.wide:
-            return (self.activate(block.own(state[0]) + block.mean(state[1]) + self.bias[0]),)
+            return (self.activate(own_plus_mean(block, state[0]) + self.bias[0]),)
         fold = unmasked if layer else fold
         weight = torch.cat([fold(self.own[layer]), fold(self.near[layer])])
         return (self.activate(affine(own_and_mean(block, state[0]), weight, self.bias[layer])),)

@@ -15,9 +15,11 @@ from torch import Tensor
 
 from inl_scale.graph.view import View
 from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.simd import prefetch
 from inl_scale.ops.sparse import as_array, expand_ranges
 
 ALL = 2**31 - 1
+_LAG = 64
 
 
 class Sample(NamedTuple):
@@ -40,16 +42,20 @@ def _sample_hop(
     degree: np.ndarray,
     nodes: np.ndarray,
     first: int,
+    earlier: np.ndarray,
     fanout: int,
     key: int,
     position: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    known, count = len(nodes), 0
-    for i in range(first, known):
+) -> tuple[np.ndarray, np.ndarray]:
+    """Extends `nodes`, and the rows (source, target, entry) of `earlier`, by the sample of nodes[first:]."""
+    frontier_end = known = len(nodes)
+    done = edge = count = earlier.shape[1]
+    for i in range(first, frontier_end):
         count += min(degree[nodes[i]], fanout)
-    source, target, entries = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
-    edge = 0
-    for i in range(first, known):
+    edges, grown = np.empty((3, count), np.int64), np.empty(min(known + count, len(position)) + 1, np.int64)
+    edges[:, :done], grown[:known] = earlier, nodes
+    source, target, entries = edges[0], edges[1], edges[2]
+    for i in range(first, frontier_end):
         node = nodes[i]
         size, taken = np.int64(degree[node]), min(degree[node], fanout)
         if taken:
@@ -58,23 +64,22 @@ def _sample_hop(
             entry, remainder = indptr[node] + start // taken, start % taken
             stride, excess = size // taken, size % taken
             for j in range(taken):
+                prefetch(indices, entry)
                 entries[np.uint64(edge + j)], target[np.uint64(edge + j)] = entry, i
                 carry = remainder + excess >= taken
                 entry += stride + carry
                 remainder += excess - taken * carry
             edge += taken
-    for edge in range(count):  # a loop of its own, so that the cache misses overlap
-        source[edge] = indices[np.uint64(entries[edge])]
-    grown = np.empty(known + count + 1, np.int64)
-    grown[:known] = nodes
-    for edge in range(count):  # no branch: whether a node is new cannot be predicted
-        neighbour = np.uint64(source[edge])
-        seen = position[neighbour]
-        is_new = seen < 0
-        local = seen + is_new * (known - seen)
-        position[neighbour], source[edge], grown[np.uint64(known)] = local, local, neighbour
-        known += is_new
-    return grown[:known], source, target, entries
+        # Neighbours are read a little later, when they have arrived in the cache.
+        while done < (edge - _LAG if i + 1 < frontier_end else edge):
+            neighbour = np.uint64(indices[np.uint64(entries[np.uint64(done)])])
+            seen = position[neighbour]
+            is_new = seen < 0  # no branch on this: it cannot be predicted
+            local = seen + is_new * (known - seen)
+            position[neighbour], source[np.uint64(done)], grown[np.uint64(known)] = local, local, neighbour
+            known += is_new
+            done += 1
+    return grown[:known], edges
 
 
 class CompiledSampler:
@@ -84,18 +89,18 @@ class CompiledSampler:
         self.position = np.full(view.num_nodes, -1, np.int32)  # reused: far quicker than a hash map
 
     def __call__(self, seeds: Tensor, key: int) -> Sample:
-        nodes, first = as_array(seeds), 0
+        nodes, edges = as_array(seeds), np.empty((3, 0), np.int64)
         self.position[nodes] = np.arange(len(nodes))
-        hops, sizes = [], [len(nodes)]
+        node_ends, edge_ends = [0, len(nodes)], [0]
         for fanout in self.fanout:
-            known = len(nodes)
-            nodes, *edges = _sample_hop(*self.graph, nodes, first, fanout, key, self.position)
-            hops.append(edges)
-            sizes.append(len(nodes) - known)
-            first = known
+            nodes, edges = _sample_hop(*self.graph, nodes, node_ends[-2], edges, fanout, key, self.position)
+            node_ends.append(len(nodes))
+            edge_ends.append(edges.shape[1])
         self.position[nodes] = -1
-        source, target, entries = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*hops))
-        return Sample(torch.from_numpy(nodes), source, target, entries, sizes, [len(hop[0]) for hop in hops])
+        source, target, entries = torch.from_numpy(edges)
+        return Sample(
+            torch.from_numpy(nodes), source, target, entries, np.diff(node_ends).tolist(), np.diff(edge_ends).tolist()
+        )
 
 
 def _top_bits_of_mix(value: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from inl_scale.errors import InputError, TrainingError
 from inl_scale.files import exclusive, write_whole
 from inl_scale.graph.opening import opened
 from inl_scale.graph.store import VALID, Store
-from inl_scale.methods import resolve
+from inl_scale.methods import METHODS, resolve
 from inl_scale.report.pages import write_comparison_page
 from inl_scale.spreadsheets import write_table
 from inl_scale.studies.search import trial_settings
@@ -28,8 +28,6 @@ from inl_scale.training.run_folder import read_history
 
 STUDY_FILE = "study.json"
 SEARCH_SEEDS_FROM = 1_000_000  # so that no final run shares a seed with the search
-# They would turn the baseline into something else.
-_NOT_FOR_ERM = {"objective": None, "environment_source": None}
 
 
 class Study:
@@ -44,7 +42,12 @@ class Study:
         own |= {"workers": 1, "min_workers": None, "storage": None, "quiet": True}
         if "checkpoint_epochs" not in base.model_fields_set:
             own |= {"checkpoint_epochs": 10, "keep_checkpoints": 1}
-        settings = own | trial_settings(base, method, number) | (_NOT_FOR_ERM if method == BASELINE else {})
+        row = METHODS.get(base.method)
+        for part, implied in (("objective", row and row.objective), ("environment_source", row and row.environments)):
+            # A changed part would turn ERM into something else, and a run's config only repeats its own method's.
+            if method == BASELINE or getattr(base, part) == implied:
+                own[part] = None
+        settings = own | trial_settings(base, method, number)
         return Trial(self.out / "runs" / method / name, resolve(base.changed(**settings)))
 
     def check_folder(self) -> None:

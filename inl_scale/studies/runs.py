@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from inl_scale.config import Config
+from inl_scale.config import Config, Resources, load_config, overlaid
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
 from inl_scale.graph.opening import opened
@@ -21,7 +21,7 @@ from inl_scale.training.loop import TrainingJob
 from inl_scale.training.mirror import Mirror
 from inl_scale.training.preflight import prepare
 from inl_scale.training.progress import Display
-from inl_scale.training.run_folder import RunFolder
+from inl_scale.training.run_folder import CONFIG_FILE, RunFolder
 
 
 @dataclass
@@ -70,6 +70,9 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, local: b
 def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     if torchrun.is_follower():
         return Run.of(out, torchrun.follow(config))
+    if resume and (out / CONFIG_FILE).exists():  # what is not given again stays as it was, but for where it runs
+        saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins"})
+        config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
     resolve(config)  # a wrong name should not wait for an import of tables
     with opened(data) as store:
         return run_training(store, out, config, resume)

@@ -52,7 +52,8 @@ class Learner:
     def create(cls, store: Store, schema: Schema, config: Config, group: Group) -> Learner:
         """`config` must be resolved."""
         model = _new_model(architecture_of(config), schema, config, group)
-        view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, config.resident)
+        resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
+        view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
         ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
         ego_graphs.summary = model.summariser and model.summariser.table(view, group)
         nodes = store.labelled(TRAIN)

@@ -18,7 +18,7 @@ from inl_scale.training.checkpoint import Snapshot, check_same_settings
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event
 
 CONFIG_FILE, METRICS_FILE, RESULT_FILE, CHECKPOINTS = ("config.yaml", "metrics.jsonl", "result.json", "checkpoints")
-_LOCK = ".lock"
+_LOCK, _SCHEMA_FILE = ".lock", "schema.json"
 
 
 def read_history(run: Path) -> list[dict[str, Any]]:
@@ -33,11 +33,11 @@ class RunFolder:
     @classmethod
     @contextmanager
     def claim(cls, path: Path, config: Config, resume: bool) -> Iterator[RunFolder]:
-        is_run = any((path / name).exists() for name in (_LOCK, MODEL_FILE, CHECKPOINTS))
-        if path.is_file() or (path.exists() and not is_run and any(each.name[0] != "." for each in path.iterdir())):
+        folder = cls(path, config)
+        is_run = folder.checkpoints() or ((path / _SCHEMA_FILE).exists() and (path / CONFIG_FILE).exists())
+        if path.is_file() or (path.exists() and not is_run and any(path.glob("[!.]*"))):
             raise InputError(f"{path} exists and is not a run: choose another --out")
         with exclusive(path / _LOCK, f"{path} is in use by a run in progress: wait for it, or choose another --out"):
-            folder = cls(path, config)
             if not resume and (folder.checkpoints() or (path / MODEL_FILE).exists()):
                 raise InputError(f"{path} already holds a run: pass --resume to continue it, or choose another --out")
             with closing(folder.board):
@@ -61,7 +61,7 @@ class RunFolder:
 
     def begin(self, schema: Schema) -> None:
         write_whole(self.path / CONFIG_FILE, self.config.to_yaml())
-        write_whole(self.path / "schema.json", schema.model_dump_json(indent=1, exclude={"thresholds"}))
+        write_whole(self.path / _SCHEMA_FILE, schema.model_dump_json(indent=1, exclude={"thresholds"}))
 
     def handle(self, event: Event) -> None:
         if isinstance(event, EpochsDone):

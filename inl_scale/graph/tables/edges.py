@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +23,7 @@ from inl_scale.graph.tables.shifts import Times, edge_tiers, tier_ends
 class EdgeTable:
     def __init__(self, options: TableOptions, ids: pa.Array) -> None:
         self.options, self.index = options, IdIndex(ids)
-        self.sample = sample = next(self._sheets())
+        self.sample = sample = next(filter(len, self._sheets()), None) or next(self._sheets())
         headerless = sample.names[0] == "1" and not (options.source or "1").strip("0123456789")
         if headerless and len(sample.names) < 2:
             raise InputError(f"{options.edges} has one column, and edges need two: set --delimiter")
@@ -63,16 +62,7 @@ class EdgeTable:
         return any(self.index.rows_of(self.sample, name)[0] >= 0 for name in self.ends if name in self.sample.names)
 
     def _sheets(self) -> Iterator[Sheet]:
-        """At least one sheet. Each is long beside the ids, whose hash table is built again for each."""
-        fewest = 0 if self.index.table is not None else 4 * len(self.index.text)
-        sheets = read_sheets(self.options.edges, self.options.source or "source", self.options)
-        held, yielded = [next(sheets)], False
-        for sheet in chain(sheets, [None]):
-            if sheet is not None and len(sheet):
-                held = [each for each in held if len(each)] + [sheet]
-            if held and (sum(map(len, held)) > fewest or (sheet is None and (len(held[0]) or not yielded))):
-                yield held[0] if len(held) == 1 else Sheet.joined(held)
-                held, yielded = [], True
+        return read_sheets(self.options.edges, self.options.source or "source", self.options)
 
     def numeric_columns(self) -> list[str]:
         return [
@@ -93,18 +83,18 @@ class EdgeTable:
     def first_times(self) -> pa.Array:
         """The time of each node's earliest edge, for a graph whose nodes have no time of their own."""
         firsts = []
-        for sheet in self._sheets():
+        for sheet in filter(len, self._sheets()):
             times = Times.read(sheet, str(self.time), self.options.decimal).values
             for name in self.ends:
                 ends = pa.table({"node": self._rows(sheet, name), "time": pa.array(times, from_pandas=True)})
                 firsts.append(ends.group_by("node").aggregate([("time", "min")]))
         first = pa.concat_tables(firsts).group_by("node").aggregate([("time_min", "min")])
-        nodes = pa.array(np.arange(len(self.index.text)), first["node"].type)
+        nodes = pa.array(np.arange(self.index.count), first["node"].type)
         return first["time_min_min"].take(pc.index_in(nodes, first["node"])).combine_chunks()
 
     def chunks(self, splits: Splits, features: list[str]) -> Iterator[Edges]:
         options, mark = self.options, self.options.decimal
-        for sheet in self._sheets():
+        for sheet in filter(len, self._sheets()):
             edges = Edges(*(self._rows(sheet, name) for name in self.ends))
             mark = decimal_mark(sheet, [name for name in (self.weight, *features) if name], mark)
             if self.weight:

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
 from inl_scale.graph.tables.sheet import Sheet, is_text, mask_of
+from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.simd import prefetch
 
 
 def _as_integers(text: pa.Array) -> pa.Array | None:
@@ -46,23 +48,56 @@ def distinct_rows(sheet: Sheet, name: str, compared: list[str]) -> np.ndarray:
     return first == np.arange(len(sheet))
 
 
+def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each string starts, and the bytes of all."""
+    _, starts, data = text.buffers()
+    return np.frombuffer(starts, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)
+
+
+@compiled
+def _look_up(
+    starts: np.ndarray, data: np.ndarray, own_starts: np.ndarray, own_data: np.ndarray, table: np.ndarray, insert: bool
+) -> np.ndarray:
+    """Open addressing. Hashing is a pass of its own, so that the probes' cache misses overlap."""
+    last, found = len(table) - 1, np.empty(len(starts) - 1, np.int64)
+    for i in range(len(found)):
+        hashed = np.uint64(0)
+        for at in range(starts[i], starts[i + 1]):
+            hashed = hashed * np.uint64(0x100000001B3) + np.uint64(data[np.uint64(at)])
+        found[i] = np.int64(mix(hashed) >> np.uint64(1)) & last
+    for i in range(len(found)):
+        prefetch(table, found[min(i + 16, len(found) - 1)])
+        prefetch(own_starts, table[found[min(i + 8, len(found) - 1)]])
+        slot, start, size = found[i], starts[i], starts[i + 1] - starts[i]
+        while table[slot] >= 0:
+            row = table[slot]
+            theirs, at = own_starts[row], 0
+            if own_starts[row + 1] - theirs == size:
+                while at < size and data[np.uint64(start + at)] == own_data[np.uint64(theirs + at)]:
+                    at += 1
+                if at == size:
+                    break
+            slot = (slot + 1) & last
+        found[i] = table[slot]
+        if insert:
+            table[slot] = i
+    return found
+
+
 class IdIndex:
-    """Small integer ids go through an array, and all others through PyArrow's hash table."""
+    """PyArrow's `index_in` would hash all the ids again for each chunk of edges."""
 
     def __init__(self, ids: pa.Array) -> None:
-        self.text = ids.cast(pa.string())
-        numbers = _as_integers(self.text)
-        self.table: np.ndarray | None = None
-        if numbers is not None and 0 <= pc.min(numbers).as_py() <= pc.max(numbers).as_py() < 8 * len(ids) + 1024:
-            self.table = np.full(pc.max(numbers).as_py() + 2, -1, np.int32)
-            self.table[numbers.to_numpy()] = np.arange(len(ids))
+        self.count, self.own = len(ids), _buffers(ids.cast(pa.string()))
+        self.table = np.full(1 << (3 * len(ids)).bit_length(), -1, np.int32)
+        _look_up(*self.own, *self.own, self.table, True)
+
+    def _rows(self, text: pa.Array) -> np.ndarray:
+        return _look_up(*_buffers(text.fill_null("")), *self.own, self.table, False) if len(text) else np.arange(0)
 
     def rows_of(self, sheet: Sheet, name: str) -> np.ndarray:
-        """-1 for an id that is unknown."""
-        if self.table is not None:
-            try:
-                numbers = sheet.table[name].cast(pa.int64()).fill_null(-1).to_numpy()
-                return self.table[numbers.clip(-1, len(self.table) - 1)]
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                pass  # some cell is not a plain integer, so compare as text
-        return pc.index_in(sheet.text(name), self.text).fill_null(-1).to_numpy()
+        """-1 for an id that is unknown. Cells are trimmed only if they do not all match as they are."""
+        cells = sheet.table[name]
+        if pa.types.is_string(cells.type) and (rows := self._rows(cells.combine_chunks())).min(initial=0) >= 0:
+            return rows
+        return self._rows(sheet.text(name))
