@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MOST_ENVIRONMENTS, STARTS = 7, 6
+MOST_ENVIRONMENTS, SMALLEST_SHARE, STARTS = 7, 0.01, 6
 ELBOW = 0.6  # further environments must add less than this share of what each of the first K did
 _KMEANS_STEPS, _EM_STEPS, _FLOOR = 6, 10, 1e-3
 
@@ -117,14 +117,17 @@ def search(x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Mixture
         for _ in range(_EM_STEPS):
             mixture = Mixture.fit(x, y, shares)
             shares, gain = mixture.posterior(x, y)
-        best = int(gain.round(6).argmax())  # rounded, so that equal fits tie the same way on any workers
-        fits[count], gains[count] = mixture.start(best), gain[best]
-        merged = [_merged_starts(shares[best], fits[count])]
+        # A handful of outliers can gain as much as an environment does.
+        sound = shares.mean(axis=1).min(axis=1) >= SMALLEST_SHARE
+        best = int(np.where(sound, gain.round(6), -np.inf).argmax())  # rounded, so that equal fits always tie alike
+        merged = [_merged_starts(shares[best], mixture.start(best))]
+        if sound[best]:
+            fits[count], gains[count] = mixture.start(best), gain[best]
     by_chance = (x.shape[1] + y.shape[1]) * np.log(len(x)) / (2 * len(x))  # BIC's price of one environment
     drops = {}
-    for count in range(2, most - 1):  # two larger fits, since one alone may just have failed
+    for count in sorted(fits)[:-2]:  # two larger fits, since one alone may just have failed
         each = gains[count] / (count - 1)
-        further = max((gains[later] - gains[count]) / (later - count) for later in range(count + 1, most + 1))
+        further = max((gains[later] - gains[count]) / (later - count) for later in fits if later > count)
         if each > by_chance and further < ELBOW * each:
             drops[count] = each - further
     return fits[max(drops, key=drops.__getitem__)] if drops else None
