@@ -100,8 +100,14 @@ def test_validation_is_reweighted_only_when_it_looks_like_training(tmp_path, cha
         assert agree.mean() > 0.8 and np.average(agree, weights=weight) == pytest.approx(1 / 3, abs=0.08)
 
 
-def test_gating_must_win_by_more_than_its_noise():
-    plain = Best(1, 0.5, [0.4, 0.6, 0.5, 0.5])
-    assert choose_strength({"none": plain, "features": Best(1, 0.52, [0.42, 0.63, 0.51, 0.52])}) == "features"
-    assert choose_strength({"none": plain, "features": Best(1, 0.52, [0.62, 0.43, 0.61, 0.42])}) == "none"
-    assert choose_strength({"none": Best(), "features": Best()}) == "none"
+@pytest.mark.parametrize(
+    ("by_fold", "chosen"),
+    [
+        ([0.42, 0.63, 0.51, 0.52], ["features", "features"]),
+        ([0.62, 0.43, 0.61, 0.42], ["none", "features"]),
+        ([0.38, 0.57, 0.49, 0.48], ["none", "none"]),
+    ],
+)
+def test_a_clear_winner_is_kept_and_a_tie_goes_to_gating_only_under_a_shortcut(by_fold, chosen):
+    bests = {"none": Best(1, 0.5, [0.4, 0.6, 0.5, 0.5]), "features": Best(1, np.mean(by_fold), by_fold)}
+    assert [choose_strength(bests, shortcut) for shortcut in (False, True)] == chosen

@@ -28,6 +28,12 @@ class Gating:
     valid_weight: np.ndarray | None = None
     findings: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def shortcut(self) -> bool:
+        """Whether class and environment are so tied that reweighting costs a fifth of the effective sample."""
+        weight = self.valid_weight
+        return weight is not None and bool(weight.mean() ** 2 < 0.8 * np.square(weight).mean())
+
 
 def prepare_gating(plain: Learner) -> Gating:
     """`plain` is ERM, and its source holds the environments."""

@@ -90,7 +90,7 @@ class Loop:
         ]
 
     def _chosen(self) -> str:
-        return choose_strength(self.bests)
+        return choose_strength(self.bests, self.gating.shortcut)
 
     def _train_epoch(self, active: list[str]) -> dict[str, list[float]]:
         """The mean loss and penalty of each active candidate."""

@@ -15,7 +15,6 @@ from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.metrics import needs_thresholds, score, with_thresholds
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.keys import stream
-from inl_scale.training.gating import NONE
 from inl_scale.training.learner import Learner
 
 FOLDS = 10  # disjoint parts of the validation nodes, whose scores show how noisy a difference is
@@ -71,10 +70,21 @@ class Validator:
         return valid, Best(epoch, valid, by_fold, saved.to_bytes())
 
 
-def choose_strength(bests: dict[str, Best]) -> str:
-    """The best gated candidate, if it beats the ungated one by more than one standard error."""
-    scores = {name: best.score for name, best in bests.items() if best.score is not None}
-    leader = max(scores, key=scores.__getitem__, default=NONE)
-    pairs = zip(bests[leader].by_fold, bests[NONE].by_fold)
-    gaps = [ours - plain for ours, plain in pairs if ours is not None and plain is not None]
-    return leader if len(gaps) > 1 and scores[leader] - scores[NONE] > np.std(gaps, ddof=1) / len(gaps) ** 0.5 else NONE
+def _clearly_better(one: Best, other: Best) -> bool:
+    """By more than one standard error."""
+    pairs = zip(one.by_fold, other.by_fold)
+    gaps = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+    if len(gaps) < 2 or one.score is None or other.score is None:
+        return False
+    return bool(one.score - other.score > np.std(gaps, ddof=1) / len(gaps) ** 0.5)
+
+
+def choose_strength(bests: dict[str, Best], shortcut: bool) -> str:
+    """The weakest gating that none clearly beats; or the strongest, where validation holds a shortcut.
+
+    Reweighting a node does not reweight its neighbours, through whom the shortcut still works. So such
+    validation favours the ungated model, and a tie must not go to it.
+    """
+    names = list(bests)[:: -1 if shortcut else 1]
+    unbeaten = (name for name in names if not any(_clearly_better(other, bests[name]) for other in bests.values()))
+    return next(unbeaten)
