@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ YEARS = {
     "2017-2018": (2017, 2018),
     "2019-2020": (2019, 2020),
 }
-CHUNK_ROWS = 1 << 20
+CHUNK_ROWS, EDGE_FEATURES = 1 << 20, 8
 
 
 def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
@@ -75,9 +75,12 @@ class _Raw:
         features = _chunks(self.path("edge-feat"), pa.float32()) if with_features else ()
         total = 0
         for ends, values in zip_longest(_chunks(self.edge_file, pa.int64()), features):
-            if with_features and (ends is None or values is None or len(ends) != len(values)):
-                raise InputError(f"{self.path('edge-feat')} does not have a row for each edge: get it again")
-            yield Edges(*checked_edges(ends.T, self.count, self.edge_file), features=values)
+            if with_features and (ends is None or values is None or values.shape != (len(ends), EDGE_FEATURES)):
+                raise InputError(
+                    f"{self.path('edge-feat')} does not have {EDGE_FEATURES} numbers for each edge: get it again"
+                )
+            source, target = checked_edges(ends.T, self.count, self.edge_file)
+            yield Edges(source, target, features=values)
             total += len(ends)
         if total != (expected := self.table("num-edge-list", pa.int64())[0, 0]):
             raise InputError(f"{self.edge_file} has {total:,} edges, not {expected:,}: get it again")
@@ -114,11 +117,13 @@ def proteins(options: ProteinsOptions, out: Path) -> Store:
     raw = _Raw("proteins", options)
     species, y = (raw.per_node("species", pa.int64(), "node_species")[:, 0], raw.per_node("node-label", pa.int8()))
     splits = raw.own_split() if options.split == "ogb" else _by_species(species, options.species)
-    edges = raw.edges(with_features=True)
-    first = next(edges)
-    names = [f"edge feature {index}" for index in range(np.shape(first.features)[1])]
+    names = [f"edge feature {index}" for index in range(EDGE_FEATURES)]
     return write_store(
-        out, raw.nodes(splits, y, y.shape[1], species), chain([first], edges), edge_features=names, metric="roc-auc"
+        out,
+        raw.nodes(splits, y, y.shape[1], species),
+        raw.edges(with_features=True),
+        edge_features=names,
+        metric="roc-auc",
     )
 
 

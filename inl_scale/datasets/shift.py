@@ -92,7 +92,10 @@ def shift(options: ShiftOptions, out: Path) -> Store:
         pairs = {True: np.stack(sp.triu(own).nonzero())}
         if options.signal in ("both", "edges"):
             pairs[False] = most_alike(made, own, own.nnz // 2, stream(options.seed, "ties", first))
-        edges += [Edges(*(ends + first), invariant=np.full(ends.shape[1], flag)) for flag, ends in pairs.items()]
+        edges += [
+            Edges(ends[0] + first, ends[1] + first, invariant=np.full(ends.shape[1], flag))
+            for flag, ends in pairs.items()
+        ]
     x, environment = np.concatenate(features), np.concatenate(environments)
     is_real = np.arange(x.shape[1]) < real.shape[1]
     names = [

@@ -42,6 +42,6 @@ class ClassConditional(EnvironmentSource):
         for chunk in rows.own_chunks() if mixture else ():
             x, y = rows.read(chunk)
             table[chunk] = mixture.posterior(x @ sample.components, y)[0][0].argmax(axis=1)
-        names, table = np.unique(rows.summed(table), return_inverse=True)
+        names, numbers = np.unique(rows.summed(table), return_inverse=True)
         self.count = len(names)
-        self.table.copy_(torch.from_numpy(table))
+        self.table.copy_(torch.from_numpy(numbers))

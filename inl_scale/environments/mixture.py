@@ -111,7 +111,8 @@ def search(x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Mixture
     complete: it explains much, and then there is little left.
     """
     most = min(MOST_ENVIRONMENTS + 2, len(x) // (2 * (x.shape[1] + 1)))
-    fits, gains, merged = {}, {}, []
+    fits, gains = {}, {}
+    merged: list[np.ndarray] = []
     for count in range(most, 1, -1):
         shares = np.concatenate([_kmeans_starts(x, count, random), *merged])
         for _ in range(_EM_STEPS):

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from inl_scale.graph.derived import degree_features, prefix_sums
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import IDS, MANIFEST, ArrayInfo, Feature, Manifest, Store, describe_file, is_store
 
-Matrix = np.ndarray | sp.csr_matrix
+Matrix: TypeAlias = np.ndarray | sp.csr_matrix
 SPARSE_WIDTH, SPARSE_DENSITY = 128, 0.1
 _ROWS_AT_ONCE = 1 << 16
 

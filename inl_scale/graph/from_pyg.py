@@ -14,7 +14,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Matrix, Nodes, write_store
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, VALID, Store
+from inl_scale.graph.store import TRAIN, VALID, Store, has_label
 from inl_scale.graph.tables.columns import checked_matrix
 
 _MASKS = {TRAIN: ("train_mask",), VALID: ("val_mask", "valid_mask"), "test": ("test_mask",)}
@@ -77,9 +77,7 @@ def store_from_pyg(data: Any, out: Path) -> Store:
     if ends.size and not 0 <= ends.min() <= ends.max() < count:
         raise InputError(f"data.edge_index names nodes outside 0 to {count - 1}")
     y, classes = _labels(_array(data, "y", count), count)
-    nodes = Nodes(
-        ids=np.arange(count), splits=_splits(data, (y.reshape(count, -1) >= 0).any(axis=1)), y=y, classes=classes
-    )
+    nodes = Nodes(ids=np.arange(count), splits=_splits(data, has_label(y)), y=y, classes=classes)
     if data.x is not None:
         nodes.x, nodes.features = checked_matrix(_features(data.x), "data.x", standardise=False)
     if (env := _array(data, "env", count)) is not None:

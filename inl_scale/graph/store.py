@@ -70,6 +70,10 @@ def parse_manifest(text: bytes, where: object) -> Manifest:
         raise InputError(f"{where}/{MANIFEST} is damaged: import the data again") from None
 
 
+def has_label(y: np.ndarray) -> np.ndarray:
+    return (y.max(axis=1, initial=-1) if y.ndim == 2 else y) >= 0
+
+
 def is_store(path: Path) -> bool:
     return (path / MANIFEST).is_file() or (not path.exists() and (displaced(path) / MANIFEST).is_file())
 
@@ -135,8 +139,7 @@ class Store:
 
     @cached_property
     def _with_labels(self) -> np.ndarray:
-        y = self["y"]
-        return np.flatnonzero((y.max(axis=1, initial=-1) if y.ndim == 2 else y) >= 0)
+        return np.flatnonzero(has_label(self["y"]))
 
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)

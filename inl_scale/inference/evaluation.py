@@ -38,7 +38,7 @@ class Evaluator:
             view = open_view(self.store, model, tier, self.group, self.resident)
             if self.standardize_domains:
                 view.features = DomainStandardiser(view)
-            self._opened = view, model.summariser and model.summariser.table(view, self.group)
+            self._opened = view, model.summaries(view, self.group)
         return Layerwise(model, *self._opened, self.group)
 
     def probabilities(self, model: Predictor, split: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from inl_scale.errors import choose
 from inl_scale.graph.schema import Schema
+from inl_scale.graph.view import View
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, unmasked
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
 from inl_scale.models.gat import Gat
@@ -19,6 +20,7 @@ from inl_scale.models.gpr import Gpr
 from inl_scale.models.masks import EdgeMask, FeatureMask, SoftEdgeMask, SoftFeatureMask, TopEdgeMask
 from inl_scale.models.sage import Sage
 from inl_scale.ops.activation import activate_
+from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import widened
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.summary import Summariser
@@ -74,6 +76,10 @@ class Predictor(nn.Module):
     @property
     def summariser(self) -> Summariser | None:
         return None if self.edge_mask is None else self.edge_mask.summariser
+
+    def summaries(self, view: View, group: Group) -> Tensor | None:
+        """The per-node table that the edge mask reads, if it reads one."""
+        return None if self.summariser is None else self.summariser.table(view, group)
 
     @property
     def fold(self) -> Fold:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -105,8 +106,8 @@ class Batch:
         def move(tensor: Tensor) -> Tensor:
             return tensor.pin_memory().to(device, non_blocking=True)
 
-        moved = {name: move(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        batch = Batch(**(vars(self) | moved))
+        moved: dict[str, Any] = {name: move(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        batch = replace(self, **moved)
         if isinstance(self.x, SparseRows):
             pattern = self.x.pattern
             batch.x = SparseRows(Pattern(move(pattern.row), move(pattern.col), pattern.shape), move(self.x.values))

@@ -19,7 +19,7 @@ from inl_scale.ops.simd import prefetch
 from inl_scale.ops.sparse import as_array, expand_ranges
 
 ALL = 2**31 - 1
-_LAG = 64
+_AHEAD = 48
 
 
 class Sample(NamedTuple):
@@ -48,14 +48,14 @@ def _sample_hop(
     position: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Extends `nodes`, and the rows (source, target, entry) of `earlier`, by the sample of nodes[first:]."""
-    frontier_end = known = len(nodes)
+    known = len(nodes)
     done = edge = count = earlier.shape[1]
-    for i in range(first, frontier_end):
+    for i in range(first, known):
         count += min(degree[nodes[i]], fanout)
     edges, grown = np.empty((3, count), np.int64), np.empty(min(known + count, len(position)) + 1, np.int64)
     edges[:, :done], grown[:known] = earlier, nodes
     source, target, entries = edges[0], edges[1], edges[2]
-    for i in range(first, frontier_end):
+    for i in range(first, known):
         node = nodes[i]
         size, taken = np.int64(degree[node]), min(degree[node], fanout)
         if taken:
@@ -64,21 +64,21 @@ def _sample_hop(
             entry, remainder = indptr[node] + start // taken, start % taken
             stride, excess = size // taken, size % taken
             for j in range(taken):
-                prefetch(indices, entry)
                 entries[np.uint64(edge + j)], target[np.uint64(edge + j)] = entry, i
                 carry = remainder + excess >= taken
                 entry += stride + carry
                 remainder += excess - taken * carry
             edge += taken
-        # Neighbours are read a little later, when they have arrived in the cache.
-        while done < (edge - _LAG if i + 1 < frontier_end else edge):
-            neighbour = np.uint64(indices[np.uint64(entries[np.uint64(done)])])
-            seen = position[neighbour]
-            is_new = seen < 0  # no branch on this: it cannot be predicted
-            local = seen + is_new * (known - seen)
-            position[neighbour], source[np.uint64(done)], grown[np.uint64(known)] = local, local, neighbour
-            known += is_new
-            done += 1
+    for edge in range(done, count):  # a loop of its own, so that the cache misses overlap
+        prefetch(indices, entries[np.uint64(min(edge + _AHEAD, count - 1))])
+        source[np.uint64(edge)] = indices[np.uint64(entries[np.uint64(edge)])]
+    for edge in range(done, count):  # no branch: whether a node is new cannot be predicted
+        neighbour = np.uint64(source[np.uint64(edge)])
+        seen = position[neighbour]
+        is_new = seen < 0
+        local = seen + is_new * (known - seen)
+        position[neighbour], source[np.uint64(edge)], grown[np.uint64(known)] = local, local, neighbour
+        known += is_new
     return grown[:known], edges
 
 

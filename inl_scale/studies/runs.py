@@ -57,8 +57,10 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, local: b
         with Display(config, schema.metric) as display:
 
             def handle(event: Event) -> None:
-                for listener in filter(None, (folder, mirror, display)):
-                    listener.handle(event)
+                folder.handle(event)
+                if mirror:
+                    mirror.handle(event)
+                display.handle(event)
 
             result = launch(job, store, config, handle, out, local)
         folder.finish(result)

@@ -55,7 +55,7 @@ class Learner:
         resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
         view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
         ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
-        ego_graphs.summary = model.summariser and model.summariser.table(view, group)
+        ego_graphs.summary = model.summaries(view, group)
         nodes = store.labelled(TRAIN)
         node_loss = NodeLoss(store, schema, nodes, config.class_weight == "balanced", model.dtype, group.device)
         context = Context(config, view, nodes, ego_graphs, node_loss, group)

@@ -67,7 +67,7 @@ class Loop:
             if not self._active() or len(self.position.history) % self.config.checkpoint_epochs == 0:
                 self._save()
         chosen = self._chosen()
-        result = self._results(chosen) | {"best_epoch": self.bests[chosen].epoch}
+        result: dict[str, Any] = self._results(chosen) | {"best_epoch": self.bests[chosen].epoch}
         if self.gating.findings:
             result["gating"] = self.gating.findings | {
                 "strength": chosen,

@@ -59,7 +59,7 @@ class Stepper:
         cells = [(present.index(micro.environment), micro.half) if len(micro.seeds) else (0, 0) for micro, _ in parts]
         if type(self.objective) is MeanRisk:
             slopes = [self.parameters[0].new_full((1,), 1 / (len(present) * counts[cell])) for cell in cells]
-            risk = sum(s @ slope for s, slope in zip(self._forward_and_backward(parts, slopes), slopes))
+            risk = torch.cat(self._forward_and_backward(parts, slopes)) @ torch.cat(slopes)
             return torch.stack([risk, torch.zeros_like(risk)])
         recompute = self.context.config.recompute
         statistics, sums = [], None

@@ -93,7 +93,8 @@ class EdgeTable:
         return first["time_min_min"].take(pc.index_in(nodes, first["node"])).combine_chunks()
 
     def chunks(self, splits: Splits, features: list[str]) -> Iterator[Edges]:
-        options, mark = self.options, self.options.decimal
+        options = self.options
+        mark: str | None = options.decimal
         for sheet in filter(len, self._sheets()):
             edges = Edges(*(self._rows(sheet, name) for name in self.ends))
             mark = decimal_mark(sheet, [name for name in (self.weight, *features) if name], mark)

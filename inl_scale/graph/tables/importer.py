@@ -15,7 +15,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes, check_destination, write_store
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, Store
+from inl_scale.graph.store import TRAIN, Store, has_label
 from inl_scale.graph.tables.columns import ColumnKind, column_kind, encode, numbered, read_matrix, side_by_side
 from inl_scale.graph.tables.edges import EdgeTable
 from inl_scale.graph.tables.ids import distinct_rows, read_ids
@@ -125,7 +125,7 @@ def import_tables(options: TableOptions, out: Path, model: Schema | None = None)
     if not labels and not model:
         notice(f"{options.nodes} has no 'label' column, so this store serves only `predict`. Name one with --label.")
     ids_hash = hashlib.sha256("\n".join(ids.cast(pa.string()).to_pylist()).encode()).hexdigest()
-    splits, split_column = job.splits(edges, (y.reshape(len(y), -1) >= 0).any(axis=1), ids_hash)
+    splits, split_column = job.splits(edges, has_label(y), ids_hash)
     training = splits.member_of == (list(splits.tiers).index(TRAIN) if TRAIN in splits.tiers else -2)
 
     env_column = job.named(options.env, "env")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
 from inl_scale.errors import InputError
 from inl_scale.graph.tables.columns import numbered, one_hot
@@ -37,9 +38,9 @@ def read_labels(sheet: Sheet, names: Sequence[str], multilabel: bool = False) ->
     if holds_lists(sheet.cells(names[0])) and len(names) == 1:
         rows, items, lengths = read_lists(sheet, names[0])
         matrix, features = one_hot(rows, items.cast(pa.string()), len(sheet), "")
-        return np.where(lengths[:, None] < 0, -1, matrix.toarray()).astype(np.int8), [
+        return np.where(lengths[:, None] < 0, -1, sp.csr_matrix(matrix).toarray()).astype(np.int8), [
             each.name[1:] for each in features
-        ]  # type: ignore[union-attr]
+        ]
     if len(names) > 1 or multilabel:
         return np.stack([_yes_or_no(sheet, name) for name in names], axis=1), list(names)
     return _classes(sheet, names[0])
