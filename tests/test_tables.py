@@ -57,6 +57,7 @@ SAVED_AS = {
     "trailing delimiters": lambda text: text.replace("\n", ",\n"),
     "decomposed accents": lambda text: text.replace("ü", "u\u0308", 1),
     "NA for missing": lambda text: text.replace("train,,", "train,N/A,").replace("f,,", "f,NA,"),
+    "full-width digits": lambda text: text.replace("1.5", "１.５"),
     "a repeated row": lambda text: text.replace("b,ok,train,-2.25,Oslo\n", "b,ok,train,-2.25,Oslo\n" * 2),
 }
 
@@ -189,6 +190,9 @@ def test_ids_come_back_unchanged(load, cli, tmp_path, ids):
         (NODES.replace(",0,NA", ",0"), EDGES, ("row 6", "4 cells")),
         (NODES.replace("\nb,", "\n,"), EDGES, ("row 3", "empty")),
         (NODES.replace("g,ok", "g,OK"), EDGES, ("letter case",)),
+        (NODES.replace("g,ok", "g,ok."), EDGES, ("'ok.'", "spell it one way")),
+        (NODES + "Total,,,1206.75,\n", EDGES, ("row 9", "totals")),
+        (NODES.replace("1.5", "#DIV/0!"), EDGES, ("row 2", "not a number")),
         (NODES.replace("id,", "name,"), EDGES, ("'id'", "--id")),
         (NODES.replace("city", "Amount"), EDGES, ("two columns",)),
         ("", EDGES, ("nodes.csv", "no rows")),
@@ -205,6 +209,7 @@ def test_ids_come_back_unchanged(load, cli, tmp_path, ids):
         ),
         (NODES, EDGES.replace("b,c,2", "b,c,-2"), ("edges.csv, row 3", "negative")),
         (NODES, EDGES.replace("source,target", "from,to"), ("from, to", "--source")),
+        (NODES, 'source,target,note\nb,c,"open\nc,d,x\nd,e,y\n', ("edges.csv, row 2", "never closes")),
         (NODES, "b c\nc d e\n", ("edges.csv, row 2", "3 cells")),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, tuple) else "",

@@ -26,6 +26,8 @@ def read_ids(sheet: Sheet, name: str) -> pa.Array:
     sheet.refuse(mask_of(text.is_null()), name, f"the id in column '{name}' is empty: fill it in, or remove the row")
     rounded = mask_of(pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d+$"))
     sheet.refuse(rounded, name, "the id {} was rounded as a number: export the ids as text")
+    total = mask_of(pc.match_substring_regex(text, r"^(?i)((grand )?totals?|sum):?$")) & (sheet.rows == sheet.rows[-1])
+    sheet.refuse(total, name, "the last id, {}, looks like a row of totals: remove it, or if it is a node, move it up")
     if pa.types.is_integer(cells.type):
         return cells
     typed_as_text = is_text(cells.type) and sheet.files[0].suffix.lower() in (".parquet", ".pq")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -74,11 +75,13 @@ def _classes(sheet: Sheet, name: str) -> tuple[np.ndarray, list[str]]:
         raise InputError(
             f"{sheet.path}: the label '{name}' {kind}, with {len(classes):,} different values: {continuous}"
         )
-    folded = [each.casefold() for each in classes]
+    folded = [unicodedata.normalize("NFKC", each).casefold().rstrip(".") for each in classes]
     for index, each in enumerate(folded):
         if folded.index(each) != index:
             first = classes[folded.index(each)]
             sheet.refuse(
-                y == index, name, f"the label {{}} differs from '{first}' only in letter case: spell it one way"
+                y == index,
+                name,
+                f"the label {{}} differs from '{first}' only in letter case or a mark: spell it one way",
             )
     return y, classes

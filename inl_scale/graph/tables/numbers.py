@@ -28,6 +28,7 @@ def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 
 def _present(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits
     return pc.if_else(pc.is_in(pc.utf8_lower(cells), _NO_NUMBER), None, cells)
 
 
@@ -37,7 +38,7 @@ def _truth_values(cells: pa.Array) -> np.ndarray:
 
 
 def looks_numeric(cells: pa.Array) -> bool:
-    """Whether most cells are numbers, so that the others are mistakes and not categories."""
+    """Whether half or more of the cells are numbers, so that the others are mistakes and not categories."""
     if not is_text(cells.type):
         kind = cells.type
         return any(
@@ -52,7 +53,7 @@ def looks_numeric(cells: pa.Array) -> bool:
         )
     cells = _present(cells).drop_null()
     numeric = (_matches(cells, _NUMBER_LIKE) & ~_matches(cells, _DATE)) | (_truth_values(cells) >= 0)
-    return 2 * numeric.sum() > len(cells) or not len(cells)
+    return 2 * numeric.sum() >= len(cells)
 
 
 def decimal_mark(sheet: Sheet, names: Iterable[str], given: str | None) -> str | None:

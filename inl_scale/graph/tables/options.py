@@ -37,7 +37,7 @@ class TableOptions(Settings):
 
     delimiter: str | None = setting(None, "one character, or 'tab' (default: from the header)")
     decimal: Literal[".", ","] | None = setting(None, "decimal mark (default: from the numbers)")
-    skip_rows: int | None = setting(None, "lines above the header of the node table", ge=0)
+    skip_rows: int = setting(0, "lines above the header of the node table", ge=0)
     encoding: str = setting("utf-8", "text encoding, such as cp1252 or utf-16")
 
     @field_validator("delimiter")

@@ -46,7 +46,7 @@ def files_of(path: Path) -> list[Path]:
     return parts
 
 
-def read_sheets(path: Path, key: str, options: TableOptions, skip_rows: int | None = None) -> Iterator[Sheet]:
+def read_sheets(path: Path, key: str, options: TableOptions, skip_rows: int = 0) -> Iterator[Sheet]:
     """At least one sheet. The header is the first line that names the column `key`; with none, columns are numbered."""
     files = files_of(path)
     if files[0].suffix.lower() in (".xlsx", ".xls", ".ods", ".json"):
@@ -94,36 +94,33 @@ def _parquet_sheets(path: Path, files: list[Path]) -> Iterator[Sheet]:
             yield _sheet(path, Path(part.path), pa.table(batch.columns, names=names), rows)
 
 
-def _layout(file: Path, key: str, options: TableOptions, skip_rows: int | None) -> Layout:
-    with io.TextIOWrapper(pa.input_stream(file), options.encoding) as text:
-        head = [line.strip("\ufeff\n") for line in islice(text, skip_rows or 0, (skip_rows or 0) + _HEAD_LINES)]
-    sniffer = csv.Sniffer()
+def _cells(line: str, delimiter: str | None) -> tuple[str, list[str]]:
+    """The delimiter and the cells of one line."""
+    line, sniffer = line.strip(" "), csv.Sniffer()
     sniffer.preferred = list(DELIMITERS)
+    if delimiter is None and set(line) & set(DELIMITERS):
+        delimiter = sniffer.sniff(re.sub("[\"']", "", line), DELIMITERS).delimiter
+    if delimiter == " ":
+        return delimiter, line.split()
+    return delimiter or ",", next(csv.reader([line], delimiter=delimiter or ",", skipinitialspace=True))
 
-    def cells(line: str) -> tuple[str, list[str]]:
-        delimiter, line = options.delimiter, line.strip(" ")
-        if delimiter is None:
-            delimiter = (
-                sniffer.sniff(line.replace('"', "").replace("'", ""), DELIMITERS).delimiter
-                if set(line) & set(DELIMITERS)
-                else ","
-            )
-        return delimiter, line.split() if delimiter == " " else next(
-            csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-        )
 
-    lines = [(number, *cells(line)) for number, line in enumerate(head, skip_rows or 0) if line.strip(DELIMITERS)]
-    data = [each for each in lines if not each[2][0].startswith("#")]
-    if not data:
+def _layout(file: Path, key: str, options: TableOptions, skip_rows: int) -> Layout:
+    with io.TextIOWrapper(pa.input_stream(file), options.encoding) as text:
+        lines = ((number, line.strip("\ufeff\n")) for number, line in enumerate(text))
+        filled = (each for each in lines if each[0] >= skip_rows and each[1].strip(DELIMITERS)[:1] not in ("", "#"))
+        head = list(islice(filled, _HEAD_LINES))
+    if not head:
         raise InputError(f"{file} has no rows: export it again")
-    for number, delimiter, names in data[: 1 if skip_rows is not None else None] if not key.isdigit() else ():
-        # A title may hold the word too, but it is not laid out like the rows that end the sample.
-        if column_key(key) in map(column_key, names) and (
-            delimiter in head[data[-1][0] - (skip_rows or 0)] or len(data[-1][2]) == 1
-        ):
-            return Layout(number + 1, delimiter, _tidy_names(file, names), False)
-    number, delimiter, first = data[0]
-    return Layout(number, delimiter, [str(index + 1) for index in range(len(first))], True)
+    for index, (number, line) in enumerate([] if key.isdigit() else head):
+        if column_key(key) in column_key(line):
+            delimiter, names = _cells(line, options.delimiter)
+            # A title may hold the word too, but the rows below it are not laid out like it.
+            alike = [delimiter in below or len(names) == 1 for _, below in head[index:]]
+            if column_key(key) in map(column_key, names) and 2 * sum(alike) > len(alike):
+                return Layout(number + 1, delimiter, _tidy_names(file, names), False)
+    delimiter, first = _cells(head[0][1], options.delimiter)
+    return Layout(head[0][0], delimiter, [str(index + 1) for index in range(len(first))], True)
 
 
 def _text_sheets(path: Path, file: Path, layout: Layout, encoding: str) -> Iterator[Sheet]:
@@ -159,7 +156,7 @@ def _text_sheets(path: Path, file: Path, layout: Layout, encoding: str) -> Itera
         if "Empty CSV file" in str(error) or "Could not skip" in str(error):  # a header and nothing more
             return
         raise
-    done = layout.skip
+    done, sheet = layout.skip, None
     for batch in reader:
         check_ragged()
         rows = np.arange(done + 1, (done := done + len(batch)) + 1)
@@ -168,6 +165,9 @@ def _text_sheets(path: Path, file: Path, layout: Layout, encoding: str) -> Itera
         sheet = _without_blank_rows(_sheet(path, file, pa.Table.from_batches([batch]), rows), layout.headerless)
         yield _split_on_spaces(sheet, file, layout) if by_spaces else sheet
     check_ragged()
+    # A quote that never closes swallows the rest of the file into one last cell.
+    if sheet and re.search(rf"[\r\n].*{re.escape(layout.delimiter)}.*[\r\n]", str(sheet.table.column(-1)[-1])):
+        raise InputError(f"{file}, row {sheet.rows[-1]}: a quote in the last cell never closes: close it, or double it")
 
 
 def _ragged(file: Path, row: int, found: int, layout: Layout) -> InputError:
