@@ -149,7 +149,7 @@ def start_up(store):
 
 def learning(store):
     with tempfile.TemporaryDirectory() as folder:
-        inl_scale.train(store.path, folder, method="inl", epochs=3, workers=2, **PROTEINS, **LEARNING)
+        inl_scale.train(store.path, folder, method="inl", epochs=2, workers=2, **PROTEINS, **LEARNING)
         return read_history(Path(folder))
 
 

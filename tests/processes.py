@@ -44,6 +44,7 @@ class Command:
             "PYTHONPATH": str(ROOT),
             "OMP_NUM_THREADS": "1",
             "SPT_NOENV": "1",  # or Ray's process titles overwrite the mark
+            "RAY_worker_niceness": "0",  # or the other tests starve its workers
             "INL_SCALE_TEST_MARK": self.mark,
         }
         self.process = subprocess.Popen(

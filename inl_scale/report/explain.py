@@ -91,6 +91,14 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
         scores = Evaluator(store, group, saved.transductive, saved.standardize_domains).results(saved.predictor)[
             "scores"
         ]
+    if history and "strength" in history[0] and "gating" in result:  # follow the one model that was kept
+        kept = result["gating"]["strength"]
+        history = [
+            line
+            | {"valid": line["valid_by_strength"][kept], "loss": line["loss"] if line["strength"] == kept else None}
+            for line in history
+            if kept in line["valid_by_strength"]
+        ]
     titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}
     panels = {name: title for name, title in titles.items() if any(line.get(name) for line in history)}
     return {
