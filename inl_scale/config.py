@@ -106,8 +106,9 @@ class Config(Resources):
 
 def overlaid(saved: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """A run's config holds what its method and backbone imply. That must not carry over to others."""
+    resolved = "objective" in saved
     for name, implied in (("method", ("objective", "environment_source", "penalty")), ("backbone", ("layers",))):
-        if name in saved and overrides.get(name, saved[name]) != saved[name] and "objective" in saved:
+        if resolved and name in saved and overrides.get(name, saved[name]) != saved[name]:
             saved = {key: value for key, value in saved.items() if key not in implied}
     return saved | overrides
 

@@ -10,9 +10,9 @@ import torch
 import inl_scale
 from benchmarks.common import learner_for
 from inl_scale.methods import METHODS
-from inl_scale.models.predictor import BACKBONES
 from inl_scale.ops.collectives import Group
 from tests.graphs import assert_same_run, history, toy_store
+from tests.oracle import BACKBONES
 from tests.processes import free_port, run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

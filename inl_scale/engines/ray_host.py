@@ -7,54 +7,18 @@ actor ends the whole job at once: on Ctrl-C, on a worker's error, or with the dr
 from __future__ import annotations
 
 import os
-import pickle
 import queue
-import traceback
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from inl_scale.config import Resources
-from inl_scale.errors import InputError, TrainingError
+from inl_scale.engines.ray_messages import Order
 from inl_scale.graph.remote import PIECE_BYTES, file_system
 
 _MAILBOX = 64
-
-
-@dataclass
-class Order:
-    payload: bytes  # the job, opened only by workers, so that Ray's own actors need not import it
-    resources: Resources
-    cpus: int
-    gpus: float
-    embedded: bool
-    storage: str
-    name: str
-
-
-class Failure:
-    """A worker's exception, on its way to be raised in the driver as itself."""
-
-    def __init__(self, error: BaseException, rank: int) -> None:
-        self.trace = f"On worker {rank}:\n" + "".join(traceback.format_exception(error))
-        self.pickled = b""
-        with suppress(Exception):
-            self.pickled = ray.cloudpickle.dumps(error)
-
-    def rebuilt(self) -> BaseException:
-        try:
-            error = pickle.loads(self.pickled)
-        except Exception:
-            return RuntimeError(self.trace)
-        if not isinstance(error, InputError | TrainingError):
-            error.add_note(self.trace)
-        return error
 
 
 class Host:
@@ -111,9 +75,3 @@ def on_node(node: str) -> NodeAffinitySchedulingStrategy:
 def start_host(store: Path) -> Any:
     here = on_node(ray.get_runtime_context().get_node_id())
     return ray.remote(Host).options(num_cpus=0, max_concurrency=64, scheduling_strategy=here).remote(store)
-
-
-def fetch_through(host: Any, name: str) -> Iterator[bytes]:
-    """A file of the driver's store, in pieces."""
-    pieces = (ray.get(host.read.remote(name, offset)) for offset in count(0, PIECE_BYTES))
-    return iter(pieces.__next__, b"")

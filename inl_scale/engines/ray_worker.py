@@ -19,7 +19,7 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, get_device
 
-from inl_scale.engines.ray_host import Failure, Order, fetch_through
+from inl_scale.engines.ray_messages import Failure, Order, fetch_through
 from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
