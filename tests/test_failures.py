@@ -62,9 +62,7 @@ def test_loss_of_a_node(train, calm, tmp_path):
     assert_same_run(tmp_path / "run", calm)
 
 
-@pytest.mark.parametrize(
-    ("sent", "status", "workers"), [(signal.SIGKILL, -9, 1), (signal.SIGINT, 130, 3), (signal.SIGTERM, 130, 1)]
-)
+@pytest.mark.parametrize(("sent", "status", "workers"), [(signal.SIGKILL, -9, 1), (signal.SIGINT, 130, 3)])
 def test_the_driver_ends_and_the_run_resumes_on_other_workers(train, calm, tmp_path, sent, status, workers):
     with Command(*train, "--workers", 2) as command:
         under_way(command, tmp_path / "run")

@@ -36,7 +36,8 @@ class EdgeTable:
             first = ", ".join(str(sample.table[name][0]) for name in sample.names[:8])
             raise InputError(
                 f"{options.edges} has no column '{options.source or 'source'}', and its first row ({first}) is no edge "
-                "between known nodes: name the columns with --source and --target, set --delimiter, or put # before a title"
+                "between known nodes: name the columns with --source and --target, set --delimiter, "
+                "or put # before a title"
             )
         self.ends = [sample.require(name, flag) for name, flag in zip(self.ends, ("--source", "--target"))]
         self.weight = sample.optional(options.weight, "weight")
