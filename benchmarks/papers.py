@@ -17,7 +17,6 @@ from inl_scale.printing import comparison_rows, difference, points
 from inl_scale.studies.statistics import spread_of
 
 RATIOS = (0.333, 0.5, 0.7)
-ALL = (*SEVEN, "inl-plus")
 # Li et al., Table 5: means for the methods of SEVEN, in that order.
 TABLE_5 = {
     ("citeseer", 0.333): (47.1, 48.8, 49.3, 47.5, 53.1, 55.7, 60.5),
@@ -42,10 +41,10 @@ def show(name, summary, write=False):
 def table5(bench, recipe=None):
     cases = [case for case in TABLE_5 if bench.size == "full" or case[0] == "citeseer" or case[1] == 0.7]
     options = {"recipe": recipe} if recipe else {}
-    summaries = [bench.compare(bench.store("shift", base=base, ratio=ratio, **options), ALL) for base, ratio in cases]
+    summaries = [bench.compare(bench.store("shift", base=base, ratio=ratio, **options), SEVEN) for base, ratio in cases]
     rows = [("Method", *(f"{base}, r = {ratio}" for base, ratio in cases))]
-    for index, method in enumerate(ALL):
-        published = [f" ({TABLE_5[case][index]})" if method in SEVEN else "" for case in cases]
+    for index, method in enumerate(SEVEN):
+        published = [f" ({TABLE_5[case][index]})" for case in cases]
         rows.append(
             (
                 method,
@@ -55,7 +54,7 @@ def table5(bench, recipe=None):
                 ),
             )
         )
-    for method in ("inl", "inl-plus"):
+    for method in ("eerm", "gil", "inl"):
         rows.append(
             (f"{method} − erm, 95%", *(difference(each["methods"][method]["against_erm"]) for each in summaries))
         )
@@ -66,7 +65,7 @@ def table6(bench):
     for name, hidden in (("ogbn-arxiv", 128), ("ogbn-proteins", 256)):
         for backbone in ("sage", "gat"):
             config = {"hidden": hidden, "backbone": backbone, "micro_batch": 256}
-            show(f"{name}, {backbone}", bench.compare(bench.store(name), ALL, backbone, **config))
+            show(f"{name}, {backbone}", bench.compare(bench.store(name), SEVEN, backbone, **config))
 
 
 def whole_graph(store, nodes):
@@ -112,7 +111,7 @@ def mask_recovery(bench):
     rows = [("r", *(f"{what}: {who}" for what in ("Features", "Edges") for who in ("GNNExplainer", "inl")))]
     for ratio in RATIOS:
         store = bench.store("shift", base="citeseer", ratio=ratio)
-        summary = bench.compare(store, ALL)
+        summary = bench.compare(store, SEVEN)
         theirs = np.array(
             [
                 gnn_explainer(run, store, 2 if bench.size == "smoke" else 100)
@@ -177,7 +176,7 @@ def sensitivity(bench):
 
 
 def epoch_time(bench):
-    methods = bench.compare(bench.store("shift", base="citeseer", ratio=0.7), ALL)["methods"]
+    methods = bench.compare(bench.store("shift", base="citeseer", ratio=0.7), SEVEN)["methods"]
     ratios = (f"{each['seconds_per_epoch'] / methods['erm']['seconds_per_epoch']:.1f}" for each in methods.values())
     publish("results.md", "epoch-time", markdown([("Method", *methods), ("Epoch time over ERM's", *ratios)]), False)
 
@@ -194,13 +193,13 @@ def eerm_shift(bench, base):
 
 def twitch(bench):
     for settings, tag in backbones(bench, (), ("gat", "gcnii")):
-        show("twitch" + tag, bench.compare(bench.store("twitch"), ALL, tag, **settings), bench.write and not tag)
+        show("twitch" + tag, bench.compare(bench.store("twitch"), SEVEN, tag, **settings), bench.write and not tag)
 
 
 def facebook100(bench):
-    show("facebook100", bench.compare(bench.store("facebook100"), ALL), bench.write)
+    show("facebook100", bench.compare(bench.store("facebook100"), SEVEN), bench.write)
     for number in (2, 3) if bench.size == "full" else ():
-        show(f"facebook100, set {number}", bench.compare(bench.store("facebook100", training_set=number), ALL))
+        show(f"facebook100, set {number}", bench.compare(bench.store("facebook100", training_set=number), SEVEN))
 
 
 def over_time(bench, name):
@@ -267,8 +266,4 @@ EXPERIMENTS = {
 }
 
 if __name__ == "__main__":
-    main(
-        __doc__,
-        EXPERIMENTS,
-        ["table5", "mask-recovery", "nmi", "ablations", "eerm-cora", "reliance", "twitch", "facebook100"],
-    )
+    main(__doc__, EXPERIMENTS, ["table5", "eerm-cora", "reliance", "twitch", "facebook100"])

@@ -15,7 +15,7 @@ from tests.test_ray import CLUSTER, SETTINGS
 
 pytestmark = pytest.mark.slow
 
-LONG = SETTINGS | {"epochs": 25}
+LONG = SETTINGS | {"epochs": 14}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def train(toy, tmp_path):
 def under_way(command, folder):
     wait_until(
         lambda: (
-            command.process.poll() is not None or ((folder / "metrics.jsonl").exists() and len(history(folder)) >= 4)
+            command.process.poll() is not None or ((folder / "metrics.jsonl").exists() and len(history(folder)) >= 3)
         )
     )
     assert command.process.poll() is None, command.finish()

@@ -28,7 +28,7 @@ def test_it_recovers_most_of_what_the_shift_took_and_says_what_it_did(tmp_path, 
         inl_scale.train(data, tmp_path / f"erm {data.name}", method="erm", epochs=25, quiet=True).scores["test"]
         for data in (store, clean)
     )
-    outcome = cli("train", store, "--out", tmp_path / "run", "--epochs", 25).ok()
+    outcome = cli("train", store, "--out", tmp_path / "run", "--method", "inl-plus", "--epochs", 25).ok()
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     assert ceiling - erm > 0.15 and result["scores"]["test"] - erm > 0.7 * (ceiling - erm)
     assert (
