@@ -93,9 +93,9 @@ def markdown(rows):
 
 
 def publish(page, name, text, write=True):
-    """Print `text`, and put it between a page's markers <!-- name --> and <!-- /name -->."""
+    """Print `text`, and put it between a page's markers <!-- name --> and <!-- /name -->, if it has them."""
     print(f"\n## {name}\n\n{text}", flush=True)
-    if write:
+    if write and f"<!-- {name} -->" in (DOCS / page).read_text():
         before, rest = (DOCS / page).read_text().split(f"<!-- {name} -->")
         write_whole(
             DOCS / page, f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{rest.split(f'<!-- /{name} -->')[1]}"

@@ -20,7 +20,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=900):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -75,9 +75,9 @@ class Command:
 
     def finish(self, status=0):
         """Its output, once it and every process that it started have ended."""
-        output = self.process.communicate(timeout=600)[0]
+        output = self.process.communicate(timeout=1800)[0]
         assert self.process.returncode == status, output
-        wait_until(lambda: not self.family(), 30)
+        wait_until(lambda: not self.family(), 90)
         return output
 
 

@@ -1,4 +1,4 @@
-"""Failure drills under Ray. Each must end in the weights of an undisturbed run. They take about a minute each."""
+"""Failure drills under Ray. Each must end in the weights of an undisturbed run. They take minutes."""
 
 import os
 import signal
