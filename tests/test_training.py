@@ -39,7 +39,22 @@ def train(cli, toy, tmp_path):
 @pytest.mark.parametrize("backbone", list(BACKBONES))
 @pytest.mark.parametrize("method", list(METHODS))
 def test_every_method_learns_with_every_backbone(train, tmp_path, method, backbone):
-    train("--method", method, "--backbone", backbone, "--epochs", 10, "--lr", 0.03, "--hidden", 16, "--dropout", 0).ok()
+    train(
+        "--method",
+        method,
+        "--backbone",
+        backbone,
+        "--epochs",
+        10,
+        "--flips",
+        1,
+        "--lr",
+        0.03,
+        "--hidden",
+        16,
+        "--dropout",
+        0,
+    ).ok()
     losses = [line["loss"] for line in history(tmp_path / "run")]
     assert min(losses) < 0.95 * losses[0]
 
