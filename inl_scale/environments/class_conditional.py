@@ -1,4 +1,4 @@
-"""The environments of `inl-plus`: found once, before training, or taken from the data's `env` column."""
+"""The environments that `inl-plus` infers, once, before training."""
 
 from __future__ import annotations
 
