@@ -4,6 +4,9 @@ python -m benchmarks.inl_plus --size quick --data DIR --write
 """
 
 import json
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -11,6 +14,7 @@ import inl_scale
 from benchmarks.common import WORK, markdown, publish, saved
 from benchmarks.studies import main
 from inl_scale.printing import difference, points
+from inl_scale.training import gating
 
 KINDS = {
     "features only": {"signal": "features"},
@@ -21,22 +25,54 @@ KINDS = {
     "2 unequal environments": {"environments": 2, "unequal": True},
     "6 unequal environments": {"environments": 6, "unequal": True},
     "reversed": {"reverse": True},
+    "12 variant features": {"width": 12},
+    "random links": {"links": "random"},
+    "no tie, r = 1/3": {"ratio": 0.333},
+}
+FIRST_SEED = 10  # the method's rules were developed on lower ones
+
+
+def _altered(function, change):
+    """A patch of a function that `gating` calls, whose result then passes through `change`."""
+    original = getattr(gating, function)
+    return patch.object(gating, function, lambda *arguments: (found := original(*arguments)) and change(found))
+
+
+def _no_projection(gate):
+    return replace(gate, directions=gate.directions[:, :0])
+
+
+def _variant_evidence_alone(gate):
+    return replace(gate, log_odds=gate.log_odds * [[1], [0]])
+
+
+# A setting, or a patch for a part that has no setting.
+ABLATIONS = {
+    "no feature gate": {"feature_mask": False},
+    "no projection": _altered("fit_feature_gate", _no_projection),
+    "no edge gate": {"edge_mask": False},
+    "no evidence from invariant features": _altered("fit_edge_gate", _variant_evidence_alone),
+    "edge weights not cubed": patch("inl_scale.models.fixed_masks.SHARPNESS", 1),
+    "validation never reweighted": patch.object(gating, "validation_weights", lambda *arguments: None),
+    "the true environments": {"environment_source": "known"},
 }
 
 
-def outcome(bench, method, seed, graph, **changes):
+def outcome(bench, method, seed, graph, ablation=None):
     """One run with the default settings. The seed draws the graph too."""
     store = bench.store("shift", seed=seed, **graph)
-    name = "-".join([bench.size, store.path.name, method, *(f"{key}={value}" for key, value in changes.items())])
+    name, change = "-".join(filter(None, [bench.size, store.path.name, method, ablation])), ABLATIONS.get(ablation, {})
 
     def measure():
         folder, epochs = WORK / "plus" / name, {"epochs": 1} if bench.size == "smoke" else {}
         settings = {"method": method, "seed": seed, "quiet": True, "cpus_per_worker": 1, "checkpoint_epochs": 100}
-        inl_scale.train(store, folder, resume=True, **settings, **epochs, **changes)
+        settings, patched = (settings | change, nullcontext()) if isinstance(change, dict) else (settings, change)
+        with patched:
+            inl_scale.train(store, folder, resume=True, **settings, **epochs)
         result = json.loads((folder / "result.json").read_text())
-        return result | (
-            inl_scale.explain(folder, store, folder / "explained", parquet=True) if method != "erm" else {}
-        )
+        if ablation or result.get("gating", {}).get("strength", "none") == "none":
+            return result
+        return result | inl_scale.explain(folder, store, folder / "explained", parquet=True)
 
     return saved(name, measure)
 
@@ -45,11 +81,12 @@ def mean_test(outcomes):
     return 100 * np.mean([each["scores"]["test"] for each in outcomes])
 
 
-def measured(bench, graph, **changes):
+def measured(bench, graph, ablation=None):
     """ERM's score, the ceiling, the share of the gap that is closed, and inl-plus's runs."""
-    seeds, clean = range(bench.budget["seeds"]), {"base": graph["base"], "signal": "none"}
+    seeds, clean = range(FIRST_SEED, FIRST_SEED + bench.budget["seeds"]), {"base": graph["base"], "signal": "none"}
     erm, ceiling = (mean_test([outcome(bench, "erm", seed, each) for seed in seeds]) for each in (graph, clean))
-    runs = [outcome(bench, "inl-plus", seed, graph, **changes) for seed in seeds]
+    shown = graph | {"reveal": True} if ablation == "the true environments" else graph
+    runs = [outcome(bench, "inl-plus", seed, shown, ablation) for seed in seeds]
     return (
         erm,
         ceiling,
@@ -97,16 +134,11 @@ def kinds(bench):
 
 
 def parts(bench):
-    graphs = [{"base": "cora", "ratio": 0.9}, {"base": "cora", "ratio": 0.9, "rotate": True}]
-    changes = {"all its parts": {}, "no edge gate": {"edge_mask": False}, "no feature gate": {"feature_mask": False}}
-    changes |= {
-        "random environments": {"environment_source": "random"},
-        "the true environments": {"environment_source": "known"},
-    }
-    rows = [("inl-plus with", "Gap closed: cora, r = 0.9", "The same, rotated")]
-    for title, settings in changes.items():
-        reveal = {"reveal": True} if "true" in title else {}
-        rows.append((title, *(measured(bench, graph | reveal, **settings)[2] for graph in graphs)))
+    kinds = {"Both": {}} | {kind.capitalize(): KINDS[kind] for kind in ("features only", "rotated", "random links")}
+    rows = [("inl-plus with", *kinds)]
+    for ablation in (None, *ABLATIONS):
+        closed = [measured(bench, {"base": "cora", "ratio": 0.9, **kind}, ablation)[2] for kind in kinds.values()]
+        rows.append((ablation or "all its parts", *closed))
     publish("results.md", "plus-parts", markdown(rows), bench.write)
 
 

@@ -45,6 +45,10 @@ class ShiftOptions(BaseOptions):
         "both", "where the variant signal lies; none is the clean graph"
     )
     noise: Literal["gaussian", "skewed", "binary"] = setting("gaussian", "distribution of the variant features")
+    width: int = setting(64, "number of variant features; fewer make the environments overlap", ge=1, le=4096)
+    links: Literal["alike", "random"] = setting(
+        "alike", "variant edges join the most alike nodes, or random nodes of one environment"
+    )
     rotate: bool = setting(False, "mix the variant features into all columns")
     unequal: bool = setting(False, "make each environment 0.6 times the size of the one before")
     reverse: bool = setting(False, "in the test graph, tie each class to another environment")

@@ -49,14 +49,24 @@ def most_alike(x: np.ndarray, existing: sp.csr_matrix, count: int, random: np.ra
     return pairs
 
 
+def random_within(
+    environment: np.ndarray, existing: sp.csr_matrix, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """About `count` random pairs that share an environment and are not yet edges."""
+    order, sizes = np.argsort(environment, kind="stable"), np.bincount(environment)
+    one = random.integers(len(environment), size=count)
+    other = order[(sizes.cumsum() - sizes)[environment[one]] + random.integers(sizes[environment[one]])]
+    return np.stack([one, other])[:, (one != other) & (np.ravel(existing[one, other]) == 0)]
+
+
 def _calibrated(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.ndarray, VariantFeatures]:
     x = base.x if isinstance(base.x, np.ndarray) else base.x.toarray()
     x = PCA(min(WIDTH, *x.shape), random_state=0).fit_transform(x)
     random = stream(options.seed, "variant")
-    prototypes = random.normal(size=(options.environments, WIDTH))
+    prototypes = random.normal(size=(options.environments, options.width))
 
     def variant(y: np.ndarray, environment: np.ndarray) -> np.ndarray:
-        own, noise = prototypes[environment], random.normal(size=(len(y), WIDTH))
+        own, noise = prototypes[environment], random.normal(size=(len(y), options.width))
         if options.noise == "binary":
             return np.sign(own + noise)
         return (np.exp((own + noise) / 2) - 1.28) / 1.04 if options.noise == "skewed" else (own + noise) / 2**0.5
@@ -91,7 +101,8 @@ def shift(options: ShiftOptions, out: Path) -> Store:
         features.append(np.hstack([real[members], made]) if options.signal in ("both", "features") else real[members])
         pairs = {True: np.stack(sp.triu(own).nonzero())}
         if options.signal in ("both", "edges"):
-            pairs[False] = most_alike(made, own, own.nnz // 2, stream(options.seed, "ties", first))
+            link, basis = (most_alike, made) if options.links == "alike" else (random_within, environments[-1])
+            pairs[False] = link(basis, own, own.nnz // 2, stream(options.seed, "ties", first))
         edges += [
             Edges(ends[0] + first, ends[1] + first, invariant=np.full(ends.shape[1], flag))
             for flag, ends in pairs.items()

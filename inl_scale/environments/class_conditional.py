@@ -5,28 +5,41 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from inl_scale.environments.mixture import Mixture, search
+from inl_scale.environments.mixture import Fitter, Mixture
+from inl_scale.environments.mixture_search import search
 from inl_scale.environments.source import Context, EnvironmentSource
 from inl_scale.environments.streamed import TrainingRows
 from inl_scale.ops.keys import stream
 
 SAMPLE = 4096  # nodes that the search for K sees
+MOST_COMPONENTS, NODES_PER_COMPONENT = 32, 20
+
+
+def _even_sample(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Positions of as many nodes of each class as it has, up to one limit. With many labels, of any nodes."""
+    order = random.permutation(len(labels))
+    if labels.ndim == 1:
+        order = order[np.argsort(labels[order], kind="stable")]
+        place_in_class = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        order = order[np.argsort(place_in_class, kind="stable")]
+    return np.sort(order[:SAMPLE])
 
 
 class Sample:
     """The leading components and the labels of some training nodes, the same on every worker."""
 
     def __init__(self, rows: TrainingRows) -> None:
-        self.components = rows.components()
-        self.positions = np.sort(stream(rows.context.config.seed, "sample").permutation(rows.count)[:SAMPLE])
+        self.components = rows.components(max(1, min(MOST_COMPONENTS, rows.count // NODES_PER_COMPONENT)))
+        self.positions = _even_sample(rows.labels, stream(rows.context.config.seed, "sample"))
         x = np.zeros((len(self.positions), self.components.shape[1]))
         for chunk in rows.own_chunks(self.positions):
             x[np.searchsorted(self.positions, chunk)] = rows.read(chunk)[0] @ self.components
         self.x, self.y = rows.summed(x), rows.label_columns(self.positions)
+        self.fitter = Fitter(self.x, self.y)
 
     def mixture_of(self, source: EnvironmentSource) -> Mixture:
         """The model of a table of environments, wherever that came from."""
-        return Mixture.fit(self.x, self.y, np.eye(source.count)[source.table.cpu().numpy()[self.positions]][None])
+        return self.fitter.fit(np.eye(source.count)[source.table.cpu().numpy()[self.positions]][None])
 
 
 class ClassConditional(EnvironmentSource):
@@ -37,11 +50,11 @@ class ClassConditional(EnvironmentSource):
         rows, group = TrainingRows(context), context.group
         self.sample = sample = Sample(rows)
         # One worker searches, so that rounding cannot give the others a different answer.
-        mixture = search(sample.x, sample.y, stream(context.config.seed, "search")) if group.rank == 0 else None
+        mixture = search(sample.fitter, stream(context.config.seed, "search")) if group.rank == 0 else None
         mixture, table = group.share_object(mixture), np.zeros(rows.count, np.int32)
         for chunk in rows.own_chunks() if mixture else ():
             x, y = rows.read(chunk)
-            table[chunk] = mixture.posterior(x @ sample.components, y)[0][0].argmax(axis=1)
+            table[chunk] = mixture.assign(x @ sample.components, y)
         names, numbers = np.unique(rows.summed(table), return_inverse=True)
         self.count = len(names)
         self.table.copy_(torch.from_numpy(numbers))

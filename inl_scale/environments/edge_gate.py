@@ -1,47 +1,40 @@
-"""The edge gate of `inl-plus`: edges that join nodes too alike in the variant features are variant."""
+"""The edge gate of `inl-plus`, from how edges differ from other pairs of the same classes.
+
+In the variant features, a real edge's ends are no more alike than such a pair's. In the invariant features,
+a variant edge's are not. Each gives the chance that an edge is real, and Bayes' rule joins the two.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from scipy.special import logit
 from sklearn.isotonic import isotonic_regression
 
+from inl_scale.environments.edge_pairs import Ends, own_draws
 from inl_scale.environments.feature_gate import FeatureGate
-from inl_scale.environments.streamed import TrainingRows, as_matrix
-from inl_scale.graph.build import Matrix
+from inl_scale.environments.streamed import TrainingRows
 from inl_scale.models.fixed_masks import SIMILARITY_BINS
-from inl_scale.ops.keys import stream
 
-DRAWS, EDGES_A_DRAW, WIDEST_MIXED = 16, 1 << 12, 512
+WIDEST_MIXED, INVARIANT_COMPONENTS = 512, 64
+MOST_REAL = 0.95  # with a larger share of real edges, there is nothing to cut
 
 
 @dataclass
 class EdgeGate:
-    reader: np.ndarray  # [features, some]: the variant features
-    weights: np.ndarray  # by the cosine of an edge's ends in them
+    """Each has two parts: for the variant features, and for the invariant ones."""
+
+    readers: tuple[np.ndarray, np.ndarray]  # [features, some]
+    log_odds: np.ndarray  # [2, bins]: of being real, by the cosine of an edge's ends; their sum counts
+    real_share: float
 
 
-def _features(rows: TrainingRows, nodes: np.ndarray) -> Matrix:
-    view = rows.context.view
-    return as_matrix(view.features(torch.as_tensor(nodes, device=view.device)))
-
-
-def _own_draws(rows: TrainingRows, name: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.random.Generator]]:
-    """This worker's share of uniformly drawn edges: targets and sources."""
-    context = rows.context
-    for draw in range(context.group.rank, DRAWS, context.group.size):
-        random = stream(context.config.seed, name, draw)
-        target, source, _ = context.view.draw_edges(EDGES_A_DRAW, random)
-        yield target.cpu().numpy(), source.cpu().numpy(), random
-
-
-def _places(rows: TrainingRows, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's position among the labelled training nodes, and whether it is one."""
-    place = np.searchsorted(rows.context.nodes, nodes).clip(max=rows.count - 1)
-    return place, rows.context.nodes[place] == nodes
+def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np.ndarray]:
+    """Which pairs are known to join two environments, and which to stay in one."""
+    ours, theirs = one.look_up(table), other.look_up(table)
+    known = (ours >= 0) & (theirs >= 0)
+    return known & (ours != theirs), known & (ours == theirs)
 
 
 def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> np.ndarray:
@@ -54,55 +47,61 @@ def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) 
     values, vectors = np.linalg.eigh(covariance)
     white = rest @ vectors / np.sqrt(values.clip(min=1e-6 * values.max(initial=0) + 1e-30))
     sums, counts = np.zeros((2, width, width)), np.zeros(2)
-    for target, source, _ in _own_draws(rows, "subspace"):
-        (ours, known), (theirs, also_known) = _places(rows, target), _places(rows, source)
-        for inside in (0, 1):
-            chosen = known & also_known & ((table[ours] == table[theirs]) == inside)
-            one, other = (_features(rows, ends[chosen]) @ np.eye(width) - mean for ends in (target, source))
-            sums[inside] += one.T @ other + other.T @ one
-            counts[inside] += 2 * chosen.sum()
-    between, inside = rows.summed(sums) / rows.summed(counts).clip(min=1)[:, None, None]
+    for target, source, _ in own_draws(rows):
+        one, other = (ends.features() @ np.eye(width) - mean for ends in (target, source))
+        for inside, chosen in enumerate(_crossing(table, target, source)):
+            sums[inside] += one[chosen].T @ other[chosen]
+            counts[inside] += chosen.sum()
+    between, inside = rows.summed(sums + sums.mT) / rows.summed(counts).clip(min=1)[:, None, None]
     excess, directions = np.linalg.eigh(white.T @ (inside - between) @ white)
     return np.linalg.qr(np.hstack([offsets, white @ directions[:, excess > 0]]))[0]
 
 
-def _classmates(rows: TrainingRows, nodes: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """For each node, a random training node of its class; of any class if it has none, or many labels."""
-    training, labels = rows.context.nodes, rows.labels
-    anyone = random.integers(len(training), size=len(nodes))
-    if labels.ndim == 2:
-        return training[anyone]
-    place, known = _places(rows, nodes)
-    order, sizes, own = np.argsort(labels, kind="stable"), np.bincount(labels), labels[place]
-    return training[np.where(known, order[(sizes.cumsum() - sizes)[own] + random.integers(sizes[own])], anyone)]
+def _histograms(rows: TrainingRows, table: np.ndarray, readers: tuple[np.ndarray, ...]) -> tuple[np.ndarray, float]:
+    """[readers, edges or pairs, bins] of cosines, and the share of the pairs that join two environments."""
+    mean, counts, crossing = np.array(rows.schema.mean), np.zeros((len(readers), 2, SIMILARITY_BINS)), np.zeros(2)
+    for target, source, classmate in own_draws(rows):
+        features = [ends.features() for ends in (target, source, classmate)]
+        crossing += np.sum(_crossing(table, target, classmate), axis=1)
+        for histograms, reader in zip(counts, readers):
+            z = np.stack([x @ reader for x in features]) - mean @ reader
+            z /= np.linalg.norm(z, axis=2, keepdims=True).clip(min=1e-12)
+            for histogram, cosine in zip(histograms, (z[0] * z[1:]).sum(axis=2)):
+                histogram += np.bincount(
+                    np.rint((cosine + 1) / 2 * (SIMILARITY_BINS - 1)).astype(int), None, SIMILARITY_BINS
+                )
+    crossing = rows.summed(crossing)
+    return rows.summed(counts), crossing[0] / max(1, crossing.sum())
+
+
+def _like_pairs(edges: np.ndarray, pairs: np.ndarray, lowest: float) -> tuple[np.ndarray, float]:
+    """The bins that hold the `lowest` share of the pairs, and how frequent edges are there beside pairs."""
+    low = pairs.cumsum() - pairs < lowest * pairs.sum()
+    return low, min(1.0, edges[low].sum() / pairs[low].sum())
+
+
+def _monotone(chance: np.ndarray, edges: np.ndarray, increasing: bool) -> np.ndarray:
+    seen = np.flatnonzero(edges)
+    fitted = isotonic_regression(chance[seen], sample_weight=edges[seen], increasing=increasing)
+    return np.interp(np.arange(len(edges)), seen, fitted)
 
 
 def fit_edge_gate(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> EdgeGate | None:
-    """None if no edge would be cut.
-
-    In the variant features, real edges are as similar as pairs of the same classes are. Where edges are
-    more frequent than such pairs, the excess is variant, so the weight is the ratio of the two histograms.
-    """
+    """None if no edge would be cut."""
     if not rows.context.view.num_entries or not gate.variant.shape[1]:
         return None
-    reader = _variant_subspace(rows, table, gate) if gate.mixed and len(gate.gate) <= WIDEST_MIXED else gate.variant
-    center, counts = np.array(rows.schema.mean) @ reader, np.zeros((2, SIMILARITY_BINS))
+    variant, removed = gate.variant, gate.directions
+    if gate.mixed and len(gate.gate) <= WIDEST_MIXED:
+        variant = removed = _variant_subspace(rows, table, gate)
+    readers = variant, rows.components(INVARIANT_COMPONENTS, gate.gate, removed)
+    ((edges, pairs), (own_edges, own_pairs)), crossing = _histograms(rows, table, readers)
 
-    def unit(nodes: np.ndarray) -> np.ndarray:
-        z = _features(rows, nodes) @ reader - center
-        return z / np.linalg.norm(z, axis=1, keepdims=True).clip(min=1e-12)
-
-    for target, source, random in _own_draws(rows, "edge gate"):
-        own = unit(target)
-        for histogram, others in zip(counts, (source, _classmates(rows, source, random))):
-            place = ((own * unit(others)).sum(axis=1) + 1) / 2 * (SIMILARITY_BINS - 1)
-            histogram += np.bincount(place.round().astype(int), minlength=SIMILARITY_BINS)
-    edges, pairs = rows.summed(counts)
-    low = pairs.cumsum() - pairs < 0.5 * pairs.sum()  # so dissimilar that the edges there are taken as real
-    real_share = min(1, edges[low].sum() / pairs[low].sum())
-    ratio = np.where(low, 1, real_share * pairs / edges.clip(min=1))
-    weights = np.ones(SIMILARITY_BINS)
-    weights[edges > 0] = isotonic_regression(
-        ratio[edges > 0], sample_weight=edges[edges > 0], y_max=1, increasing=False
-    )
-    return EdgeGate(reader, np.minimum.accumulate(weights)) if 0 < real_share < 0.95 else None
+    low, real_share = _like_pairs(edges, pairs, np.clip(crossing, 0.1, 0.5))  # edges between environments are real
+    if not 0 < real_share < MOST_REAL:
+        return None
+    by_variant = _monotone(np.where(low, 1, real_share * pairs / edges.clip(min=1)), edges, increasing=False)
+    variant_share = min(1 - real_share, _like_pairs(own_edges, own_pairs, 0.25)[1])
+    by_invariant = _monotone(1 - variant_share * own_pairs / own_edges.clip(min=1), own_edges, increasing=True)
+    # Unlike ends are weak evidence, since real edges have them too.
+    log_odds = [logit(by_variant.clip(1e-4, 1 - 1e-4)), logit(by_invariant.clip(0.05, 0.95)) - logit(real_share)]
+    return EdgeGate(readers, np.stack(log_odds), float(real_share))

@@ -10,7 +10,9 @@ from scipy.stats import chi2
 from inl_scale.environments.mixture import environment_design
 from inl_scale.environments.streamed import TrainingRows
 
-CLASS_PRECEDENCE = 50  # a column that carries any class signal is kept, and cleaned by projection
+CLASS_PRECEDENCE = 3  # the environment must explain this many times what the class does
+# Columns are dropped only if they hold most of the environments' signal and little of the classes'.
+LEAST_REMOVED, MOST_LOST = 0.75, 0.1
 MOST_VARIANT_COLUMNS = 256
 
 
@@ -45,6 +47,9 @@ def fit_feature_gate(rows: TrainingRows, table: np.ndarray, count: int) -> Featu
     excess = (environment / noise - floor).clip(min=0)
     signal = (label / noise - chi2.isf(0.01, len(gram) - count - 1)).clip(min=0)
     gate = 1 - excess / (excess + CLASS_PRECEDENCE * signal + floor)
+    out = gate < 0.5
+    mixed = bool(excess[out].sum() < LEAST_REMOVED * excess.sum() or signal[out].sum() > MOST_LOST * signal.sum())
+    gate = np.ones_like(gate) if mixed else np.where(out, gate**4, gate)
 
     # Offsets that are only noise are shrunk away first, or real directions would be projected out.
     strength = (environment / noise) ** 2
@@ -56,7 +61,6 @@ def fit_feature_gate(rows: TrainingRows, table: np.ndarray, count: int) -> Featu
     dropped = np.sort(np.argsort(gate.round(9), kind="stable")[: min(MOST_VARIANT_COLUMNS, (gate < 0.5).sum())])
     variant = np.zeros((len(gate), len(dropped)))
     variant[dropped, np.arange(len(dropped))] = 1
-    mixed = bool(directions.size and excess[gate >= 0.5].sum() > 0.25 * excess.sum())
     return FeatureGate(
         gate, directions, np.hstack([variant, gate[:, None] * directions]), offsets[1:] - offsets[0], mixed
     )

@@ -19,6 +19,8 @@ def known_environments(store: Store, nodes: np.ndarray) -> np.ndarray | None:
 
 
 class Single(EnvironmentSource):
+    """Its steps are never split, so a gated method keeps in its table the environments that the gates came from."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.count = 1

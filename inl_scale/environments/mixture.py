@@ -2,7 +2,7 @@
 
 Clustering features plainly finds the classes. Here the classes are regressed out, and an environment
 must be an offset that all classes share. The noise has a full covariance, so correlated or rotated
-features are not mistaken for clusters.
+features are not mistaken for clusters. Every array has a first axis of starts, which are fitted at once.
 """
 
 from __future__ import annotations
@@ -10,63 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import entr, softmax
 
-MOST_ENVIRONMENTS, SMALLEST_SHARE, STARTS = 7, 0.01, 6
-ELBOW = 0.6  # further environments must add less than this share of what each of the first K did
-_KMEANS_STEPS, _EM_STEPS, _FLOOR = 6, 10, 1e-3
-
-
-@dataclass
-class Mixture:
-    """`x` is a few principal components of the features, and `y` the labels as 0/1 columns that span a constant."""
-
-    on_labels: np.ndarray  # [labels, dims]: x's regression on y
-    whiten: np.ndarray  # of its residual
-    prior: np.ndarray  # [starts, labels, K]: y @ prior is P(environment | class)
-    offsets: np.ndarray  # [starts, K, dims]
-    noise: np.ndarray  # [starts, dims, dims]
-
-    @property
-    def count(self) -> int:
-        return self.prior.shape[-1]
-
-    def residual(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """x less its class's mean: white, over the nodes that were fitted."""
-        return (x - y @ self.on_labels) @ self.whiten
-
-    def given_class(self, y: np.ndarray) -> np.ndarray:
-        chance = (y @ self.prior).clip(min=_FLOOR)
-        return chance / chance.sum(axis=-1, keepdims=True)
-
-    def posterior(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[starts, nodes, K], and each start's log-likelihood gain a node over one environment."""
-        residual, precision = self.residual(x, y), np.linalg.inv(self.noise)
-        own = residual + y @ (self.prior @ self.offsets)  # with the class's mean offset put back
-        pull = precision @ self.offsets.mT
-        logits = own @ pull - 0.5 * (self.offsets * pull.mT).sum(axis=-1)[:, None] + np.log(self.given_class(y))
-        top = logits.max(axis=-1, keepdims=True)
-        odds = np.exp(logits - top)
-        total = odds.sum(axis=-1, keepdims=True)
-        spread = ((own.mT @ own) * precision).sum(axis=(1, 2)) - (residual**2).sum()
-        gain = (top + np.log(total)).mean(axis=(1, 2)) - 0.5 * (spread / len(x) + np.linalg.slogdet(self.noise)[1])
-        return odds / total, gain
-
-    @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, shares: np.ndarray) -> Mixture:
-        """The M step, for each start's [nodes, K] shares."""
-        solve = np.linalg.pinv(y.T @ y, 1e-10, hermitian=True) @ y.T
-        residual = x - y @ (solve @ x)
-        identity = np.eye(x.shape[1])
-        covariance = residual.T @ residual / len(x)
-        whiten = np.linalg.inv(np.linalg.cholesky(covariance + (1e-6 * covariance.trace() + 1e-12) * identity)).T
-        residual, prior = residual @ whiten, solve @ shares
-        design = environment_design(shares.sum(axis=1), y.T @ shares, prior)
-        offsets = np.linalg.pinv(design, 1e-9, hermitian=True) @ (shares.mT @ residual)
-        return cls(solve @ x, whiten, prior, offsets, (1 + 1e-3) * identity - offsets.mT @ design @ offsets / len(x))
-
-    def start(self, index: int) -> Mixture:
-        pick = slice(index, index + 1)
-        return Mixture(self.on_labels, self.whiten, self.prior[pick], self.offsets[pick], self.noise[pick])
+# Added to the noise, in units of one feature's variance. Without it, every 0/1 feature is a perfect cluster.
+JITTER = 0.2
+FULL_CLASS = 100  # classes with this many nodes count equally, so that a rare one's shortcut is seen
+_LEAST_CHANCE = 1e-3
 
 
 def environment_design(sizes: np.ndarray, with_labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -74,61 +23,86 @@ def environment_design(sizes: np.ndarray, with_labels: np.ndarray, prior: np.nda
     return sizes[..., None] * np.eye(sizes.shape[-1]) - with_labels.mT @ prior
 
 
-def _kmeans_starts(x: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Starts look at different numbers of components. They keep the class in, so that all classes agree on names."""
-    starts = []
-    for width in np.geomspace(max(2, count - 1), max(2, x.shape[1]), STARTS).round().astype(int):
-        points = x[:, :width]
-        centres = points[random.integers(len(x), size=1)]
-        for _ in range(count - 1):  # greedy k-means++
-            distance = ((points[:, None] - centres) ** 2).sum(axis=-1).min(axis=1) + 1e-12
-            tried = points[random.choice(len(x), 4, p=distance / distance.sum())]
-            left = np.minimum(distance[:, None], ((points[:, None] - tried) ** 2).sum(axis=-1)).sum(axis=0)
-            centres = np.vstack([centres, tried[left.round(6).argmin()]])
-        for _ in range(_KMEANS_STEPS):
-            shares = np.eye(count)[((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)]
-            centres = shares.T @ points / shares.sum(axis=0).clip(min=1)[:, None]
-        starts.append(shares)
-    return np.stack(starts)
+def _chances(linear: np.ndarray) -> np.ndarray:
+    chance = linear.clip(min=_LEAST_CHANCE)
+    return chance / chance.sum(axis=-1, keepdims=True)
 
 
-def _merged_starts(shares: np.ndarray, mixture: Mixture) -> np.ndarray:
-    """From a fit with one more environment: each of its three closest pairs joined."""
-    first, second = np.triu_indices(mixture.count, 1)
-    gaps = mixture.offsets[0, first] - mixture.offsets[0, second]
-    starts = []
-    for pair in (gaps @ np.linalg.inv(mixture.noise[0]) * gaps).sum(axis=1).round(6).argsort(kind="stable")[:3]:
-        joined = shares.copy()
-        joined[:, first[pair]] += joined[:, second[pair]]
-        starts.append(np.delete(joined, second[pair], axis=1))
-    return np.stack(starts)
+@dataclass
+class Mixture:
+    """`x` is a few principal components of the features, and `y` the labels as 0/1 columns that span a constant."""
+
+    prior: np.ndarray  # [starts, labels, K]: y @ prior is P(environment | class)
+    offsets: np.ndarray  # [starts, K, dims]
+    noise: np.ndarray  # [starts, dims, dims]
+    pull: np.ndarray  # [starts, dims, K]: the linear discriminant
+    bias: np.ndarray  # [starts, 1, K]
+
+    def given_class(self, y: np.ndarray) -> np.ndarray:
+        return _chances(y @ self.prior)
+
+    def evidence(self, x: np.ndarray) -> np.ndarray:
+        """Log-likelihoods from the features alone. With class offsets in them, a class could pass for an environment."""
+        return x @ self.pull + self.bias
+
+    def posterior(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return softmax(self.evidence(x) + np.log(self.given_class(y)), axis=-1)
+
+    def assign(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Each node's environment, by the first start."""
+        return self.posterior(x, y)[0].argmax(axis=1)
+
+    def distances(self) -> np.ndarray:
+        """[starts, K, K]: between the environments, in deviations of the noise."""
+        products = self.offsets @ self.pull
+        own = products.diagonal(axis1=1, axis2=2)
+        return np.sqrt((own[:, :, None] + own[:, None] - 2 * products).clip(min=0))
+
+    def nearest(self) -> np.ndarray:
+        """[starts]: the distance between the two nearest environments."""
+        return self.distances()[:, *np.triu_indices(self.offsets.shape[1], 1)].min(axis=1)
 
 
-def search(x: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Mixture | None:
-    """The fit whose K is the sharpest elbow of the likelihood, or None if there is no elbow.
+class Fitter:
+    """Fits mixtures to some nodes, from `shares`: [starts, nodes, K] chances of each environment."""
 
-    Real features always cluster a little more with each further cluster. A set of environments is
-    complete: it explains much, and then there is little left.
-    """
-    most = min(MOST_ENVIRONMENTS + 2, len(x) // (2 * (x.shape[1] + 1)))
-    fits, gains = {}, {}
-    merged: list[np.ndarray] = []
-    for count in range(most, 1, -1):
-        shares = np.concatenate([_kmeans_starts(x, count, random), *merged])
-        for _ in range(_EM_STEPS):
-            mixture = Mixture.fit(x, y, shares)
-            shares, gain = mixture.posterior(x, y)
-        # A handful of outliers can gain as much as an environment does.
-        sound = shares.mean(axis=1).min(axis=1) >= SMALLEST_SHARE
-        best = int(np.where(sound, gain.round(6), -np.inf).argmax())  # rounded, so that equal fits always tie alike
-        merged = [_merged_starts(shares[best], mixture.start(best))]
-        if sound[best]:
-            fits[count], gains[count] = mixture.start(best), gain[best]
-    by_chance = (x.shape[1] + y.shape[1]) * np.log(len(x)) / (2 * len(x))  # BIC's price of one environment
-    drops = {}
-    for count in sorted(fits)[:-2]:  # two larger fits, since one alone may just have failed
-        each = gains[count] / (count - 1)
-        further = max((gains[later] - gains[count]) / (later - count) for later in fits if later > count)
-        if each > by_chance and further < ELBOW * each:
-            drops[count] = each - further
-    return fits[max(drops, key=drops.__getitem__)] if drops else None
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.x, self.y, self.mean, self.solve = (
+            x,
+            y,
+            x.mean(axis=0),
+            np.linalg.pinv(y.T @ y, 1e-10, hermitian=True) @ y.T,
+        )
+        self.residual = x - y @ (self.solve @ x)
+        self.covariance = self.residual.T @ self.residual / len(x) + JITTER * np.eye(x.shape[1])
+        weight = np.minimum(1, FULL_CLASS / (y @ y.sum(axis=0))) if (y.sum(axis=1) == 1).all() else np.ones(len(y))
+        self.weight = weight / weight.sum()
+
+    def fit(self, shares: np.ndarray) -> Mixture:
+        """The M step."""
+        prior, sizes = self.solve @ shares, shares.sum(axis=1)
+        design = environment_design(sizes, self.y.T @ shares, prior)
+        offsets = np.linalg.pinv(design, 1e-9, hermitian=True) @ (shares.mT @ self.residual)
+        noise = self.covariance - offsets.mT @ design @ offsets / len(self.x)
+        pull = np.linalg.solve(noise, offsets.mT)
+        origin = self.mean - sizes[:, None] / len(self.x) @ offsets
+        return Mixture(prior, offsets, noise, pull, -origin @ pull - 0.5 * (offsets * pull.mT).sum(axis=-1)[:, None])
+
+    def gain(self, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
+        """Log-likelihood a node over one environment, less the cost of class offsets along the environments'."""
+        tighter = np.linalg.slogdet(self.covariance)[1] - np.linalg.slogdet(mixture.noise)[1]
+        naming = (shares * np.log(mixture.given_class(self.y)) + entr(shares)).sum(axis=-1).mean(axis=-1)
+        explained = (mixture.prior - shares.mean(axis=1, keepdims=True)) @ mixture.offsets
+        class_offsets = self.y @ ((self.solve @ (self.x - self.mean) - explained) @ mixture.pull)
+        metric = np.linalg.pinv(mixture.offsets @ mixture.pull, 1e-8, hermitian=True)
+        return naming + 0.5 * (tighter - (class_offsets @ metric * class_offsets).sum(axis=-1).mean(axis=-1))
+
+    def tie(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+        """How much more often the environment is guessed when the class is known, and how many are some class's guess.
+
+        Environments are told from the features alone here, so that the prior cannot inflate either.
+        """
+        overall = mixture.given_class(self.y).mean(axis=1, keepdims=True)
+        chance = _chances(self.y @ (self.solve @ softmax(mixture.evidence(self.x) + np.log(overall), axis=-1)))
+        usual = (chance.argmax(axis=-1)[..., None] == np.arange(chance.shape[-1])).any(axis=1).sum(axis=-1)
+        return chance.max(axis=-1) @ self.weight - (self.weight @ chance).max(axis=-1), usual

@@ -62,7 +62,7 @@ class EnvironmentSource(nn.Module):
         config = self.context.config
         return plan_epoch(
             self.context.nodes,
-            self.table.cpu().numpy(),
+            self.table.cpu().numpy() % self.count,
             seed=config.seed,
             epoch=epoch,
             batch_size=config.batch_size,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +15,7 @@ from inl_scale.graph.features import Rows, SparseRows
 from inl_scale.graph.schema import Schema
 from inl_scale.ops.keys import stream
 
-CHUNK_CELLS, MOST_COMPONENTS, NODES_PER_COMPONENT = 1 << 21, 32, 20
+CHUNK_CELLS = 1 << 21
 _POWER_STEPS = 4
 
 
@@ -64,17 +65,36 @@ class TrainingRows:
         own = sum((term(chunk, *self.read(chunk)) for chunk in self.own_chunks()), term(nothing, *self.read(nothing)))
         return self.summed(own)
 
-    def components(self) -> np.ndarray:
-        """[features, few]: the directions in which nodes of one class differ most, by subspace iteration."""
-        deviation = np.array(self.schema.deviation)
-        # Large columns are scaled down, but rare words are not scaled up into noise.
-        scale = 1 / np.maximum(deviation, np.sqrt(np.mean(deviation**2)) + 1e-12)[:, None]
-        width = max(1, min(MOST_COMPONENTS, len(scale), self.count // NODES_PER_COMPONENT))
-        cross = self.total(lambda _, x, y: x.T @ y)
-        explained = cross @ np.linalg.pinv(self.total(lambda _, x, y: y.T @ y), 1e-10, hermitian=True)
-        image = stream(self.context.config.seed, "components").normal(size=(len(scale), min(len(scale), width + 8)))
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """A unit for each feature: its deviation if it is Gaussian, and 0.4 for any 0/1 column, however rare."""
+        mean = np.array(self.schema.mean)
+
+        def distance(x: Matrix) -> np.ndarray:
+            if isinstance(x, np.ndarray):
+                return np.abs(x - mean).sum(axis=0)
+            extra = np.abs(x.data - mean[x.indices]) - np.abs(mean[x.indices])
+            return np.bincount(x.indices, extra, len(mean)) + x.shape[0] * np.abs(mean)
+
+        variance, spread = np.square(self.schema.deviation), self.total(lambda _, x, y: distance(x)) / self.count
+        return np.where(variance > 1e-12 * mean**2, 0.8 * variance / spread.clip(min=1e-300), np.inf)
+
+    def components(self, width: int, gate: np.ndarray | float = 1, without: np.ndarray | None = None) -> np.ndarray:
+        """[features, at most `width`]: reads the leading principal components, by subspace iteration.
+
+        They are those of the gated and scaled features, once the directions in `without` are projected out.
+        """
+        mean, factor = np.array(self.schema.mean), (gate / self.scale)[:, None]
+        removed = np.linalg.qr(np.zeros((len(mean), 0)) if without is None else without / self.scale[:, None])[0]
+
+        def rest(columns: np.ndarray) -> np.ndarray:
+            return columns - removed @ (removed.T @ columns)
+
+        def covariance_times(probe: np.ndarray) -> np.ndarray:
+            return self.total(lambda _, x, y: x.T @ (x @ probe)) - self.count * np.outer(mean, mean @ probe)
+
+        image = stream(self.context.config.seed, "components").normal(size=(len(mean), min(len(mean), width + 8)))
         for _ in range(_POWER_STEPS):
-            basis = np.linalg.qr(image)[0]
-            probe = scale * basis
-            image = scale * (self.total(lambda _, x, y, probe=probe: x.T @ (x @ probe)) - explained @ (cross.T @ probe))  # type: ignore[misc]
-        return scale * basis @ np.linalg.eigh(basis.T @ image)[1][:, ::-1][:, :width]
+            basis = rest(np.linalg.qr(image)[0])
+            image = rest(factor * covariance_times(factor * basis))
+        return factor * basis @ np.linalg.eigh(basis.T @ image)[1][:, ::-1][:, :width]

@@ -14,7 +14,6 @@ from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, Fold, State, unmasked
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.sparse import sddmm
 from inl_scale.sampling.batch import Block, full_block
 from inl_scale.sampling.tables import map_nodes
 
@@ -53,9 +52,8 @@ class Layerwise:
 
     @torch.no_grad()
     def edge_weights(self, block: Block, z: Tensor | None) -> Tensor | None:
-        if z is None or self.model.edge_mask is None:
-            return None
-        return self.model.edge_mask.weigh(sddmm(block.pattern, block.own(z), z))
+        mask = self.model.edge_mask
+        return None if z is None or mask is None else mask.weigh(mask.products(block.pattern, block.own(z), z))
 
     @torch.no_grad()
     def predict(self, nodes: Tensor, embeddings: bool = False) -> State:

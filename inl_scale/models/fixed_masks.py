@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from inl_scale.graph.features import Rows
 from inl_scale.models.backbone import Backbone, Fold, Shape, State
 from inl_scale.models.masks import EdgeMask, FeatureMask
+from inl_scale.ops.sparse import Pattern, sddmm
 
 SIMILARITY_BINS = 101
+SHARPNESS = 3  # a wrong edge costs more than a right one brings, so a doubtful one is worth less than its chance
 
 
 class FixedFeatureMask(FeatureMask):
@@ -30,31 +32,41 @@ class FixedFeatureMask(FeatureMask):
         return self.gate[:, None] * (weight - self.directions @ (self.directions.T @ weight))
 
 
-class _VariantFeatures(Backbone):
+class _Directions(Backbone):
+    """Groups of linear readings of the features, each group scaled to length 1."""
+
     reader: Tensor
     center: Tensor
 
-    def __init__(self, shape: Shape) -> None:
-        super().__init__(shape)
-        self.register_buffer("reader", torch.zeros(shape.features, shape.hidden))
-        self.register_buffer("center", torch.zeros(shape.hidden))
+    def __init__(self, features: int, widths: tuple[int, ...]) -> None:
+        super().__init__(Shape(features=features, hidden=sum(widths), layers=0))
+        self.widths = list(widths)
+        self.register_buffer("reader", torch.zeros(features, sum(widths)))
+        self.register_buffer("center", torch.zeros(sum(widths)))
 
     def start(self, x: Rows, fold: Fold) -> State:
-        return (nn.functional.normalize(x @ self.reader - self.center),)
+        groups = (x @ self.reader - self.center).split(self.widths, dim=1)
+        return (torch.cat([nn.functional.normalize(group) for group in groups], dim=1),)
 
 
 class SimilarityMask(EdgeMask):
-    """An edge's weight is a function of the cosine of its ends' variant features, given at even steps from -1 to 1."""
+    """Each group's cosine gives log-odds that an edge is real, tabled at even steps from -1 to 1. They add up."""
 
-    weights: Tensor
+    network: _Directions
+    log_odds: Tensor
 
-    def __init__(self, features: int, variant_features: int) -> None:
+    def __init__(self, features: int, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.network = _VariantFeatures(Shape(features=features, hidden=variant_features, layers=0))
-        self.output, self.summariser = nn.Identity(), None
-        self.register_buffer("weights", torch.ones(SIMILARITY_BINS))
+        self.network, self.output, self.summariser = _Directions(features, widths), nn.Identity(), None
+        self.register_buffer("log_odds", torch.zeros(len(widths), SIMILARITY_BINS))
+
+    def products(self, pattern: Pattern, own: Tensor, z: Tensor) -> Tensor:
+        # Zeroing the targets' other columns spares a copy of z, which may have a row for every node of the graph.
+        groups = torch.block_diag(*(own.new_ones(1, width) for width in self.network.widths))
+        return torch.stack([sddmm(pattern, own * columns, z) for columns in groups])
 
     def weigh(self, products: Tensor) -> Tensor:
         place = ((products + 1) / 2 * (SIMILARITY_BINS - 1)).nan_to_num().clamp(0, SIMILARITY_BINS - 1)
         below = place.long().clamp(max=SIMILARITY_BINS - 2)
-        return self.weights.index_select(0, below).lerp(self.weights.index_select(0, below + 1), place - below)
+        log_odds = self.log_odds.gather(1, below).lerp(self.log_odds.gather(1, below + 1), place - below)
+        return log_odds.sum(dim=0).sigmoid() ** SHARPNESS

@@ -40,6 +40,10 @@ class EdgeMask(nn.Module):
     output: nn.Module
     summariser: Summariser | None
 
+    def products(self, pattern: Pattern, own: Tensor, z: Tensor) -> Tensor:
+        """z_u . z_v for each entry. `own` holds the targets' rows of z."""
+        return sddmm(pattern, own, z)
+
     def weigh(self, products: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -55,12 +59,12 @@ class EdgeMask(nn.Module):
     def between_seeds(self, batch: Batch, pairs: Pattern) -> Tensor:
         """z_u . z_v for pairs of seeds."""
         z = self.output(self.hidden(batch, 0))
-        return sddmm(pairs, z, z)
+        return self.products(pairs, z, z)
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         """The weights of the edges into the nodes within `hops` of a seed."""
         pattern, z = batch.block(hops).pattern, self.output(self.hidden(batch, hops + 1))
-        return self.weigh(sddmm(pattern, z[: pattern.shape[0]], z))
+        return self.weigh(self.products(pattern, z[: pattern.shape[0]], z))
 
 
 class _PerNode(Backbone):

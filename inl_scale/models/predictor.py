@@ -45,6 +45,7 @@ class Architecture(BaseModel):
     mask_hidden: int
     dtype: str
     projected_directions: int = 0
+    similarity_widths: tuple[int, ...] = ()
 
 
 class Predictor(nn.Module):
@@ -66,7 +67,7 @@ class Predictor(nn.Module):
             )
         self.edge_mask: EdgeMask | None = None
         if spec.edge_mask == "similarity":
-            self.edge_mask = SimilarityMask(features, spec.mask_hidden)
+            self.edge_mask = SimilarityMask(features, spec.similarity_widths)
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(schema, spec.mask_network, spec.mask_hidden)

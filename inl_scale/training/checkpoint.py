@@ -12,11 +12,13 @@ from torch import Tensor
 from inl_scale.config import Config
 from inl_scale.errors import InputError
 from inl_scale.inference.tensor_file import pack, unpack
+from inl_scale.models.predictor import Architecture
 from inl_scale.settings import flag
+from inl_scale.training.gating import Gating
 from inl_scale.training.selection import Best
 
 CHECKPOINT_FORMAT = 1
-_BEST = "best_model_file."
+_BEST, _VALID_WEIGHT = "best_model_file.", "valid_weight"
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Snapshot:
     tensors: dict[str, Tensor]
     position: Position
     bests: dict[str, Best]  # by candidate
+    gating: Gating
     settings: dict[str, Any]
     trained_on: str
 
@@ -44,9 +47,13 @@ class Snapshot:
             _BEST + name: torch.from_numpy(np.frombuffer(best.model, np.uint8).copy())
             for name, best in self.bests.items()
         }
+        if self.gating.valid_weight is not None:
+            files[_VALID_WEIGHT] = torch.from_numpy(self.gating.valid_weight)
         record = {
             "position": asdict(self.position),
             "bests": {name: asdict(best) | {"model": None} for name, best in self.bests.items()},
+            "gated": [(name, each.model_dump()) for name, each in self.gating.architectures.items()],
+            "findings": self.gating.findings,
             "settings": self.settings,
             "trained_on": self.trained_on,
         }
@@ -59,7 +66,9 @@ class Snapshot:
             name: Best(**best | {"model": tensors.pop(_BEST + name).numpy().tobytes()})
             for name, best in record["bests"].items()
         }
-        return cls(tensors, Position(**record["position"]), bests, record["settings"], record["trained_on"])
+        weight = tensors.pop(_VALID_WEIGHT).numpy() if _VALID_WEIGHT in tensors else None
+        gating = Gating({name: Architecture(**each) for name, each in record["gated"]}, weight, record["findings"])
+        return cls(tensors, Position(**record["position"]), bests, gating, record["settings"], record["trained_on"])
 
     def check_continues(self, config: Config, fingerprint: str, where: object) -> None:
         if fingerprint != self.trained_on:

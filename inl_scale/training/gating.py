@@ -1,4 +1,4 @@
-"""`inl-plus`: the strengths of gating that are trained side by side, and the validation that chooses among them."""
+"""`inl-plus`: the strengths of gating that are trained side by side."""
 
 from __future__ import annotations
 
@@ -7,73 +7,87 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import chi2, chi2_contingency
 
 from inl_scale.environments.class_conditional import ClassConditional, Sample
 from inl_scale.environments.edge_gate import EdgeGate, fit_edge_gate
 from inl_scale.environments.feature_gate import FeatureGate, fit_feature_gate
 from inl_scale.environments.mixture import Mixture
-from inl_scale.environments.streamed import TrainingRows, as_matrix, label_columns
-from inl_scale.graph.store import VALID
-from inl_scale.graph.view import View
+from inl_scale.environments.streamed import TrainingRows
+from inl_scale.methods import SOURCES
+from inl_scale.models.predictor import Architecture
 from inl_scale.training.learner import Learner
+from inl_scale.training.reweighting import validation_weights
 
 NONE, FEATURES, EVERYTHING = "none", "features", "features and edges"
-SIGNIFICANCE, HEAVIEST = 0.001, 30.0
+# A tie between environments and classes is a shortcut from 0.15, or from 0.05 if they lie so far apart
+# that a model learns them first.
+LEAST_TIE, LEAST_FAR_TIE, FAR = 0.15, 0.05, 7
 
 
 @dataclass
 class Gating:
-    learners: dict[str, Learner]  # by strength, weakest first
+    """What is settled before training. Checkpoints hold it, so a resumed run never searches again."""
+
+    architectures: dict[str, Architecture] = field(default_factory=dict)  # of the gated models, weakest first
     valid_weight: np.ndarray | None = None
     findings: dict[str, Any] = field(default_factory=dict)
 
-    @property
-    def shortcut(self) -> bool:
-        """Whether class and environment are so tied that reweighting costs a fifth of the effective sample."""
-        weight = self.valid_weight
-        return weight is not None and bool(weight.mean() ** 2 < 0.8 * np.square(weight).mean())
+    def learners(self, plain: Learner) -> dict[str, Learner]:
+        return {NONE: plain} | {name: plain.sibling(each) for name, each in self.architectures.items()}
 
 
-def prepare_gating(plain: Learner) -> Gating:
-    """`plain` is ERM, and its source holds the environments."""
-    context, source = plain.context, plain.source
-    table, config = source.table.cpu().numpy(), context.config
+def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
+    """`plain` is ERM. Its source is given the environments, for the record."""
+    context, config = plain.context, plain.context.config
+    source = SOURCES[str(config.environment_source)](context)
+    plain.source.table.copy_(source.table)
+    table = source.table.cpu().numpy()
     findings: dict[str, Any] = {"environment_sizes": np.bincount(table).tolist(), "validation_reweighted": False}
-    gating = Gating({NONE: plain}, None, findings)
     if source.count < 2:
-        return gating
+        return Gating(findings=findings), {NONE: plain}
     rows = TrainingRows(context)
-    fitted = fit_feature_gate(rows, table, source.count)
-    edge_gate = fit_edge_gate(rows, table, fitted) if config.edge_mask else None
-    if config.feature_mask and fitted.variant.shape[1]:
-        gating.learners[FEATURES] = _gated(plain, fitted, None)
-    if edge_gate is not None:
-        gating.learners[EVERYTHING] = _gated(plain, fitted, edge_gate)
-    if len(gating.learners) > 1:
-        sample = source.sample if isinstance(source, ClassConditional) else Sample(rows)
-        gating.valid_weight = context.group.share_object(
-            _validation_weights(context.view, config.transductive, sample, sample.mixture_of(source))
-        )
-    findings["features_gated_out"] = int((fitted.gate < 0.5).sum())
-    findings["directions_projected_out"] = fitted.directions.shape[1]
-    findings["validation_reweighted"] = gating.valid_weight is not None
-    return gating
+    sample = source.sample if isinstance(source, ClassConditional) else Sample(rows)
+    mixture = sample.mixture_of(source)
+    # One worker's figures decide for all, so that rounding can never send them different ways.
+    tied, weight = context.group.share_object((_is_tied(sample, mixture), validation_weights(context, sample, mixture)))
+    learners = {NONE: plain}
+    findings |= {"tied_to_classes": tied, "validation_reweighted": tied and weight is not None}
+    # Untied environments are no shortcut. Their edges may be noise, which only like validation can confirm.
+    if tied or weight is not None:
+        feature_gate = fit_feature_gate(rows, table, source.count)
+        edge_gate = fit_edge_gate(rows, table, feature_gate) if config.edge_mask else None
+        used = feature_gate if config.feature_mask and feature_gate.variant.shape[1] else None
+        if used and tied:
+            learners[FEATURES] = _gated(plain, used, None)
+        if edge_gate:
+            learners[EVERYTHING if used else "edges"] = _gated(plain, used, edge_gate)
+        findings |= {
+            "features_gated_out": int((feature_gate.gate < 0.5).sum()),
+            "directions_projected_out": feature_gate.directions.shape[1],
+            "variant_edge_share": 1 - edge_gate.real_share if edge_gate else 0,
+        }
+    architectures = {name: each.model.architecture for name, each in learners.items() if name != NONE}
+    return Gating(architectures, weight if tied else None, findings), learners
 
 
-def _gated(plain: Learner, fitted: FeatureGate, edge_gate: EdgeGate | None) -> Learner:
+def _is_tied(sample: Sample, mixture: Mixture) -> bool:
+    least = LEAST_FAR_TIE if mixture.nearest()[0] >= FAR else LEAST_TIE
+    return bool(sample.fitter.tie(mixture)[0][0] >= least)
+
+
+def _gated(plain: Learner, feature_gate: FeatureGate | None, edge_gate: EdgeGate | None) -> Learner:
     changes: dict[str, Any] = {}
     buffers: dict[str, np.ndarray] = {}
-    if plain.context.config.feature_mask:
-        changes |= {"feature_mask": "fixed", "projected_directions": fitted.directions.shape[1]}
-        buffers |= {"feature_mask.gate": fitted.gate, "feature_mask.directions": fitted.directions}
-    if edge_gate is not None:
-        changes |= {"edge_mask": "similarity", "mask_hidden": edge_gate.reader.shape[1]}
-        center = np.array(plain.model.schema.mean) @ edge_gate.reader
+    if feature_gate:
+        changes |= {"feature_mask": "fixed", "projected_directions": feature_gate.directions.shape[1]}
+        buffers |= {"feature_mask.gate": feature_gate.gate, "feature_mask.directions": feature_gate.directions}
+    if edge_gate:
+        reader = np.hstack(edge_gate.readers)
+        changes |= {"edge_mask": "similarity", "similarity_widths": tuple(each.shape[1] for each in edge_gate.readers)}
         buffers |= {
-            "edge_mask.network.reader": edge_gate.reader,
-            "edge_mask.network.center": center,
-            "edge_mask.weights": edge_gate.weights,
+            "edge_mask.network.reader": reader,
+            "edge_mask.network.center": np.array(plain.model.schema.mean) @ reader,
+            "edge_mask.log_odds": edge_gate.log_odds,
         }
     learner = plain.sibling(plain.model.architecture.model_copy(update=changes))
     for name, values in buffers.items():
@@ -81,49 +95,22 @@ def _gated(plain: Learner, fitted: FeatureGate, edge_gate: EdgeGate | None) -> L
     return learner
 
 
-def _validation_weights(training: View, transductive: bool, sample: Sample, mixture: Mixture) -> np.ndarray | None:
-    """Weights that make class and environment independent, if validation looks like the training data.
-
-    Such validation rewards the shortcut. Validation from another domain is the better judge as it is.
-    """
-    store, schema = training.store, training.schema
-    nodes = store.labelled(VALID)
-    if not len(nodes):
-        return None
-    view = View(store, schema, store.tier_of(VALID, transductive), training.dtype)
-    x = np.concatenate(
-        [as_matrix(view.features(chunk)) @ sample.components for chunk in torch.as_tensor(nodes).split(4096)]
-    )
-    y = label_columns(schema, schema.labels(store, nodes))
-    environment, trained = (mixture.posterior(*each)[0][0].argmax(axis=1) for each in ((x, y), (sample.x, sample.y)))
-    # Test 1: within classes, the features have the training nodes' mean (Hotelling).
-    distance = np.square(mixture.residual(x, y).mean(axis=0)).sum() / (1 / len(x) + 1 / len(sample.x))
-    # Test 2: nodes fall in their class's usual environment as often as in training (chi-squared).
-    usual = [
-        own == mixture.given_class(labels)[0].argmax(axis=1) for own, labels in ((environment, y), (trained, sample.y))
-    ]
-    counts = np.array([np.bincount(each, minlength=2) for each in usual]) + 0.5
-    if min(chi2.sf(distance, x.shape[1]), chi2_contingency(counts).pvalue) < SIGNIFICANCE:
-        return None
-    overall = np.bincount(trained, minlength=mixture.count) / len(trained)
-    return (overall[environment] / mixture.given_class(y)[0][np.arange(len(y)), environment]).clip(max=HEAVIEST)
-
-
 def describe(findings: dict[str, Any]) -> str:
-    sizes = findings["environment_sizes"]
+    sizes, scores = findings["environment_sizes"], findings["valid_by_strength"]
     if len(sizes) < 2:
         return "inl-plus found no clear environments, so it trained as plain ERM does."
     text = (
-        f"inl-plus used {len(sizes)} environments, of {', '.join(f'{size:,}' for size in sizes)} nodes. They explain "
-        f"{findings['features_gated_out']:,} features, "
-        f"and {findings['directions_projected_out']} directions among the rest. "
+        f"inl-plus found {len(sizes)} environments, of {', '.join(f'{size:,}' for size in sizes)} nodes, which are "
+        f"{'' if findings['tied_to_classes'] else 'hardly '}tied to the classes."
     )
-    scores = ", ".join(
-        f"{name} {score:.4f}" for name, score in findings["valid_by_strength"].items() if score is not None
+    if len(scores) == 1:
+        return f"{text} It gated nothing, and trained as plain ERM does."
+    text += (
+        f" They explain {findings['features_gated_out']:,} features, {findings['directions_projected_out']} "
+        f"directions among the rest, and {findings['variant_edge_share']:.0%} of the edges."
     )
-    kind = "reweighted, since it looks like the training data" if findings["validation_reweighted"] else "as it is"
-    return (
-        text
-        + (f"Validation ({kind}) by strength of gating: {scores}. " if scores else "")
-        + f"Gated: {findings['strength']}."
-    )
+    if scores[NONE] is not None:
+        kind = "reweighted, since it looks like the training data" if findings["validation_reweighted"] else "as it is"
+        listed = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
+        text += f" Validation ({kind}) by strength of gating: {listed}."
+    return f"{text} Gated: {findings['strength']}."

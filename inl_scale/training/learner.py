@@ -9,7 +9,6 @@ from torch import Tensor
 
 from inl_scale.config import Config
 from inl_scale.environments.drawn_edges import place_cut
-from inl_scale.environments.fixed import Single
 from inl_scale.environments.source import Context, EnvironmentSource
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import TRAIN, Store
@@ -59,7 +58,8 @@ class Learner:
         nodes = store.labelled(TRAIN)
         node_loss = NodeLoss(store, schema, nodes, config.class_weight == "balanced", model.dtype, group.device)
         context = Context(config, view, nodes, ego_graphs, node_loss, group)
-        return cls(model, context, SOURCES[str(config.environment_source)](context).to(group.device))
+        source = "single" if METHODS[config.method].gated else str(config.environment_source)
+        return cls(model, context, SOURCES[source](context).to(group.device))
 
     def sibling(self, architecture: Architecture) -> Learner:
         """Another model, from the same initial weights, for the same batches."""
@@ -80,11 +80,11 @@ class Learner:
     @property
     def environments(self) -> Tensor | None:
         """The environment of each training node, for a method that gives them different ones."""
-        return self.source.table if self.source.count > 1 and self.source.splits_seeds else None
+        source = self.source
+        return source.table if source.splits_seeds and (source.count > 1 or source.table.any()) else None
 
     def plan(self, epoch: int) -> list[Step]:
-        source = Single(self.context) if METHODS[self.context.config.method].gated else self.source
-        return source.plan(epoch, self.objective.halves)
+        return self.source.plan(epoch, self.objective.halves)
 
     def take_step(self, step: Step, parts: list[Part]) -> Tensor:
         self.model.train()

@@ -20,7 +20,7 @@ from inl_scale.methods import METHODS
 from inl_scale.ops.collectives import Group
 from inl_scale.training.checkpoint import Position, Snapshot
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event, Link, Notice, Stepped
-from inl_scale.training.gating import NONE, Gating, describe, prepare_gating
+from inl_scale.training.gating import NONE, Gating, describe, fit_gating
 from inl_scale.training.learner import Learner
 from inl_scale.training.selection import Best, Validator, choose_strength
 
@@ -40,7 +40,9 @@ class TrainingJob:
         torch.set_float32_matmul_precision("high" if self.config.precision == "tf32" else precision)
         try:
             with torch.random.fork_rng([group.device] if group.device.type == "cuda" else []), torch.enable_grad():
-                return Loop(store, self.schema, self.config, group, link).run(link.restart_point() or self.checkpoint)
+                checkpoint = link.restart_point() or self.checkpoint
+                snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
+                return Loop(store, self.schema, self.config, group, link, snapshot).run()
         finally:
             torch.set_float32_matmul_precision(precision)
 
@@ -48,20 +50,25 @@ class TrainingJob:
 class Loop:
     """Most methods have one candidate model. A gated one has up to three, which share every batch."""
 
-    def __init__(self, store: Store, schema: Schema, config: Config, group: Group, link: Link) -> None:
+    def __init__(
+        self, store: Store, schema: Schema, config: Config, group: Group, link: Link, snapshot: Snapshot | None
+    ) -> None:
         self.store, self.config, self.group, self.link = store, config, group, link
         self.first = Learner.create(store, schema, config, group)
-        self.gating = prepare_gating(self.first) if METHODS[config.method].gated else Gating({NONE: self.first})
-        self.learners = self.gating.learners
+        if METHODS[config.method].gated and not snapshot:
+            self.gating, self.learners = fit_gating(self.first)
+        else:
+            self.gating = snapshot.gating if snapshot else Gating()
+            self.learners = self.gating.learners(self.first)
         self.evaluator = Evaluator(store, group, config.transductive, config.standardize_domains, config.resident)
         self.validator = Validator(self.evaluator, schema, self.gating.valid_weight, by_fold=len(self.learners) > 1)
         self.position, self.bests = Position(), {name: Best() for name in self.learners}
         self.saved_at = time.monotonic()
+        if snapshot:
+            self._restore(snapshot)
 
-    def run(self, checkpoint: bytes | None) -> dict[str, Any]:
+    def run(self) -> dict[str, Any]:
         """Train, then score the model that did best on validation."""
-        if checkpoint:
-            self._restore(Snapshot.from_bytes(checkpoint))
         while active := self._active():
             self._close_epoch(self._train_epoch(active))
             if not self._active() or len(self.position.history) % self.config.checkpoint_epochs == 0:
@@ -90,7 +97,7 @@ class Loop:
         ]
 
     def _chosen(self) -> str:
-        return choose_strength(self.bests, self.gating.shortcut)
+        return choose_strength(self.bests, shortcut=self.gating.valid_weight is not None)
 
     def _train_epoch(self, active: list[str]) -> dict[str, list[float]]:
         """The mean loss and penalty of each active candidate."""
@@ -157,7 +164,9 @@ class Loop:
             tensors: dict[str, torch.Tensor] = {}
             for name, learner in self.learners.items():
                 tensors |= prefixed(learner.state(), f"{name}.")
-            snapshot = Snapshot(tensors, self.position, self.bests, self.config.identity(), self.store.fingerprint)
+            snapshot = Snapshot(
+                tensors, self.position, self.bests, self.gating, self.config.identity(), self.store.fingerprint
+            )
             checkpoint = Checkpoint(self.position.total_steps, snapshot.to_bytes())
         self.link.save(checkpoint)
         self.saved_at = time.monotonic()
