@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from inl_scale import api, printing
 from inl_scale.config import CompareOptions, Config, EvaluateOptions, ExplainOptions, PredictOptions
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
+from inl_scale.engines.rank import is_follower
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.settings import Settings, as_flag_value, choices_of, flag
 
@@ -138,7 +139,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         text = _run(
             **vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))
         )
-        if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
+        if not is_follower():
             print(text)
     except InputError as error:
         return _fail(error, 2)

@@ -37,7 +37,7 @@ class Resources(Settings):
 
 
 class Config(Resources):
-    method: str = setting("inl", "erm, irm, vrex, groupdro, eerm, gil, inl or inl-plus")
+    method: str = setting("inl-plus", "erm, irm, vrex, groupdro, eerm, gil, inl or inl-plus")
     backbone: str = setting("gcn", "gcn, sage, gat, gcnii or gpr")
     hidden: int = setting(32, "width of the backbone and the head", ge=1)
     layers: int | None = setting(None, "rounds of message passing (default: 2; 10 for gcnii and gpr)", ge=1)
@@ -62,9 +62,9 @@ class Config(Resources):
     class_weight: Literal["none", "balanced"] = setting("none", "weigh classes by their rarity")
     standardize_domains: bool = setting(False, "when scoring, match each domain's features to training's")
 
-    environments: int = setting(3, "K, the number of environments to infer or generate", ge=1)
+    environments: int = setting(3, "K, the number of environments; inl-plus finds its own", ge=1)
     environment_source: str | None = setting(
-        None, "modularity, kmeans, known, random or single (default: the method's)"
+        None, "class-conditional, modularity, kmeans, known, random or single (default: the method's)"
     )
     objective: str | None = setting(None, "what to minimise (default: the method's)")
     penalty: float | None = setting(None, "lambda; eerm's beta; groupdro's step (default: the method's)", ge=0)
@@ -140,7 +140,7 @@ class PredictOptions(EvaluateOptions, Escaping):
 
 
 class CompareOptions(Escaping):
-    methods: Names = setting(("erm", "inl"), "methods to compare; erm is always one", min_length=1)
+    methods: Names = setting(("erm", "inl-plus"), "methods to compare; erm is always one", min_length=1)
     seeds: int = setting(5, "fresh seeds that each method's chosen settings run on", ge=1)
     trials: int = setting(8, "settings that each method may try; the first is its defaults", ge=1)
 

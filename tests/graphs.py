@@ -40,11 +40,11 @@ def toy_parts(count=90, features=6, classes=3, *, multilabel=False, sparse=False
     return nodes, Edges(*ends, weight=random.uniform(0.2, 3, ends.shape[1]) if weighted else None)
 
 
-def shifted_parts(count, shortcut_in_validation=True, multilabel=False):
+def shifted_parts(count, shortcut_in_validation=True, multilabel=False, tied=0.8):
     """Eight more features, and more edges, follow an environment that mostly equals the class until the test set."""
     (nodes, edges), random = toy_parts(count, multilabel=multilabel), np.random.default_rng(1)
-    tied = (random.random(count) < 0.8) & (np.arange(count) < (0.8 if shortcut_in_validation else 0.6) * count)
-    nodes.domain = np.where(tied, np.arange(count) % 3, random.integers(3, size=count))
+    follows = (random.random(count) < tied) & (np.arange(count) < (0.8 if shortcut_in_validation else 0.6) * count)
+    nodes.domain = np.where(follows, np.arange(count) % 3, random.integers(3, size=count))
     variant = 3 * np.tile(np.eye(3), 3)[nodes.domain, :8] + random.normal(size=(count, 8))
     nodes.x, order = np.hstack([nodes.x, variant]), np.lexsort((random.random(count), nodes.domain))
     return nodes, [edges, *(Edges(order[:-gap], order[gap:]) for gap in (1, 2, 3))]

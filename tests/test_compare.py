@@ -54,6 +54,12 @@ def test_it_resumes_where_it_stopped(compare, tmp_path, monkeypatch):
     compare("--epochs", 9).refused("--epochs")
 
 
+def test_a_part_that_the_user_changes_reaches_every_method_but_erm(compare, tmp_path):
+    compare("--objective", "mean-risk", "--environment-source", "random", "--trials", 1, "--seeds", 1).ok()
+    erm, inl = (read(tmp_path / "study" / "runs" / name / "trial-0-seed-0", "config.yaml") for name in ("erm", "inl"))
+    assert (inl["objective"], inl["environment_source"], erm["environment_source"]) == ("mean-risk", "random", "single")
+
+
 def test_it_survives_failed_trials(compare, tmp_path, monkeypatch):
     original = Learner.refresh
 

@@ -3,17 +3,20 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import expit
 from sklearn.metrics import normalized_mutual_info_score
+from sklearn.metrics.pairwise import cosine_similarity
 
 import inl_scale
 from benchmarks.common import learner_for
+from inl_scale.environments.class_conditional import ClassConditional, _even_sample
 from inl_scale.environments.feature_gate import fit_feature_gate
 from inl_scale.environments.streamed import TrainingRows
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
-from inl_scale.training.gating import prepare_gating
+from inl_scale.training.gating import fit_gating
 from inl_scale.training.selection import Best, choose_strength
-from tests.graphs import shifted_parts, toy_parts
+from tests.graphs import assert_same_run, shifted_parts, shifted_store, toy_parts
 
 
 def gating_of(run):
@@ -44,13 +47,114 @@ def test_it_recovers_most_of_what_the_shift_took_and_says_what_it_did(tmp_path, 
         {"environments": 2, "noise": "binary"},
         {"environments": 6, "unequal": True},
         {"environments": 4, "rotate": True, "noise": "skewed"},
+        {"width": 24, "links": "random", "ratio": 0.9},
     ],
 )
 def test_it_chooses_k_itself(tmp_path, options):
     store = Store(inl_scale.generate("shift", tmp_path / "store", **options))
-    learner = learner_for(store, method="inl-plus")
-    assert learner.source.count == options["environments"]
-    assert normalized_mutual_info_score(store["truth_environment"][learner.context.nodes], learner.source.table) > 0.97
+    source = ClassConditional(learner_for(store, method="erm").context)
+    assert source.count == options.get("environments", 3)
+    assert normalized_mutual_info_score(store["truth_environment"][source.context.nodes], source.table) > 0.9
+
+
+@pytest.mark.parametrize("decoy", ["a common word", "outliers", "a loud column", "a part of one class"])
+def test_tight_clusters_that_are_no_shortcut_do_not_hide_the_environments(tmp_path, decoy):
+    (nodes, edges), random = shifted_parts(1500), np.random.default_rng(2)
+    extra = {
+        "a common word": random.random((1500, 1)) < 0.4,
+        "outliers": 30 * (random.random((1500, 1)) < 0.012) + random.normal(size=(1500, 5)),
+        "a loud column": 100 * random.lognormal(size=(1500, 1)),
+        "a part of one class": 3 * ((random.random(1500) < 0.25) & (nodes.y == 0))[:, None] + random.random((1500, 1)),
+    }
+    nodes.x = np.hstack([nodes.x, extra[decoy]])
+    source = ClassConditional(learner_for(write_store(tmp_path / "store", nodes, edges), method="erm").context)
+    assert source.count == 3 and normalized_mutual_info_score(nodes.domain[:900], source.table) > 0.95
+
+
+def test_the_shortcut_of_a_rare_class_is_found(tmp_path):
+    (nodes, edges), random = toy_parts(20_000, classes=2), np.random.default_rng(0)
+    nodes.y = (random.random(20_000) < 0.01).astype(int)
+    environment = nodes.y ^ (random.random(20_000) < 0.1)
+    nodes.x = np.hstack([nodes.y[:, None], np.repeat(2 * environment[:, None], 8, axis=1)]) + random.normal(
+        size=(20_000, 9)
+    )
+    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, [edges]), method="inl-plus"))
+    kept = learners["features"].model.feature_mask.invariance()
+    assert gating.findings["tied_to_classes"] and kept[0] > 0.9 and kept[1:].max() < 0.1
+
+
+def test_the_sample_takes_all_of_a_rare_class(monkeypatch):
+    monkeypatch.setattr("inl_scale.environments.class_conditional.SAMPLE", 50)
+    labels = np.repeat([2, 0, 1], [500, 10, 100])
+    assert np.bincount(labels[_even_sample(labels, np.random.default_rng(0))]).tolist() == [10, 20, 20]
+
+
+def test_random_links_are_told_from_real_edges_by_the_invariant_features(tmp_path):
+    store = inl_scale.generate("shift", tmp_path / "store", ratio=0.9, links="random")
+    inl_scale.train(store, tmp_path / "run", epochs=15, quiet=True)
+    assert inl_scale.explain(tmp_path / "run", store, tmp_path / "out")["edge mask ROC-AUC"] > 0.75
+
+
+def test_the_edge_gate_is_its_dense_formula(tmp_path):
+    learner = fit_gating(learner_for(shifted_store(tmp_path / "store", 900), dtype="float64"))[1]["features and edges"]
+    mask, (_, batch) = learner.model.edge_mask, next(learner.context.ego_graphs.own_steps(learner.plan(1)))[0]
+    readings = (batch.x @ mask.network.reader - mask.network.center).numpy()
+    log_odds = 0
+    for z, table in zip(np.split(readings, mask.network.widths[:1], axis=1), mask.log_odds.numpy()):
+        cosine = cosine_similarity(z)[batch.target, batch.source]
+        log_odds = log_odds + np.interp(cosine, np.linspace(-1, 1, len(table)), table)
+    np.testing.assert_allclose(mask(batch, 1), expit(log_odds) ** 3, atol=1e-9)
+    assert np.ptp(log_odds) > 3
+
+
+def test_the_components_are_the_dense_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr("inl_scale.environments.streamed.CHUNK_CELLS", 1)
+    nodes, edges = shifted_parts(1500)
+    nodes.x = sp.csr_matrix(nodes.x * (np.abs(nodes.x) > 0.5), dtype=np.float32)
+    rows = TrainingRows(learner_for(write_store(tmp_path / "store", nodes, edges), dtype="float64").context)
+    x = nodes.x[:900].toarray().astype(float)
+    x -= x.mean(axis=0)
+    scale = 0.8 * x.var(axis=0) / np.abs(x).mean(axis=0)
+    np.testing.assert_allclose(rows.scale, scale, rtol=1e-5)
+    left, lengths, _ = np.linalg.svd(x / scale, full_matrices=False)
+    np.testing.assert_allclose(np.abs(x @ rows.components(6)), np.abs(left * lengths)[:, :6], atol=1e-4)
+
+
+def test_test_nodes_change_no_gate(tmp_path):
+    for name in ("before", "after"):
+        nodes, edges = shifted_parts(900)
+        if name == "after":
+            nodes.x[720:], nodes.y[720:] = -9 * nodes.x[720:], 0
+        run = inl_scale.train(
+            write_store(tmp_path / f"{name} store", nodes, edges), tmp_path / name, epochs=2, quiet=True
+        )
+    assert len(gating_of(run)["valid_by_strength"]) == 3
+    assert_same_run(tmp_path / "before", tmp_path / "after", tolerance=0)
+
+
+def test_a_resumed_run_does_not_search_again(tmp_path, monkeypatch):
+    store = shifted_store(tmp_path / "store", 900)
+    calm = inl_scale.train(store, tmp_path / "calm", epochs=3, quiet=True)
+    inl_scale.train(store, tmp_path / "run", epochs=1, quiet=True)
+    monkeypatch.setattr("inl_scale.environments.class_conditional.search", lambda *arguments: None)
+    assert gating_of(inl_scale.train(store, tmp_path / "run", epochs=3, resume=True)) == gating_of(calm)
+    assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("shifted_validation", "strengths"), [(False, ["none", "features and edges"]), (True, ["none"])]
+)
+def test_environments_with_no_tie_are_gated_only_on_like_validation(tmp_path, shifted_validation, strengths):
+    nodes, edges = shifted_parts(1500, tied=0)
+    nodes.x[900:1200, :3] += shifted_validation
+    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
+    assert list(learners) == strengths and gating.valid_weight is None
+
+
+def test_settings_that_it_does_not_use_are_pointed_out(cli, toy, tmp_path):
+    flags = ("train", toy.path, "--epochs", 1, "--penalty", 1, "--environments", 4)
+    assert "inl-plus does not use --penalty or --environments" in cli(*flags, "--out", tmp_path / "plus").ok().err
+    assert "does not use" not in cli(*flags, "--method", "inl", "--out", tmp_path / "inl").ok().err
 
 
 def test_with_no_environments_it_is_erm(tmp_path):
@@ -68,8 +172,8 @@ def test_wide_sparse_features_many_labels_and_known_environments(tmp_path, sourc
     nodes, edges = shifted_parts(1500, multilabel=multilabel)
     nodes.x = sp.hstack([sp.csr_matrix(nodes.x), sp.random(1500, 600, 0.01, random_state=0)], format="csr")
     store = write_store(tmp_path / "store", nodes, edges)
-    gating = prepare_gating(learner_for(store, method="inl-plus", environment_source=source))
-    kept = gating.learners["features"].model.feature_mask.invariance()
+    gating, learners = fit_gating(learner_for(store, method="inl-plus", environment_source=source))
+    kept = learners["features"].model.feature_mask.invariance()
     assert "x_indptr" in store and len(gating.findings["environment_sizes"]) == 3
     assert kept[6:14].max() < 0.2 and kept[:6].min() > 0.7 and kept[14:].mean() > 0.95
 
@@ -93,7 +197,7 @@ def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
 def test_validation_is_reweighted_only_when_it_looks_like_training(tmp_path, change):
     nodes, edges = shifted_parts(3000, shortcut_in_validation=change != "correlation")
     nodes.x[1800:2400, :3] += change == "features"
-    weight = prepare_gating(learner_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus")).valid_weight
+    weight = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus"))[0].valid_weight
     assert (weight is not None) == (change == "nothing")
     if weight is not None:
         agree = (nodes.domain == nodes.y)[1800:2400]

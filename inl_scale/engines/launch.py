@@ -11,6 +11,7 @@ import torch
 from inl_scale.config import Resources
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import DirectLink, Handler, Job, local_device
+from inl_scale.engines.rank import under_torchrun
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
@@ -22,7 +23,7 @@ def wants_ray(resources: Resources) -> bool:
 
 def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, local: bool = False) -> Any:
     """Run `job` on every worker and return the first one's result. Ray may keep files under `folder` meanwhile."""
-    if not local and torchrun.is_active():
+    if not local and under_torchrun():
         return torchrun.lead(job, store, resources, handle)
     if not local and wants_ray(resources):
         from inl_scale.engines.ray_cluster import connected

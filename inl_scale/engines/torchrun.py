@@ -18,14 +18,6 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 
 
-def is_active() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def is_follower() -> bool:
-    return is_active() and os.environ["RANK"] != "0"
-
-
 def _join(resources: Resources) -> Group:
     device = local_device(resources, int(os.environ["LOCAL_RANK"]))
     torch.set_num_threads(resources.cpus_per_worker or torch.get_num_threads())

@@ -22,7 +22,7 @@ class FeatureGate:
     directions: np.ndarray  # [features, few], orthonormal: the environments' offsets that the gate lets through
     variant: np.ndarray  # [features, some]: reads what was gated out
     offsets: np.ndarray  # [K - 1, features]: they span the environments' offsets
-    mixed: bool  # whether much of the environments' signal lies in columns that are kept
+    mixed: bool  # no columns hold the environments' signal by themselves, so all are kept
 
 
 def fit_feature_gate(rows: TrainingRows, table: np.ndarray, count: int) -> FeatureGate:
@@ -49,10 +49,11 @@ def fit_feature_gate(rows: TrainingRows, table: np.ndarray, count: int) -> Featu
     gate = 1 - excess / (excess + CLASS_PRECEDENCE * signal + floor)
     out = gate < 0.5
     mixed = bool(excess[out].sum() < LEAST_REMOVED * excess.sum() or signal[out].sum() > MOST_LOST * signal.sum())
-    gate = np.ones_like(gate) if mixed else np.where(out, gate**4, gate)
+    gate = np.ones_like(gate) if mixed else np.where(out, gate**4, gate)  # training would scale a small rest back up
 
     # Offsets that are only noise are shrunk away first, or real directions would be projected out.
-    strength = (environment / noise) ** 2
+    # Where columns are dropped, those that carry the classes are left alone.
+    strength = (environment / noise) ** 2 * (mixed | (signal == 0))
     values, vectors = np.linalg.eigh(within)
     left = (vectors * values.clip(min=0) ** 0.5).T @ (offsets * gate * strength / (strength + floor**2 / 4))
     mixing, sizes_left, _ = np.linalg.svd(left / noise**0.5, full_matrices=False)

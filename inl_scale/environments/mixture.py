@@ -42,7 +42,7 @@ class Mixture:
         return _chances(y @ self.prior)
 
     def evidence(self, x: np.ndarray) -> np.ndarray:
-        """Log-likelihoods from the features alone. With class offsets in them, a class could pass for an environment."""
+        """Log-likelihoods from the features alone. With class offsets, a class could pass for an environment."""
         return x @ self.pull + self.bias
 
     def posterior(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from inl_scale.report import figures
 from inl_scale.report.ego import ego_graph, find_nodes
 from inl_scale.report.invariance import EdgeInvariance, feature_invariance, training_environments
 from inl_scale.report.pages import write_page
-from inl_scale.spreadsheets import write_table
+from inl_scale.spreadsheets import table_writer, write_table
 from inl_scale.training.gating import describe
 from inl_scale.training.run_folder import CONFIG_FILE, RESULT_FILE, read_history
 
@@ -45,7 +45,8 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
         names, invariance = [feature.name for feature in model.schema.features], feature_invariance(saved)
         write_table(out / f"features{suffix}", [pa.table({"feature": names, "invariance": invariance})], options.escape)
         edges = EdgeInvariance(saved, store, device)
-        write_table(out / f"edges{suffix}", edges.tables(), options.escape)
+        with table_writer(out / f"edges{suffix}", options.escape) as write:
+            weights = edges.stream(write)
         found = training_environments(saved, store)
         if found is None:
             notice(f"{run} was trained on other data, so the environments of these nodes are not known.")
@@ -56,21 +57,21 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
         truth = {}
         if model.feature_mask and "truth_features" in store and not store["truth_features"][columns].all():
             truth["feature mask ROC-AUC"] = float(roc_auc_score(store["truth_features"][columns], invariance))
-        if model.edge_mask and (recovery := edges.recovery()) is not None:
+        if model.edge_mask and (recovery := weights.recovery()) is not None:
             truth["edge mask ROC-AUC"] = recovery
         if environment.any() and "truth_environment" in store:
             truth["environment NMI"] = float(
                 normalized_mutual_info_score(store["truth_environment"][nodes], environment)
             )
         ranked = sorted(zip(names, invariance.tolist()), key=lambda pair: pair[1])
-        shown, cut = min(FEATURES_SHOWN, (len(ranked) + 1) // 2), edges.typical_cut() if model.edge_mask else 0
+        shown, cut = min(FEATURES_SHOWN, (len(ranked) + 1) // 2), weights.typical_cut() if model.edge_mask else 0
         write_page(
             out,
             "explain.html",
             **_training_story(run, saved, store, Group(device=device)),
             truth=truth,
             features=(ranked[::-1][:shown], ranked[:shown]) if model.feature_mask else None,
-            edge_picture=figures.edge_histogram(edges.histogram, cut) if model.edge_mask else None,
+            edge_picture=figures.edge_histogram(weights.counts, cut) if model.edge_mask else None,
             cut=cut,
             crossings=_crossings(store, nodes, environment) if environment.any() else [],
             other_data=found is None,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from inl_scale.graph.store import TRAIN, Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.batch import full_block
+from inl_scale.sampling.batch import block_of
 
 BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holding them
 
@@ -41,39 +42,44 @@ class EdgeInvariance:
         evaluator = Evaluator(store, Group(device=device), standardize_domains=saved.standardize_domains)
         self.store, self.exact = store, evaluator.at(saved.predictor, store.last_tier)
         self.z = self.exact.mask_embeddings(self.exact.view.all_nodes())
-        self.histogram = np.zeros((2, BINS), np.int64)  # of the truly variant edges, and of the others
 
     def into(self, nodes: np.ndarray | Tensor) -> tuple[np.ndarray, ...]:
         """Sources, targets, entries and weights of the edges into `nodes`."""
         view = self.exact.view
         nodes = torch.as_tensor(nodes, device=view.device)
-        block = full_block(view, nodes)
+        target, source, entries = view.incoming(nodes)
+        block = block_of(view, nodes, target, source, entries)
         weight = self.exact.edge_weights(block, self.z)
         weight = torch.ones_like(block.weight) if weight is None else weight
-        found = (block.pattern.col, nodes[block.pattern.row], view.incoming(nodes)[2], weight)
-        return tuple(each.cpu().numpy() for each in found)
+        return tuple(each.cpu().numpy() for each in (source, nodes[target], entries, weight))
 
-    def tables(self) -> Iterator[pa.Table]:
-        """Each edge once. This also fills `histogram`."""
-        store, view = self.store, self.exact.view
+    def stream(self, write: Callable[[pa.Table], None]) -> WeightHistogram:
+        """Write each edge once."""
+        store, view, counts = self.store, self.exact.view, np.zeros((2, BINS), np.int64)
         for chunk in view.chunks(view.all_nodes()):
             source, target, entries, weight = self.into(chunk)
             once = slice(None) if store.manifest.directed else store["row"][source] < store["row"][target]
             source, target, entries, weight = (each[once] for each in (source, target, entries, weight))
             real = store["truth_edges"][entries] if "truth_edges" in store else True
             cells = real * BINS + (weight * BINS).astype(np.int64).clip(0, BINS - 1)
-            self.histogram += np.bincount(cells, minlength=2 * BINS).reshape(2, BINS)
-            yield pa.table({"source": store.ids.take(source), "target": store.ids.take(target), "invariance": weight})
+            counts += np.bincount(cells, minlength=2 * BINS).reshape(2, BINS)
+            write(pa.table({"source": store.ids.take(source), "target": store.ids.take(target), "invariance": weight}))
+        return WeightHistogram(counts)
+
+
+@dataclass
+class WeightHistogram:
+    counts: np.ndarray  # [2, bins]: of the truly variant edges, and of the others
 
     def recovery(self) -> float | None:
         """ROC-AUC of the weights against the generator's truth, where it has both kinds of edge."""
-        variant, real = self.histogram
+        variant, real = self.counts
         if not variant.any() or not real.any():
             return None
         return float(real @ (variant.cumsum() - variant / 2) / (real.sum() * float(variant.sum())))
 
     def typical_cut(self) -> float:
         """Edges under this are drawn as variant: a half, or the median where a soft mask keeps nearly all above it."""
-        shares = self.histogram.sum(axis=0).cumsum() / max(1, self.histogram.sum())
+        shares = self.counts.sum(axis=0).cumsum() / max(1, self.counts.sum())
         median = float(np.searchsorted(shares, 0.5) / BINS)
         return 0.5 if 0.05 < shares[BINS // 2] < 0.95 or median > 0.99 else median

@@ -66,7 +66,10 @@ class Block:
 
 def full_block(view: View, targets: Tensor) -> Block:
     """All visible edges into `targets`, with sources under their numbers in the view."""
-    target, source, entries = view.incoming(targets)
+    return block_of(view, targets, *view.incoming(targets))
+
+
+def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entries: Tensor) -> Block:
     return Block(Pattern(target, source, (len(targets), view.num_nodes)), view.weights(entries), view.strength, targets)
 
 

@@ -11,6 +11,7 @@ from inl_scale.config import EvaluateOptions, PredictOptions
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import Handler, Job
 from inl_scale.engines.launch import launch
+from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob, PredictionJob
 from inl_scale.errors import InputError
 from inl_scale.graph.opening import opened
@@ -34,7 +35,7 @@ def _apply(job: Job, saved: SavedModel, data: Any, options: EvaluateOptions, han
 
 
 def score_splits(run: Path, data: Any, options: EvaluateOptions) -> dict[str, Any]:
-    if torchrun.is_follower():
+    if is_follower():
         return torchrun.follow(options)
     saved = _load(run, options)
     job = EvaluationJob(saved.to_bytes(), options.standardize_domains, options.resident)
@@ -42,7 +43,7 @@ def score_splits(run: Path, data: Any, options: EvaluateOptions) -> dict[str, An
 
 
 def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
-    if torchrun.is_follower():
+    if is_follower():
         torchrun.follow(options)
         return
     saved, paths = _load(run, options), {"predictions": out, "embeddings": options.embeddings}

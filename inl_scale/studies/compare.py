@@ -42,7 +42,7 @@ class Study:
         own |= {"workers": 1, "min_workers": None, "storage": None, "quiet": True}
         if "checkpoint_epochs" not in base.model_fields_set:
             own |= {"checkpoint_epochs": 10, "keep_checkpoints": 1}
-        row = METHODS.get(base.method)
+        row = METHODS.get(base.method) if "method" in base.model_fields_set else None
         for part, implied in (("objective", row and row.objective), ("environment_source", row and row.environments)):
             # A changed part would turn ERM into something else, and a run's config only repeats its own method's.
             if method == BASELINE or getattr(base, part) == implied:

@@ -10,6 +10,7 @@ from typing import Any
 from inl_scale.config import Config, Resources, load_config, overlaid
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
+from inl_scale.engines.rank import is_follower
 from inl_scale.graph.opening import opened
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
@@ -19,7 +20,7 @@ from inl_scale.methods import resolve
 from inl_scale.training.events import Event
 from inl_scale.training.loop import TrainingJob
 from inl_scale.training.mirror import Mirror
-from inl_scale.training.preflight import prepare
+from inl_scale.training.preflight import point_out_unused, prepare
 from inl_scale.training.progress import Display
 from inl_scale.training.run_folder import CONFIG_FILE, RunFolder
 
@@ -70,11 +71,11 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, local: b
 
 
 def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
-    if torchrun.is_follower():
+    if is_follower():
         return Run.of(out, torchrun.follow(config))
     if resume and (out / CONFIG_FILE).exists():  # what is not given again stays as it was, but for where it runs
         saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins"})
         config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
-    resolve(config)  # a wrong name should not wait for an import of tables
+    point_out_unused(config)  # it also checks the names, which should not wait for an import of tables
     with opened(data) as store:
         return run_training(store, out, config, resume)

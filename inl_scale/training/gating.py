@@ -13,6 +13,7 @@ from inl_scale.environments.edge_gate import EdgeGate, fit_edge_gate
 from inl_scale.environments.feature_gate import FeatureGate, fit_feature_gate
 from inl_scale.environments.mixture import Mixture
 from inl_scale.environments.streamed import TrainingRows
+from inl_scale.graph.store import VALID
 from inl_scale.methods import SOURCES
 from inl_scale.models.predictor import Architecture
 from inl_scale.training.learner import Learner
@@ -53,7 +54,7 @@ def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
     learners = {NONE: plain}
     findings |= {"tied_to_classes": tied, "validation_reweighted": tied and weight is not None}
     # Untied environments are no shortcut. Their edges may be noise, which only like validation can confirm.
-    if tied or weight is not None:
+    if len(context.view.store.labelled(VALID)) and (tied or weight is not None):
         feature_gate = fit_feature_gate(rows, table, source.count)
         edge_gate = fit_edge_gate(rows, table, feature_gate) if config.edge_mask else None
         used = feature_gate if config.feature_mask and feature_gate.variant.shape[1] else None

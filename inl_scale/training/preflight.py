@@ -11,7 +11,21 @@ from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema, fit_schema
 from inl_scale.graph.store import TRAIN, VALID, Store
 from inl_scale.inference.metrics import score
+from inl_scale.methods import resolve
 from inl_scale.sampling.extensions import require_extension
+from inl_scale.settings import flag
+
+
+def point_out_unused(config: Config) -> None:
+    """`config` is as the user gave it."""
+    resolved = resolve(config)
+    unused = {
+        "penalty": resolved.objective == "mean-risk" and config.penalty,
+        "environments": resolved.environment_source in ("single", "class-conditional")
+        and config.environments != Config.model_fields["environments"].default,
+    }
+    if names := [flag(name) for name, given in unused.items() if given]:
+        notice(f"{config.method} does not use {' or '.join(names)}: choose a --method that does, such as inl.")
 
 
 def prepare(store: Store, config: Config) -> Schema:
