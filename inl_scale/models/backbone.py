@@ -85,15 +85,25 @@ class Backbone(nn.Module):
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
         raise NotImplementedError
 
+    @property
+    def dropout(self) -> float:
+        return self.shape.dropout if self.training else 0.0
+
     def activate(self, h: Tensor) -> Tensor:
         """ReLU and dropout, in place."""
-        return activate_(h, self.shape.dropout if self.training else 0.0)
+        return activate_(h, self.dropout)
+
+    def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
+        """The first two rounds at once, if there is a quicker way than one after the other."""
+        return None
 
     def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         """Embed the nodes within `hops` of a seed. Each layer runs only on the nodes that the next one reads."""
         state = self.start(batch.x, fold)
-        for layer in range(self.shape.layers):
-            block = batch.block(hops + self.shape.layers - 1 - layer, mask)
+        blocks = list(enumerate(batch.block(hops + left, mask) for left in reversed(range(self.shape.layers))))
+        if len(blocks) > 1 and (fused := self.two_steps(blocks[0][1], blocks[1][1], state, fold)):
+            state, blocks = fused, blocks[2:]
+        for layer, block in blocks:
             sources = block.pattern.shape[1]
             state = self.step(layer, block, tuple(h if len(h) == sources else h[:sources] for h in state), fold)
         return state[0]

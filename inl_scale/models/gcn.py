@@ -7,18 +7,18 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
-from inl_scale.ops.sparse import spmm
+from inl_scale.ops.thin_layer import ThinLayer, read, worth_fusing
 from inl_scale.sampling.batch import Block
 
 
-def propagate(block: Block, h: Tensor) -> Tensor:
+def propagate(block: Block, h: Tensor | ThinLayer) -> Tensor:
     """(P h)_v = h_v / (1 + d_v) + sum_u w_uv h_u / sqrt((1 + d_v)(1 + D_u)).
 
     d is the masked degree. D is the stored one, since a batch does not hold its sources' edges.
     """
     own = (1 + block.degree).rsqrt()
     source = (1 + block.source_degree.index_select(0, block.pattern.col)).rsqrt()
-    return spmm(block.with_loops(), torch.cat([block.weight * source, own]), h) * own[:, None]
+    return read(h, block.with_loops(), torch.cat([block.weight * source, own])) * own[:, None]
 
 
 class Gcn(Backbone):
@@ -34,3 +34,11 @@ class Gcn(Backbone):
         if layer == 0 and self.shape.wide:
             return (self.activate(h + self.get_parameter("linear.0.bias")),)
         return (self.activate(self.linear[layer](h, unmasked if layer else fold)),)
+
+    def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
+        if not worth_fusing(self.shape.features + 1, self.shape.hidden, second.with_loops()):
+            return None
+        x = propagate(first, state[0][: first.pattern.shape[1]])
+        matrix = torch.cat([fold(self.get_parameter("linear.0.weight")), self.get_parameter("linear.0.bias")[None]])
+        hidden = ThinLayer(x, x.new_ones(len(x), 1), matrix, self.dropout)
+        return (self.activate(self.linear[1](propagate(second, hidden))),)

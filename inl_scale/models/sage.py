@@ -8,16 +8,18 @@ from torch import Tensor, nn
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, affine, glorot, unmasked
 from inl_scale.ops.sparse import Pattern, spmm
+from inl_scale.ops.thin_layer import ThinLayer, read, worth_fusing
 from inl_scale.sampling.batch import Block
 
 
-def own_and_mean(block: Block, h: Tensor) -> Tensor:
-    if not h.requires_grad:
+def own_and_mean(block: Block, h: Tensor | ThinLayer) -> Tensor:
+    if isinstance(h, Tensor) and not h.requires_grad:
         return torch.cat([block.own(h), block.mean(h)], dim=1)
     # One product fetches both: slicing h would cost passes over all of it in every derivative.
-    weight = torch.cat([block.weight, block.weight.new_ones(block.num_targets)])
-    total, own = spmm(block.with_loops(stacked=True), weight, h).split([block.num_targets] * 2)
-    return torch.cat([own, total / block.degree.clamp(min=1)[:, None]], dim=1)
+    looped, weight = block.with_loops(), block.mean_weight_with_loops()
+    is_edge = torch.arange(len(weight), device=weight.device) < len(block.weight)
+    pattern = Pattern(2 * looped.row + is_edge, looped.col, (2 * block.num_targets, len(h)))
+    return read(h, pattern, weight).unflatten(0, (block.num_targets, 2)).flatten(1)
 
 
 def own_plus_mean(block: Block, h: Tensor) -> Tensor:
@@ -25,8 +27,7 @@ def own_plus_mean(block: Block, h: Tensor) -> Tensor:
     looped, edges = block.with_loops(), len(block.weight)
     half = torch.arange(len(looped.col), device=h.device) < edges
     pattern = Pattern(looped.row, 2 * looped.col + half, (block.num_targets, 2 * len(h)))
-    weight = block.weight / block.degree.clamp(min=1).index_select(0, block.pattern.row)
-    return spmm(pattern, torch.cat([weight, weight.new_ones(block.num_targets)]), h.view(2 * len(h), h.shape[1] // 2))
+    return spmm(pattern, block.mean_weight_with_loops(), h.view(2 * len(h), h.shape[1] // 2))
 
 
 class Sage(Backbone):
@@ -43,6 +44,16 @@ class Sage(Backbone):
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
         if layer == 0 and self.shape.wide:
             return (self.activate(own_plus_mean(block, state[0]) + self.bias[0]),)
-        fold = unmasked if layer else fold
+        return self._combine(layer, block, state[0], unmasked if layer else fold)
+
+    def _combine(self, layer: int, block: Block, h: Tensor | ThinLayer, fold: Fold) -> State:
         weight = torch.cat([fold(self.own[layer]), fold(self.near[layer])])
-        return (self.activate(affine(own_and_mean(block, state[0]), weight, self.bias[layer])),)
+        return (self.activate(affine(own_and_mean(block, h), weight, self.bias[layer])),)
+
+    def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
+        if not worth_fusing(2 * self.shape.features + 1, self.shape.hidden, second.with_loops()):
+            return None
+        x = state[0][: first.pattern.shape[1]]
+        constants = torch.cat([first.own(x), x.new_ones(first.num_targets, 1)], dim=1)
+        matrix = torch.cat([fold(self.near[0]), fold(self.own[0]), self.bias[0][None]])
+        return self._combine(1, second, ThinLayer(first.mean(x), constants, matrix, self.dropout), unmasked)

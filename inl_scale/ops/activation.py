@@ -14,6 +14,11 @@ def _compiled_for(x: Tensor) -> bool:
     return sparse.uses_kernels(x) and x.dtype != torch.bfloat16
 
 
+def dropout_key(rate: float) -> tuple[int, int]:
+    """What the kernels hash each element's position with, and the cut under which they drop it."""
+    return int(torch.randint(2**32, ())), int(rate * 2**32)
+
+
 class _PassWherePositive(torch.autograd.Function):
     """values * scale where gate > 0. It is linear in `values`, and so its own derivative."""
 
@@ -40,8 +45,7 @@ class _Activate(torch.autograd.Function):
         if not dropout:
             x.relu_()
         elif _compiled_for(x):
-            key = int(torch.randint(2**32, ()))
-            kernels.rectify_and_drop(sparse.as_array(x).ravel(), key, int(dropout * 2**32), ctx.scale)
+            kernels.rectify_and_drop(sparse.as_array(x).ravel(), *dropout_key(dropout), ctx.scale)
         else:
             torch.dropout_(x.relu_(), dropout, True)
         ctx.mark_dirty(x)

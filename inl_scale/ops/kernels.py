@@ -55,16 +55,28 @@ def row_products(row: np.ndarray, col: np.ndarray, a: np.ndarray, b: np.ndarray,
         out[entry] = total
 
 
+@compiled
+def _is_dropped(index: int, key: int, cut: int) -> bool:
+    """Whether an element's 32-bit hash is under `cut`."""
+    bits = np.uint32(np.uint32(index) * np.uint32(0x9E3779B1) + np.uint32(key))
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x7FEB352D))
+    return np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x846CA68B)) < np.uint32(cut)  # type: ignore[return-value]
+
+
 @vectorised
 def rectify_and_drop(x: np.ndarray, key: int, cut: int, scale: float) -> None:
-    """In place: ReLU, then zero the elements whose 32-bit hash is under `cut` and scale the rest."""
-    zero, factor, limit = x.dtype.type(0), x.dtype.type(scale), np.uint32(cut)
+    """In place: ReLU, then zero the dropped elements and scale the rest."""
+    zero, factor = x.dtype.type(0), x.dtype.type(scale)
     for i in range(len(x)):
-        bits = np.uint32(np.uint32(i) * np.uint32(0x9E3779B1) + np.uint32(key))
-        bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x7FEB352D))
-        bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x846CA68B))
         value = x[i]
-        x[i] = zero if (bits < limit) | (value < zero) else value * factor
+        x[i] = zero if _is_dropped(i, key, cut) | (value < zero) else value * factor
+
+
+@vectorised
+def drop(gate: np.ndarray, key: int, cut: int) -> None:
+    """0 for the dropped elements, and -1 for the rest."""
+    for i in range(len(gate)):
+        gate[i] = np.int8(0) if _is_dropped(i, key, cut) else np.int8(-1)
 
 
 @vectorised

@@ -17,18 +17,25 @@ def _element(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
+def vector_at(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:
+    vector = ir.VectorType(context.get_value_type(kind.dtype), lanes)
+    return builder.bitcast(_element(context, builder, kind, array, offset), vector.as_pointer())
+
+
+def broadcast(builder: Any, number: Any, lanes: int) -> Any:
+    lane = ir.IntType(32)
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(ir.Undefined), number, lane(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(lane, lanes)([0] * lanes))
+
+
 @intrinsic
 def add_scaled(_: Any, out: Any, at: Any, weight: Any, x: Any, start: Any) -> Any:
     """out[at : at + LANES] += weight * x[start : start + LANES], on flat arrays of one type."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(context.get_value_type(out.dtype), LANES)
-        total = builder.bitcast(_element(context, builder, out, *arguments[:2]), vector.as_pointer())
-        term = builder.bitcast(_element(context, builder, x, *arguments[3:]), vector.as_pointer())
-        lane = ir.IntType(32)
-        factor = builder.insert_element(vector(ir.Undefined), arguments[2], lane(0))
-        factor = builder.shuffle_vector(factor, factor, ir.VectorType(lane, LANES)([0] * LANES))
-        product = builder.fmul(factor, builder.load(term, align=1), flags=_FAST)
+        total = vector_at(context, builder, out, arguments[0], arguments[1], LANES)
+        term = vector_at(context, builder, x, arguments[3], arguments[4], LANES)
+        product = builder.fmul(broadcast(builder, arguments[2], LANES), builder.load(term, align=1), flags=_FAST)
         builder.store(builder.fadd(builder.load(total, align=1), product, flags=_FAST), total, align=1)
 
     return types.void(out, types.int64, out.dtype, x, types.int64), generate

@@ -50,15 +50,19 @@ class Block:
         """`gather` over the masked degree, taken as at least 1."""
         return self.gather(h) / self.degree.clamp(min=1)[:, None]
 
-    def with_loops(self, stacked: bool = False) -> Pattern:
-        """The pattern with an entry after the edges from each target to itself, in new rows if `stacked`."""
-        count, sources = self.pattern.shape
-        targets = torch.arange(count, device=self.weight.device)
+    def with_loops(self) -> Pattern:
+        """The pattern with an entry after the edges from each target to itself."""
+        targets = torch.arange(self.num_targets, device=self.weight.device)
         return Pattern(
-            torch.cat([self.pattern.row, targets + count if stacked else targets]),
+            torch.cat([self.pattern.row, targets]),
             torch.cat([self.pattern.col, targets if self.own_rows is None else self.own_rows]),
-            (2 * count if stacked else count, sources),
+            self.pattern.shape,
         )
+
+    def mean_weight_with_loops(self) -> Tensor:
+        """For that pattern: the weights that `mean` gives the edges, and then 1 for each loop."""
+        weight = self.weight / self.degree.clamp(min=1).index_select(0, self.pattern.row)
+        return torch.cat([weight, weight.new_ones(self.num_targets)])
 
     def masked(self, mask: Tensor | None) -> Block:
         return self if mask is None else replace(self, weight=self.weight * widened(mask))
