@@ -6,17 +6,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import inl_scale
 from benchmarks import steps
 from benchmarks.common import PROTEINS, ROOT, WORK, learner_for, race
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
+from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.training.run_folder import read_history
 
@@ -35,30 +41,55 @@ def proteins_steps(store):
         "gat": {"backbone": "gat"},
         "gat erm": {"backbone": "gat", "method": "erm"},
     }
-    return steps.measure(store, PROTEINS, variants, rounds=5)
+    return steps.measure(store, PROTEINS, variants, rounds=9)
 
 
 def twitch_steps(store):
-    return steps.measure(store, PROTEINS | {"hidden": 32}, {}, rounds=12)
+    return steps.measure(store, PROTEINS | {"hidden": 32}, {}, rounds=25)
+
+
+class _Profile(TorchDispatchMode):
+    """Seconds by the kind of work, and the multiply-adds of dense products, fused or not."""
+
+    def __init__(self):
+        super().__init__()
+        self.figures = Counter()
+
+    def timed(self, kind, function, multiply_adds=lambda *arguments: 0):
+        def call(*arguments, **keywords):
+            started = time.process_time()
+            result = function(*arguments, **keywords)
+            self.figures.update({kind: time.process_time() - started, "multiply_adds": multiply_adds(*arguments)})
+            return result
+
+        return call
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        if function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
+            function = self.timed("dense", function, lambda *matrices: matrices[-2].numel() * matrices[-1].shape[1])
+        return function(*arguments, **(keywords or {}))
+
+    def of(self, run):
+        def forward(tiles, gate, rectify, w, g, u, *rest):
+            return u.size * tiles.width
+
+        def backward(tiles, gate, w, g, u, matrix, by_v, by_matrix, scratch):
+            return (by_v.size + u.size * bool(len(by_matrix))) * tiles.width
+
+        with ExitStack() as stack:
+            for module, name, kind, *count in (
+                (thin_kernel, "by_rows_and_weights", "fused", forward),
+                (thin_kernel, "by_inputs_and_matrix", "fused", backward),
+                (kernels, "accumulate", "sparse"),
+                (kernels, "row_products", "sparse"),
+            ):
+                stack.enter_context(patch.object(module, name, self.timed(kind, getattr(module, name), *count)))
+            with self:
+                run()
+        return self.figures
 
 
 def step_profile(store):
-    """Of a step: its multiply-adds in dense products, and the time of those products alone."""
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    class Products(TorchDispatchMode):
-        def __init__(self):
-            super().__init__()
-            self.count, self.seconds = 0, 0.0
-
-        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            started = time.process_time()
-            result = function(*arguments, **(keywords or {}))
-            if function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
-                self.seconds += time.process_time() - started
-                self.count += arguments[-2].numel() * arguments[-1].shape[1]
-            return result
-
     one_thread()
     cases = {
         "erm": {"method": "erm"},
@@ -66,14 +97,10 @@ def step_profile(store):
         "inl": {"method": "inl"},
     }
     runs = {name: steps.ours(store, None, **PROTEINS, **case)[1] for name, case in cases.items()}
-    figures = {name: {"step": seconds} for name, seconds in race(runs, 5).items()}
+    figures = {name: {"step": seconds} for name, seconds in race(runs, 9).items()}
     for name, run in runs.items():
-        counted = []
-        for turn in range(3):
-            with Products() as products:
-                run(turn)
-            counted.append(products.seconds)
-        figures[name] |= {"multiply_adds": products.count, "dense": statistics.median(counted)}
+        turns = [_Profile().of(partial(run, turn)) for turn in range(5)]
+        figures[name] |= {kind: statistics.median(turn[kind] for turn in turns) for kind in turns[0]}
     return figures
 
 

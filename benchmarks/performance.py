@@ -47,7 +47,7 @@ def gather(arguments):
             for name in ("inl", "inl-plus")
         },
         "sage": trained_and_applied("sage", store.path, WHOLE_EPOCH),
-        "scaled": trained_and_applied("scaled", store_of("proteins-like", scale=10).path),
+        "scaled": trained_and_applied("scaled", store_of("proteins-like", scale=10).path, WHOLE_EPOCH),
         "gat": trained_and_applied("gat", store.path, backbone="gat"),
         "methods": {
             name: once(
@@ -141,13 +141,12 @@ def profile_table(found):
             f"{each['multiply_adds'] / 1e9:.2f}",
             f"{each['multiply_adds'] / erm['multiply_adds']:.1f}",
             f"{each['step'] / erm['step']:.1f}",
-            f"{each['dense'] / each['step']:.0%}",
+            *(f"{each[kind] / each['step']:.0%}" for kind in ("dense", "fused", "sparse")),
         )
         for name, each in found["profile"].items()
     ]
-    return markdown(
-        [("Step", "Dense multiply-adds, billions", "Over ERM's", "Time over ERM's", "Time in dense products"), *rows]
-    )
+    shares = ("In torch's dense products", "In fused layers", "In sparse kernels")
+    return markdown([("Step", "Dense multiply-adds, billions", "Over ERM's", "Time over ERM's", *shares), *rows])
 
 
 def memory_table(found):

@@ -12,19 +12,24 @@ from tests.graphs import assert_same_run, toy_store
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("dropout", [0, 0.3])
-@pytest.mark.parametrize(("entries", "width"), [(1, 32), (16, 64), (45, 96)])
-def test_three_orders_of_derivatives_match_dense_matrices(entries, width, dropout, dtype):
+@pytest.mark.parametrize(("entries", "width"), [(1, 32), (16, 64), (45, 96), (70, 512)])
+@pytest.mark.parametrize("operation", ["spmm", "sddmm"])
+def test_three_orders_of_derivatives_match_dense_matrices(operation, entries, width, dropout, dtype):
     torch.manual_seed(entries)
-    pattern = Pattern(torch.randint(5, (entries,)), torch.randint(30, (entries,)), (6, 30))
-    constants = torch.randn(30, 2, dtype=dtype)
-    leaves = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in ((entries,), (30, 3), (5, width))]
+    pattern = Pattern(torch.randint(5, (entries,)), torch.randint(33, (entries,)), (6, 33))
+    constants = torch.randn(33, 2, dtype=dtype)
+    first = (entries,) if operation == "spmm" else (6, width)
+    leaves = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in (first, (33, 3), (5, width))]
 
     def fused(weight, inputs, matrix):
-        return thin_layer.ThinLayer(inputs, constants, matrix, dropout).spmm(pattern, weight)
+        return getattr(thin_layer.ThinLayer(inputs, constants, matrix, dropout), operation)(pattern, weight)
 
     def dense(weight, inputs, matrix):
-        adjacency = torch.zeros(6, 30, dtype=dtype).index_put((pattern.row, pattern.col), weight, accumulate=True)
-        return adjacency @ activate_(torch.cat([inputs, constants], dim=1) @ matrix, dropout)
+        h = activate_(torch.cat([inputs, constants], dim=1) @ matrix, dropout)
+        if operation == "sddmm":
+            return (weight @ h.T)[pattern.row, pattern.col]
+        adjacency = torch.zeros(6, 33, dtype=dtype).index_put((pattern.row, pattern.col), weight, accumulate=True)
+        return adjacency @ h
 
     def derivatives(layer):
         torch.manual_seed(0)
@@ -49,10 +54,12 @@ def test_training_gives_the_weights_of_the_unfused_layers(tmp_path, monkeypatch,
     store, calls = toy_store(tmp_path / "store", features=3, weighted=True), []
     settings = {"backbone": backbone, "layers": layers, "fanout": (3, 2, 2), "method": method, "epochs": 2}
     settings |= {"dtype": "float64", "cluster_steps": 1, "penalty": 1, "device": "cpu", "quiet": True}
-    product = thin_layer.ThinLayer.spmm
-    monkeypatch.setattr(thin_layer.ThinLayer, "spmm", lambda *arguments: calls.append(name) or product(*arguments))
+    product = thin_layer.ThinLayer._derivative
+    monkeypatch.setattr(
+        thin_layer.ThinLayer, "_derivative", lambda *arguments: calls.append(name) or product(*arguments)
+    )
     for name, most in (("fused", 100), ("plain", 0)):
-        monkeypatch.setattr(thin_layer, "_MOST_ENTRIES_A_NODE", most)
+        monkeypatch.setattr(thin_layer, "MOST_INPUTS", most)
         inl_scale.train(store, tmp_path / name, **settings)
     assert set(calls) == {"fused"}
     assert_same_run(tmp_path / "fused", tmp_path / "plain")

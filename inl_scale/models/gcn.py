@@ -36,7 +36,7 @@ class Gcn(Backbone):
         return (self.activate(self.linear[layer](h, unmasked if layer else fold)),)
 
     def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
-        if not worth_fusing(self.shape.features + 1, self.shape.hidden, second.with_loops()):
+        if not worth_fusing(self.shape.features + 1, self.shape.hidden, second.pattern):
             return None
         x = propagate(first, state[0][: first.pattern.shape[1]])
         matrix = torch.cat([fold(self.get_parameter("linear.0.weight")), self.get_parameter("linear.0.bias")[None]])

@@ -10,6 +10,7 @@ from inl_scale.graph.schema import Schema
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, glorot, unmasked
 from inl_scale.models.sage import Sage
 from inl_scale.ops.sparse import Pattern, sddmm
+from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.summary import Summariser
 
@@ -101,15 +102,14 @@ class SoftEdgeMask(EdgeMask):
         return products.sigmoid()
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
-        pattern, h = batch.block(hops).pattern, self.hidden(batch, hops + 1)
-        # From narrow summaries, recomputing rows is cheaper than a slice, whose derivatives pass over all of h.
-        own = (
-            h[: pattern.shape[0]]
-            if self.network.shape.features > h.shape[1] or self.summariser is None
-            else self.hidden(batch, hops)
-        )
         # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
-        return self.weigh(sddmm(pattern, own @ (self.output.weight.T @ self.output.weight), h))
+        pattern, gram, shape = batch.block(hops).pattern, self.output.weight.T @ self.output.weight, self.network.shape
+        if batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):
+            summary = batch.summary[: pattern.shape[1]]
+            sources = ThinLayer(summary[:, :0], summary, self.get_parameter("network.weight"))
+            return self.weigh(sources.sddmm(pattern, self.hidden(batch, hops) @ gram))
+        h = self.hidden(batch, hops + 1)
+        return self.weigh(sddmm(pattern, h[: pattern.shape[0]] @ gram, h))
 
 
 class TopEdgeMask(SoftEdgeMask):

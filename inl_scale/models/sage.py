@@ -51,7 +51,7 @@ class Sage(Backbone):
         return (self.activate(affine(own_and_mean(block, h), weight, self.bias[layer])),)
 
     def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
-        if not worth_fusing(2 * self.shape.features + 1, self.shape.hidden, second.with_loops()):
+        if not worth_fusing(2 * self.shape.features + 1, self.shape.hidden, second.pattern):
             return None
         x = state[0][: first.pattern.shape[1]]
         constants = torch.cat([first.own(x), x.new_ones(first.num_targets, 1)], dim=1)

@@ -27,7 +27,7 @@ class NodeLoss:
         return torch.searchsorted(self.nodes, batch.nodes[: batch.num_seeds])
 
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
-        y = self.y.index_select(0, self.positions(batch))
+        y = self.y[self.positions(batch)]
         if y.ndim == 1:
             weight = None if self.shares is None else 1 / (len(self.shares) * self.shares)
             return functional.cross_entropy(logits, y, weight, reduction="none")

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from inl_scale.ops.simd import LANES, add_scaled, prefetch
+from inl_scale.ops.strips import STRIP, load, plus_product, store
 
 _AHEAD, _LINE, _PREFETCHED = 12, 16, 64  # entries; elements in a cache line; elements of a row
 
@@ -26,16 +27,26 @@ def mix(value: np.uint64) -> np.uint64:
 def accumulate(row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """out[row] += weight * x[col]"""
     width, last = x.shape[1], len(row) - 1
-    flat_x, flat_out, whole = x.reshape(-1), out.reshape(-1), width - width % LANES
-    for entry in range(len(row)):
+    flat_x, flat_out, strips, lanes = x.reshape(-1), out.reshape(-1), width - width % STRIP, width - width % LANES
+    for j in range(0, strips, STRIP):
+        total = load(flat_out, row[0] * width + j)
+        for entry in range(len(row)):
+            soon, at = np.uint64(min(entry + _AHEAD, last)), row[entry] * width + j
+            for line in (j, j + _LINE):
+                prefetch(flat_x, col[soon] * width + line)
+                prefetch(flat_out, row[soon] * width + line)
+            if entry and row[entry] != row[np.uint64(entry - 1)]:  # a run of one row stays in registers
+                total = load(flat_out, at)
+            total = plus_product(total, weight[entry], load(flat_x, col[entry] * width + j))
+            store(flat_out, at, total)
+    for entry in range(len(row) if strips < width else 0):
         at, start, soon = row[entry] * width, col[entry] * width, np.uint64(min(entry + _AHEAD, last))
-        for j in range(0, min(width, _PREFETCHED), _LINE):
-            prefetch(flat_x, col[soon] * width + j)
-            prefetch(flat_out, row[soon] * width + j)
+        prefetch(flat_x, col[soon] * width + strips)
+        prefetch(flat_out, row[soon] * width + strips)
         factor = weight[entry]
-        for j in range(0, whole, LANES):
+        for j in range(strips, lanes, LANES):
             add_scaled(flat_out, at + j, factor, flat_x, start + j)
-        for j in range(whole, width):
+        for j in range(lanes, width):
             flat_out[np.uint64(at + j)] += factor * flat_x[np.uint64(start + j)]
 
 

@@ -1,51 +1,111 @@
-"""The compiled loop behind `thin_layer`. Its letters are that module's, and its arrays are flat."""
+"""The compiled loops behind `thin_layer`. The letters are that module's, with U = [V, C], and arrays are flat.
+
+They take a tile of sources at a time, so that its rows of H stay in the first-level cache.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from inl_scale.ops.kernels import vectorised
+from inl_scale.ops.kernels import compiled, vectorised
+from inl_scale.ops.simd import prefetch
 from inl_scale.ops.strips import STRIP, load, plus_product, shut_unless_positive, store, summed, through, zeros
 
-_TILE = 16  # entries whose gated rows of G stay in the first-level cache
+TILE_CELLS = 4096
+RECTIFY, COMPUTE, READ = range(3)  # how H is had: with ReLU setting the gates, with the gates as they are, or kept
+_AHEAD = 8
+
+
+class Tiles(NamedTuple):
+    """A pattern's entries, grouped by the tile that their source is in."""
+
+    size: int  # sources in a tile
+    width: int
+    starts: np.ndarray
+    entry: np.ndarray
+    row_at: np.ndarray  # where the entry's row of G starts
+    col_at: np.ndarray  # and its row of H, in the tile
+
+
+@compiled
+def tiled(row: np.ndarray, col: np.ndarray, sources: int, width: int) -> Tiles:
+    shift = max(1, int(np.log2(TILE_CELLS / width)))
+    starts = np.zeros((sources >> shift) + 3, np.int64)
+    for source in col:
+        starts[(source >> shift) + 2] += 1
+    starts = starts.cumsum()
+    entry, row_at, col_at = np.zeros((3, len(row) + _AHEAD), np.int64)
+    for i in range(len(row)):
+        tile = np.uint64(col[i] >> shift) + np.uint64(1)
+        place = np.uint64(starts[tile])
+        entry[place], row_at[place], col_at[place] = i, row[i] * width, (col[i] & ((1 << shift) - 1)) * width
+        starts[tile] += 1
+    return Tiles(1 << shift, width, starts, entry, row_at, col_at)
+
+
+@vectorised
+def _multiply(
+    out: np.ndarray, add: bool, a: np.ndarray, strides: tuple[int, int], b: np.ndarray, shape: tuple[int, int, int]
+) -> None:
+    """out = a @ b, or += if `add`. Two rows go at once, to share the loads of b; an odd last row is its own pair."""
+    rows, inner, width = shape
+    for j in range(0, width, STRIP):
+        for one in range(0, rows, 2):
+            other = min(one + 1, rows - 1)
+            first, second = zeros(out), zeros(out)
+            if add:
+                first, second = load(out, one * width + j), load(out, other * width + j)
+            for k in range(inner):
+                strip = load(b, k * width + j)
+                first = plus_product(first, a[np.uint64(one * strides[0] + k * strides[1])], strip)
+                second = plus_product(second, a[np.uint64(other * strides[0] + k * strides[1])], strip)
+            store(out, one * width + j, first)
+            store(out, other * width + j, second)
 
 
 @vectorised
 def by_rows_and_weights(
-    row: np.ndarray,
-    col: np.ndarray,
+    tiles: Tiles,
     gate: np.ndarray,
-    rectify: bool,
+    mode: int,
     w: np.ndarray,
     g: np.ndarray,
     u: np.ndarray,
     matrix: np.ndarray,
     by_g: np.ndarray,
     by_w: np.ndarray,
+    rows: np.ndarray,
 ) -> None:
-    """The derivatives that need each entry's row of H. An empty output is skipped. `rectify` sets ReLU's gates."""
-    inputs, width, flat = u.shape[1], matrix.shape[1], matrix.reshape(-1)
-    for entry in range(len(row)):
-        target, source, own, dot = row[entry] * width, col[entry] * width, u[np.uint64(col[entry])], zeros(w)
-        for j in range(0, width, STRIP):
-            h = zeros(w)
-            for k in range(inputs):
-                h = plus_product(h, own[k], load(flat, k * width + j))
-            if rectify:
-                shut_unless_positive(gate, source + j, h)
-            h = through(gate, source + j, h)
-            if len(by_g):
-                store(by_g, target + j, plus_product(load(by_g, target + j), w[entry], h))
-            if len(by_w):
-                dot = plus_product(dot, load(g, target + j), h)
-        if len(by_w):
-            by_w[entry] = summed(dot)
+    """The derivatives that need H. An empty output is skipped. `rows` has room for all of H, or for one tile."""
+    size, width, starts, entries, row_at, col_at = tiles
+    for tile, first in enumerate(range(0, len(u), size)):
+        count, inputs = min(size, len(u) - first), u.shape[1]
+        h = rows[first * width :] if len(rows) > size * width else rows
+        if mode != READ:
+            _multiply(h, False, u.reshape(-1)[first * inputs :], (inputs, 1), matrix, (count, inputs, width))
+            for at in range(0, count * width, STRIP):
+                if mode == RECTIFY:
+                    shut_unless_positive(gate, first * width + at, load(h, at))
+                store(h, at, through(gate, first * width + at, load(h, at)))
+        own = range(np.uint64(starts[tile]), np.uint64(starts[tile + 1]))
+        for i in own if len(by_g) else range(np.uint64(0)):
+            weight, target, source = w[np.uint64(entries[i])], row_at[i], col_at[i]
+            prefetch(by_g, row_at[i + np.uint64(_AHEAD)])
+            for j in range(0, width, STRIP):
+                store(by_g, target + j, plus_product(load(by_g, target + j), weight, load(h, source + j)))
+        for i in own if len(by_w) else range(np.uint64(0)):
+            dot, target, source = zeros(w), row_at[i], col_at[i]
+            prefetch(g, row_at[i + np.uint64(_AHEAD)])
+            for j in range(0, width, STRIP):
+                dot = plus_product(dot, load(g, target + j), load(h, source + j))
+            by_w[np.uint64(entries[i])] = summed(dot)
 
 
 @vectorised
 def by_inputs_and_matrix(
-    row: np.ndarray,
-    col: np.ndarray,
+    tiles: Tiles,
     gate: np.ndarray,
     w: np.ndarray,
     g: np.ndarray,
@@ -53,27 +113,28 @@ def by_inputs_and_matrix(
     matrix: np.ndarray,
     by_v: np.ndarray,
     by_matrix: np.ndarray,
+    d: np.ndarray,
 ) -> None:
-    """The derivatives that need each entry's gated row of G. An empty output is skipped."""
-    inputs, width, flat = u.shape[1], matrix.shape[1], matrix.reshape(-1)
-    gated, factors = np.empty(_TILE * width, w.dtype), np.empty(inputs * _TILE, w.dtype)
-    for first in range(0, len(row), _TILE):
-        count = min(_TILE, len(row) - first)
-        for i in range(count):
-            entry = np.uint64(first + i)
-            node, target = np.uint64(col[entry]), row[entry] * width
+    """The derivatives that need D, the gated dT/dH. An empty output is skipped, and `d` is scratch."""
+    size, width, starts, entries, row_at, col_at = tiles
+    for tile, first in enumerate(range(0, len(u), size)):
+        count, inputs, varying = min(size, len(u) - first), u.shape[1], by_v.shape[1]
+        d[:] = 0
+        for i in range(np.uint64(starts[tile]), np.uint64(starts[tile + 1])):
+            weight, target, source = w[np.uint64(entries[i])], row_at[i], col_at[i]
+            prefetch(g, row_at[i + np.uint64(_AHEAD)])
             for j in range(0, width, STRIP):
-                store(gated, i * width + j, through(gate, col[entry] * width + j, load(g, target + j)))
-            for k in range(inputs):
-                factors[np.uint64(k * _TILE + i)] = w[entry] * u[node, k]
-            for k in range(by_v.shape[1]):
-                dot = zeros(w)
+                store(d, source + j, plus_product(load(d, source + j), weight, load(g, target + j)))
+        for at in range(0, count * width, STRIP):
+            store(d, at, through(gate, first * width + at, load(d, at)))
+        if len(by_matrix):
+            _multiply(by_matrix, True, u.reshape(-1)[first * inputs :], (1, inputs), d, (inputs, count, width))
+        for k in range(0, varying, 2):
+            other = min(k + 1, varying - 1)
+            for node in range(count):
+                one, two = zeros(w), zeros(w)
                 for j in range(0, width, STRIP):
-                    dot = plus_product(dot, load(gated, i * width + j), load(flat, k * width + j))
-                by_v[node, k] += w[entry] * summed(dot)
-        for j in range(0, width if len(by_matrix) else 0, STRIP):
-            for k in range(inputs):
-                total = load(by_matrix, k * width + j)
-                for i in range(count):
-                    total = plus_product(total, factors[np.uint64(k * _TILE + i)], load(gated, i * width + j))
-                store(by_matrix, k * width + j, total)
+                    strip = load(d, node * width + j)
+                    one = plus_product(one, strip, load(matrix, k * width + j))
+                    two = plus_product(two, strip, load(matrix, other * width + j))
+                by_v[first + node, k], by_v[first + node, other] = summed(one), summed(two)

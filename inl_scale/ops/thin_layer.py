@@ -1,12 +1,13 @@
-"""A layer from few inputs to many outputs, fused with the sparse product that reads it.
+"""A layer with few inputs, fused with the sparse operation that reads it.
 
-Its output H = M * ([V, C] W), with M the 0/1 gates of ReLU and dropout, is far larger than its input, and
-passes over H would be most of a step. So H is never stored. With the gates held fixed,
+Its output H = M * ([V, C] W), with M the 0/1 gates of ReLU and dropout, has a row for every sampled
+node, and passes over it and its derivatives would be most of a step. So those are never stored, and H
+only when derivatives will read it again. With the gates held fixed,
 
     T(w, G, V, W) = sum over entries e of  w_e  G[row_e] . H[col_e]
 
-is linear in w, G and W, and affine in V. The sparse product is dT/dG, and each derivative of any order is
-again a derivative of T, with one argument replaced.
+is linear in w, G and W, and affine in V. `spmm` is dT/dG and `sddmm` is dT/dw. Each of their
+derivatives, of any order, is again a derivative of T with one argument replaced.
 """
 
 from __future__ import annotations
@@ -22,28 +23,35 @@ from inl_scale.ops import kernels, sparse, thin_kernel
 from inl_scale.ops.activation import dropout_key
 from inl_scale.ops.sparse import Pattern, as_array
 from inl_scale.ops.strips import STRIP
+from inl_scale.ops.thin_kernel import COMPUTE, READ, RECTIFY
 
 _WEIGHTS, _ROWS, _INPUTS, _MATRIX = range(4)
-_MOST_ENTRIES_A_NODE = 1.5  # each entry computes its source's row again
+MOST_INPUTS = 32  # beyond this, the products outweigh the passes, and torch does them as fast
 
 
 @dataclass(frozen=True)
 class _Fixed:
-    pattern: Pattern
+    tiles: thin_kernel.Tiles
     gate: np.ndarray
-    constants: Tensor  # C
-    rectify: bool = False
+    u: np.ndarray  # [V, C]
+    h: np.ndarray | None  # if it is kept
+    first: bool
 
 
 def _derivatives(fixed: _Fixed, wanted: list[int], w: Tensor, g: Tensor, v: Tensor, matrix: Tensor) -> list[Tensor]:
+    def flat(tensor: Tensor) -> np.ndarray:
+        return as_array(tensor).reshape(-1)
+
     found = [each.new_zeros(each.shape if index in wanted else 0) for index, each in enumerate((w, g, v, matrix))]
-    by_w, by_g, by_v, by_matrix = (each.numpy().reshape(-1) for each in found)
-    entries = as_array(fixed.pattern.row), as_array(fixed.pattern.col), fixed.gate
-    values = as_array(w), as_array(g).reshape(-1), as_array(torch.cat([v, fixed.constants], dim=1)), as_array(matrix)
+    by_w, by_g, by_v, by_matrix = map(flat, found)
+    tiles, values = fixed.tiles, (flat(w), flat(g), fixed.u, flat(matrix))
+    scratch = flat(w.new_empty(tiles.size, tiles.width))  # torch aligns it to cache lines
     if len(by_g) or len(by_w):
-        thin_kernel.by_rows_and_weights(*entries, fixed.rectify, *values, by_g, by_w)
+        mode = RECTIFY if fixed.first else COMPUTE if fixed.h is None else READ
+        h = scratch if fixed.h is None else fixed.h
+        thin_kernel.by_rows_and_weights(tiles, fixed.gate, mode, *values, by_g, by_w, h)
     if len(by_v) or len(by_matrix):
-        thin_kernel.by_inputs_and_matrix(*entries, *values, by_v.reshape(len(v), -1), by_matrix)
+        thin_kernel.by_inputs_and_matrix(tiles, fixed.gate, *values, by_v.reshape(len(v), -1), by_matrix, scratch)
     return [found[index] for index in wanted]
 
 
@@ -52,7 +60,7 @@ class _Derivatives(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, fixed: _Fixed, wanted: list[int], *arguments: Tensor) -> tuple[Tensor, ...]:
-        ctx.fixed, ctx.wanted = replace(fixed, rectify=False), wanted
+        ctx.fixed, ctx.wanted = replace(fixed, first=False), wanted
         ctx.save_for_backward(*arguments)
         ctx.set_materialize_grads(False)
         return tuple(_derivatives(fixed, wanted, *arguments))
@@ -65,7 +73,8 @@ class _Derivatives(torch.autograd.Function):
             if grad is None or not others:
                 continue
             arguments = [grad if other == index else each for other, each in enumerate(ctx.saved_tensors)]
-            fixed = replace(ctx.fixed, constants=ctx.fixed.constants[:, :0]) if index == _INPUTS else ctx.fixed
+            fixed = replace(ctx.fixed, h=None) if index in (_INPUTS, _MATRIX) else ctx.fixed
+            fixed = replace(fixed, u=as_array(grad)) if index == _INPUTS else fixed
             for other, term in zip(others, _Derivatives.apply(fixed, others, *arguments)):
                 totals[other] = totals[other] + term if other in totals else term
         return None, None, *map(totals.get, range(4))
@@ -73,33 +82,41 @@ class _Derivatives(torch.autograd.Function):
 
 def worth_fusing(inputs: int, outputs: int, pattern: Pattern) -> bool:
     """For a layer of this shape, whose rows `pattern` will read."""
-    thin = 4 * inputs <= outputs and outputs % STRIP == 0
-    seldom_shared = 0 < len(pattern.row) <= _MOST_ENTRIES_A_NODE * pattern.shape[1]
-    return thin and seldom_shared and sparse.uses_kernels(pattern.row) and not torch.is_autocast_enabled("cpu")
+    fits = inputs <= MOST_INPUTS and outputs % STRIP == 0 and len(pattern.row) > 0
+    return fits and sparse.uses_kernels(pattern.row) and not torch.is_autocast_enabled("cpu")
 
 
 @dataclass
 class ThinLayer:
-    """dropout(relu([inputs, constants] @ matrix)), for one sparse product to read."""
+    """dropout(relu([inputs, constants] @ matrix)), for one sparse operation to read."""
 
     inputs: Tensor
     constants: Tensor
     matrix: Tensor
-    dropout: float
+    dropout: float = 0.0
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def spmm(self, pattern: Pattern, weight: Tensor) -> Tensor:
+        return self._derivative(_ROWS, pattern, weight, weight.new_empty(pattern.shape[0], self.matrix.shape[1]))
+
+    def sddmm(self, pattern: Pattern, rows: Tensor) -> Tensor:
+        return self._derivative(_WEIGHTS, pattern, rows.new_empty(len(pattern.row)), rows)
+
+    def _derivative(self, by: int, pattern: Pattern, w: Tensor, g: Tensor) -> Tensor:
+        """It does not read the argument that it is taken by."""
         width = self.matrix.shape[1]
-        if len(self) != pattern.shape[1] or weight.shape != pattern.row.shape:
-            raise ValueError(f"{tuple(weight.shape)} weights and {len(self)} rows do not fit a {pattern.shape} pattern")
-        gate = np.full(len(self) * width, -1, np.int8)
+        if (len(g), len(self)) != pattern.shape or w.shape != pattern.row.shape or g.shape[1] != width:
+            raise ValueError(f"{tuple(w.shape)}, {tuple(g.shape)} and {len(self)} rows do not fit {pattern.shape}")
+        gate, matrix = np.full(len(self) * width, -1, np.int8), self.matrix
         if self.dropout:
             kernels.drop(gate, *dropout_key(self.dropout))
-        unread = weight.new_empty(pattern.shape[0], width)  # dT/dG does not depend on G
-        arguments = weight, unread, self.inputs, self.matrix / (1 - self.dropout)
-        return _Derivatives.apply(_Fixed(pattern, gate, self.constants, rectify=True), [_ROWS], *arguments)[0]
+            matrix = matrix / (1 - self.dropout)
+        tiles = thin_kernel.tiled(as_array(pattern.row), as_array(pattern.col), len(self), width)
+        u = torch.cat([self.inputs.detach(), self.constants], dim=1) if self.inputs.shape[1] else self.constants
+        h = as_array(matrix.new_empty(len(gate))) if w.requires_grad or g.requires_grad else None
+        return _Derivatives.apply(_Fixed(tiles, gate, as_array(u), h, True), [by], w, g, self.inputs, matrix)[0]
 
 
 def read(h: Tensor | ThinLayer, pattern: Pattern, weight: Tensor) -> Tensor:

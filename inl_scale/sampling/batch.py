@@ -46,9 +46,14 @@ class Block:
         """The masked degree of each target."""
         return self.weight.new_zeros(self.num_targets).index_add(0, self.pattern.row, self.weight)
 
+    @property
+    def _share(self) -> Tensor:
+        """Dividing once for each target is much cheaper to differentiate than dividing what it gathers."""
+        return self.degree.clamp(min=1).reciprocal()
+
     def mean(self, h: Tensor) -> Tensor:
         """`gather` over the masked degree, taken as at least 1."""
-        return self.gather(h) / self.degree.clamp(min=1)[:, None]
+        return self.gather(h) * self._share[:, None]
 
     def with_loops(self) -> Pattern:
         """The pattern with an entry after the edges from each target to itself."""
@@ -61,7 +66,7 @@ class Block:
 
     def mean_weight_with_loops(self) -> Tensor:
         """For that pattern: the weights that `mean` gives the edges, and then 1 for each loop."""
-        weight = self.weight / self.degree.clamp(min=1).index_select(0, self.pattern.row)
+        weight = self.weight * self._share.index_select(0, self.pattern.row)
         return torch.cat([weight, weight.new_ones(self.num_targets)])
 
     def masked(self, mask: Tensor | None) -> Block:

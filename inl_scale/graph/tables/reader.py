@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
-import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,20 +14,12 @@ import pyarrow.csv
 import pyarrow.dataset
 
 from inl_scale.errors import InputError
+from inl_scale.graph.tables.layout import DELIMITERS, Layout, layout_of, tidy_names
 from inl_scale.graph.tables.options import TableOptions
-from inl_scale.graph.tables.sheet import Sheet, column_key, mask_of
+from inl_scale.graph.tables.sheet import Sheet, mask_of
 
-DELIMITERS = "\t;,| "  # in order of preference, when a header holds several
-_HEAD_LINES, _BLOCK_BYTES, _PARQUET_ROWS = 200, 8 << 20, 1 << 19
+_BLOCK_BYTES, _PARQUET_ROWS = 8 << 20, 1 << 19
 _WHOLE_LINE = "\x01"
-
-
-@dataclass
-class Layout:
-    skip: int  # lines before the first row of data
-    delimiter: str
-    names: list[str]  # column numbers from "1", for a file with no header
-    headerless: bool
 
 
 def files_of(path: Path) -> list[Path]:
@@ -56,7 +44,7 @@ def read_sheets(path: Path, key: str, options: TableOptions, skip_rows: int = 0)
             yield from _parquet_sheets(path, files)
         else:
             for file in files:
-                yield from _text_sheets(path, file, _layout(file, key, options, skip_rows), options.encoding)
+                yield from _text_sheets(path, file, layout_of(file, key, options, skip_rows), options.encoding)
     except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
         cause = " ".join(str(error).split())[:200]
         if isinstance(error, UnicodeError) or "invalid UTF8" in cause:
@@ -70,57 +58,19 @@ def _sheet(path: Path, file: Path, table: pa.Table, rows: np.ndarray) -> Sheet:
     return Sheet(path, table, rows, np.broadcast_to(np.array(file, object), len(rows)))
 
 
-def _tidy_names(file: Path, names: list[str]) -> list[str]:
-    names = [unicodedata.normalize("NFC", name).strip() or f"(unnamed {i + 1})" for i, name in enumerate(names)]
-    keys = [column_key(name) for name in names]
-    if len(set(keys)) < len(keys):
-        twice = next(name for name, key in zip(names, keys) if keys.count(key) > 1)
-        raise InputError(f"{file} has two columns named '{twice}': rename or remove one")
-    return names
-
-
 def _parquet_sheets(path: Path, files: list[Path]) -> Iterator[Sheet]:
     # Folders such as year=2020 hold a column's value.
     parts = pyarrow.dataset.dataset([str(file) for file in files], partitioning="hive", partition_base_dir=str(path))
     schema = pa.unify_schemas(
         [*(part.physical_schema for part in parts.get_fragments()), parts.schema], promote_options="permissive"
     )
-    names = _tidy_names(path, schema.names)
+    names = tidy_names(path, schema.names)
     yield _sheet(path, path, schema.empty_table().rename_columns(names), np.arange(0))
     for part in parts.get_fragments():
         done = 0
         for batch in part.to_batches(schema, batch_size=_PARQUET_ROWS, batch_readahead=1):
             rows = np.arange(done + 1, (done := done + len(batch)) + 1)
             yield _sheet(path, Path(part.path), pa.table(batch.columns, names=names), rows)
-
-
-def _cells(line: str, delimiter: str | None) -> tuple[str, list[str]]:
-    """The delimiter and the cells of one line."""
-    line, sniffer = line.strip(" "), csv.Sniffer()
-    sniffer.preferred = list(DELIMITERS)
-    if delimiter is None and set(line) & set(DELIMITERS):
-        delimiter = sniffer.sniff(re.sub("[\"']", "", line), DELIMITERS).delimiter
-    if delimiter == " ":
-        return delimiter, line.split()
-    return delimiter or ",", next(csv.reader([line], delimiter=delimiter or ",", skipinitialspace=True))
-
-
-def _layout(file: Path, key: str, options: TableOptions, skip_rows: int) -> Layout:
-    with io.TextIOWrapper(pa.input_stream(file), options.encoding) as text:
-        lines = ((number, line.strip("\ufeff\n")) for number, line in enumerate(text))
-        filled = (each for each in lines if each[0] >= skip_rows and each[1].strip(DELIMITERS)[:1] not in ("", "#"))
-        head = list(islice(filled, _HEAD_LINES))
-    if not head:
-        raise InputError(f"{file} has no rows: export it again")
-    for index, (number, line) in enumerate([] if key.isdigit() else head):
-        if column_key(key) in column_key(line):
-            delimiter, names = _cells(line, options.delimiter)
-            # A title may hold the word too, but the rows below it are not laid out like it.
-            alike = [delimiter in below or len(names) == 1 for _, below in head[index:]]
-            if column_key(key) in map(column_key, names) and 2 * sum(alike) > len(alike):
-                return Layout(number + 1, delimiter, _tidy_names(file, names), False)
-    delimiter, first = _cells(head[0][1], options.delimiter)
-    return Layout(head[0][0], delimiter, [str(index + 1) for index in range(len(first))], True)
 
 
 def _text_sheets(path: Path, file: Path, layout: Layout, encoding: str) -> Iterator[Sheet]:
