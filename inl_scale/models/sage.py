@@ -56,4 +56,4 @@ class Sage(Backbone):
         x = state[0][: first.pattern.shape[1]]
         constants = torch.cat([first.own(x), x.new_ones(first.num_targets, 1)], dim=1)
         matrix = torch.cat([fold(self.near[0]), fold(self.own[0]), self.bias[0][None]])
-        return self._combine(1, second, ThinLayer(first.mean(x), constants, matrix, self.dropout), unmasked)
+        return self._combine(1, second, ThinLayer(first.mean(x), constants, matrix, self.dropout_rate), unmasked)
