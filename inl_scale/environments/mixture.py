@@ -8,6 +8,7 @@ features are not mistaken for clusters. Every array has a first axis of starts, 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr, softmax
@@ -63,6 +64,14 @@ class Mixture:
         return self.distances()[:, *np.triu_indices(self.offsets.shape[1], 1)].min(axis=1)
 
 
+class Tie(NamedTuple):
+    """Between the environments and the classes, for each start."""
+
+    strength: np.ndarray  # how much more often the environment is guessed when the class is known
+    information: np.ndarray  # mutual, in nats
+    usual: np.ndarray  # how many environments are the usual one of some class
+
+
 class Fitter:
     """Fits mixtures to some nodes, from `shares`: [starts, nodes, K] chances of each environment."""
 
@@ -97,12 +106,13 @@ class Fitter:
         metric = np.linalg.pinv(mixture.offsets @ mixture.pull, 1e-8, hermitian=True)
         return naming + 0.5 * (tighter - (class_offsets @ metric * class_offsets).sum(axis=-1).mean(axis=-1))
 
-    def tie(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
-        """How much more often the environment is guessed when the class is known, and how many are some class's guess.
-
-        Environments are told from the features alone here, so that the prior cannot inflate either.
-        """
+    def tie(self, mixture: Mixture) -> Tie:
+        """Environments are told from the features alone here, so that the prior cannot inflate it."""
         overall = mixture.given_class(self.y).mean(axis=1, keepdims=True)
         chance = _chances(self.y @ (self.solve @ softmax(mixture.evidence(self.x) + np.log(overall), axis=-1)))
-        usual = (chance.argmax(axis=-1)[..., None] == np.arange(chance.shape[-1])).any(axis=1).sum(axis=-1)
-        return chance.max(axis=-1) @ self.weight - (self.weight @ chance).max(axis=-1), usual
+        marginal = self.weight @ chance
+        return Tie(
+            chance.max(axis=-1) @ self.weight - marginal.max(axis=-1),
+            entr(marginal).sum(axis=-1) - entr(chance).sum(axis=-1) @ self.weight,
+            (chance.argmax(axis=-1)[..., None] == np.arange(chance.shape[-1])).any(axis=1).sum(axis=-1),
+        )

@@ -12,7 +12,7 @@ from inl_scale.environments.mixture import Fitter, Mixture
 
 MOST_ENVIRONMENTS, STARTS, SMALLEST_SHARE = 9, 6, 0.02
 LEAST_DISTANCE = 2.3  # two clouds much closer than this have one mode
-GAIN_WEIGHT, PRICE, UNUSUAL_PRICE = 0.5, 0.02, 0.2
+INFORMATION_WEIGHT, GAIN_WEIGHT, PRICE, UNUSUAL_PRICE = 0.3, 0.5, 0.02, 0.2
 _KMEANS_STEPS, _EM_STEPS = 6, 15
 
 
@@ -50,10 +50,11 @@ def _merged_starts(shares: np.ndarray, distances: np.ndarray, y: np.ndarray) -> 
 
 def merit(fitter: Fitter, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
     """Of each start. One environment has 0."""
-    count, (tie, usual) = shares.shape[-1], fitter.tie(mixture)
+    count, tie = shares.shape[-1], fitter.tie(mixture)
     by_chance = (fitter.x.shape[1] + fitter.y.shape[1]) * np.log(len(fitter.x)) / (2 * len(fitter.x))  # BIC
-    worth = tie + GAIN_WEIGHT * fitter.gain(mixture, shares)
-    price = max(PRICE, GAIN_WEIGHT * by_chance / 2) * (count - 1) + UNUSUAL_PRICE * (count - usual)
+    # Strength alone would rather join two environments that are sometimes confused.
+    worth = tie.strength + INFORMATION_WEIGHT * tie.information + GAIN_WEIGHT * fitter.gain(mixture, shares)
+    price = max(PRICE, GAIN_WEIGHT * by_chance / 2) * (count - 1) + UNUSUAL_PRICE * (count - tie.usual)
     return (worth - price).round(6)  # so that equal fits always tie alike
 
 

@@ -73,7 +73,7 @@ def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
 
 def _is_tied(sample: Sample, mixture: Mixture) -> bool:
     least = LEAST_FAR_TIE if mixture.nearest()[0] >= FAR else LEAST_TIE
-    return bool(sample.fitter.tie(mixture)[0][0] >= least)
+    return bool(sample.fitter.tie(mixture).strength[0] >= least)
 
 
 def _gated(plain: Learner, feature_gate: FeatureGate | None, edge_gate: EdgeGate | None) -> Learner:
