@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
@@ -149,6 +150,32 @@ def test_environments_with_no_tie_are_gated_only_on_like_validation(tmp_path, sh
     nodes.x[900:1200, :3] += shifted_validation
     gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
     assert list(learners) == strengths and gating.valid_weight is None
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_communities_of_the_real_graph_are_not_gated(tmp_path, real):
+    (nodes, edges), random = shifted_parts(1500), np.random.default_rng(3)
+    nodes.x[:, 6:] += 0.5 * random.normal(size=(1500, 8))
+    order = np.r_[edges[1].source, edges[1].target[-1]]  # the edges inside an environment join its runs
+    shared = np.empty((1500, 40))
+    shared[order] = uniform_filter1d(random.normal(size=shared.shape), 5, axis=0) * 5**0.5
+    nodes.x = np.hstack([nodes.x, shared if real else random.permutation(shared)])
+    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
+    assert gating.findings["tied_to_classes"] and gating.findings["real_communities"] == real
+    assert len(learners) == (1 if real else 3) and (gating.valid_weight is None) == real
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_the_topics_of_cora_are_not_gated(shared, tmp_path, seed):
+    store = Store(inl_scale.import_graph("cora", tmp_path / "store", from_dir=shared / "planetoid"))
+    assert list(fit_gating(learner_for(store, seed=seed))[1]) == ["none"]
+
+
+def test_most_training_nodes_may_have_no_label(tmp_path):
+    nodes, edges = shifted_parts(4000)
+    nodes.y[300:2400] = -1
+    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
+    assert len(learners) == 3 and len(gating.findings["environment_sizes"]) == 3
 
 
 def test_settings_that_it_does_not_use_are_pointed_out(cli, toy, tmp_path):

@@ -12,13 +12,14 @@ import numpy as np
 from scipy.special import logit
 from sklearn.isotonic import isotonic_regression
 
-from inl_scale.environments.edge_pairs import Ends, own_draws
+from inl_scale.environments.edge_pairs import DRAWS, EDGES_A_DRAW, Ends, edge_count, own_draws
 from inl_scale.environments.feature_gate import FeatureGate
 from inl_scale.environments.streamed import TrainingRows
 from inl_scale.models.fixed_masks import SIMILARITY_BINS
 
 WIDEST_MIXED, INVARIANT_COMPONENTS = 512, 64
 MOST_REAL = 0.95  # with a larger share of real edges, there is nothing to cut
+BEYOND_CHANCE = 3  # standard errors
 
 
 @dataclass
@@ -28,6 +29,7 @@ class EdgeGate:
     readers: tuple[np.ndarray, np.ndarray]  # [features, some]
     log_odds: np.ndarray  # [2, bins]: of being real, by the cosine of an edge's ends; their sum counts
     real_share: float
+    cuts_real_edges: bool  # then the environments are communities of the real graph
 
 
 def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np.ndarray]:
@@ -57,21 +59,27 @@ def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) 
     return np.linalg.qr(np.hstack([offsets, white @ directions[:, excess > 0]]))[0]
 
 
-def _histograms(rows: TrainingRows, table: np.ndarray, readers: tuple[np.ndarray, ...]) -> tuple[np.ndarray, float]:
-    """[readers, edges or pairs, bins] of cosines, and the share of the pairs that join two environments."""
-    mean, counts, crossing = np.array(rows.schema.mean), np.zeros((len(readers), 2, SIMILARITY_BINS)), np.zeros(2)
-    for target, source, classmate in own_draws(rows):
+def _similarities(rows: TrainingRows, table: np.ndarray, readers: tuple[np.ndarray, ...]) -> tuple[np.ndarray, float]:
+    """[readers, edges or pairs, drawn] bins of cosines, and the share of the pairs that join two environments."""
+    mean, crossing = np.array(rows.schema.mean), np.zeros(2)
+    bins = np.zeros((DRAWS, len(readers), 2, EDGES_A_DRAW), np.int32)
+    for own, (target, source, classmate) in zip(
+        bins[rows.context.group.rank :: rows.context.group.size], own_draws(rows)
+    ):
         features = [ends.features() for ends in (target, source, classmate)]
         crossing += np.sum(_crossing(table, target, classmate), axis=1)
-        for histograms, reader in zip(counts, readers):
+        for places, reader in zip(own, readers):
             z = np.stack([x @ reader for x in features]) - mean @ reader
             z /= np.linalg.norm(z, axis=2, keepdims=True).clip(min=1e-12)
-            for histogram, cosine in zip(histograms, (z[0] * z[1:]).sum(axis=2)):
-                histogram += np.bincount(
-                    np.rint((cosine + 1) / 2 * (SIMILARITY_BINS - 1)).astype(int), None, SIMILARITY_BINS
-                )
+            places[:] = np.rint(((z[0] * z[1:]).sum(axis=2) + 1) / 2 * (SIMILARITY_BINS - 1))
     crossing = rows.summed(crossing)
-    return rows.summed(counts), crossing[0] / max(1, crossing.sum())
+    return np.concatenate(rows.summed(bins), axis=-1), crossing[0] / max(1, crossing.sum())
+
+
+def _cuts_real_edges(chance: np.ndarray, excess: np.ndarray, distinct: int) -> bool:
+    """Whether the edges with less chance of being real are the more alike in the invariant features."""
+    covariance = np.mean((chance - chance.mean()) * excess)
+    return bool(-covariance * min(distinct, len(chance)) ** 0.5 > BEYOND_CHANCE * chance.std() * excess.std() + 1e-9)
 
 
 def _like_pairs(edges: np.ndarray, pairs: np.ndarray, lowest: float) -> tuple[np.ndarray, float]:
@@ -88,13 +96,14 @@ def _monotone(chance: np.ndarray, edges: np.ndarray, increasing: bool) -> np.nda
 
 def fit_edge_gate(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> EdgeGate | None:
     """None if no edge would be cut."""
-    if not rows.context.view.num_entries or not gate.variant.shape[1]:
+    if not edge_count(rows) or not gate.variant.shape[1]:
         return None
     variant, removed = gate.variant, gate.directions
     if gate.mixed and len(gate.gate) <= WIDEST_MIXED:
         variant = removed = _variant_subspace(rows, table, gate)
     readers = variant, rows.components(INVARIANT_COMPONENTS, gate.gate, removed)
-    ((edges, pairs), (own_edges, own_pairs)), crossing = _histograms(rows, table, readers)
+    bins, crossing = _similarities(rows, table, readers)
+    (edges, pairs), (own_edges, own_pairs) = np.apply_along_axis(np.bincount, -1, bins, minlength=SIMILARITY_BINS)
 
     low, real_share = _like_pairs(edges, pairs, np.clip(crossing, 0.1, 0.5))  # edges between environments are real
     if not 0 < real_share < MOST_REAL:
@@ -104,4 +113,5 @@ def fit_edge_gate(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> E
     by_invariant = _monotone(1 - variant_share * own_pairs / own_edges.clip(min=1), own_edges, increasing=True)
     # Unlike ends are weak evidence, since real edges have them too.
     log_odds = [logit(by_variant.clip(1e-4, 1 - 1e-4)), logit(by_invariant.clip(0.05, 0.95)) - logit(real_share)]
-    return EdgeGate(readers, np.stack(log_odds), float(real_share))
+    cuts_real = _cuts_real_edges(by_variant[bins[0, 0]], bins[1, 0] - bins[1, 1], edge_count(rows) // 2)
+    return EdgeGate(readers, np.stack(log_odds), float(real_share), cuts_real)

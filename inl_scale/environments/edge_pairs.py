@@ -1,8 +1,8 @@
-"""Training edges drawn uniformly, each beside a pair of the same classes that is no edge."""
+"""Edges of the labelled training nodes, drawn uniformly, each beside a pair of the same classes that is no edge."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from inl_scale.graph.build import Matrix
 from inl_scale.ops.keys import stream
 
 DRAWS, EDGES_A_DRAW = 16, 1 << 12
+CANDIDATES = 32  # for a classmate, in a task with many labels
 
 
 @dataclass
@@ -31,17 +32,36 @@ class Ends:
         return np.where(training[place] == self.nodes, table[place], -1)
 
 
-def own_draws(rows: TrainingRows) -> Iterator[tuple[Ends, Ends, Ends]]:
-    """This worker's share: targets, sources, and for each source a random classmate.
+def edge_count(rows: TrainingRows) -> int:
+    """How many edges there are to draw, each way."""
+    return int(rows.context.view.degree[rows.context.nodes].sum())
 
-    For a source with no label, or many, that is any training node.
-    """
-    context = rows.context
-    labels = rows.labels if rows.labels.ndim == 1 else np.zeros(rows.count, int)
-    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+
+def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+    """From positions in `labels` to random ones of the same class; with many labels, the most alike of a few."""
+    if labels.ndim == 1:
+        order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+        starts = sizes.cumsum() - sizes
+        return lambda own, random: order[starts[labels[own]] + random.integers(sizes[labels[own]])]
+
+    def most_alike(own: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        tried = random.integers(len(labels), size=(len(own), CANDIDATES))
+        differing = np.count_nonzero(labels[tried] != labels[own, None], axis=2) + labels.shape[1] * (
+            tried == own[:, None]
+        )
+        return tried[np.arange(len(own)), differing.argmin(axis=1)]
+
+    return most_alike
+
+
+def own_draws(rows: TrainingRows) -> Iterator[tuple[Ends, Ends, Ends]]:
+    """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
+    context, classmates, positions = rows.context, _classmates(rows.labels), np.arange(rows.count)
+    labelled = torch.as_tensor(context.nodes, device=context.view.device)
     for draw in range(context.group.rank, DRAWS, context.group.size):
         random = stream(context.config.seed, "edge pairs", draw)
-        target, source = (Ends(each.cpu().numpy(), rows) for each in context.view.draw_edges(EDGES_A_DRAW, random)[:2])
-        own = source.look_up(labels)
-        first, choices = np.where(own < 0, 0, (sizes.cumsum() - sizes)[own]), np.where(own < 0, rows.count, sizes[own])
-        yield target, source, Ends(context.nodes[order[first + random.integers(choices)]], rows)
+        ends = torch.stack(context.view.draw_edges(EDGES_A_DRAW, random, labelled)[:2]).cpu().numpy()
+        one, other = (
+            Ends(each, rows) for each in np.where(Ends(ends[1], rows).look_up(positions) < 0, ends[::-1], ends)
+        )
+        yield one, other, Ends(context.nodes[classmates(other.look_up(positions), random)], rows)

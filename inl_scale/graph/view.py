@@ -62,12 +62,14 @@ class View:
         cost = (self.degree[nodes].long() + CHUNK_EDGES // CHUNK_NODES).cumsum(0) // CHUNK_EDGES
         return iter(nodes.split(torch.unique_consecutive(cost, return_counts=True)[1].tolist()) if len(nodes) else ())
 
-    def draw_edges(self, count: int, random: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """Visible edges drawn uniformly, with replacement: targets, sources and entries."""
-        ends = self.degree.cumsum(0)
-        ranks = torch.as_tensor(random.integers(self.num_entries, size=count), device=self.device)
-        target = torch.searchsorted(ends, ranks, right=True)
-        entries = self.indptr[target] + ranks - (ends[target] - self.degree[target])
+    def draw_edges(self, count: int, random: np.random.Generator, into: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Visible edges, or those `into` some nodes, drawn uniformly with replacement: targets, sources, entries."""
+        degree = self.degree if into is None else self.degree[into]
+        ends = degree.cumsum(0)
+        ranks = torch.as_tensor(random.integers(int(ends[-1]), size=count), device=self.device)
+        place = torch.searchsorted(ends, ranks, right=True)
+        target = place if into is None else into[place]
+        entries = self.indptr[target] + ranks - (ends[place] - degree[place])
         return target, self.indices[entries].long(), entries
 
 

@@ -11,7 +11,6 @@ import torch
 from inl_scale.environments.class_conditional import ClassConditional, Sample
 from inl_scale.environments.edge_gate import EdgeGate, fit_edge_gate
 from inl_scale.environments.feature_gate import FeatureGate, fit_feature_gate
-from inl_scale.environments.mixture import Mixture
 from inl_scale.environments.streamed import TrainingRows
 from inl_scale.graph.store import VALID
 from inl_scale.methods import SOURCES
@@ -50,17 +49,25 @@ def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
     sample = source.sample if isinstance(source, ClassConditional) else Sample(rows)
     mixture = sample.mixture_of(source)
     # One worker's figures decide for all, so that rounding can never send them different ways.
-    tied, weight = context.group.share_object((_is_tied(sample, mixture), validation_weights(context, sample, mixture)))
-    learners = {NONE: plain}
-    findings |= {"tied_to_classes": tied, "validation_reweighted": tied and weight is not None}
+    tie, far, weight = context.group.share_object(
+        (
+            sample.fitter.tie(mixture).strength[0],
+            mixture.nearest()[0] >= FAR,
+            validation_weights(context, sample, mixture),
+        )
+    )
+    tied, learners = bool(tie >= (LEAST_FAR_TIE if far else LEAST_TIE)), {NONE: plain}
+    findings |= {"tied_to_classes": tied, "real_communities": False}
     # Untied environments are no shortcut. Their edges may be noise, which only like validation can confirm.
     if len(context.view.store.labelled(VALID)) and (tied or weight is not None):
         feature_gate = fit_feature_gate(rows, table, source.count)
-        edge_gate = fit_edge_gate(rows, table, feature_gate) if config.edge_mask else None
+        edge_gate = fit_edge_gate(rows, table, feature_gate)
+        if edge_gate and edge_gate.cuts_real_edges:
+            edge_gate, tied, findings["real_communities"] = None, tied and bool(far), True
         used = feature_gate if config.feature_mask and feature_gate.variant.shape[1] else None
         if used and tied:
             learners[FEATURES] = _gated(plain, used, None)
-        if edge_gate:
+        if edge_gate and config.edge_mask:
             learners[EVERYTHING if used else "edges"] = _gated(plain, used, edge_gate)
         findings |= {
             "features_gated_out": int((feature_gate.gate < 0.5).sum()),
@@ -68,12 +75,8 @@ def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
             "variant_edge_share": 1 - edge_gate.real_share if edge_gate else 0,
         }
     architectures = {name: each.model.architecture for name, each in learners.items() if name != NONE}
-    return Gating(architectures, weight if tied else None, findings), learners
-
-
-def _is_tied(sample: Sample, mixture: Mixture) -> bool:
-    least = LEAST_FAR_TIE if mixture.nearest()[0] >= FAR else LEAST_TIE
-    return bool(sample.fitter.tie(mixture).strength[0] >= least)
+    findings["validation_reweighted"] = bool(tied and architectures and weight is not None)
+    return Gating(architectures, weight if findings["validation_reweighted"] else None, findings), learners
 
 
 def _gated(plain: Learner, feature_gate: FeatureGate | None, edge_gate: EdgeGate | None) -> Learner:
@@ -104,6 +107,7 @@ def describe(findings: dict[str, Any]) -> str:
         f"inl-plus found {len(sizes)} environments, of {', '.join(f'{size:,}' for size in sizes)} nodes, which are "
         f"{'' if findings['tied_to_classes'] else 'hardly '}tied to the classes."
     )
+    text += " They are communities of the real graph." * findings["real_communities"]
     if len(scores) == 1:
         return f"{text} It gated nothing, and trained as plain ERM does."
     text += (
