@@ -84,6 +84,15 @@ def test_the_shortcut_of_a_rare_class_is_found(tmp_path):
     assert gating.findings["tied_to_classes"] and kept[0] > 0.9 and kept[1:].max() < 0.1
 
 
+def test_like_validation_passes_though_the_sample_has_another_mix_of_classes(tmp_path):
+    (nodes, edges), random = toy_parts(20_000, classes=2), np.random.default_rng(0)
+    nodes.y = (random.random(20_000) < 0.15).astype(int)
+    environment = nodes.y ^ (random.random(20_000) < np.where(nodes.y, 0.3, 0.05))
+    nodes.x = np.c_[nodes.y, np.tile(2 * environment, (8, 1)).T] + random.normal(size=(20_000, 9))
+    gating, _ = fit_gating(learner_for(write_store(tmp_path / "store", nodes, [edges])))
+    assert gating.findings["validation_reweighted"]
+
+
 def test_the_sample_takes_all_of_a_rare_class(monkeypatch):
     monkeypatch.setattr("inl_scale.environments.class_conditional.SAMPLE", 50)
     labels = np.repeat([2, 0, 1], [500, 10, 100])

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from scipy.stats import chi2, chi2_contingency
+from scipy.stats import chi2
 
 from inl_scale.environments.class_conditional import Sample
-from inl_scale.environments.mixture import Mixture
+from inl_scale.environments.mixture import Fitter, Mixture
 from inl_scale.environments.source import Context
 from inl_scale.environments.streamed import as_matrix, label_columns
 from inl_scale.graph.store import VALID
@@ -19,21 +19,19 @@ from inl_scale.graph.view import View
 SIGNIFICANCE, HEAVIEST = 0.001, 30.0
 
 
-def _same_means(x: np.ndarray, y: np.ndarray, sample: Sample) -> float:
-    """The p-value of Hotelling's test that, within classes, the features have the training nodes' mean."""
-    fitter = sample.fitter
-    gap = (x - y @ (fitter.solve @ fitter.x)).mean(axis=0)
-    precision = np.linalg.pinv(fitter.residual.T @ fitter.residual / len(fitter.x), 1e-6, hermitian=True)
-    return float(chi2.sf(gap @ precision @ gap / (1 / len(x) + 1 / len(fitter.x)), len(gap)))
+def _same_within_classes(values: np.ndarray, y: np.ndarray, trained: np.ndarray, fitter: Fitter) -> float:
+    """The p-value of Hotelling's test that, class by class, `values` have the mean of the sampled training nodes'.
+
+    The sample is drawn evenly from the classes, so its nodes are first weighted to the mix in `y`.
+    """
+    weight, residual = y.mean(axis=0) @ fitter.solve, trained - fitter.y @ (fitter.solve @ trained)
+    gap = values.mean(axis=0) - weight @ trained
+    covariance = residual.T * (weight**2 + weight.clip(min=0) / len(y)) @ residual + np.eye(len(gap)) / len(y) ** 2
+    return float(chi2.sf(gap @ np.linalg.solve(covariance, gap), len(gap)))
 
 
-def _same_tie(x: np.ndarray, y: np.ndarray, sample: Sample, mixture: Mixture) -> float:
-    """The p-value of a chi-squared test that nodes are in their class's usual environment as often as in training."""
-    counts = [
-        np.bincount(mixture.assign(own, labels) == mixture.given_class(labels)[0].argmax(axis=1), minlength=2)
-        for own, labels in ((x, y), (sample.x, sample.y))
-    ]
-    return float(chi2_contingency(np.array(counts) + 0.5).pvalue)
+def _in_usual_environment(x: np.ndarray, y: np.ndarray, mixture: Mixture) -> np.ndarray:
+    return (mixture.assign(x, y) == mixture.given_class(y)[0].argmax(axis=1))[:, None].astype(float)
 
 
 def validation_weights(context: Context, sample: Sample, mixture: Mixture) -> np.ndarray | None:
@@ -47,7 +45,10 @@ def validation_weights(context: Context, sample: Sample, mixture: Mixture) -> np
         [as_matrix(view.features(chunk)) @ sample.components for chunk in torch.as_tensor(nodes).split(4096)]
     )
     y = label_columns(schema, schema.labels(store, nodes))
-    if min(_same_means(x, y, sample), _same_tie(x, y, sample, mixture)) < SIGNIFICANCE:
+    usual = _in_usual_environment(x, y, mixture), _in_usual_environment(sample.x, sample.y, mixture)
+    if any(
+        _same_within_classes(own, y, trained, sample.fitter) < SIGNIFICANCE for own, trained in ((x, sample.x), usual)
+    ):
         return None
     environment, overall = mixture.assign(x, y), mixture.given_class(sample.y)[0].mean(axis=0)
     return (overall[environment] / mixture.given_class(y)[0][np.arange(len(y)), environment]).clip(max=HEAVIEST)
