@@ -38,6 +38,7 @@ def test_it_recovers_most_of_what_the_shift_took_and_says_what_it_did(tmp_path, 
     assert (
         "3 environments" in outcome.err and "reweighted" in outcome.err and "Gated: features and edges" in outcome.err
     )
+    assert "(gated: features and edges)" in outcome.err
     assert result["gating"]["erm_by_the_same_rule"]["test"] < erm + 0.1
     assert min(inl_scale.explain(tmp_path / "run", store, tmp_path / "out").values()) > 0.95
 

@@ -42,7 +42,8 @@ class Display:
         elif isinstance(event, EpochsDone) and event.history:
             line = event.history[-1]
             valid = "" if line["valid"] is None else f", valid {self.metric} {line['valid']:.4f}"
-            text = f"epoch {line['epoch']}: loss {line['loss']:.4f}{valid}"
+            gated = f" (gated: {line['strength']})" if "strength" in line else ""
+            text = f"epoch {line['epoch']}: loss {line['loss']:.4f}{valid}{gated}"
             self.bar.update(self.task, description=f"{self.config.method} {text}")
             self._line(f"{text}, {line['train_seconds']:.1f} s")
 
