@@ -70,7 +70,7 @@ class _Profile(TorchDispatchMode):
         return function(*arguments, **(keywords or {}))
 
     def of(self, run):
-        def forward(tiles, gate, rectify, w, g, u, *rest):
+        def forward(tiles, gate, mode, w, g, u, *rest):
             return u.size * tiles.width
 
         def backward(tiles, gate, w, g, u, matrix, by_v, by_matrix, scratch):

@@ -16,7 +16,7 @@ from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import TRAIN, VALID, Feature, Store
-from inl_scale.ops.keys import stream
+from inl_scale.ops.keys import peers_in, stream
 
 WIDTH, HELD_OUT, VALIDATION, SHRINK = 64, 0.3, 0.15, 0.6
 _PAIRS_AT_ONCE = 1 << 23
@@ -53,9 +53,8 @@ def random_within(
     environment: np.ndarray, existing: sp.csr_matrix, count: int, random: np.random.Generator
 ) -> np.ndarray:
     """About `count` random pairs that share an environment and are not yet edges."""
-    order, sizes = np.argsort(environment, kind="stable"), np.bincount(environment)
     one = random.integers(len(environment), size=count)
-    other = order[(sizes.cumsum() - sizes)[environment[one]] + random.integers(sizes[environment[one]])]
+    other = peers_in(environment)(one, random)
     return np.stack([one, other])[:, (one != other) & (np.ravel(existing[one, other]) == 0)]
 
 

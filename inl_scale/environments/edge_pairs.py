@@ -10,7 +10,7 @@ import torch
 
 from inl_scale.environments.streamed import TrainingRows, as_matrix
 from inl_scale.graph.build import Matrix
-from inl_scale.ops.keys import stream
+from inl_scale.ops.keys import peers_in, stream
 
 DRAWS, EDGES_A_DRAW = 16, 1 << 12
 CANDIDATES = 32  # for a classmate, in a task with many labels
@@ -40,9 +40,7 @@ def edge_count(rows: TrainingRows) -> int:
 def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
     """From positions in `labels` to random ones of the same class; with many labels, the most alike of a few."""
     if labels.ndim == 1:
-        order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
-        starts = sizes.cumsum() - sizes
-        return lambda own, random: order[starts[labels[own]] + random.integers(sizes[labels[own]])]
+        return peers_in(labels)
 
     def most_alike(own: np.ndarray, random: np.random.Generator) -> np.ndarray:
         tried = random.integers(len(labels), size=(len(own), CANDIDATES))

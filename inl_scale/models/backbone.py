@@ -86,12 +86,12 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     @property
-    def dropout_rate(self) -> float:
+    def _dropout_rate(self) -> float:
         return self.shape.dropout if self.training else 0.0
 
     def activate(self, h: Tensor) -> Tensor:
         """ReLU and dropout, in place."""
-        return activate_(h, self.dropout_rate)
+        return activate_(h, self._dropout_rate)
 
     def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
         """The first two rounds at once, if there is a quicker way than one after the other."""

@@ -40,5 +40,5 @@ class Gcn(Backbone):
             return None
         x = propagate(first, state[0][: first.pattern.shape[1]])
         matrix = torch.cat([fold(self.get_parameter("linear.0.weight")), self.get_parameter("linear.0.bias")[None]])
-        hidden = ThinLayer(x, x.new_ones(len(x), 1), matrix, self.dropout_rate)
+        hidden = ThinLayer(x, x.new_ones(len(x), 1), matrix, self._dropout_rate)
         return (self.activate(self.linear[1](propagate(second, hidden))),)

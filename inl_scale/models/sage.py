@@ -12,22 +12,26 @@ from inl_scale.ops.thin_layer import ThinLayer, read, worth_fusing
 from inl_scale.sampling.batch import Block
 
 
+def _own_and_mean_entries(block: Block) -> tuple[Pattern, Tensor, Tensor]:
+    """The edges and then the loops: their pattern, their weights, and which are edges."""
+    weight = block.mean_weight_with_loops()
+    return block.with_loops(), weight, torch.arange(len(weight), device=weight.device) < len(block.weight)
+
+
 def own_and_mean(block: Block, h: Tensor | ThinLayer) -> Tensor:
     if isinstance(h, Tensor) and not h.requires_grad:
         return torch.cat([block.own(h), block.mean(h)], dim=1)
     # One product fetches both: slicing h would cost passes over all of it in every derivative.
-    looped, weight = block.with_loops(), block.mean_weight_with_loops()
-    is_edge = torch.arange(len(weight), device=weight.device) < len(block.weight)
+    looped, weight, is_edge = _own_and_mean_entries(block)
     pattern = Pattern(2 * looped.row + is_edge, looped.col, (2 * block.num_targets, len(h)))
     return read(h, pattern, weight).unflatten(0, (block.num_targets, 2)).flatten(1)
 
 
 def own_plus_mean(block: Block, h: Tensor) -> Tensor:
     """For h of two halves side by side: a target's own first half, plus the mean of its neighbours' second."""
-    looped, edges = block.with_loops(), len(block.weight)
-    half = torch.arange(len(looped.col), device=h.device) < edges
-    pattern = Pattern(looped.row, 2 * looped.col + half, (block.num_targets, 2 * len(h)))
-    return spmm(pattern, block.mean_weight_with_loops(), h.view(2 * len(h), h.shape[1] // 2))
+    looped, weight, is_edge = _own_and_mean_entries(block)
+    pattern = Pattern(looped.row, 2 * looped.col + is_edge, (block.num_targets, 2 * len(h)))
+    return spmm(pattern, weight, h.view(2 * len(h), h.shape[1] // 2))
 
 
 class Sage(Backbone):
@@ -56,4 +60,4 @@ class Sage(Backbone):
         x = state[0][: first.pattern.shape[1]]
         constants = torch.cat([first.own(x), x.new_ones(first.num_targets, 1)], dim=1)
         matrix = torch.cat([fold(self.near[0]), fold(self.own[0]), self.bias[0][None]])
-        return self._combine(1, second, ThinLayer(first.mean(x), constants, matrix, self.dropout_rate), unmasked)
+        return self._combine(1, second, ThinLayer(first.mean(x), constants, matrix, self._dropout_rate), unmasked)

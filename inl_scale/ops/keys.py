@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -16,6 +17,13 @@ def key_of(*parts: int | str) -> int:
 
 def stream(*parts: int | str) -> np.random.Generator:
     return np.random.default_rng(key_of(*parts))
+
+
+def peers_in(groups: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+    """A function from positions in `groups` to random positions of the same group."""
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    starts = sizes.cumsum() - sizes
+    return lambda own, random: order[starts[groups[own]] + random.integers(sizes[groups[own]])]
 
 
 def seed_torch(key: int, device: torch.device) -> None:

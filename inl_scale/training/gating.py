@@ -114,8 +114,6 @@ def describe(findings: dict[str, Any]) -> str:
         f" They explain {findings['features_gated_out']:,} features, {findings['directions_projected_out']} "
         f"directions among the rest, and {findings['variant_edge_share']:.0%} of the edges."
     )
-    if scores[NONE] is not None:
-        kind = "reweighted, since it looks like the training data" if findings["validation_reweighted"] else "as it is"
-        listed = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
-        text += f" Validation ({kind}) by strength of gating: {listed}."
-    return f"{text} Gated: {findings['strength']}."
+    kind = "reweighted, since it looks like the training data" if findings["validation_reweighted"] else "as it is"
+    listed = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
+    return f"{text} Validation ({kind}) by strength of gating: {listed}. Gated: {findings['strength']}."
