@@ -16,7 +16,7 @@ import torch
 from benchmarks.common import PROTEINS, learner_for, markdown
 from inl_scale.config import Resources
 from inl_scale.engines.launch import launch
-from inl_scale.graph.opening import opened
+from inl_scale.importing.opening import opened
 
 WARM_UP = 3
 

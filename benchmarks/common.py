@@ -13,7 +13,8 @@ from inl_scale.config import Config
 from inl_scale.engines.job import usable_cores
 from inl_scale.files import write_whole
 from inl_scale.graph.schema import fit_schema
-from inl_scale.graph.store import Store, is_store
+from inl_scale.graph.store import Store
+from inl_scale.graph.store_folder import is_store
 from inl_scale.methods import resolve
 from inl_scale.ops.collectives import Group
 from inl_scale.training.learner import Learner
@@ -45,7 +46,7 @@ def store_of(name, data=None, **options):
 
 def learner_for(store, group=None, **settings):
     config = resolve(Config.parse(settings))
-    return Learner.create(store, fit_schema(store, config), config, group or Group())
+    return Learner.create(store, fit_schema(store, config, config.transductive), config, group or Group())
 
 
 def train_epoch(learner, epoch):

@@ -12,7 +12,6 @@ from torch_geometric.explain import Explainer, GNNExplainer
 import inl_scale
 from benchmarks.common import learner_for, markdown, publish, train_epoch
 from benchmarks.studies import SEVEN, main
-from inl_scale.graph.schema import stored_rows
 from inl_scale.printing import comparison_rows, difference, points
 from inl_scale.studies.statistics import spread_of
 
@@ -71,10 +70,10 @@ def table6(bench):
 def whole_graph(store, nodes):
     """`x` and `edge_index` of the first `nodes` nodes, which must be whole tiers."""
     x, target = (
-        stored_rows(store, np.arange(nodes), store.last_tier),
-        np.repeat(np.arange(nodes), store["degree"][-1, :nodes]),
+        store.features.rows(np.arange(nodes), store.last_tier),
+        np.repeat(np.arange(nodes), store.adjacency.degree[-1, :nodes]),
     )
-    ends = np.stack([store["indices"][: len(target)], target])
+    ends = np.stack([store.adjacency.indices[: len(target)], target])
     return torch.tensor(x if isinstance(x, np.ndarray) else x.toarray()), torch.tensor(ends)
 
 
@@ -103,7 +102,7 @@ def gnn_explainer(run, store, epochs):
     )
     torch.manual_seed(0)
     found = explainer(x, edge_index)
-    truth = store["truth_features"], store["truth_edges"][: edge_index.shape[1]]
+    truth = store.truth.invariant_features, store.truth.invariant_edges[: edge_index.shape[1]]
     return [roc_auc_score(real, mask.flatten()) for real, mask in zip(truth, (found.node_mask, found.edge_mask))]
 
 
@@ -137,7 +136,7 @@ def nmi_by_epoch(bench):
         for epoch in range(1, epochs + 1):
             learner.refresh(epoch)
             scores[-1].append(
-                normalized_mutual_info_score(store["truth_environment"][learner.context.nodes], learner.source.table)
+                normalized_mutual_info_score(store.truth.environment[learner.context.nodes], learner.source.table)
             )
             train_epoch(learner, epoch)
     shown = [epoch for epoch in (1, 2, 5, 10, 20, 40) if epoch <= epochs]
@@ -214,7 +213,7 @@ def reliance(bench):
     """Accuracy on the training copy with the spurious features, and with them set to their mean."""
     store = bench.store("eerm-shift", base="cora")
     summary, (x, edge_index) = bench.compare(store, ("erm", "eerm")), whole_graph(store, store.manifest.tier_sizes[0])
-    without, y = torch.where(torch.tensor(store["truth_features"]), x, x.mean(0)), store["y"][: len(x)]
+    without, y = torch.where(torch.tensor(store.truth.invariant_features), x, x.mean(0)), store.labels[: len(x)]
     rows = [("Method", "With the spurious features", "Without them")]
     for method in ("erm", "eerm"):
         models = [inl_scale.load_model(run) for run in bench.runs(store, summary, method)]

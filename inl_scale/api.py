@@ -9,7 +9,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inl_scale.config import CompareOptions, EvaluateOptions, ExplainOptions, PredictOptions, load_config
+from inl_scale.config import CompareOptions, ExplainOptions, PredictOptions, ScoreOptions, load_config
+from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
 
@@ -22,7 +23,9 @@ Location = str | Path
 
 def import_graph(name: str, out: Location, **options: Any) -> Path:
     """Write a store from `tables` or from a named data set, and return its path."""
-    choose(IMPORTS, name, "data set")(Path(out), options)
+    store = choose(IMPORTS, name, "data set")(Path(out), options)
+    for warning in store.manifest.report.warnings:
+        notice(warning)
     return Path(out)
 
 
@@ -32,12 +35,18 @@ def generate(name: str, out: Location, **options: Any) -> Path:
     return Path(out)
 
 
-def info(data: Any) -> dict[str, Any]:
-    """Sizes, degrees, class balance and homophily by split, and `warnings` of what will hurt."""
+def info(data: Any, run: Location | None = None) -> dict[str, Any]:
+    """Sizes, the fate of each column, figures by split, and `warnings`. With `run`, tables are read as for it."""
     from inl_scale.graph.describe import describe
-    from inl_scale.graph.opening import opened
+    from inl_scale.importing.opening import opened
+    from inl_scale.importing.recipe import Reading
 
-    with opened(data) as store:
+    reading = None
+    if run is not None:
+        from inl_scale.inference.saved import load_schema
+
+        reading = Reading(load_schema(run))
+    with opened(data, reading) as store:
         return describe(store)
 
 
@@ -60,7 +69,7 @@ def predict(run: Location, data: Any, out: Location, **options: Any) -> Path:
 
 def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
     """The run's `metric`, and its `scores` on each split of `data` that has labels."""
-    parsed = EvaluateOptions.parse(options)
+    parsed = ScoreOptions.parse(options)
     from inl_scale.studies.applying import score_splits
 
     return score_splits(Path(run), data, parsed)

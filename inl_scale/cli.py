@@ -6,6 +6,7 @@ import argparse
 import errno
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,16 +14,34 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from inl_scale import api, printing
-from inl_scale.config import CompareOptions, Config, EvaluateOptions, ExplainOptions, PredictOptions
+from inl_scale.config import CompareOptions, Config, ExplainOptions, PredictOptions, ScoreOptions
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
 from inl_scale.engines.rank import is_follower
 from inl_scale.errors import InputError, TrainingError
+from inl_scale.importing.options import TABLE_NAMES
 from inl_scale.settings import Settings, as_flag_value, choices_of, flag
 
 _PATHS = {
     "run": "folder written by `train`",
     "data": "a store's path or URI, or a folder that holds `nodes` and `edges` tables",
 }
+
+
+class _Joining(argparse.Action):
+    """A list that is given twice is one longer list."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest, None)
+        setattr(namespace, self.dest, value if earlier is None else f"{earlier},{value}")
+
+
+class _OnlyOnce(argparse.Action):
+    """For an input, where letting the last one win would silently lose the first."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        if getattr(namespace, self.dest, value) != value:
+            raise InputError(f"{option} is given twice: give it once, and put a table's parts in one folder")
+        setattr(namespace, self.dest, value)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,6 +60,10 @@ class _Parser(argparse.ArgumentParser):
             extra: dict[str, Any] = {"metavar": name.split("_")[-1].upper(), "required": field.is_required()}
             if field.annotation in (bool, bool | None):
                 extra = {"action": argparse.BooleanOptionalAction}
+            elif field.annotation == tuple[str, ...]:
+                extra["action"] = _Joining
+            elif name in TABLE_NAMES:
+                extra["action"] = _OnlyOnce
             elif choices := choices_of(field.annotation):
                 extra["metavar"] = "|".join(choices)
             self.add_argument(flag(name), dest=name, help=text.replace("%", "%%"), **extra)
@@ -71,13 +94,14 @@ def build_parser() -> _Parser:
     makers(command("import", "make a store from tables or a named data set"), IMPORTS)
     makers(command("generate", "make a store with a generated shift"), GENERATORS)
     info = command("info", "show what a graph holds, and what in it will hurt", "data")
+    info.add_argument("--run", help="read the tables as this run's were read")
     train = command("train", "train one model", "data", out="the run folder")
     train.add_argument("--resume", action="store_true", help="continue the run in --out")
     command("predict", "write every node's prediction", "run", "data", out="CSV or Parquet file").add_settings(
         PredictOptions
     )
     evaluate = command("evaluate", "score a model on each split", "run", "data")
-    evaluate.add_settings(EvaluateOptions)
+    evaluate.add_settings(ScoreOptions)
     compare = command(
         "compare",
         "tune methods equally, and compare them with plain training",
@@ -99,7 +123,10 @@ def build_parser() -> _Parser:
 def _run(command: str, **values: Any) -> str:
     as_json = values.pop("json", False)
     if command in ("import", "generate"):
-        return printing.info_text(api.info((api.generate if command == "generate" else api.import_graph)(**values)))
+        store = (api.generate if command == "generate" else api.import_graph)(**values)
+        facts = api.info(store)
+        unsaid = facts["warnings"][facts["import_warnings"] :]
+        return printing.info_text(facts | {"warnings": unsaid})
     result = getattr(api, command)(**values)
     if as_json:
         return json.dumps(result, indent=1)
@@ -126,6 +153,11 @@ def _joined_negatives(arguments: Sequence[str]) -> list[str]:
     return joined
 
 
+def _how_to_go_on(values: dict[str, Any]) -> str:
+    resumes = values.get("command") in ("train", "auto")
+    return "run the command again with --resume" if resumes else "run the same command again"
+
+
 def _fail(message: object, status: int) -> int:
     print(f"inl-scale: {message}", file=sys.stderr)
     return status
@@ -135,18 +167,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, 2 for bad input, 130 when interrupted, 1 for other failures."""
     if arguments is None:  # so that a scheduler's SIGTERM cleans up as Ctrl-C does
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    values: dict[str, Any] = {}
     try:
-        text = _run(
-            **vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))
-        )
+        values = vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))
+        text = _run(**values)
         if not is_follower():
-            print(text)
+            print(text, flush=True)
     except InputError as error:
         return _fail(error, 2)
     except TrainingError as error:
         return _fail(error, 1)
     except KeyboardInterrupt:
-        return _fail("interrupted; a run goes on from its last checkpoint with --resume", 130)
+        return _fail(f"interrupted. Earlier files are whole: {_how_to_go_on(values)}", 130)
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        return _fail("out of memory: lower --hidden, --batch-size or --fanout, or pass --recompute", 1)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, FileExistsError, PermissionError) as error:
         return _fail(f"{error.filename}: {error.strerror}: check the path", 2)
     except OSError as error:
@@ -155,7 +194,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         where = error.filename or "the output or temporary folder"
         return _fail(
             f"cannot write {where}: {os.strerror(error.errno)}. "
-            "Earlier files are whole: free some space, then run again (train with --resume)",
+            f"Earlier files are whole: free some space, then {_how_to_go_on(values)}",
             1,
         )
     return 0

@@ -9,9 +9,9 @@ import yaml
 from pydantic import model_validator
 
 from inl_scale.errors import InputError
+from inl_scale.importing.options import ReadingSettings
 from inl_scale.settings import Counts, Names, Settings, setting
-
-MetricName = Literal["accuracy", "roc-auc", "average-precision", "f1", "macro-f1"]
+from inl_scale.tasks.settings import MetricName, TaskSettings
 
 
 class Resources(Settings):
@@ -36,7 +36,7 @@ class Resources(Settings):
         return self
 
 
-class Config(Resources):
+class Config(TaskSettings, ReadingSettings, Resources):
     method: str = setting("inl-plus", "erm, irm, vrex, groupdro, eerm, gil, inl or inl-plus")
     backbone: str = setting("gcn", "gcn, sage, gat, gcnii or gpr")
     hidden: int = setting(32, "width of the backbone and the head", ge=1)
@@ -57,9 +57,6 @@ class Config(Resources):
     precision: Literal["full", "tf32", "bfloat16"] = setting("full", "faster float32 products")
     transductive: bool = setting(False, "let training see the features and edges of every node")
 
-    metric: MetricName | None = setting(None, "score for selection and results (default: by the task)")
-    positive: str | None = setting(None, "the positive class of a binary task")
-    class_weight: Literal["none", "balanced"] = setting("none", "weigh classes by their rarity")
     standardize_domains: bool = setting(False, "when scoring, match each domain's features to training's")
 
     environments: int = setting(3, "K, the number of environments; inl-plus finds its own", ge=1)
@@ -129,6 +126,10 @@ def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
 
 class EvaluateOptions(Resources):
     standardize_domains: bool | None = setting(None, "match each domain's features to training's (default: as trained)")
+
+
+class ScoreOptions(EvaluateOptions):
+    metric: MetricName | None = setting(None, "the score to give (default: the model's)")
 
 
 class Escaping(Settings):

@@ -25,4 +25,7 @@ def choose(table: Mapping[str, T], name: str, what: str) -> T:
 
 def check_format(found: int, supported: int, path: object) -> None:
     if found > supported:
-        raise InputError(f"{path} has format {found}, and this inl-scale reads up to {supported}: upgrade inl-scale")
+        raise InputError(
+            f"{path} has format {found}, and this inl-scale reads up to {supported}: "
+            "upgrade inl-scale, or if no newer one wrote it, it is damaged"
+        )

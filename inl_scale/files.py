@@ -1,28 +1,43 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, and checksums that notice damage."""
 
 from __future__ import annotations
 
+import atexit
+import hashlib
 import os
+import re
+import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from inl_scale.errors import InputError
 
+BLANK_CHECKSUM = "0" * 64
+_PARTIAL = re.compile(r"\..+\.inl-scale-[0-9a-f]{8}\.partial")
+
+
+def _aside(path: Path) -> Path:
+    """A name of its own for each writer, so that two commands never share a half-written file."""
+    return path.with_name(f".{path.name}.inl-scale-{secrets.token_hex(4)}.partial")
+
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a path to write, and move it to `path` once the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.partial")
+    """Yield a path to write, and move it to `path` once the block ends well. A link stays a link."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    aside = _aside(target)
     try:
         yield aside
-        with aside.open("rb") as written:
+        with aside.open("r+b") as written:  # Windows flushes only a handle that may write
             os.fsync(written.fileno())
-        aside.replace(path)
+        aside.replace(target)
     except OSError as error:
         error.filename = str(path)
         raise
@@ -35,10 +50,32 @@ def write_whole(path: Path, content: str | bytes) -> None:
         aside.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed writer left. The caller must hold the folder's lock."""
+    for file in folder.glob(".*.partial"):
+        if _PARTIAL.fullmatch(file.name):
+            file.unlink()
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill, which then becomes `path`. Only for the cache, where all is ours."""
+    aside = _aside(path)
+    aside.mkdir(parents=True)
+    try:
+        yield aside
+        shutil.rmtree(path, ignore_errors=True)
+        aside.rename(path)
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
 @contextmanager
 def exclusive(lock: Path, busy: str) -> Iterator[None]:
     """Hold `lock`, or fail at once. The system frees it when a process dies, so it is never stale."""
     lock.parent.mkdir(parents=True, exist_ok=True)
+    if lock.is_file() and lock.stat().st_size:  # locking would empty it
+        raise InputError(f"{lock} was not written by inl-scale: move it, or choose another --out")
     try:
         held = FileLock(lock).acquire(timeout=0)
     except Timeout:
@@ -47,32 +84,30 @@ def exclusive(lock: Path, busy: str) -> Iterator[None]:
         yield
 
 
-def displaced(path: Path) -> Path:
-    """Where `whole_folder` keeps the earlier folder during the instant of the swap."""
-    return path.with_name(f".{path.name}.earlier")
+def sealed(payload: bytes) -> bytes:
+    """`payload`, with its own SHA-256 in place of the first `BLANK_CHECKSUM` in it."""
+    checksum = hashlib.sha256(payload).hexdigest()
+    return payload.replace(BLANK_CHECKSUM.encode(), checksum.encode(), 1)
 
 
-@contextmanager
-def whole_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill, and swap it for `path` once the block ends well."""
-    aside, earlier = path.with_name(f".{path.name}.partial"), displaced(path)
-    with exclusive(path.with_name(f".{path.name}.lock"), f"{path} is being written: wait for that command"):
-        shutil.rmtree(aside, ignore_errors=True)
-        aside.mkdir()
-        try:
-            yield aside
-            if path.exists():
-                shutil.rmtree(earlier, ignore_errors=True)
-                path.rename(earlier)
-            aside.rename(path)
-            shutil.rmtree(earlier, ignore_errors=True)
-        except OSError as error:
-            error.filename = error.filename or str(path)
-            raise
-        finally:
-            shutil.rmtree(aside, ignore_errors=True)
+def is_intact(payload: bytes, checksum: object) -> bool:
+    """Whether `payload` is as `sealed` left it. `checksum` is the one that it holds."""
+    blanked = payload.replace(str(checksum).encode(), BLANK_CHECKSUM.encode(), 1)
+    return hashlib.sha256(blanked).hexdigest() == checksum
 
 
 def cache_folder(*parts: str) -> Path:
     """Where downloads, imported table folders and copies of remote stores are kept."""
-    return Path(os.environ.get("INL_SCALE_CACHE") or Path.home() / ".cache" / "inl_scale").absolute().joinpath(*parts)
+    with suppress(OSError, RuntimeError):  # a container's home may be read-only, or absent
+        root = Path(os.environ.get("INL_SCALE_CACHE") or Path.home() / ".cache" / "inl_scale").absolute()
+        root.mkdir(parents=True, exist_ok=True)
+        if os.access(root, os.W_OK):
+            return root.joinpath(*parts)
+    return _temporary_cache().joinpath(*parts)
+
+
+@cache
+def _temporary_cache() -> Path:
+    folder = tempfile.mkdtemp(prefix="inl-scale-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

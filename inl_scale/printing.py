@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
+
+_MOST_FATES = 60
 
 
 def fraction(value: float | None) -> str:
@@ -29,6 +32,23 @@ def _balance(counts: dict[str, int], labelled: int) -> str:
         if labelled
     ]
     return ", ".join(shares if len(shares) <= 6 else [*shares[:3], "...", shares[-1]])
+
+
+def _fates_text(fates: list[dict[str, str]]) -> str:
+    """In a wide table, columns with the same fate share a row."""
+    groups: dict[tuple[str, str], list[dict[str, str]]] = {}
+    for index, fate in enumerate(fates):
+        alike = re.sub(r"^[\d,]+ ", "", fate["became"]) if len(fates) > _MOST_FATES else str(index)
+        groups.setdefault((fate["table"], alike), []).append(fate)
+    rows = [("table", "column", "became", "change with")]
+    for (_, alike), group in groups.items():
+        first = group[0]
+        if len(group) <= _MOST_FATES // 4:
+            rows += [(fate["table"], fate["column"], fate["became"], fate["change"]) for fate in group]
+        else:
+            columns = f"{first['column']} ... {group[-1]['column']} ({len(group):,} columns)"
+            rows.append((first["table"], columns, alike, first["change"]))
+    return aligned(rows)
 
 
 def info_text(facts: dict[str, Any]) -> str:
@@ -57,6 +77,8 @@ def info_text(facts: dict[str, Any]) -> str:
                 _balance(split["class_counts"], split["labelled"]),
             )
         )
+    if facts["columns"]:
+        lines += ["", _fates_text(facts["columns"])]
     return "\n".join([*lines, "", aligned(rows), *(f"Warning: {text}" for text in facts["warnings"])])
 
 

@@ -1,5 +1,6 @@
-# From the checkout:  docker build -f launch/Dockerfile -t inl-scale .
-# On Linux, pip's torch brings its own CUDA libraries, so the host needs only the driver.
+# From the checkout:  docker build -f launch/Dockerfile -t inl-scale:0.1.0 .
+# pip's default torch brings its own CUDA 13 libraries, which need an NVIDIA driver of 580 or later.
+# For an older driver, add  --build-arg TORCH_INDEX=...  with PyTorch's index for that CUDA version.
 FROM python:3.11-slim
 
 # KubeRay's health probes call wget.
@@ -8,12 +9,13 @@ WORKDIR /opt/inl-scale
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY inl_scale inl_scale
 COPY launch launch
-RUN pip install --no-cache-dir -c constraints.txt . && useradd --create-home trainer
+ARG TORCH_INDEX
+RUN pip install --no-cache-dir -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
+    && pip install --no-cache-dir -c constraints.txt . && useradd --create-home trainer
 
 USER trainer
 WORKDIR /home/trainer
 ENV RAY_USAGE_STATS_ENABLED=0
-# Compile the kernels now, so that no job waits for them.
-RUN inl-scale generate shift --out /tmp/store && inl-scale train /tmp/store --out /tmp/run --epochs 1 \
-    && rm -rf /tmp/store /tmp/run
+# Compiled kernels are kept for one model of CPU, so each pod compiles its own on first use.
+ENV NUMBA_CACHE_DIR=/tmp/numba
 CMD ["inl-scale", "--help"]

@@ -12,7 +12,9 @@ dependencies:
   - jinja2
   - matplotlib-base
   - numba
+  - pandas
   - pip
+  - psutil
   - pyarrow
   - pydantic
   - pytest

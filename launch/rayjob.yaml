@@ -1,5 +1,5 @@
-# KubeRay: INL on ogbn-proteins with four GPU workers. Build the image from launch/Dockerfile, and
-# put the bucket's credentials in a secret named object-store.
+# KubeRay: INL on ogbn-proteins with four GPU workers. Build the image from launch/Dockerfile, push it
+# where the nodes can pull it, and put the bucket's credentials in a secret named object-store.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -14,6 +14,8 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    # Ray's head exits without a token. KubeRay 1.5.1 and later makes one, and gives it to every pod.
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
@@ -21,22 +23,25 @@ spec:
         spec:
           containers:
             - name: ray-head
-              image: inl-scale:latest
+              image: inl-scale:0.1.0
+              imagePullPolicy: IfNotPresent
               envFrom:
                 - secretRef: {name: object-store}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
       - groupName: gpu
+        # With no autoscaler, the job starts once all four are up. It goes on with two if nodes are lost.
         replicas: 4
-        minReplicas: 2
+        minReplicas: 4
         maxReplicas: 4
         rayStartParams: {}
         template:
           spec:
             containers:
               - name: ray-worker
-                image: inl-scale:latest
+                image: inl-scale:0.1.0
+                imagePullPolicy: IfNotPresent
                 envFrom:
                   - secretRef: {name: object-store}
                 resources:

@@ -15,7 +15,8 @@ set -euo pipefail
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 gpus=$SLURM_GPUS_ON_NODE
 port=$((6400 + SLURM_JOB_ID % 1000))
-head=$(hostname --ip-address | cut -d' ' -f1) # this script runs on the first node
+# This script runs on the first node, whose list of addresses may begin with an IPv6 one.
+head=$(hostname --ip-address | tr ' ' '\n' | grep -m1 -v :)
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
 

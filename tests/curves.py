@@ -27,7 +27,7 @@ CASES["inl-plus, known"] = GATING | {"environment_source": "known"}
 
 def write_stores(folder):
     toy_store(folder / "plain")
-    toy_store(folder / "weighted", weighted=True, multilabel=True)
+    toy_store(folder / "weighted", weighted=True, multilabel=True, seed=1)
     toy_store(folder / "wide", features=140, classes=2)
     shifted_store(folder / "shifted", 900)
 

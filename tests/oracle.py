@@ -23,6 +23,14 @@ def dense_graph(nodes, edges, visible, directed=False):
     return torch.tensor(x[:visible].astype(np.float32)).double(), torch.tensor(a[:visible, :visible])
 
 
+def inputs(x):
+    """Without the columns that never vary in training, and within six deviations or training's own range."""
+    seen = x[:54]
+    reach = 6 * seen.std(0, correction=0)
+    bounded = x.clamp(seen.amin(0).minimum(seen.mean(0) - reach), seen.amax(0).maximum(seen.mean(0) + reach))
+    return bounded[:, reach > 0]
+
+
 def mean_matrix(a):
     return a / a.sum(1, keepdim=True).clamp(min=1)
 
@@ -132,7 +140,7 @@ def objective(name, weight, model, scores, y, environment):
 def modularity(network, model, x, a):
     """Eq. 5: B, and the clusters' shares of the degree."""
     variant = a * (1 - edge_mask(model, x, a)).detach()
-    h = (x - x.new_tensor(model.schema.mean)) * (1 - feature_mask(model)).detach()
+    h = (x - x.new_tensor(model.schema.scaling.mean)) * (1 - feature_mask(model)).detach()
     for weight in network.weight:
         h = (mean_matrix(variant + torch.eye(len(a))) @ h @ weight).tanh()
     c = (h @ network.output.weight + network.output.bias).softmax(1)

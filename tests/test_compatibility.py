@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import inl_scale
-from inl_scale.graph.store import Store, describe_file
+from inl_scale.graph.manifest import describe_file
+from inl_scale.graph.store import Store
 from tests.graphs import history
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))

@@ -21,7 +21,6 @@ from inl_scale.config import Config, load_config
 from inl_scale.datasets.shift import most_alike
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
-from inl_scale.inference.metrics import score
 from inl_scale.methods import resolve
 from tests.graphs import history
 from tests.processes import ROOT
@@ -61,8 +60,8 @@ def test_real_named_graphs(shared, cli, tmp_path, name, folder, expected):
 def test_real_twitch(shared, tmp_path):
     store = Store(inl_scale.import_graph("twitch", tmp_path / "store", from_dir=shared / "twitch"))
     assert sizes(store) == {"train": 9498, "valid": 7126, "ES": 4648, "FR": 6549, "PTBR": 1912, "RU": 4385, "TW": 2772}
-    assert counts(store)[1:3] == (492_575, 3170) and store["x_values"].max() == 1
-    assert store["y"][store.members("RU")].mean() == pytest.approx(0.245, abs=5e-4)
+    assert counts(store)[1:3] == (492_575, 3170) and store.features.sparse[2].max() == 1
+    assert store.labels[store.members("RU")].mean() == pytest.approx(0.245, abs=5e-4)
     run = trains(store, tmp_path, method="inl", micro_batch=1024)
     assert 0.57 < np.mean([run.scores[name] for name in store.test_sets]) < 0.67
     assert sum(size > 950 for size in history(run.path)[-1]["environment_sizes"]) >= 2
@@ -79,7 +78,7 @@ def test_real_facebook100(shared, cli, tmp_path, number, nodes, edges, unknown):
     ).ok()
     store = Store(tmp_path / "store")
     assert "Penn94 is absent" in outcome.err and sizes(store) == {"train": nodes, "valid": 27_238, "Brown11": 8600}
-    assert (store["degree"][0].sum() // 2, nodes - len(store.labelled("train"))) == (edges, unknown)
+    assert (store.adjacency.degree[0].sum() // 2, nodes - len(store.labelled("train"))) == (edges, unknown)
     if number == 1:
         trains(store, tmp_path)
 
@@ -110,7 +109,7 @@ def test_real_patents_split_by_the_time_of_their_edges(shared, tmp_path):
     early = {
         tuple(sorted(edge[:2])) for edge in np.loadtxt(files["edges"]).tolist() if edge[2] <= 0.6 and edge[0] != edge[1]
     }
-    assert Store(store)["degree"][0].sum() == 2 * len(early)
+    assert Store(store).adjacency.degree[0].sum() == 2 * len(early)
     trains(store, tmp_path)
 
 
@@ -209,8 +208,8 @@ def test_scores_equal_ogbs_evaluator(ogb, tmp_path, monkeypatch, name):
 
     store = Store(inl_scale.import_graph(f"ogbn-{name}", tmp_path / "store", from_dir=ogb / name))
     schema, random = fit_schema(store, Config()), np.random.default_rng(1)
-    y = schema.labels(store, store.members("valid"))
-    p = random.random((len(y), len(schema.classes))).round(1)  # with ties
+    y = schema.targets(store, store.members("valid"))
+    p = random.random((len(y), len(schema.task.classes))).round(1)  # with ties
     if name == "proteins":
         y[:, :5], y[0, 5:] = 0, -1  # labels with one value, and missing ones
         asked = {"y_true": np.where(y < 0, np.nan, y), "y_pred": p}
@@ -218,7 +217,7 @@ def test_scores_equal_ogbs_evaluator(ogb, tmp_path, monkeypatch, name):
         p[np.arange(10), y[:10] % p.shape[1]] = 2
         asked = {"y_true": y[:, None], "y_pred": p.argmax(1)[:, None]}
     (expected,) = Evaluator(f"ogbn-{name}").eval(asked).values()
-    assert 0 < score(schema, p, y, schema.metric) == pytest.approx(expected, abs=1e-12)
+    assert 0 < schema.task.score(p, y) == pytest.approx(expected, abs=1e-12)
 
 
 def test_elliptic_layout(tmp_path):
@@ -238,7 +237,7 @@ def test_elliptic_layout(tmp_path):
     assert counts(store) == (490, 245, 165, 2) and list(sizes(store).values()) == [50, 50, *[40] * 8, 10]
     assert (store.manifest.tier_sizes[0], len(store.labelled("train"))) == (50, 40)
     run = trains(store, tmp_path)
-    assert run.metric == "f1" and run.model.classes[run.model.predictor.schema.positive] == "illicit"
+    assert run.metric == "f1" and run.model.classes[run.model.predictor.schema.task.positive] == "illicit"
     assert inl_scale.evaluate(run.path, store)["macro-f1"].keys() == run.scores.keys()
 
 
@@ -284,13 +283,13 @@ def test_planetoid_pickles_run_no_code(cli, tmp_path):
 )
 def test_shift_ties_classes_to_environments_in_training_only(tmp_path, options, in_training, in_test):
     store = Store(inl_scale.generate("shift", tmp_path / "store", **options))
-    agrees = store["truth_environment"] == store["y"] % options.get("environments", 3)
+    agrees = store.truth.environment == store.labels % options.get("environments", 3)
     assert [agrees[store.members(name)].mean() for name in ("train", "test")] == pytest.approx(
         [in_training, in_test], abs=0.05
     )
-    assert sizes(store) == {"train": 1785, "valid": 315, "test": 900} and "domain" not in store
-    assert store["truth_edges"].mean() == 0.5 == store["truth_features"].mean()
-    assert np.bincount(store["y"][store.members("train")]).min() > 100
+    assert sizes(store) == {"train": 1785, "valid": 315, "test": 900} and store.domains is None
+    assert store.truth.invariant_edges.mean() == 0.5 == store.truth.invariant_features.mean()
+    assert np.bincount(store.labels[store.members("train")]).min() > 100
     ids = [
         {each.split(":")[1] for each in store.ids.take(store.members(name)).to_pylist()} for name in ("train", "test")
     ]
@@ -299,8 +298,10 @@ def test_shift_ties_classes_to_environments_in_training_only(tmp_path, options, 
 
 def test_the_clean_graph_is_the_shifted_one_without_its_variant_part(tmp_path):
     both, clean = (Store(inl_scale.generate("shift", tmp_path / signal, signal=signal)) for signal in ("both", "none"))
-    assert np.array_equal(both["x"][:, :64], clean["x"]) and np.array_equal(both["split"], clean["split"])
-    assert np.array_equal(both["indices"][both["truth_edges"]], clean["indices"])
+    assert np.array_equal(both.features.dense[:, :64], clean.features.dense) and np.array_equal(
+        both.split_numbers, clean.split_numbers
+    )
+    assert np.array_equal(both.adjacency.indices[both.truth.invariant_edges], clean.adjacency.indices)
 
 
 def test_variant_edges_are_the_most_alike_pairs(monkeypatch):
@@ -317,15 +318,15 @@ def test_variant_edges_are_the_most_alike_pairs(monkeypatch):
 @pytest.mark.parametrize("gnn", ["gcn", "sgc", "gat"])
 def test_eerm_shift_copies_differ_by_an_offset_on_the_spurious_features(tmp_path, gnn):
     store = Store(inl_scale.generate("eerm-shift", tmp_path / "store", gnn=gnn))
-    gap = store["x"][store.members("test-8")] - store["x"][store.members("train")]
-    assert len(store.test_sets) == 8 and np.bincount(store["y"], minlength=10).min() > 0
+    gap = store.features.dense[store.members("test-8")] - store.features.dense[store.members("train")]
+    assert len(store.test_sets) == 8 and np.bincount(store.labels, minlength=10).min() > 0
     assert not gap[:, :-10].any() and gap[0, -10:].all() and gap[:, -10:].std(axis=0).max() < 1e-3
 
 
 def test_proteins_like_has_exact_sizes_and_can_be_learned(tmp_path):
     store = Store(inl_scale.generate("proteins-like", tmp_path / "store", scale=0.01))
     assert counts(store)[0::2] == (1325, 8) and store.manifest.dropped == {"self-loops": 0, "repeated edges": 0}
-    assert len(store.test_sets) == 3 and len(edges_at(store, 0)) == store["degree"][0].sum()
+    assert len(store.test_sets) == 3 and len(edges_at(store, 0)) == store.adjacency.degree[0].sum()
     assert trains(store, tmp_path, backbone="sage", epochs=10, batch_size=100, weight_decay=0).scores["valid"] > 0.6
 
 

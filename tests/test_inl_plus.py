@@ -56,7 +56,7 @@ def test_it_chooses_k_itself(tmp_path, options):
     store = Store(inl_scale.generate("shift", tmp_path / "store", **options))
     source = ClassConditional(learner_for(store, method="erm").context)
     assert source.count == options.get("environments", 3)
-    assert normalized_mutual_info_score(store["truth_environment"][source.context.nodes], source.table) > 0.9
+    assert normalized_mutual_info_score(store.truth.environment[source.context.nodes], source.table) > 0.9
 
 
 @pytest.mark.parametrize("decoy", ["a common word", "outliers", "a loud column", "a part of one class"])
@@ -211,7 +211,7 @@ def test_wide_sparse_features_many_labels_and_known_environments(tmp_path, sourc
     store = write_store(tmp_path / "store", nodes, edges)
     gating, learners = fit_gating(learner_for(store, method="inl-plus", environment_source=source))
     kept = learners["features"].model.feature_mask.invariance()
-    assert "x_indptr" in store and len(gating.findings["environment_sizes"]) == 3
+    assert store.features.sparse is not None and len(gating.findings["environment_sizes"]) == 3
     assert kept[6:14].max() < 0.2 and kept[:6].min() > 0.7 and kept[14:].mean() > 0.95
 
 

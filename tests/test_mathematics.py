@@ -45,7 +45,8 @@ class Case:
         self.x, self.a = self.dense(0)
 
     def dense(self, tier):
-        return oracle.dense_graph(self.nodes, self.edges, self.store.manifest.tier_sizes[tier], self.directed)
+        x, a = oracle.dense_graph(self.nodes, self.edges, self.store.manifest.tier_sizes[tier], self.directed)
+        return oracle.inputs(x), a
 
     def batch(self, seeds):
         return next(self.learner.context.ego_graphs.batches([MicroBatch(np.array(seeds), 0)]))
@@ -228,7 +229,7 @@ def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, ba
         close(torch.from_numpy(ours), case.model.probabilities(expected)[case.store.labelled(split)])
     ends = torch.tensor(np.stack([case.edges.source, case.edges.target]))
     weight = None if case.edges.weight is None else torch.tensor(case.edges.weight).float()
-    close(Model(case.model)(case.dense(2)[0], ends, weight).detach(), expected)
+    close(Model(case.model)(oracle.dense_graph(case.nodes, case.edges, 90)[0], ends, weight).detach(), expected)
 
 
 @pytest.mark.parametrize("graph", ["plain", "sparse"])

@@ -16,7 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 import inl_scale
 from inl_scale.graph.build import write_store
-from inl_scale.graph.store import Feature, Store
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.store import Store
 from inl_scale.spreadsheets import write_table
 from tests import oracle
 from tests.graphs import toy_parts, toy_store
@@ -39,7 +40,7 @@ def rows(path):
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory, cli):
     folder, (nodes, edges) = tmp_path_factory.mktemp("hostile"), toy_parts()
-    nodes.features, nodes.classes, nodes.domains = [Feature(name=name) for name in HOSTILE], HOSTILE[:3], HOSTILE[3:]
+    nodes.features, nodes.classes, nodes.domains = Features.named(HOSTILE), HOSTILE[:3], HOSTILE[3:]
     nodes.ids = np.array([*HOSTILE, *nodes.ids[6:]])
     nodes.splits.tiers = {"train": 0, "valid": 1, HOSTILE[0]: 2}
     store = write_store(folder / "store", nodes, [edges]).path
@@ -151,8 +152,8 @@ def test_masks_are_scored_where_the_truth_is_known(tmp_path):
     store = Store(inl_scale.generate("shift", tmp_path / "store"))
     run = inl_scale.train(store, tmp_path / "run", method="inl", epochs=4, cluster_steps=2, quiet=True).path
     found = inl_scale.explain(run, store, tmp_path / "out")
-    ids, target = store.ids.to_pylist(), np.repeat(np.arange(store.num_nodes), store["degree"][-1])
-    truth = {(ids[u], ids[v]): real for u, v, real in zip(store["indices"], target, store["truth_edges"])}
+    ids, target = store.ids.to_pylist(), np.repeat(np.arange(store.num_nodes), store.adjacency.degree[-1])
+    truth = {(ids[u], ids[v]): real for u, v, real in zip(store.adjacency.indices, target, store.truth.invariant_edges)}
     edges = rows(tmp_path / "out" / "edges.csv")
     exact = roc_auc_score(
         [truth[row["source"], row["target"]] for row in edges], [float(row["invariance"]) for row in edges]

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from inl_scale.errors import InputError
-from inl_scale.files import displaced
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
@@ -35,14 +34,15 @@ def test_each_tier_is_a_prefix_that_holds_just_its_edges(tmp_path, monkeypatch, 
         rows = [
             (node, entry)
             for node in range(30)
-            for entry in store["indptr"][node] + np.arange(store["degree"][tier, node])
+            for entry in store.adjacency.indptr[node] + np.arange(store.adjacency.degree[tier, node])
         ]
         found = {
-            (store["row"][store["indices"][entry]], store["row"][node]): store["weight"][entry] for node, entry in rows
+            (store.table_rows[store.adjacency.indices[entry]], store.table_rows[node]): store.adjacency.weight[entry]
+            for node, entry in rows
         }
         assert len(found) == len(rows)
         assert found == {pair: -w for pair, (t, w) in expected.items() if t <= tier}
-        assert store["strength"][tier].sum() == sum(found.values())
+        assert store.adjacency.weighted_degree[tier].sum() == sum(found.values())
     loops = (source == target).sum()
     assert store.manifest.dropped == {
         "self-loops": loops,
@@ -56,7 +56,7 @@ def test_the_order_of_edges_in_a_file_does_not_matter(tmp_path, toy):
         write_store(tmp_path / "store", nodes, [Edges(edges.target[::-1], edges.source[::-1])]).fingerprint
         == toy.fingerprint
     )
-    assert "weight" not in toy
+    assert toy.adjacency.weight is None
 
 
 def test_a_graph_with_no_edges_has_one_environment(tmp_path, cli):
@@ -69,7 +69,7 @@ def test_a_graph_with_no_edges_has_one_environment(tmp_path, cli):
 def test_damaged_and_newer_stores_are_refused(tmp_path, toy, cli):
     path = shutil.copytree(toy.path, tmp_path / "store")
     manifest = (path / "store.json").read_text()
-    (path / "store.json").write_text(manifest.replace('"format":1', '"format":99'))
+    (path / "store.json").write_text(manifest.replace('"format":2', '"format":99'))
     cli("info", path).refused("format 99", "upgrade")
     (path / "store.json").write_text(manifest[:50])
     cli("info", path).refused("store.json", "damaged")
@@ -88,7 +88,7 @@ def test_a_failed_or_killed_import_leaves_the_earlier_store(tmp_path):
     with pytest.raises(InputError, match="a bad row"):
         write_store(tmp_path / "store", toy_parts(seed=1)[0], failing())
     assert Store(tmp_path / "store").fingerprint == before
-    (tmp_path / "store").rename(displaced(tmp_path / "store"))  # killed between the two renames
+    (tmp_path / "store").rename(tmp_path / ".store.earlier")  # as a killed import of format 1 left it
     assert Store(tmp_path / "store").fingerprint == before
     assert toy_store(tmp_path / "store", seed=1).fingerprint != before
 

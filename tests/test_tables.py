@@ -12,7 +12,6 @@ import pyarrow.parquet
 import pytest
 import scipy.sparse as sp
 
-from inl_scale.graph.schema import stored_rows
 from inl_scale.graph.store import Store
 
 NODES = """id,label,split,amount,city
@@ -87,18 +86,19 @@ def load(cli, tmp_path):
 
 def contents(outcome):
     manifest = outcome.ok().store.manifest
-    return manifest.model_dump(exclude={"origin"})
+    return manifest.model_dump(exclude={"origin", "report", "checksum", "fingerprint"})
 
 
 def features(store, tier=0):
-    x = stored_rows(store, np.argsort(store["row"]), tier)
-    return dict(zip((each.name for each in store.manifest.features), (x.toarray() if sp.issparse(x) else x).T.tolist()))
+    x = store.features.rows(np.argsort(store.table_rows), tier)
+    return dict(zip(store.manifest.features.names, (x.toarray() if sp.issparse(x) else x).T.tolist()))
 
 
 def edges_at(store, tier):
     ids = store.ids.to_pylist()
     rows = (
-        (node, store["indices"][store["indptr"][node] :][:count]) for node, count in enumerate(store["degree"][tier])
+        (node, store.adjacency.indices[store.adjacency.indptr[node] :][:count])
+        for node, count in enumerate(store.adjacency.degree[tier])
     )
     return {(ids[source], ids[node]) for node, sources in rows for source in sources}
 
@@ -106,13 +106,14 @@ def edges_at(store, tier):
 def test_a_clean_table(load):
     outcome = load().ok()
     store, manifest = outcome.store, outcome.store.manifest
-    assert store.ids.take(np.argsort(store["row"])).to_pylist() == ["007", *"bcdefg"]
+    assert store.ids.take(np.argsort(store.table_rows)).to_pylist() == ["007", *"bcdefg"]
     assert manifest.classes == ["fraud", "ok"] and manifest.splits == {"train": 0, "valid": 1, "2025": 2}
     found = features(store)
     np.testing.assert_equal(found["amount"], [1.5, -2.25, np.nan, 1200.5, 0, 3, 4])
-    assert found["amount is missing"] == [0, 0, 1, 0, 0, 0, 0] and found["city=NA"] == [0, 0, 0, 0, 1, 0, 0]
+    assert found["amount is missing"] == [0, 0, 1, 0, 0, 0, 0] and found["city=Oslo"] == [0, 1, 0, 1, 0, 1, 0]
+    assert "city=NA" not in found
     assert edges_at(store, 0) == {("007", "b"), ("b", "007"), ("b", "c"), ("c", "b")}
-    assert sorted(store["weight"]) == sorted([0.5, 2, 1, 1.25, 1] * 2)
+    assert sorted(store.adjacency.weight) == sorted([0.5, 2, 1, 1.25, 1] * 2)
     assert "1 self-loops, 1 repeated edges" in outcome.out
     assert edges_at(load(NODES, EDGES, "--directed").store, 0) == {("007", "b"), ("b", "007"), ("b", "c")}
 
@@ -203,7 +204,7 @@ def test_ids_come_back_unchanged(load, cli, tmp_path, ids):
         ("id,label\n" + "".join(f"{i},{i * 7}\n" for i in range(50)), "1 2\n", ("'label' looks continuous",)),
         ("id,label_a,label_b\na,0,1\nb,2,0\n", "a b\n", ("row 3", "0 or 1")),
         (
-            "id,label,name\n" + "".join(f"{i},{i % 2},n{i}\n" for i in range(1001)),
+            "id,label,name\n" + "".join(f"{i},{i % 2},n{i // 2}\n" for i in range(2002)),
             "1 2\n",
             ("'name'", "1,000", "--ignore"),
         ),
@@ -239,7 +240,7 @@ def test_lists_matrices_and_many_labels(load, tmp_path):
     nodes = 'id,label_a,label_b,v,tags\nx,1,,"[0.5, 1]","[""p"", ""q""]"\ny,0.0,true,"[2, 3]",[]\n'
     store = load(nodes, "x y\n").ok().store
     assert features(store) == {"v[0]": [0.5, 2], "v[1]": [1, 3], "tags=p": [1, 0], "tags=q": [1, 0]}
-    assert store["y"][np.argsort(store["row"])].tolist() == [[1, -1], [0, 1]]
+    assert store.labels[np.argsort(store.table_rows)].tolist() == [[1, -1], [0, 1]]
     np.save(tmp_path / "x.npy", np.array([[1, 2], [3, 4]]))
     sp.save_npz(tmp_path / "x.npz", sp.csr_matrix([[1, 2], [3, 4]]))
     for name in ("x.npy", "x.npz"):
@@ -365,7 +366,7 @@ def test_info_warns_of_what_will_hurt(load):
     random = np.random.default_rng(0)
     rows = [
         f"{i},{'rare' if i > 195 else 'ab'[i % 2]},{'train' if i < 150 else 'test'},"
-        f"{9000 + i},{'xy'[i % 2]},{i % 2 + random.random() / 2},{random.random()}"
+        f"{9000 + 7 * i},{'xy'[i % 2]},{i % 2 + random.random() / 2},{random.random()}"
         for i in range(200)
     ]
     out = load("id,label,split,account,verdict,score,noise\n" + "\n".join(rows), "0 2\n1 3\n4 5\n6 8\n").ok().out

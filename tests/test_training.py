@@ -18,8 +18,8 @@ import inl_scale
 from inl_scale.files import exclusive
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
+from inl_scale.graph.feature_names import Features
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import Feature
 from inl_scale.methods import METHODS
 from inl_scale.training.learner import Learner
 from tests.graphs import assert_same_run, history, last_checkpoint, shifted_store, toy_parts, toy_store
@@ -63,7 +63,7 @@ def test_every_method_learns_with_every_backbone(train, tmp_path, method, backbo
 def test_test_nodes_change_no_trained_weight(train, tmp_path, method):
     for name, count in (("before", 90), ("after", 100)):
         nodes, edges = toy_parts(weighted=True)
-        nodes.features = [Feature(name=f"f{index}", kind="number") for index in range(6)]
+        nodes.features = Features.numbered(6, "number")
         chunks = [edges]
         if name == "after":  # other features, labels, domains and edges, a new class, and ten more nodes
             random = np.random.default_rng(5)
@@ -253,7 +253,7 @@ def test_a_run_is_protected(train, cli, toy, tmp_path):
     ):
         file.write_bytes(before[file][:-9])
         command().refused(file.name, "truncated")
-        file.write_bytes(before[file].replace(b'format\\": 1', b'format\\": 7', 1))
+        file.write_bytes(before[file].replace(b'format\\": 2', b'format\\": 7', 1))
         command().refused(file.name, "format 7", "upgrade")
     last_checkpoint(folder).unlink()
     train("--resume", "--epochs", 3).ok()  # from the checkpoint before, which also brings back the model

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -9,9 +11,9 @@ from inl_scale.datasets.catalog import BaseOptions
 from inl_scale.datasets.graphs import Graph
 from inl_scale.datasets.unshifted import NAMES, read_unshifted
 from inl_scale.errors import InputError
-from inl_scale.graph.build import Matrix
-from inl_scale.graph.schema import stored_rows
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import Matrix
+from inl_scale.outputs import check_not_an_input
 
 _NODES, _CLASSES, _FEATURES, _DEGREE, _HOMOPHILY, _SIGNAL = 3000, 6, 64, 4, 0.7, 0.2
 _HIDDEN = 32
@@ -26,20 +28,21 @@ def _block_model(random: np.random.Generator) -> Graph:
     return Graph(x.astype(np.float32), y, np.stack([source, target]))
 
 
-def base_graph(options: BaseOptions, random: np.random.Generator) -> Graph:
+def base_graph(options: BaseOptions, random: np.random.Generator, out: Path) -> Graph:
     if options.base == "generated":
         if options.from_dir:
             raise InputError(f"--from needs --base, to say which data set it holds: {', '.join(NAMES)}")
         return _block_model(random)
     if options.base in NAMES:
         return read_unshifted(options.base, options)
+    check_not_an_input(out, [Path(options.base)])
     store = Store(options.base)
     if store.manifest.multilabel or not store.manifest.classes:
         raise InputError(f"--base {options.base} must have one label column: choose another")
-    target = np.repeat(np.arange(store.num_nodes), store["degree"][-1])
-    x = stored_rows(store, np.arange(store.num_nodes), store.last_tier)
+    target = np.repeat(np.arange(store.num_nodes), store.adjacency.degree[-1])
+    x = store.features.rows(np.arange(store.num_nodes), store.last_tier)
     np.nan_to_num(x if isinstance(x, np.ndarray) else x.data, copy=False)
-    return Graph(x, store["y"].astype(np.int64), np.stack([store["indices"], target]))
+    return Graph(x, store.labels.astype(np.int64), np.stack([store.adjacency.indices, target]))
 
 
 def standardised(x: np.ndarray) -> np.ndarray:

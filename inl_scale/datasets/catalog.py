@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inl_scale.graph.tables.options import TableOptions
+from inl_scale.importing.options import TableOptions
 from inl_scale.settings import Counts, Settings, setting
 
 
@@ -78,7 +78,7 @@ class Maker:
 
 
 IMPORTS = {
-    "tables": Maker(TableOptions, "graph.tables.importer:import_tables", "your own node and edge tables"),
+    "tables": Maker(TableOptions, "importing.importer:import_tables", "your own node and edge tables"),
     "twitch": Maker(Origin, "datasets.twitch:twitch", "streamers in seven languages"),
     "facebook100": Maker(FacebookOptions, "datasets.facebook:facebook100", "friendships at US universities"),
     "elliptic": Maker(Origin, "datasets.elliptic:elliptic", "Bitcoin transactions over 49 time steps"),

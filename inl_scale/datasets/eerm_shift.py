@@ -11,7 +11,9 @@ from inl_scale.datasets.bases import base_graph, random_gnn
 from inl_scale.datasets.catalog import EermShiftOptions
 from inl_scale.datasets.graphs import Graph, as_domains
 from inl_scale.graph.build import write_store
-from inl_scale.graph.store import TRAIN, VALID, Feature, Store
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.store import Store
 from inl_scale.ops.keys import stream
 
 CLASSES = SPURIOUS = 10
@@ -19,7 +21,7 @@ COPIES = (TRAIN, VALID, *(f"test-{index}" for index in range(1, 9)))
 
 
 def eerm_shift(options: EermShiftOptions, out: Path) -> Store:
-    base, random = base_graph(options, stream(options.seed, "base")), stream(options.seed, "eerm-shift")
+    base, random = base_graph(options, stream(options.seed, "base"), out), stream(options.seed, "eerm-shift")
     y = random_gnn(options.gnn, base, base.x, CLASSES, random).argmax(axis=1)
     spurious = random_gnn(options.gnn, base, np.eye(CLASSES)[y], SPURIOUS, random)
     offsets = options.offset * random.normal(size=(len(COPIES), SPURIOUS))
@@ -30,5 +32,5 @@ def eerm_shift(options: EermShiftOptions, out: Path) -> Store:
     nodes, edges = as_domains(graphs, {}, [str(each) for each in range(CLASSES)])
     real = base.x.shape[1]
     names = [*(f"real_{index}" for index in range(real)), *(f"spurious_{index}" for index in range(SPURIOUS))]
-    nodes.features, nodes.invariant_features = ([Feature(name=name) for name in names], np.arange(len(names)) < real)
+    nodes.features, nodes.invariant_features = (Features.named(names), np.arange(len(names)) < real)
     return write_store(out, nodes, edges, metric="accuracy")

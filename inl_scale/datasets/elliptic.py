@@ -13,9 +13,10 @@ from inl_scale.datasets.catalog import Origin
 from inl_scale.datasets.download import Files, find, reading
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, VALID, Store
-from inl_scale.graph.tables.columns import checked_matrix
+from inl_scale.graph.store import Store
+from inl_scale.importing.matrix import checked_matrix
 
 URL = "https://data.pyg.org/datasets/elliptic"
 STEPS = {TRAIN: (7, 11), VALID: (12, 16)} | {f"{t}-{min(t + 3, 49)}": (t, t + 3) for t in range(17, 50, 4)}

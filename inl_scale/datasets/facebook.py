@@ -15,8 +15,9 @@ from inl_scale.datasets.download import Absent, Files, reading
 from inl_scale.datasets.graphs import Graph, as_domains, checked_edges
 from inl_scale.errors import InputError
 from inl_scale.graph.build import write_store
-from inl_scale.graph.store import TRAIN, VALID, Store
-from inl_scale.graph.tables import columns
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.store import Store
+from inl_scale.importing import columns
 
 URL = "https://github.com/sisaman/pyg-datasets/raw/main/datasets/facebook100"
 TRAINING_SETS = (

@@ -11,8 +11,9 @@ import scipy.sparse as sp
 
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
-from inl_scale.graph.build import Matrix, Nodes
+from inl_scale.graph.build import Nodes
 from inl_scale.graph.splits import Splits
+from inl_scale.graph.stored_features import Matrix
 
 
 @dataclass

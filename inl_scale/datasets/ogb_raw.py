@@ -16,8 +16,9 @@ from inl_scale.datasets.graphs import checked_edges
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, VALID, Store
+from inl_scale.graph.store import Store
 
 URL = "http://snap.stanford.edu/ogb/data/nodeproppred"
 YEARS = {

@@ -15,8 +15,9 @@ import numpy as np
 from inl_scale.datasets.catalog import ProteinsLikeOptions
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, VALID, Store
+from inl_scale.graph.store import Store
 from inl_scale.ops.kernels import compiled, mix
 from inl_scale.ops.keys import key_of, stream
 

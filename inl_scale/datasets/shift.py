@@ -14,8 +14,10 @@ from inl_scale.datasets.catalog import ShiftOptions
 from inl_scale.datasets.graphs import Graph
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, VALID, Feature, Store
+from inl_scale.graph.store import Store
 from inl_scale.ops.keys import peers_in, stream
 
 WIDTH, HELD_OUT, VALIDATION, SHRINK = 64, 0.3, 0.15, 0.6
@@ -86,7 +88,7 @@ def _as_published(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.nd
 
 def shift(options: ShiftOptions, out: Path) -> Store:
     """The store holds a training graph on 70% of the nodes, and a test graph drawn afresh on all of them."""
-    base = base_graph(options, stream(options.seed, "base"))
+    base = base_graph(options, stream(options.seed, "base"), out)
     real, y, variant = (_calibrated if options.recipe == "calibrated" else _as_published)(base, options)
     random, count, adjacency = stream(options.seed, "shift"), len(base), base.adjacency()
     held_out = random.permutation(count) < HELD_OUT * count
@@ -126,7 +128,7 @@ def shift(options: ShiftOptions, out: Path) -> Store:
         ids=np.array([*(f"train:{node}" for node in kept), *(f"test:{node}" for node in range(count))]),
         splits=splits,
         x=x,
-        features=[Feature(name=name) for name in names],
+        features=Features.named(names),
         y=np.concatenate([y[kept], np.where(held_out, y, -1)]),
         classes=[str(each) for each in range(y.max() + 1)],
         true_environment=environment,

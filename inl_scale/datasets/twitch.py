@@ -14,7 +14,8 @@ from inl_scale.datasets.catalog import Origin
 from inl_scale.datasets.download import Files, reading
 from inl_scale.datasets.graphs import Graph, as_domains, checked_edges
 from inl_scale.graph.build import write_store
-from inl_scale.graph.store import TRAIN, VALID, Store
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.store import Store
 
 URL = "https://github.com/CUAI/Non-Homophily-Benchmarks/raw/HEAD/data/twitch"
 LANGUAGES = ("DE", "ENGB", "ES", "FR", "PTBR", "RU", "TW")

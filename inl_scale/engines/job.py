@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from inl_scale.config import Resources
+from inl_scale.console import notice
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
@@ -37,12 +38,29 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def local_device(resources: Resources, index: int = 0) -> torch.device:
-    if resources.device == "cpu" or (resources.device == "auto" and not torch.cuda.is_available()):
+def usable_gpus() -> int:
+    """`device_count` also counts GPUs that this build of torch, or the driver, cannot use."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def uses_gpus(resources: Resources, available: float, needed: float) -> bool:
+    """`--device auto` takes GPUs only if there are enough for all the workers."""
+    if resources.device != "auto":
+        return resources.device == "cuda"
+    if 0 < available < needed:
+        notice(
+            f"The workers need {needed:g} GPUs and there are {available:g}, so they use the CPU. "
+            "To use GPUs, lower --workers or --gpus-per-worker."
+        )
+    return available >= needed
+
+
+def local_device(resources: Resources, index: int = 0, local_workers: int = 1) -> torch.device:
+    if not uses_gpus(resources, usable_gpus(), local_workers):
         return torch.device("cpu")
-    if index >= torch.cuda.device_count():
+    if index >= usable_gpus():
         raise InputError(
-            f"--device cuda needs {index + 1} GPU here, and torch sees {torch.cuda.device_count()}: "
+            f"--device cuda needs {index + 1} GPU here, and torch can use {usable_gpus()}: "
             "use --device cpu or fewer workers, or install a CUDA build of torch"
         )
     torch.cuda.set_device(index)

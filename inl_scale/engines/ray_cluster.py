@@ -15,10 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-import torch
-
 from inl_scale.config import Resources
-from inl_scale.engines.job import usable_cores
+from inl_scale.engines.job import usable_cores, usable_gpus, uses_gpus
 from inl_scale.errors import InputError
 
 _SECONDS_TO_SCHEDULE = 5
@@ -44,8 +42,10 @@ def connected(resources: Resources) -> Iterator[Cluster]:
             stack.enter_context(_embedded(resources) if embedded else _joined())
         import ray
 
-        gpus = ray.cluster_resources().get("GPU", 0) if not embedded else torch.cuda.device_count()
-        on_gpu = resources.device == "cuda" or (resources.device == "auto" and gpus > 0)
+        gpus = usable_gpus() if embedded else ray.cluster_resources().get("GPU", 0)
+        needed = (resources.min_workers or resources.workers) * resources.gpus_per_worker
+        may_grow = gpus and resources.wait_for_workers and not embedded
+        on_gpu = uses_gpus(resources, max(gpus, needed) if may_grow else gpus, needed)
         cpus = resources.cpus_per_worker or (max(1, usable_cores() // resources.workers) if embedded else 1)
         cluster = Cluster(embedded, cpus, resources.gpus_per_worker if on_gpu else 0)
         _check_room(resources, cluster)
@@ -99,12 +99,14 @@ def _embedded(resources: Resources) -> Iterator[None]:
         )
     on_loopback = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds every Ray port to 127.0.0.1
-        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
+    for _, interface in socket.if_nameindex():  # Windows has neither, and gloo there needs no name
+        if interface in ("lo", "lo0"):
+            on_loopback["GLOO_SOCKET_IFNAME"] = interface
     with patch.dict(os.environ, on_loopback), tempfile.TemporaryDirectory(prefix="inl-scale-") as home:
         import ray
         from ray._private import ray_constants

@@ -36,7 +36,7 @@ def _check_shared(folder: Path) -> None:
 
 
 def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, cluster: Cluster) -> Any:
-    own_files = folder.absolute() / ".ray"
+    own_files = folder.absolute() / ".inl-scale-ray"
     shutil.rmtree(own_files, ignore_errors=True)
     order = Order(
         payload=ray.cloudpickle.dumps((job, StoreAddress.of(store), registered())),

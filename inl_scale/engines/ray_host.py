@@ -51,7 +51,7 @@ class Host:
         elastic = resources.min_workers not in (None, resources.workers)
         trainer = TorchTrainer(
             lambda: work(order, itself),
-            torch_config=LoopbackTorchConfig() if order.embedded else TorchConfig(),
+            torch_config=(LoopbackTorchConfig if order.embedded else TorchConfig)(backend=order.backend),
             scaling_config=ScalingConfig(
                 num_workers=(resources.min_workers, resources.workers) if elastic else resources.workers,
                 use_gpu=order.gpus > 0,

@@ -27,6 +27,11 @@ class Order:
     storage: str
     name: str
 
+    @property
+    def backend(self) -> str:
+        """NCCL refuses two workers on one GPU, and gloo does not."""
+        return "nccl" if self.gpus == 1 else "gloo"
+
 
 class Failure:
     """A worker's exception, on its way to be raised in the driver as itself."""

@@ -83,6 +83,8 @@ class _RayLink:
 
 
 def _is_a_lost_peer(error: Exception) -> bool:
+    if re.search("Duplicate GPU|ncclInvalidUsage", str(error)):  # a mistake in the set-up, which would only recur
+        return False
     lost = isinstance(error, RuntimeError) and re.search("gloo|nccl|by peer", str(error), re.IGNORECASE)
     return bool(lost) or isinstance(error, dist.DistError | ray.exceptions.RayError)
 

@@ -19,7 +19,7 @@ from inl_scale.ops.memory import reuse_freed_memory
 
 
 def _join(resources: Resources) -> Group:
-    device = local_device(resources, int(os.environ["LOCAL_RANK"]))
+    device = local_device(resources, int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"]))
     torch.set_num_threads(resources.cpus_per_worker or torch.get_num_threads())
     reuse_freed_memory()
     if not dist.is_initialized():  # kept until exit, so that one program can run several jobs

@@ -36,17 +36,20 @@ def fits_one_batch(context: Context) -> bool:
 def drawn_edges(context: Context, steps: int, *name: int | str) -> Iterator[list[DrawnEdges]]:
     """This worker's part of each of `steps` draws. A small graph gives all its edges, as one reused batch."""
     view, config, group = context.view, context.config, context.group
+    whole = fits_one_batch(context)
 
     def sample(draws: list[tuple[np.ndarray, Tensor, Tensor, Tensor]], step: int) -> list[DrawnEdges]:
         plan = [MicroBatch(draw[0], key_of(config.seed, *name, step, index)) for index, draw in enumerate(draws)]
         parts = []
         for position, batch in context.ego_graphs.own_batches(plan):
             seeds, target, source, entries = draws[position]
-            pairs = Pattern(target.to(group.device), source.to(group.device), (len(seeds), len(seeds)))
+            pairs = Pattern(
+                target.to(group.device), source.to(group.device), (len(seeds), len(seeds)), may_repeat=not whole
+            )
             parts.append(DrawnEdges(batch, pairs, view.weights(entries).to(group.device)))
         return parts
 
-    if fits_one_batch(context):
+    if whole:
         yield from repeat(sample([(np.arange(view.num_nodes), *view.incoming(view.all_nodes()))], 0), steps)
         return
     for step in range(steps):

@@ -28,6 +28,7 @@ class EdgeGate:
 
     readers: tuple[np.ndarray, np.ndarray]  # [features, some]
     log_odds: np.ndarray  # [2, bins]: of being real, by the cosine of an edge's ends; their sum counts
+    center: np.ndarray  # of the features
     real_share: float
     cuts_real_edges: bool  # then the environments are communities of the real graph
 
@@ -42,7 +43,7 @@ def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np
 def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> np.ndarray:
     """Where no column is variant by itself: the directions in which edges inside an environment agree,
     and edges between environments, which are real, do not."""
-    mean, width = np.array(rows.schema.mean), len(gate.gate)
+    mean, width = rows.mean, len(gate.gate)
     offsets = np.linalg.qr(gate.offsets.T)[0]
     rest = np.linalg.svd(offsets)[0][:, offsets.shape[1] :]
     covariance = rows.total(lambda _, x, y: x.T @ (x @ rest)).T @ rest / rows.count - np.outer(mean @ rest, mean @ rest)
@@ -61,7 +62,7 @@ def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) 
 
 def _similarities(rows: TrainingRows, table: np.ndarray, readers: tuple[np.ndarray, ...]) -> tuple[np.ndarray, float]:
     """[readers, edges or pairs, drawn] bins of cosines, and the share of the pairs that join two environments."""
-    mean, crossing = np.array(rows.schema.mean), np.zeros(2)
+    mean, crossing = rows.mean, np.zeros(2)
     bins = np.zeros((DRAWS, len(readers), 2, EDGES_A_DRAW), np.int32)
     for own, (target, source, classmate) in zip(
         bins[rows.context.group.rank :: rows.context.group.size], own_draws(rows)
@@ -114,4 +115,4 @@ def fit_edge_gate(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> E
     # Unlike ends are weak evidence, since real edges have them too.
     log_odds = [logit(by_variant.clip(1e-4, 1 - 1e-4)), logit(by_invariant.clip(0.05, 0.95)) - logit(real_share)]
     cuts_real = _cuts_real_edges(by_variant[bins[0, 0]], bins[1, 0] - bins[1, 1], edge_count(rows) // 2)
-    return EdgeGate(readers, np.stack(log_odds), float(real_share), cuts_real)
+    return EdgeGate(readers, np.stack(log_odds), rows.mean, float(real_share), cuts_real)

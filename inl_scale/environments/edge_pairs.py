@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from inl_scale.environments.streamed import TrainingRows, as_matrix
-from inl_scale.graph.build import Matrix
+from inl_scale.graph.stored_features import Matrix
 from inl_scale.ops.keys import peers_in, stream
 
 DRAWS, EDGES_A_DRAW = 16, 1 << 12

@@ -41,7 +41,7 @@ def with_strangers(batch: Batch) -> tuple[Batch, Tensor, Tensor]:
     allowed = (keys != keys.roll(1)) | (order == 0)
     edges_within = [edges + STRANGERS * min(nodes, within[-2]) for edges, nodes in zip(batch.edges_within, within)]
     weight = torch.cat([batch.weight, batch.weight.new_zeros(len(added))])[order]
-    widened = replace(batch, source=source, target=target, weight=weight, edges_within=edges_within)
+    widened = replace(batch, source=source, target=target, weight=weight, edges_within=edges_within, may_repeat=True)
     return widened, order >= len(batch.target), allowed & (source != target)
 
 
@@ -56,7 +56,9 @@ class Editor(nn.Module):
         batch, new, allowed = with_strangers(batch)
         count, row = batch.nodes_within[-2], batch.target
         as_target, as_source = self.ends(batch.x).tanh().split(RANK, dim=1)  # bounded, so exp is safe
-        logits = sddmm(Pattern(row, batch.source, (count, len(as_source))), as_target[:count], as_source)
+        logits = sddmm(
+            Pattern(row, batch.source, (count, len(as_source)), may_repeat=True), as_target[:count], as_source
+        )
         logits = logits + 4 * self.preference_for_new.tanh() * new
         mass = logits.exp() * allowed
         total = mass.new_zeros(count).index_add(0, row, mass).clamp(min=1e-30)
@@ -81,7 +83,7 @@ class Editors(EnvironmentSource):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.editors = nn.ModuleList(Editor(len(context.view.schema.features)) for _ in range(self.count))
+        self.editors = nn.ModuleList(Editor(context.view.schema.width) for _ in range(self.count))
         self.editors.to(context.group.device, context.view.dtype)
         # The variance of risks is tiny, and the usual epsilon would swamp its gradient.
         self.optimizer = torch.optim.Adam(self.editors.parameters(), context.config.editor_lr, eps=1e-12, fused=True)

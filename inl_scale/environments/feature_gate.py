@@ -41,7 +41,7 @@ def fit_feature_gate(rows: TrainingRows, table: np.ndarray, count: int) -> Featu
     environment = (offsets * (within @ offsets)).sum(axis=0)  # sums of squares, each given the other factor
     both = (by_label * (inverse @ by_label)).sum(axis=0) + environment
     label = both - (by_environment**2 / sizes.clip(min=1)[:, None]).sum(axis=0)
-    squares = rows.count * (np.square(rows.schema.mean) + np.square(rows.schema.deviation))
+    squares = rows.count * rows.mean_square
     noise = np.maximum(squares - both, 1e-6 * squares + 1e-30) / max(1, rows.count - len(gram))
     floor = chi2.isf(0.001, count - 1)
     excess = (environment / noise - floor).clip(min=0)

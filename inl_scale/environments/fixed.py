@@ -12,9 +12,9 @@ from inl_scale.ops.keys import stream
 
 def known_environments(store: Store, nodes: np.ndarray) -> np.ndarray | None:
     """The `env` of each node, numbered from 0, if these nodes have two or more. A missing one is one more."""
-    if "domain" not in store:
+    if store.domains is None:
         return None
-    names, table = np.unique(store["domain"][nodes], return_inverse=True)
+    names, table = np.unique(store.domains[nodes], return_inverse=True)
     return table if len(names) > 1 else None
 
 

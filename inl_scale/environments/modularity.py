@@ -71,7 +71,7 @@ class Modularity(EnvironmentSource):
         super().__init__(context)
         config = context.config
         self.layers = min(2, len(config.fanout))
-        self.network = ClusterNetwork(context.view.schema.mean, config.mask_hidden, self.layers, self.count)
+        self.network = ClusterNetwork(context.view.schema.scaling.mean, config.mask_hidden, self.layers, self.count)
         self.network.to(context.group.device, context.view.dtype)
         self.optimizer = torch.optim.Adam(self.network.parameters(), CLUSTER_LR, fused=True)
 

@@ -10,9 +10,8 @@ import scipy.sparse as sp
 import torch
 
 from inl_scale.environments.source import Context
-from inl_scale.graph.build import Matrix
 from inl_scale.graph.features import Rows, SparseRows
-from inl_scale.graph.schema import Schema
+from inl_scale.graph.stored_features import Matrix
 from inl_scale.ops.keys import stream
 
 CHUNK_CELLS = 1 << 21
@@ -26,21 +25,13 @@ def as_matrix(x: Rows) -> Matrix:
     return x.double().cpu().numpy()
 
 
-def label_columns(schema: Schema, y: np.ndarray) -> np.ndarray:
-    """Labels as columns that span a constant. A missing or unseen one gets the training shares."""
-    shares = np.array(schema.class_shares)
-    if y.ndim == 2:
-        return np.hstack([np.where(y < 0, shares, y), np.ones((len(y), 1))])
-    return np.vstack([np.eye(len(shares)), shares])[y.clip(max=len(shares))]
-
-
 class TrainingRows:
     """The chunks are the same whatever the workers, who only share them out."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.schema, self.count = context, context.view.schema, len(context.nodes)
         self.labels = context.node_loss.y.cpu().numpy()
-        self.chunk = max(256, CHUNK_CELLS // max(256, len(self.schema.features)))
+        self.chunk = max(256, CHUNK_CELLS // max(256, self.schema.width))
 
     def read(self, positions: np.ndarray) -> tuple[Matrix, np.ndarray]:
         view = self.context.view
@@ -48,7 +39,7 @@ class TrainingRows:
         return as_matrix(x), self.label_columns(positions)
 
     def label_columns(self, positions: np.ndarray) -> np.ndarray:
-        return label_columns(self.schema, self.labels[positions])
+        return self.schema.task.indicators(self.labels[positions])
 
     def own_chunks(self, positions: np.ndarray | None = None) -> Iterator[np.ndarray]:
         group, positions = self.context.group, np.arange(self.count) if positions is None else positions
@@ -66,9 +57,21 @@ class TrainingRows:
         return self.summed(own)
 
     @cached_property
+    def mean(self) -> np.ndarray:
+        """Of each input. The schema's is of all the nodes that training sees, and this of the labelled ones."""
+        return self.total(lambda _, x, y: np.asarray(x.sum(axis=0)).ravel()) / self.count
+
+    @cached_property
+    def mean_square(self) -> np.ndarray:
+        def squares(x: Matrix) -> np.ndarray:
+            return np.square(x).sum(axis=0) if isinstance(x, np.ndarray) else np.asarray(x.power(2).sum(axis=0)).ravel()
+
+        return self.total(lambda _, x, y: squares(x)) / self.count
+
+    @cached_property
     def scale(self) -> np.ndarray:
         """A unit for each feature: its deviation if it is Gaussian, and 0.4 for any 0/1 column, however rare."""
-        mean = np.array(self.schema.mean)
+        mean = self.mean
 
         def distance(x: Matrix) -> np.ndarray:
             if isinstance(x, np.ndarray):
@@ -76,7 +79,7 @@ class TrainingRows:
             extra = np.abs(x.data - mean[x.indices]) - np.abs(mean[x.indices])
             return np.bincount(x.indices, extra, len(mean)) + x.shape[0] * np.abs(mean)
 
-        variance, spread = np.square(self.schema.deviation), self.total(lambda _, x, y: distance(x)) / self.count
+        variance, spread = (self.mean_square - mean**2, self.total(lambda _, x, y: distance(x)) / self.count)
         return np.where(variance > 1e-12 * mean**2, 0.8 * variance / spread.clip(min=1e-300), np.inf)
 
     def components(self, width: int, gate: np.ndarray | float = 1, without: np.ndarray | None = None) -> np.ndarray:
@@ -84,7 +87,7 @@ class TrainingRows:
 
         They are those of the gated and scaled features, once the directions in `without` are projected out.
         """
-        mean, factor = np.array(self.schema.mean), (gate / self.scale)[:, None]
+        mean, factor = self.mean, (gate / self.scale)[:, None]
         removed = np.linalg.qr(np.zeros((len(mean), 0)) if without is None else without / self.scale[:, None])[0]
 
         def rest(columns: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.ops.kernels import compiled, mix
 
 ENTRIES_IN_MEMORY = 96 << 20
@@ -31,8 +32,8 @@ class Edges:
 
 
 @dataclass
-class Rows:
-    """Finished consecutive rows of the CSR."""
+class FinishedRows:
+    """Consecutive rows of the CSR."""
 
     first: int
     degree: np.ndarray  # [tiers, rows], cumulative over tiers
@@ -134,17 +135,6 @@ def _finish_rows(
     return kept
 
 
-@compiled
-def _add_features(ends: np.ndarray, tier: np.ndarray, features: np.ndarray, sums: np.ndarray) -> None:
-    for i in range(len(ends)):
-        if ends[i, 0] != ends[i, 1]:
-            for node in ends[i]:
-                for j in range(features.shape[1]):
-                    if not np.isnan(features[i, j]):
-                        sums[0, tier[i], node, j] += features[i, j]
-                        sums[1, tier[i], node, j] += 1
-
-
 class AdjacencyBuilder:
     """Spools edges to disk while counting degrees, then builds as many rows at a time as fit in memory."""
 
@@ -153,9 +143,8 @@ class AdjacencyBuilder:
         self.tiers, self.directed = tiers, directed
         self.counts = np.zeros(len(node_tier), np.int64)
         self.edge_rows = self.self_loops = 0
-        self.feature_sums: np.ndarray | None = None
 
-    def add(self, chunks: Iterable[Edges]) -> None:
+    def add(self, chunks: Iterable[Edges], summaries: EdgeSummaries | None = None) -> None:
         for chunk in chunks:
             ends = np.stack([self.number_of[chunk.source], self.number_of[chunk.target]], axis=1)
             self.self_loops += _count(ends, self.directed, self.counts)
@@ -164,12 +153,10 @@ class AdjacencyBuilder:
             self._spool("weight", chunk.weight, np.float32)
             self._spool("tier", chunk.tier, np.int8)
             self._spool("invariant", chunk.invariant, np.bool_)
-            if chunk.features is not None:
-                if self.feature_sums is None:
-                    self.feature_sums = np.zeros((2, self.tiers, len(self.counts), chunk.features.shape[1]))
+            if summaries:
                 tier = self.node_tier[ends].max(axis=1)
                 tier = tier if chunk.tier is None else np.maximum(tier, chunk.tier.astype(np.int8))
-                _add_features(ends, tier, np.ascontiguousarray(chunk.features, np.float64), self.feature_sums)
+                summaries.add(ends, tier, chunk.features)
 
     def _spool(self, name: str, values: np.ndarray | None, dtype: type) -> None:
         if values is not None and len(values):
@@ -180,14 +167,7 @@ class AdjacencyBuilder:
         path = self.spool / name
         return np.asarray(np.memmap(path, dtype, "c")) if path.exists() else np.empty(0, dtype)
 
-    def edge_feature_means(self) -> np.ndarray | None:
-        """[tiers, nodes, features]: the mean over each node's visible edges, NaN where it has none."""
-        if self.feature_sums is None:
-            return None
-        sums, counts = self.feature_sums.cumsum(axis=1)
-        return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
-
-    def rows(self) -> Iterator[Rows]:
+    def rows(self) -> Iterator[FinishedRows]:
         weight, invariant = self._spooled("weight", np.float32), self._spooled("invariant", np.bool_)
         edge_tier = self._spooled("tier", np.int8)
         numbered = bool(len(weight) or len(invariant) or len(edge_tier))
@@ -205,7 +185,7 @@ class AdjacencyBuilder:
                 _scatter(ends.reshape(-1, 2), offset, self.directed, first, cursor, indices, numbers)
             degree = np.zeros((self.tiers, last - first), np.int32)
             kept = _finish_rows(first, bounds, indices, numbers, self.node_tier, edge_tier, weight, slot_of, degree)
-            yield Rows(
+            yield FinishedRows(
                 first,
                 degree.cumsum(axis=0, dtype=np.int32),
                 indices[:kept],

@@ -6,22 +6,25 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from inl_scale.errors import InputError
-from inl_scale.files import whole_folder
 from inl_scale.graph.adjacency import AdjacencyBuilder, Edges
 from inl_scale.graph.derived import degree_features, prefix_sums
+from inl_scale.graph.edge_summaries import EdgeSummaries
+from inl_scale.graph.feature_names import FeatureGroup, Features
+from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Manifest, describe_file
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import IDS, MANIFEST, ArrayInfo, Feature, Manifest, Store, describe_file, is_store
+from inl_scale.graph.store import Store
+from inl_scale.graph.store_folder import new_store
+from inl_scale.graph.stored_features import Matrix, offsets_for
+from inl_scale.tasks.table import task_storing
 
-Matrix: TypeAlias = np.ndarray | sp.csr_matrix
 SPARSE_WIDTH, SPARSE_DENSITY = 128, 0.1
-_ROWS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE = 1 << 24
 
 
 @dataclass(kw_only=True)
@@ -33,7 +36,7 @@ class Nodes:
     y: np.ndarray  # class numbers, or a 0/1 column for each label; -1 where missing
     classes: Sequence[str]
     x: Matrix | None = None
-    features: list[Feature] | None = None
+    features: Features | None = None
     domain: np.ndarray | None = None  # the known environment; -1 where missing
     domains: Sequence[str] = ()
     true_environment: np.ndarray | None = None
@@ -41,7 +44,7 @@ class Nodes:
 
 
 @dataclass
-class _Arrays:
+class ArrayFiles:
     """The raw array files of a store that is being written."""
 
     folder: Path
@@ -56,11 +59,6 @@ class _Arrays:
         self.written[name] = ArrayInfo(dtype=dtype, shape=(before + len(values), *values.shape[1:]))
 
 
-def check_destination(out: Path) -> None:
-    if out.exists() and not is_store(out) and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} exists and is not a graph store: choose another --out")
-
-
 def write_store(
     out: str | Path,
     nodes: Nodes,
@@ -68,41 +66,55 @@ def write_store(
     *,
     directed: bool = False,
     edge_features: Sequence[str] = (),
+    edge_summaries: bool = False,
+    keep_precision: bool = True,
     metric: str | None = None,
     positive: str | None = None,
     origin: dict[str, Any] | None = None,
+    report: ImportReport | None = None,
 ) -> Store:
-    """Write a store whole, or leave `out` as it was."""
-    out = Path(out).absolute()
-    check_destination(out)
-    node_tier, tiers = nodes.splits.node_tiers(), nodes.splits.tier_count
+    """Write a store whole, or leave `out` as it was.
+
+    `edge_features` names the columns of the edges' `features`. Nodes with no features get their means, and with
+    `edge_summaries`, any nodes get all their summaries. `report` is read only after the last edge.
+    """
+    node_tier = nodes.splits.node_tiers()
+    tiers = nodes.splits.tier_count
     # In tier order, the numbers of training nodes cannot depend on what the test sets hold.
     order = np.argsort(node_tier, kind="stable")
-    with whole_folder(out) as folder:
-        arrays = _Arrays(folder)
+    summaries = None
+    if edge_features or edge_summaries:
+        summaries = EdgeSummaries(edge_features, tiers, len(order), directed, full=edge_summaries)
+    with new_store(Path(out)) as folder:
+        arrays = ArrayFiles(folder)
         (folder / "spool").mkdir()
         builder = AdjacencyBuilder(folder / "spool", np.argsort(order), node_tier[order], tiers, directed)
-        builder.add(edges)
+        builder.add(edges, summaries)
         indptr, degree = _write_edges(arrays, builder)
         shutil.rmtree(folder / "spool")
-        means = builder.edge_feature_means()
+
+        features = []
         if nodes.x is not None:
-            features = nodes.features or [Feature(name=f"x{i}") for i in range(nodes.x.shape[1])]
-            _write_features(arrays, nodes.x, order, node_tier == node_tier.min())
-        else:
-            if means is None:
-                indices = np.memmap(folder / "indices.bin", "<i4", "r") if indptr[-1] else np.empty(0, "<i4")
-                names, means = degree_features(indptr, np.asarray(indices), degree)
-            else:
-                names = [f"mean {name}" for name in edge_features]
-            features = [Feature(name=name, kind="number") for name in names]
-            arrays.append("x_by_tier", means, "<f4")
+            features.append(nodes.features or Features.numbered(nodes.x.shape[1]))
+            _write_features(arrays, nodes.x, order, nodes.splits.seen_in_training())
+        if summaries:
+            names, values = summaries.features(degree)
+            offsets = offsets_for(values[node_tier.min()]) * keep_precision
+            group = FeatureGroup(kind="number", names=names, offsets=offsets.tolist() if offsets.any() else [])
+            features.append(Features(groups=[group]))
+            arrays.append("x_by_tier", values - offsets, "<f4")
+        elif nodes.x is None:
+            indices = np.memmap(folder / "indices.bin", "<i4", "r") if indptr[-1] else np.empty(0, "<i4")
+            names, values = degree_features(indptr, np.asarray(indices), degree)
+            features.append(Features.named(names, "number"))
+            arrays.append("x_by_tier", values, "<f4")
         _write_nodes(arrays, nodes, order)
+
         repeats = builder.edge_rows - builder.self_loops - int(indptr[-1]) // (1 if directed else 2)
         manifest = Manifest(
             tier_sizes=np.bincount(node_tier, minlength=tiers).cumsum().tolist(),
             splits=nodes.splits.tiers,
-            features=features,
+            features=Features.joined(features),
             classes=list(nodes.classes),
             multilabel=nodes.y.ndim == 2,
             domains=list(nodes.domains),
@@ -113,13 +125,15 @@ def write_store(
             origin=origin or {},
             arrays=arrays.written,
             files={file.name: describe_file(file) for file in sorted(folder.iterdir())},
+            report=report or ImportReport(),
         )
-        (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+        (folder / MANIFEST).write_bytes(manifest.to_bytes())
     return Store(out)
 
 
-def _write_edges(arrays: _Arrays, builder: AdjacencyBuilder) -> tuple[np.ndarray, np.ndarray]:
-    degrees, strengths = [], []
+def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndarray, np.ndarray]:
+    degrees = []
+    weighted_degrees = []
     for rows in builder.rows():
         arrays.append("indices", rows.indices, "<i4")
         arrays.append("weight", rows.weight, "<f4")
@@ -127,20 +141,21 @@ def _write_edges(arrays: _Arrays, builder: AdjacencyBuilder) -> tuple[np.ndarray
         degrees.append(rows.degree)
         if rows.weight is not None:
             starts = rows.degree[-1].cumsum(dtype=np.int64) - rows.degree[-1]
-            strengths.append(prefix_sums(starts, rows.degree, rows.weight))
+            weighted_degrees.append(prefix_sums(starts, rows.degree, rows.weight))
     degree = np.concatenate(degrees, axis=1)
     indptr = np.concatenate([[0], degree[-1].cumsum(dtype=np.int64)])
     arrays.append("indptr", indptr, "<i8")
     arrays.append("degree", degree, "<i4")
-    if strengths:
-        arrays.append("strength", np.concatenate(strengths, axis=1), "<f8")
+    if weighted_degrees:
+        arrays.append("strength", np.concatenate(weighted_degrees, axis=1), "<f8")
     return indptr, degree
 
 
-def _write_features(arrays: _Arrays, x: Matrix, order: np.ndarray, in_training: np.ndarray) -> None:
+def _write_features(arrays: ArrayFiles, x: Matrix, order: np.ndarray, in_training: np.ndarray) -> None:
     if not _better_sparse(x[np.flatnonzero(in_training)[:4096]]):
-        for start in range(0, len(order), _ROWS_AT_ONCE):
-            rows = x[order[start : start + _ROWS_AT_ONCE]]
+        step = max(1, _CELLS_AT_ONCE // max(1, x.shape[1]))
+        for start in range(0, len(order), step):
+            rows = x[order[start : start + step]]
             arrays.append("x", rows if isinstance(rows, np.ndarray) else rows.toarray(), "<f4")
         return
     matrix = sp.csr_matrix(x, dtype=np.float32)[order]
@@ -159,10 +174,10 @@ def _better_sparse(sample: Matrix) -> bool:
     return mostly_empty or (width > SPARSE_WIDTH and matrix.nnz < SPARSE_DENSITY * width * matrix.shape[0])
 
 
-def _write_nodes(arrays: _Arrays, nodes: Nodes, order: np.ndarray) -> None:
+def _write_nodes(arrays: ArrayFiles, nodes: Nodes, order: np.ndarray) -> None:
     arrays.append("row", order, "<i4")
     arrays.append("split", nodes.splits.member_of[order], "<i2")
-    arrays.append("y", nodes.y[order], "|i1" if nodes.y.ndim == 2 else "<i4")
+    arrays.append("y", nodes.y[order], task_storing(nodes.y).stored_type)
     arrays.append("truth_features", nodes.invariant_features, "|b1")
     for name, values in (("domain", nodes.domain), ("truth_environment", nodes.true_environment)):
         arrays.append(name, None if values is None else values[order], "<i4")

@@ -1,4 +1,4 @@
-"""Reading nodes' features as a model expects them: selected, scaled, and still sparse if stored so."""
+"""Reading nodes' features as a model expects them: selected, scaled, bounded, and still sparse if stored so."""
 
 from __future__ import annotations
 
@@ -39,63 +39,99 @@ def dense(x: Rows) -> Tensor:
     return x.to_dense() if isinstance(x, SparseRows) else x
 
 
-def standardise(x: Tensor, center: Tensor, scale: Tensor) -> Tensor:
-    return ((x - center) / scale).nan_to_num(nan=0.0)
+class Scaler:
+    """A schema's scaling, for values from which `offsets` were already subtracted."""
+
+    def __init__(self, schema: Schema, offsets: np.ndarray | float, dtype: torch.dtype, device: torch.device) -> None:
+        scaling = schema.scaling
+        self.is_number = schema.features.of_kind("number")[schema.inputs]
+        self.standardises = bool(self.is_number.any() or np.any(offsets))
+        self.center = torch.tensor(np.array(scaling.center) - offsets, dtype=dtype, device=device)
+        self.scale = torch.tensor(scaling.scale, dtype=dtype, device=device)
+        self.lower = torch.tensor(scaling.lower or [-np.inf] * schema.width, dtype=dtype, device=device)
+        self.upper = torch.tensor(scaling.upper or [np.inf] * schema.width, dtype=dtype, device=device)
+
+    def standardise(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
+        """The last axis of `x` holds these `inputs`."""
+        if not self.standardises:
+            return x
+        return ((x - self.center[inputs]) / self.scale[inputs]).nan_to_num(nan=0.0)
+
+    def bound(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
+        return x.clamp(self.lower[inputs], self.upper[inputs])
+
+    def __call__(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
+        return self.bound(self.standardise(x, inputs), inputs)
 
 
 class FeatureReader:
-    def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device):
-        self.dtype, self.width = dtype, len(schema.features)
-        columns, stored_width = schema.columns_in(store), len(store.manifest.features)
-        self.selects = not np.array_equal(columns, np.arange(stored_width))
-        self.scales = any(feature.kind == "number" for feature in schema.features)
+    """Called with nodes, it gives their inputs."""
+
+    def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device) -> None:
+        stored = store.features
+        self.dtype = dtype
+        self.width = schema.width
+        columns = schema.columns_in(store)
+        self.scaler = Scaler(schema, np.where(columns >= 0, stored.described.offsets()[columns], 0), dtype, device)
+        self.selects = not np.array_equal(columns, np.arange(stored.width))
         self.columns = torch.as_tensor(columns, device=device)
-        self.center = torch.tensor(schema.center, dtype=dtype, device=device)
-        self.scale = torch.tensor(schema.scale, dtype=dtype, device=device)
-        self.sparse = "x_indptr" in store
-        if self.sparse:
-            self.indptr, self.indices, self.values = (
-                shared_tensor(store[name]).to(device) for name in ("x_indptr", "x_indices", "x_values")
-            )
-            position = np.full(stored_width, -1)
-            position[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
-            self.position = torch.as_tensor(position, device=device)
-            numbers = [index for index, feature in enumerate(schema.features) if feature.kind == "number"]
-            self.numbers = torch.tensor(numbers, dtype=torch.long, device=device)
-        else:
-            matrix = store["x"] if "x" in store else store["x_by_tier"][tier]
-            self.values = shared_tensor(matrix[: store.manifest.tier_sizes[tier]]).to(device)
 
-    def __call__(self, nodes: Tensor) -> Rows:
-        return self._sparse_rows(nodes) if self.sparse else self._dense_rows(nodes)
+        visible = slice(store.manifest.tier_sizes[tier])
+        matrices = [stored.dense, None if stored.by_tier is None else stored.by_tier[tier]]
+        self.matrices = [shared_tensor(matrix[visible]).to(device) for matrix in matrices if matrix is not None]
+        self.sparse = None
+        if stored.sparse is not None:
+            self.sparse = [shared_tensor(array).to(device) for array in stored.sparse]
+            self._plan_sparse(columns, stored.own_width, stored.width, device)
 
-    def _dense_rows(self, nodes: Tensor) -> Tensor:
-        x = self.values.index_select(0, nodes).to(self.dtype)
-        if self.selects:
-            x = torch.where(self.columns >= 0, x[:, self.columns], 0)
-        return standardise(x, self.center, self.scale) if self.scales else x
+    def _plan_sparse(self, columns: np.ndarray, own_width: int, width: int, device: torch.device) -> None:
+        """Centring or bounding can turn a zero into something else. Such inputs get an entry in every row."""
+        input_of = np.full(width, -1)
+        input_of[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
+        changes_zero = self.scaler(torch.zeros_like(self.scaler.center)).cpu().numpy() != 0
+        filled = np.flatnonzero(self.scaler.is_number | changes_zero)
+        slot_of = np.full(self.width, -1)
+        slot_of[filled] = np.arange(len(filled))
+        derived = np.flatnonzero(input_of[own_width:] >= 0)
+        self.input_of = torch.as_tensor(input_of, device=device)
+        self.filled = torch.as_tensor(filled, device=device)
+        self.slot_of = torch.as_tensor(slot_of, device=device)
+        self.derived_columns = torch.as_tensor(derived, device=device)
+        self.derived_slots = torch.as_tensor(slot_of[input_of[own_width:][derived]], device=device)
 
-    def _sparse_rows(self, nodes: Tensor) -> SparseRows:
-        starts = self.indptr.index_select(0, nodes)
-        row, entry = expand_ranges(starts, self.indptr.index_select(0, nodes + 1) - starts)
-        col, values = (self.indices.index_select(0, entry).long(), self.values.index_select(0, entry).to(self.dtype))
-        if self.selects:
-            col = self.position[col]
-            row, col, values = row[col >= 0], col[col >= 0], values[col >= 0]
-        if self.scales:
-            row, col, values = self._with_scaled_numbers(len(nodes), row, col, values)
+    def __call__(self, nodes: Tensor, bounded: bool = True) -> Rows:
+        scale = self.scaler if bounded else self.scaler.standardise
+        if self.sparse is None:
+            return scale(self._dense_values(nodes))
+        row, col, values = self._sparse_entries(nodes)
+        if not len(self.filled):
+            return SparseRows(Pattern(row, col, (len(nodes), self.width)), scale(values, col))
+        slot = self.slot_of[col]
+        in_block = slot >= 0
+        block = values.new_zeros(len(nodes), len(self.filled))
+        block[row[in_block], slot[in_block]] = values[in_block]
+        for matrix in self.matrices:
+            block[:, self.derived_slots] = matrix.index_select(0, nodes)[:, self.derived_columns].to(self.dtype)
+        row, col, values = row[~in_block], col[~in_block], values[~in_block]
+        values = torch.cat([scale(values, col), scale(block, self.filled).flatten()])
+        row = torch.cat([row, torch.arange(len(nodes), device=row.device).repeat_interleave(len(self.filled))])
+        col = torch.cat([col, self.filled.repeat(len(nodes))])
         return SparseRows(Pattern(row, col, (len(nodes), self.width)), values)
 
-    def _with_scaled_numbers(self, count: int, row: Tensor, col: Tensor, values: Tensor) -> tuple[Tensor, ...]:
-        """Centring fills a column, so each numeric one gets an entry in every row."""
-        slot = torch.searchsorted(self.numbers, col).clamp(max=len(self.numbers) - 1)
-        numeric = self.numbers[slot] == col
-        block = values.new_zeros(count, len(self.numbers))
-        block[row[numeric], slot[numeric]] = values[numeric]
-        block = standardise(block, self.center[self.numbers], self.scale[self.numbers])
-        every_row = torch.arange(count, device=row.device).repeat_interleave(len(self.numbers))
-        return (
-            torch.cat([row[~numeric], every_row]),
-            torch.cat([col[~numeric], self.numbers.repeat(count)]),
-            torch.cat([values[~numeric], block.flatten()]),
-        )
+    def _dense_values(self, nodes: Tensor) -> Tensor:
+        parts = [matrix.index_select(0, nodes).to(self.dtype) for matrix in self.matrices]
+        x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return torch.where(self.columns >= 0, x[:, self.columns], 0) if self.selects else x
+
+    def _sparse_entries(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        assert self.sparse is not None
+        indptr, indices, stored_values = self.sparse
+        starts = indptr.index_select(0, nodes)
+        row, entry = expand_ranges(starts, indptr.index_select(0, nodes + 1) - starts)
+        col = indices.index_select(0, entry).long()
+        values = stored_values.index_select(0, entry).to(self.dtype)
+        if not self.selects:
+            return row, col, values
+        col = self.input_of.index_select(0, col)
+        read = col >= 0
+        return (row, col, values) if read.all() else (row[read], col[read], values[read])

@@ -14,7 +14,8 @@ from filelock import FileLock
 
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, whole_folder
-from inl_scale.graph.store import MANIFEST, Store, describe_file, parse_manifest
+from inl_scale.graph.manifest import MANIFEST, Manifest, describe_file
+from inl_scale.graph.store import Store
 
 PIECE_BYTES = 32 << 20
 
@@ -56,10 +57,11 @@ def _matching(path: Path, fingerprint: str) -> Store | None:
 
 def local_copy(fetch: Fetch, where: str, fingerprint: str | None = None) -> Store:
     text = b"".join(fetch(MANIFEST))
-    manifest, found = parse_manifest(text, where), hashlib.sha256(text).hexdigest()
+    manifest = Manifest.from_bytes(text, where)
+    found = manifest.fingerprint
     if fingerprint not in (None, found):
         raise InputError(f"the store at {where} changed while the job was starting: start it again")
-    path = cache_folder("stores", found[:24])
+    path = cache_folder("stores", hashlib.sha256(text).hexdigest()[:24])
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".copy")):  # one worker on a machine copies, and the others wait for it
         if store := _matching(path, found):

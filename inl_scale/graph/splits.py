@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from inl_scale.errors import InputError
-from inl_scale.graph.store import TRAIN, VALID
+from inl_scale.graph.manifest import TRAIN, VALID
 
 MOST_SPLITS = 100
+
+
+def check_split_count(names: Sequence[str]) -> None:
+    tests = [name for name in names if name not in (TRAIN, VALID)]
+    if len(tests) > MOST_SPLITS:
+        raise InputError(
+            f"the split names {len(tests)} test sets, such as '{tests[0]}', and the limit is {MOST_SPLITS}: "
+            "use train, valid and a few test names, or --split-by with ranges"
+        )
 
 
 @dataclass
@@ -24,11 +33,7 @@ class Splits:
     def of(cls, members: Mapping[str, np.ndarray], count: int, *, staged: bool = False) -> Splits:
         """From each split's rows or mask. With `staged`, a test set does not see those after it."""
         tests = [name for name in members if name not in (TRAIN, VALID)]
-        if len(tests) > MOST_SPLITS:
-            raise InputError(
-                f"the split names {len(tests)} test sets, such as '{tests[0]}', and the limit is {MOST_SPLITS}: "
-                "use train, valid and a few test names, or --split-by with ranges"
-            )
+        check_split_count(tests)
         tiers = {TRAIN: 0, VALID: 1} | {name: 2 + staged * index for index, name in enumerate(tests)}
         tiers = {name: tier for name, tier in tiers.items() if name in members}
         member_of = np.full(count, -1, np.int16)
@@ -51,6 +56,16 @@ class Splits:
     @property
     def tier_count(self) -> int:
         return max([self.last_tier, *self.tiers.values()]) + 1
+
+    def mask_of(self, name: str) -> np.ndarray:
+        if name not in self.tiers:
+            return np.zeros(len(self.member_of), bool)
+        return self.member_of == list(self.tiers).index(name)
+
+    def seen_in_training(self) -> np.ndarray:
+        """A mask of the nodes in the first tier that has any."""
+        tiers = self.node_tiers()
+        return tiers == tiers.min()
 
     def node_tiers(self) -> np.ndarray:
         own = np.array([*self.tiers.values(), 0], np.int8)[self.member_of]

@@ -1,115 +1,85 @@
-"""The memory-mapped graph store: raw arrays, and a manifest that describes and fingerprints them."""
+"""The memory-mapped graph store. `docs/formats.md` describes its arrays."""
 
 from __future__ import annotations
 
-import hashlib
-import json
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError
 
-from inl_scale.errors import InputError, check_format
-from inl_scale.files import displaced
-
-STORE_FORMAT = 1
-MANIFEST = "store.json"
-IDS = "ids.arrow"
-TRAIN, VALID = "train", "valid"
-
-# number: standardised, and may be missing; flag: 0 or 1, for one category; raw: used as it is.
-FeatureKind = Literal["number", "flag", "raw"]
+from inl_scale.errors import InputError
+from inl_scale.graph.integrity import check_contents, check_sizes
+from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, ArrayInfo, Manifest
+from inl_scale.graph.moments import Moments, column_moments
+from inl_scale.graph.store_folder import current_file, is_store, store_folder
+from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.tasks.table import has_label
+from inl_scale.tasks.task import StoredLabels
 
 
-class Feature(BaseModel):
-    name: str
-    kind: FeatureKind = "raw"
-    column: str = ""  # the table column that it came from, if any
+@dataclass(frozen=True)
+class Adjacency:
+    """Row v lists the nodes that v gathers from. The first `degree[tier, v]` of them are visible at a tier."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    degree: np.ndarray  # [tiers, nodes]
+    weight: np.ndarray | None
+    weighted_degree: np.ndarray | None  # [tiers, nodes]
 
 
-class ArrayInfo(BaseModel):
-    dtype: str
-    shape: tuple[int, ...]
+@dataclass(frozen=True)
+class Truth:
+    """What a generator knows, for scoring masks and environments. Training never reads it."""
 
-
-class FileInfo(BaseModel):
-    size: int
-    sha256: str
-
-
-class Manifest(BaseModel):
-    format: int = STORE_FORMAT
-    tier_sizes: list[int]  # nodes visible at each tier; nodes are numbered in tier order
-    splits: dict[str, int]  # name -> the tier at which it is scored
-    features: list[Feature]
-    classes: list[str]
-    multilabel: bool
-    domains: list[str]
-    directed: bool
-    metric: str | None
-    positive: str | None
-    dropped: dict[str, int]
-    origin: dict[str, Any]
-    arrays: dict[str, ArrayInfo]
-    files: dict[str, FileInfo]
-
-
-def describe_file(path: Path) -> FileInfo:
-    with path.open("rb") as file:
-        return FileInfo(size=path.stat().st_size, sha256=hashlib.file_digest(file, "sha256").hexdigest())
-
-
-def parse_manifest(text: bytes, where: object) -> Manifest:
-    try:
-        check_format(json.loads(text)["format"], STORE_FORMAT, where)
-        return Manifest.model_validate_json(text)
-    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, KeyError, TypeError):
-        raise InputError(f"{where}/{MANIFEST} is damaged: import the data again") from None
-
-
-def has_label(y: np.ndarray) -> np.ndarray:
-    return (y.max(axis=1, initial=-1) if y.ndim == 2 else y) >= 0
-
-
-def is_store(path: Path) -> bool:
-    return (path / MANIFEST).is_file() or (not path.exists() and (displaced(path) / MANIFEST).is_file())
+    environment: np.ndarray | None
+    invariant_features: np.ndarray | None
+    invariant_edges: np.ndarray | None
 
 
 class Store:
-    """A read-only graph. Opening one reads the manifest and checks file sizes, nothing more."""
+    """A read-only graph, known to be undamaged."""
 
     uri: str | None = None  # where it was copied from, if anywhere
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).absolute()
-        if not is_store(self.path):
+        if not is_store(Path(path)):
             raise InputError(f"no graph store at {path}: make one with `inl-scale import` or `inl-scale generate`")
-        if not self.path.exists():  # an import was killed between its two renames
-            self.path = displaced(self.path)
-        text = (self.path / MANIFEST).read_bytes()
-        self.manifest = parse_manifest(text, path)
-        self.fingerprint = hashlib.sha256(text).hexdigest()
-        for name, info in self.manifest.files.items():
-            file = self.path / name
-            if not file.is_file() or file.stat().st_size != info.size:
-                raise InputError(f"{file} is missing or truncated: copy the store again, or import it again")
+        self.path = store_folder(Path(path).absolute())
+        self.name = str(path)  # what messages call it: the user may have given tables, and know of no store
+        manifest_file = current_file(self.path, MANIFEST)
+        self.manifest = Manifest.from_bytes(manifest_file.read_bytes() if manifest_file.exists() else b"", path)
+        check_sizes(self.path, self.manifest)
         # Mapped now, so that a later import over this path cannot mix two graphs.
-        self._arrays = {name: self._map(name, info) for name, info in self.manifest.arrays.items()}
-        self._ids = pa.memory_map(str(self.path / IDS))
+        self.arrays = {name: self._map(name, info) for name, info in self.manifest.arrays.items()}
+        check_contents(self.path, self.manifest, self.arrays)
+        self._ids = pa.memory_map(str(current_file(self.path, IDS)))
+        self._moments: dict[int, Moments] = {}
+
+        arrays = self.arrays
+        self.adjacency = Adjacency(
+            arrays["indptr"], arrays["indices"], arrays["degree"], arrays.get("weight"), arrays.get("strength")
+        )
+        self.features = StoredFeatures(self.manifest.features, arrays)
+        self.labels = arrays["y"]
+        self.split_numbers = arrays["split"]  # positions in `manifest.splits`, or -1
+        self.domains = arrays.get("domain")
+        self.table_rows = arrays["row"]  # where each node stands in the user's table
+        self.truth = Truth(arrays.get("truth_environment"), arrays.get("truth_features"), arrays.get("truth_edges"))
 
     def _map(self, name: str, info: ArrayInfo) -> np.ndarray:
         if 0 in info.shape:
             return np.empty(info.shape, info.dtype)
-        return np.asarray(np.memmap(self.path / f"{name}.bin", info.dtype, "r", shape=info.shape))
+        return np.asarray(np.memmap(current_file(self.path, f"{name}.bin"), info.dtype, "r", shape=info.shape))
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self._arrays[name]
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._arrays
+    def has_fingerprint(self, fingerprint: str) -> bool:
+        return fingerprint == self.fingerprint or fingerprint == self.manifest.format_1_fingerprint()
 
     @property
     def num_nodes(self) -> int:
@@ -131,15 +101,27 @@ class Store:
     def members(self, split: str) -> np.ndarray:
         if split not in self.manifest.splits:
             return np.empty(0, np.int64)
-        return np.flatnonzero(self["split"] == list(self.manifest.splits).index(split))
+        return np.flatnonzero(self.split_numbers == list(self.manifest.splits).index(split))
 
     def labelled(self, split: str) -> np.ndarray:
         """The nodes of a split that have a label: those trained on, or scored."""
-        return np.intersect1d(self.members(split), self._with_labels, assume_unique=True)
+        members = self.members(split)
+        return members[has_label(self.labels[members])]
 
-    @cached_property
-    def _with_labels(self) -> np.ndarray:
-        return np.flatnonzero(has_label(self["y"]))
+    def labels_of(self, nodes: np.ndarray) -> StoredLabels:
+        listed = self.manifest.origin.get("listed_labels", False)
+        return StoredLabels(self.labels[nodes], self.manifest.classes, self.name, listed)
+
+    def moments(self, tier: int) -> Moments:
+        """Of all the nodes that a tier sees, labelled or not."""
+        if tier not in self._moments:
+            self._moments[tier] = column_moments(self.features, np.arange(self.manifest.tier_sizes[tier]), tier)
+        return self._moments[tier]
 
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)
+
+    def input_paths(self) -> list[Path]:
+        """The store's own files and the tables that it came from, which no output may replace."""
+        own = [self.path / name for name in (MANIFEST, *self.manifest.files)]
+        return own + [self.path.resolve() / source for source in self.manifest.report.sources]

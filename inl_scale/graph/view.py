@@ -24,21 +24,24 @@ class View:
     def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device = CPU):
         self.store, self.schema, self.tier, self.dtype, self.device = store, schema, tier, dtype, device
         self.num_nodes = store.manifest.tier_sizes[tier]
-        entries = store["indptr"][self.num_nodes]
+        entries = store.adjacency.indptr[self.num_nodes]
 
         def load(array: np.ndarray) -> Tensor:
             return shared_tensor(array).to(device)
 
-        self.indptr = load(store["indptr"][: self.num_nodes + 1])
-        self.indices = load(store["indices"][:entries])
-        self.degree = load(store["degree"][tier, : self.num_nodes])
-        self._weight = load(store["weight"][:entries]) if "weight" in store else None
-        if self._weight is None:
-            self.strength = self.degree.to(dtype)
-        else:
-            self.strength = (load(store["strength"][tier, : self.num_nodes]) / schema.weight_scale).to(dtype)
+        self.indptr = load(store.adjacency.indptr[: self.num_nodes + 1])
+        self.indices = load(store.adjacency.indices[:entries])
+        self.degree = load(store.adjacency.degree[tier, : self.num_nodes])
+        self._weight = None
+        self.weighted_degree = self.degree.to(dtype)
+        adjacency = store.adjacency
+        if schema.weighted and adjacency.weight is not None and adjacency.weighted_degree is not None:
+            self._weight = load(adjacency.weight[:entries])
+            total_weight = load(adjacency.weighted_degree[tier, : self.num_nodes])
+            self.weighted_degree = (total_weight / schema.weight_scale).to(dtype)
         self.num_entries = int(self.degree.sum())
-        self.features: Callable[[Tensor], Rows] = FeatureReader(store, schema, tier, dtype, device)
+        self.reader = FeatureReader(store, schema, tier, dtype, device)
+        self.features: Callable[[Tensor], Rows] = self.reader
 
     @property
     def weighted(self) -> bool:

@@ -13,13 +13,13 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.view import View, home_for
 from inl_scale.inference.domains import DomainStandardiser
 from inl_scale.inference.layerwise import Layerwise
-from inl_scale.inference.metrics import score
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
+from inl_scale.tasks.noise import against_chance
 
 
 def open_view(store: Store, model: Predictor, tier: int, group: Group, resident: bool | None) -> View:
-    node_bytes = 16 * model.architecture.hidden + 8 * len(model.schema.classes) + 2048
+    node_bytes = 16 * model.architecture.hidden + 8 * len(model.schema.task.classes) + 2048
     return View(store, model.schema, tier, model.dtype, home_for(store, group.device, resident, node_bytes))
 
 
@@ -37,7 +37,7 @@ class Evaluator:
             self._opened = None
             view = open_view(self.store, model, tier, self.group, self.resident)
             if self.standardize_domains:
-                view.features = DomainStandardiser(view)
+                view.features = DomainStandardiser(view.reader, self.store, model.schema, tier)
             self._opened = view, model.summaries(view, self.group)
         return Layerwise(model, *self._opened, self.group)
 
@@ -52,11 +52,16 @@ class Evaluator:
         schema, store = model.schema, self.store
         splits = [name for name in store.manifest.splits if len(store.labelled(name))]
         if not splits:
-            raise InputError(f"{store.path} has no labelled node in any split: use `inl-scale predict` on it")
-        metrics = [schema.metric, *["macro-f1"] * (schema.metric == "f1")]
-        scores: dict[str, dict[str, float | None]] = {metric: {} for metric in metrics}
+            raise InputError(f"{store.name} has no labelled node in any split: use `inl-scale predict` on it")
+        task = schema.task
+        result: dict[str, Any] = {"metric": task.metric, "scores": {}, "chance": {}, "no_better_than_chance": []}
         for split in splits:
-            probabilities, y = self.probabilities(model, split), schema.labels(store, store.labelled(split))
-            for metric in metrics:
-                scores[metric][split] = score(schema, probabilities, y, metric)
-        return {"metric": schema.metric, "scores": scores.pop(schema.metric), **scores}
+            targets = schema.targets(store, store.labelled(split))
+            predictions = self.probabilities(model, split)
+            result["scores"][split] = task.score(predictions, targets)
+            result["chance"][split], is_better = against_chance(task, predictions, targets)
+            if not is_better:
+                result["no_better_than_chance"].append(split)
+            if task.metric == "f1":
+                result.setdefault("macro-f1", {})[split] = task.score(predictions, targets, metric="macro-f1")
+        return result

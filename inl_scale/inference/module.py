@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 from inl_scale.errors import InputError
-from inl_scale.graph.features import standardise
+from inl_scale.graph.features import Scaler
 from inl_scale.models.predictor import Predictor
 from inl_scale.sampling.batch import Batch
 
@@ -19,15 +18,11 @@ class Model(nn.Module):
     Edges are cleaned as at import.
     """
 
-    center: Tensor
-    scale: Tensor
-
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.predictor, schema = predictor, predictor.schema
-        self.features, self.classes = [feature.name for feature in schema.features], schema.classes
-        self.register_buffer("center", torch.tensor(schema.center, dtype=predictor.dtype))
-        self.register_buffer("scale", torch.tensor(schema.scale, dtype=predictor.dtype))
+        self.predictor = predictor
+        self.features = predictor.schema.features.names
+        self.classes = predictor.schema.task.classes
         self.eval()
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
@@ -37,13 +32,23 @@ class Model(nn.Module):
         """The backbone's output, before the head."""
         return self.predictor.embed(self._batch(x, edge_index, edge_weight))
 
-    def _batch(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Batch:
-        schema, count = self.predictor.schema, len(x)
+    def _inputs(self, x: Tensor) -> Tensor:
+        """Scaled in float64, so that large numbers keep their precision."""
         if x.ndim != 2 or x.shape[1] != len(self.features):
             raise InputError(f"x has shape {tuple(x.shape)}, and the model reads {len(self.features)} features")
+        schema = self.predictor.schema
+        read = x.to_dense()[:, schema.inputs].double()
+        scaled = Scaler(schema, 0.0, torch.float64, x.device)(read).nan_to_num(nan=0.0)
+        return scaled.to(next(self.parameters()).dtype)
+
+    def _batch(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Batch:
+        from torch_geometric.utils import coalesce, remove_self_loops, to_undirected  # slow to import
+
+        schema = self.predictor.schema
+        x = self._inputs(x)
+        count = len(x)
         if edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < count:
             raise InputError(f"edge_index names nodes outside the {count} rows of x")
-        x = standardise(x.to_dense().to(self.center.dtype), self.center, self.scale)
         weight = x.new_ones(edge_index.shape[1]) if edge_weight is None else edge_weight.to(x) / schema.weight_scale
         clean = coalesce if schema.directed else to_undirected
         (source, target), weight = clean(*remove_self_loops(edge_index.long(), weight), count, reduce="max")

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.metrics import decide
 from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
 
@@ -35,26 +33,14 @@ def predict_all(evaluator: Evaluator, model: Predictor, embeddings: bool) -> Sta
 
 
 def _in_user_order(store: Store, table: Tensor, columns: Callable[[np.ndarray], dict]) -> Iterator[pa.Table]:
-    order = np.argsort(store["row"])
+    order = np.argsort(store.table_rows)
     for start in range(0, len(order), _ROWS_AT_ONCE):
         nodes = order[start : start + _ROWS_AT_ONCE]
         yield pa.table({"id": store.ids.take(nodes), **columns(table[nodes].cpu().numpy())})
 
 
 def prediction_rows(store: Store, schema: Schema, probabilities: Tensor) -> Iterator[pa.Table]:
-    """`prediction` is a class, or a multi-label task's labels joined by semicolons."""
-    classes = pa.array(schema.classes)
-
-    def columns(p: np.ndarray) -> dict:
-        decided = decide(schema, p)
-        if schema.task == "multilabel":
-            offsets = np.concatenate([[0], decided.sum(axis=1).cumsum()])
-            named = pc.binary_join(pa.ListArray.from_arrays(offsets, classes.take(decided.nonzero()[1])), ";")
-        else:
-            named = classes.take(decided)
-        return {"prediction": named, **{f"p_{name}": column for name, column in zip(schema.classes, p.T)}}
-
-    return _in_user_order(store, probabilities, columns)
+    return _in_user_order(store, probabilities, schema.task.columns)
 
 
 def embedding_rows(store: Store, embeddings: Tensor) -> Iterator[pa.Table]:

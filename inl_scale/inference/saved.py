@@ -13,9 +13,10 @@ from inl_scale.graph.schema import Schema
 from inl_scale.inference.tensor_file import pack, unpack
 from inl_scale.models.predictor import Architecture, Predictor
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MODEL_FILE = "model.safetensors"
 _ENVIRONMENTS = "training_environments"
+_FIX = "copy it again, or restore it from a checkpoint with `inl-scale train --resume`"
 
 
 @dataclass
@@ -39,10 +40,9 @@ class SavedModel:
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the model") -> SavedModel:
-        fix = "copy it again, or restore it from a checkpoint with `inl-scale train --resume`"
-        tensors, record = unpack(payload, MODEL_FORMAT, where, fix)
+        tensors, record = unpack(payload, MODEL_FORMAT, where, _FIX)
         with torch.random.fork_rng(devices=[]):
-            predictor = Predictor(Architecture(**record["architecture"]), Schema(**record["schema"]))
+            predictor = Predictor(Architecture(**record["architecture"]), Schema.model_validate(record["schema"]))
         environments = tensors.pop(_ENVIRONMENTS, None)
         predictor.load_state_dict(tensors)
         return cls(
@@ -51,7 +51,19 @@ class SavedModel:
 
     @classmethod
     def load(cls, run: str | Path) -> SavedModel:
-        path = Path(run) if Path(run).is_file() else Path(run) / MODEL_FILE
-        if not path.is_file():
-            raise InputError(f"no model at {path}: give the --out folder of `inl-scale train`")
+        path = model_file(run)
         return cls.from_bytes(path.read_bytes(), path)
+
+
+def model_file(run: str | Path) -> Path:
+    path = Path(run) if Path(run).is_file() else Path(run) / MODEL_FILE
+    if not path.is_file():
+        raise InputError(f"no model at {path}: give the --out folder of `inl-scale train`")
+    return path
+
+
+def load_schema(run: str | Path) -> Schema:
+    """It needs none of the plugins that the model itself may."""
+    path = model_file(run)
+    _, record = unpack(path.read_bytes(), MODEL_FORMAT, path, _FIX)
+    return Schema.model_validate(record["schema"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -11,24 +12,40 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from inl_scale.errors import InputError, check_format
+from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 
 _RECORD = "inl_scale"
 
 
 def pack(tensors: Mapping[str, Tensor], record: dict[str, Any], version: int) -> bytes:
     on_host = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(on_host, {_RECORD: json.dumps({"format": version, **record})})
+    text = json.dumps({"format": version, "checksum": BLANK_CHECKSUM, **record})
+    return sealed(safetensors.torch.save(on_host, {_RECORD: text}))
 
 
 def unpack(payload: bytes, version: int, where: object, fix: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    damaged = InputError(f"{where} is truncated or damaged: {fix}")
     try:
-        tensors = safetensors.torch.load(payload)
         header = json.loads(payload[8 : 8 + int.from_bytes(payload[:8], "little")])
         record = json.loads(header["__metadata__"][_RECORD])
+        found_version = int(record["format"])
+    except (ValueError, KeyError, TypeError):
+        raise damaged from None
+    check_format(found_version, version, where)
+    has_checksum = found_version != 1 or "checksum" in record
+    if has_checksum and not is_intact(payload, record.get("checksum")):
+        raise damaged
+    try:
+        return safetensors.torch.load(payload), record
     except (SafetensorError, ValueError, KeyError):
-        raise InputError(f"{where} is truncated or damaged: {fix}") from None
-    check_format(record["format"], version, where)
-    return tensors, record
+        raise damaged from None
+
+
+def is_tensor_file(file: Path) -> bool:
+    """Whether we wrote it. Either mark will do, since a damaged file is still ours to replace."""
+    with file.open("rb") as stream:
+        head = stream.read(256)
+    return f'"{_RECORD}":'.encode() in head or b'{\\"format\\": ' in head
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, glorot, unmasked
-from inl_scale.ops.sparse import Pattern, spmm, widened
+from inl_scale.ops.sparse import spmm, widened
 from inl_scale.sampling.batch import Block
 
 
@@ -58,10 +58,10 @@ class Gat(Backbone):
         weight = torch.cat([block.weight, block.weight.new_ones(targets)]).repeat(heads)
         scores, total = attention(row, nn.functional.leaky_relu(as_source + as_target, 0.2), weight, targets * heads)
         if self._projects_first(layer):
-            pattern = Pattern(row, per_head(looped.col, heads), (targets * heads, sources * heads))
+            pattern = looped.rearranged(row, per_head(looped.col, heads), (targets * heads, sources * heads))
             mixed = spmm(pattern, scores, values.view(sources * heads, self.shape.hidden // heads)) / total[:, None]
         else:
-            pattern = Pattern(row, looped.col.repeat(heads), (targets * heads, sources))
+            pattern = looped.rearranged(row, looped.col.repeat(heads), (targets * heads, sources))
             mixed = (spmm(pattern, scores, values) / total[:, None]).unflatten(0, (targets, heads))
             mixed = torch.einsum("nhf,fhc->nhc", mixed, self._by_head(layer, fold))
         h = self.activate(mixed.reshape(targets, self.shape.hidden) + self.bias[layer])

@@ -92,7 +92,7 @@ class SoftEdgeMask(EdgeMask):
         super().__init__()
         self.summariser = Summariser(schema) if network == "precomputed" else None
         if self.summariser is None:
-            self.network = Sage(Shape(features=len(schema.features), hidden=hidden, layers=2))
+            self.network = Sage(Shape(features=schema.width, hidden=hidden, layers=2))
         else:
             self.network = _PerNode(Shape(features=self.summariser.width, hidden=hidden, layers=0))
         self.output = nn.Linear(hidden, hidden, bias=False)

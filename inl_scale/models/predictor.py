@@ -52,12 +52,12 @@ class Predictor(nn.Module):
     def __init__(self, architecture: Architecture, schema: Schema) -> None:
         super().__init__()
         self.architecture, self.schema, spec = architecture, schema, architecture
-        features = len(schema.features)
+        features = schema.width
         shape = Shape(features=features, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads)
         self.backbone = choose(BACKBONES, spec.backbone, "backbone")(shape)
         self.head_hidden, self.head_output = (
             Affine(spec.hidden, spec.hidden),
-            Affine(spec.hidden, len(schema.classes)),
+            Affine(spec.hidden, len(schema.task.classes)),
         )
         self.feature_mask: FeatureMask | None = None
         if spec.feature_mask:
@@ -99,7 +99,7 @@ class Predictor(nn.Module):
         return self.classify(self.embed(batch))
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid() if self.schema.task == "multilabel" else logits.softmax(dim=1)
+        return self.schema.task.predictions(logits)
 
     @torch.no_grad()
     def variant_part(self, batch: Batch, layers: int) -> tuple[Tensor | None, Fold]:

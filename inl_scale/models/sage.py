@@ -23,14 +23,14 @@ def own_and_mean(block: Block, h: Tensor | ThinLayer) -> Tensor:
         return torch.cat([block.own(h), block.mean(h)], dim=1)
     # One product fetches both: slicing h would cost passes over all of it in every derivative.
     looped, weight, is_edge = _own_and_mean_entries(block)
-    pattern = Pattern(2 * looped.row + is_edge, looped.col, (2 * block.num_targets, len(h)))
+    pattern = looped.rearranged(2 * looped.row + is_edge, looped.col, (2 * block.num_targets, len(h)))
     return read(h, pattern, weight).unflatten(0, (block.num_targets, 2)).flatten(1)
 
 
 def own_plus_mean(block: Block, h: Tensor) -> Tensor:
     """For h of two halves side by side: a target's own first half, plus the mean of its neighbours' second."""
     looped, weight, is_edge = _own_and_mean_entries(block)
-    pattern = Pattern(looped.row, 2 * looped.col + is_edge, (block.num_targets, 2 * len(h)))
+    pattern = looped.rearranged(looped.row, 2 * looped.col + is_edge, (block.num_targets, 2 * len(h)))
     return spmm(pattern, weight, h.view(2 * len(h), h.shape[1] // 2))
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -10,9 +13,20 @@ from inl_scale.ops.strips import STRIP, load, plus_product, store
 
 _AHEAD, _LINE, _PREFETCHED = 12, 16, 64  # entries; elements in a cache line; elements of a row
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+def _kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def compile_(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
+        except RuntimeError:  # no folder is writable, as in many containers, so each process compiles for itself
+            return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+    return compile_
+
+
+compiled = _kernel()
 # Sums may be reordered so that they vectorise, but NaN and infinity must still propagate.
-vectorised = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+vectorised = _kernel(fastmath={"reassoc", "contract", "nsz"})
 
 
 @compiled

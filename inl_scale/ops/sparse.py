@@ -27,14 +27,25 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 
 class Pattern:
-    """The positions (row[i], col[i]) of a sparse matrix, in any order."""
+    """The positions (row[i], col[i]) of a sparse matrix, in any order.
 
-    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> None:
-        self.row, self.col, self.shape = row, col, shape
+    cuSPARSE forbids a position to repeat, and finding repeats would make the host wait. So a pattern
+    that may have them says so, and a GPU then gathers and scatters its entries one by one.
+    """
+
+    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int], may_repeat: bool = False) -> None:
+        self.row = row
+        self.col = col
+        self.shape = shape
+        self.may_repeat = may_repeat
+
+    def rearranged(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> Pattern:
+        """A pattern made from this one's entries, which repeats a position only if this one does."""
+        return Pattern(row, col, shape, self.may_repeat)
 
     @cached_property
     def transposed(self) -> Pattern:
-        return Pattern(self.col, self.row, (self.shape[1], self.shape[0]))
+        return self.rearranged(self.col, self.row, (self.shape[1], self.shape[0]))
 
     @cached_property
     def order(self) -> Tensor:
@@ -52,6 +63,9 @@ class Pattern:
 
 
 def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
+    if pattern.may_repeat and not uses_kernels(x):
+        messages = weight[:, None] * x.index_select(0, pattern.col)
+        return x.new_zeros(pattern.shape[0], x.shape[1]).index_add_(0, pattern.row, messages)
     if len(weight) and not uses_kernels(x):
         with torch.autocast(x.device.type, enabled=False):
             return pattern.csr(weight[pattern.order]) @ x.contiguous()
@@ -62,6 +76,8 @@ def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
 
 
 def _dots(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
+    if pattern.may_repeat and not uses_kernels(a):
+        return (a.index_select(0, pattern.row) * b.index_select(0, pattern.col)).sum(dim=1)
     out = a.new_empty(len(pattern.row))
     if len(out) and uses_kernels(a):
         kernels.row_products(*map(as_array, (pattern.row, pattern.col, a, b, out)))

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.graph.store import TRAIN, Store
+from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.store import Store
 from inl_scale.report.figures import INVARIANT, MUTED, VARIANT, Picture, drawing, short
 from inl_scale.report.invariance import EdgeInvariance
 
@@ -21,11 +22,11 @@ def find_nodes(store: Store, ids: Sequence[str]) -> list[int]:
     """The nodes with these ids, or with none given, three of middling degree."""
     if not ids:
         nodes = store.members(TRAIN) if len(store.members(TRAIN)) else np.arange(store.num_nodes)
-        return nodes[np.argsort(np.abs(store["degree"][-1, nodes] - 7), kind="stable")[:3]].tolist()
+        return nodes[np.argsort(np.abs(store.adjacency.degree[-1, nodes] - 7), kind="stable")[:3]].tolist()
     found = pc.index_in(pa.array(ids), store.ids.cast(pa.string()).combine_chunks()).to_pylist()
     if None in found:
         raise InputError(
-            f"--nodes: {store.path} has no node with the id '{ids[found.index(None)]}': "
+            f"--nodes: {store.name} has no node with the id '{ids[found.index(None)]}': "
             f"its ids look like '{store.ids[0]}'"
         )
     return found
@@ -65,7 +66,7 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
                 zorder=1,
             )
         for node, place in places.items():
-            label = store["y"][node] if store["y"].ndim == 1 else -1
+            label = store.labels[node] if store.labels.ndim == 1 else -1
             colour = (
                 MUTED
                 if label < 0

@@ -14,35 +14,40 @@ from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from inl_scale.config import ExplainOptions, Resources, load_config
 from inl_scale.console import notice
 from inl_scale.engines.job import local_device
-from inl_scale.errors import InputError
-from inl_scale.graph.opening import opened
 from inl_scale.graph.store import Store
+from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods import import_plugins
 from inl_scale.ops.collectives import Group
+from inl_scale.outputs import check_replaceable
 from inl_scale.report import figures
 from inl_scale.report.ego import ego_graph, find_nodes
 from inl_scale.report.invariance import EdgeInvariance, feature_invariance, training_environments
-from inl_scale.report.pages import write_page
-from inl_scale.spreadsheets import table_writer, write_table
+from inl_scale.report.pages import REPORT_FILE, write_page
+from inl_scale.spreadsheets import has_columns, table_writer, write_table
+from inl_scale.studies.applying import opened_for
 from inl_scale.training.gating import describe
 from inl_scale.training.run_folder import CONFIG_FILE, RESULT_FILE, read_history
 
 FEATURES_SHOWN, COLUMNS_SHOWN = 12, 14
+_TABLES = {
+    "features": ["feature", "invariance"],
+    "edges": ["source", "target", "invariance"],
+    "environments": ["id", "environment"],
+}
 
 
 def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) -> dict[str, float]:
     import_plugins(options.plugins)
     saved, device = SavedModel.load(run), local_device(Resources(device=options.device))
     model, suffix = saved.predictor, ".parquet" if options.parquet else ".csv"
-    if out.is_file() or any(out.glob("nodes.*")):
-        raise InputError(
-            f"{out} is a file, or a folder of input tables that explain would overwrite: choose another --out"
-        )
-    with opened(data, model.schema) as store:
+    check_replaceable(out, {f"{name}{suffix}": has_columns(names) for name, names in _TABLES.items()} | REPORT_FILE)
+    with opened_for(saved, data) as store:
+        for name in _TABLES:
+            check_spares_the_data(out / f"{name}{suffix}", data, store)
         centres, columns = find_nodes(store, options.nodes), model.schema.columns_in(store)
-        names, invariance = [feature.name for feature in model.schema.features], feature_invariance(saved)
+        names, invariance = model.schema.features.names, feature_invariance(saved)
         write_table(out / f"features{suffix}", [pa.table({"feature": names, "invariance": invariance})], options.escape)
         edges = EdgeInvariance(saved, store, device)
         with table_writer(out / f"edges{suffix}", options.escape) as write:
@@ -52,17 +57,21 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
             notice(f"{run} was trained on other data, so the environments of these nodes are not known.")
         nodes, environment = found or (np.arange(0), np.arange(0))
         table = pa.table({"id": store.ids.take(nodes), "environment": environment})
-        write_table(out / f"environments{suffix}", [table.take(np.argsort(store["row"][nodes]))], options.escape)
+        write_table(out / f"environments{suffix}", [table.take(np.argsort(store.table_rows[nodes]))], options.escape)
 
         truth = {}
-        if model.feature_mask and "truth_features" in store and not store["truth_features"][columns].all():
-            truth["feature mask ROC-AUC"] = float(roc_auc_score(store["truth_features"][columns], invariance))
+        if (
+            model.feature_mask
+            and store.truth.invariant_features is not None
+            and not store.truth.invariant_features[columns].all()
+        ):
+            truth["feature mask ROC-AUC"] = float(
+                roc_auc_score(store.truth.invariant_features[columns], invariance[model.schema.inputs])
+            )
         if model.edge_mask and (recovery := weights.recovery()) is not None:
             truth["edge mask ROC-AUC"] = recovery
-        if environment.any() and "truth_environment" in store:
-            truth["environment NMI"] = float(
-                normalized_mutual_info_score(store["truth_environment"][nodes], environment)
-            )
+        if environment.any() and store.truth.environment is not None:
+            truth["environment NMI"] = float(normalized_mutual_info_score(store.truth.environment[nodes], environment))
         ranked = sorted(zip(names, invariance.tolist()), key=lambda pair: pair[1])
         shown, cut = min(FEATURES_SHOWN, (len(ranked) + 1) // 2), weights.typical_cut() if model.edge_mask else 0
         write_page(
@@ -76,7 +85,7 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
             crossings=_crossings(store, nodes, environment) if environment.any() else [],
             other_data=found is None,
             egos=[
-                (store.ids[node].as_py(), int(store["degree"][-1, node]), ego_graph(edges, node, cut))
+                (store.ids[node].as_py(), int(store.adjacency.degree[-1, node]), ego_graph(edges, node, cut))
                 for node in centres
             ],
         )
@@ -86,8 +95,8 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
 def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) -> dict[str, Any]:
     """Scores, curves and findings. A model file that was copied alone has only the scores."""
     result = json.loads((run / RESULT_FILE).read_bytes()) if (run / RESULT_FILE).exists() else {}
-    metric, history = saved.predictor.schema.metric, read_history(run)
-    scores = result.get("scores") if store.fingerprint == saved.trained_on else None
+    metric, history = saved.predictor.schema.task.metric, read_history(run)
+    scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
         scores = Evaluator(store, group, saved.transductive, saved.standardize_domains).results(saved.predictor)[
             "scores"
@@ -116,16 +125,16 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
 
 def _crossings(store: Store, nodes: np.ndarray, environment: np.ndarray) -> list[tuple[str, float, figures.Picture]]:
     """The environments against each other grouping that is known: its name, the NMI, and the picture."""
-    y, manifest = store["y"][nodes], store.manifest
+    y, manifest = store.labels[nodes], store.manifest
     groupings: dict[str, tuple[np.ndarray, Sequence[str]]] = {"class": (y, manifest.classes)}
     if y.ndim == 2:
         rarest_first = np.argsort((y == 1).sum(axis=0), kind="stable")
         rarest = np.where((y == 1).any(axis=1), rarest_first[(y[:, rarest_first] == 1).argmax(axis=1)], -1)
         groupings = {"rarest label": (rarest, manifest.classes)}
-    if "domain" in store and len(np.unique(store["domain"][nodes])) > 1:
-        groupings["known domain"] = store["domain"][nodes], manifest.domains
-    if "truth_environment" in store:
-        truth = store["truth_environment"][nodes]
+    if store.domains is not None and len(np.unique(store.domains[nodes])) > 1:
+        groupings["known domain"] = store.domains[nodes], manifest.domains
+    if store.truth.environment is not None:
+        truth = store.truth.environment[nodes]
         groupings["true environment"] = truth, [str(each) for each in range(truth.max() + 1)]
     crossings = []
     for title, (values, names) in groupings.items():

@@ -10,7 +10,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from inl_scale.graph.store import TRAIN, Store
+from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
@@ -20,16 +21,16 @@ BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holdin
 
 
 def feature_invariance(saved: SavedModel) -> np.ndarray:
-    """1 throughout for a model with no feature mask, which ignores nothing."""
-    mask = saved.predictor.feature_mask
-    return (
-        np.ones(len(saved.predictor.schema.features)) if mask is None else mask.invariance().detach().double().numpy()
-    )
+    """0 for a feature that is switched off. A model with no feature mask has 1 for all others."""
+    schema, mask = saved.predictor.schema, saved.predictor.feature_mask
+    invariance = np.zeros(len(schema.features))
+    invariance[schema.inputs] = 1 if mask is None else mask.invariance().detach().double().numpy()
+    return invariance
 
 
 def training_environments(saved: SavedModel, store: Store) -> tuple[np.ndarray, np.ndarray] | None:
     """The training nodes and their environments, if `store` is the graph that was trained on."""
-    if store.fingerprint != saved.trained_on:
+    if not store.has_fingerprint(saved.trained_on):
         return None
     nodes = store.labelled(TRAIN)
     return nodes, np.zeros(len(nodes), np.int32) if saved.environments is None else saved.environments.numpy()
@@ -58,9 +59,9 @@ class EdgeInvariance:
         store, view, counts = self.store, self.exact.view, np.zeros((2, BINS), np.int64)
         for chunk in view.chunks(view.all_nodes()):
             source, target, entries, weight = self.into(chunk)
-            once = slice(None) if store.manifest.directed else store["row"][source] < store["row"][target]
+            once = slice(None) if store.manifest.directed else store.table_rows[source] < store.table_rows[target]
             source, target, entries, weight = (each[once] for each in (source, target, entries, weight))
-            real = store["truth_edges"][entries] if "truth_edges" in store else True
+            real = store.truth.invariant_edges[entries] if store.truth.invariant_edges is not None else True
             cells = real * BINS + (weight * BINS).astype(np.int64).clip(0, BINS - 1)
             counts += np.bincount(cells, minlength=2 * BINS).reshape(2, BINS)
             write(pa.table({"source": store.ids.take(source), "target": store.ids.take(target), "invariance": weight}))

@@ -9,12 +9,16 @@ import jinja2
 
 from inl_scale import printing
 from inl_scale.files import write_whole
+from inl_scale.outputs import starts_like
 from inl_scale.report.figures import Picture, comparison
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("inl_scale.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["fraction"] = printing.fraction
+REPORT_FILE = {
+    "report.html": starts_like(rb"<!doctype html>.*default-src 'none'; img-src data:; style-src 'unsafe-inline'")
+}
 
 
 def write_page(folder: Path, template: str, **values: Any) -> None:

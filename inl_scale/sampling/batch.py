@@ -58,7 +58,7 @@ class Block:
     def with_loops(self) -> Pattern:
         """The pattern with an entry after the edges from each target to itself."""
         targets = torch.arange(self.num_targets, device=self.weight.device)
-        return Pattern(
+        return self.pattern.rearranged(
             torch.cat([self.pattern.row, targets]),
             torch.cat([self.pattern.col, targets if self.own_rows is None else self.own_rows]),
             self.pattern.shape,
@@ -79,7 +79,9 @@ def full_block(view: View, targets: Tensor) -> Block:
 
 
 def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entries: Tensor) -> Block:
-    return Block(Pattern(target, source, (len(targets), view.num_nodes)), view.weights(entries), view.strength, targets)
+    return Block(
+        Pattern(target, source, (len(targets), view.num_nodes)), view.weights(entries), view.weighted_degree, targets
+    )
 
 
 @dataclass
@@ -95,6 +97,7 @@ class Batch:
     edges_within: list[int]  # [h]: the number of edges into those
     x: Rows
     summary: Tensor | None = None
+    may_repeat: bool = False  # an edge, or a self-loop, which only an editor adds
 
     @property
     def num_seeds(self) -> int:
@@ -106,7 +109,9 @@ class Batch:
         shape = (self.nodes_within[min(hops, last)], self.nodes_within[min(hops + 1, last)])
         edges = self.edges_within[min(hops, last)]
         block = Block(
-            Pattern(self.target[:edges], self.source[:edges], shape), self.weight[:edges], self.degree[: shape[1]]
+            Pattern(self.target[:edges], self.source[:edges], shape, self.may_repeat),
+            self.weight[:edges],
+            self.degree[: shape[1]],
         )
         return block.masked(mask if mask is None or len(mask) == edges else mask[:edges])
 

@@ -94,7 +94,7 @@ class EgoGraphs:
             source=out.row,
             target=out.col,
             weight=weight * view.weights(out.edge) if view.weighted else weight,
-            degree=view.strength.index_select(0, nodes),
+            degree=view.weighted_degree.index_select(0, nodes),
             nodes_within=nodes_within,
             edges_within=[*edges_within, edges_within[-1]],
             x=view.features(nodes),

@@ -25,8 +25,8 @@ class Summariser(torch.nn.Module):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        count = len(schema.features)
-        length = max(sum(m**2 + d**2 for m, d in zip(schema.mean, schema.deviation)), 1e-12) ** 0.5
+        count = schema.width
+        length = max(sum(m**2 + d**2 for m, d in zip(schema.scaling.mean, schema.scaling.deviation)), 1e-12) ** 0.5
         self.register_buffer("projection", torch.randn(count, PROJECTED) / length if count > WIDEST else None)
         self.width = 3 * (PROJECTED if count > WIDEST else count) + 1
 

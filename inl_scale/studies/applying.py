@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from inl_scale.config import EvaluateOptions, PredictOptions
+from inl_scale.config import EvaluateOptions, PredictOptions, ScoreOptions
+from inl_scale.console import notice
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import Handler, Job
-from inl_scale.engines.launch import launch
+from inl_scale.engines.launch import launch, wants_ray
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob, PredictionJob
 from inl_scale.errors import InputError
-from inl_scale.graph.opening import opened
-from inl_scale.inference.saved import SavedModel
+from inl_scale.graph.store import Store
+from inl_scale.importing.opening import opened
+from inl_scale.importing.recipe import Reading
+from inl_scale.importing.source_tables import check_spares_the_data
+from inl_scale.inference.drift import unfamiliar_columns
+from inl_scale.inference.saved import SavedModel, model_file
 from inl_scale.methods import import_plugins
+from inl_scale.outputs import check_not_an_input
 from inl_scale.spreadsheets import table_writer
+from inl_scale.tasks.task import listing
 from inl_scale.training.events import Event, Rows
+from inl_scale.training.preflight import point_out_chance
 
 
 def _load(run: Path, options: EvaluateOptions) -> SavedModel:
@@ -26,20 +36,46 @@ def _load(run: Path, options: EvaluateOptions) -> SavedModel:
     return SavedModel.load(run)
 
 
-def _apply(job: Job, saved: SavedModel, data: Any, options: EvaluateOptions, handle: Handler) -> Any:
+@contextmanager
+def opened_for(saved: SavedModel, data: Any) -> Iterator[Store]:
+    """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
     schema = saved.predictor.schema
-    with opened(data, schema) as store, tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+    with opened(data, Reading(schema)) as store:
         schema.columns_in(store)
+        schema.check_conventions(store)
+        if not store.has_fingerprint(saved.trained_on):
+            if store.adjacency.weight is not None and not schema.weighted:
+                notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
+            for warning in unfamiliar_columns(schema, store):
+                notice(warning)
+        yield store
+
+
+def _apply(job: Job, store: Store, options: EvaluateOptions, handle: Handler, shared: Path) -> Any:
+    """Every Ray node must see the folder that Ray Train works in, and `shared` is likelier to be on a shared disk."""
+    parent = shared if wants_ray(options) and shared.is_dir() and os.access(shared, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=parent) as folder:
         # A restart would send its rows again.
         return launch(job, store, options.changed(max_failures=0), handle, Path(folder))
 
 
-def score_splits(run: Path, data: Any, options: EvaluateOptions) -> dict[str, Any]:
+def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
     if is_follower():
         return torchrun.follow(options)
     saved = _load(run, options)
+    schema = saved.predictor.schema
+    if options.metric:
+        task = schema.task.model_copy(update={"metric": schema.task.checked_metric(options.metric)})
+        saved.predictor.schema = schema.with_task(task)
     job = EvaluationJob(saved.to_bytes(), options.standardize_domains, options.resident)
-    return _apply(job, saved, data, options, lambda event: None)
+    with opened_for(saved, data) as store:
+        result = _apply(job, store, options, lambda event: None, run)
+    if undefined := [name for name, score in result["scores"].items() if score is None]:
+        notice(
+            f"{result['metric']} is undefined on {listing(undefined)}, where the labels are all alike or all unseen."
+        )
+    point_out_chance(result)
+    return result
 
 
 def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
@@ -49,12 +85,13 @@ def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) 
     saved, paths = _load(run, options), {"predictions": out, "embeddings": options.embeddings}
     if options.embeddings and options.embeddings.resolve() == out.resolve():
         raise InputError(f"--out and --embeddings both name {out}: give two files")
-    if isinstance(data, str | Path):
-        for path in filter(None, paths.values()):
-            if path.resolve().parent == Path(data).resolve() and path.name.lower().split(".")[0] in ("nodes", "edges"):
-                raise InputError(f"{path} would take the place of an input table: choose another name")
     job = PredictionJob(saved.to_bytes(), options.standardize_domains, options.resident, options.embeddings is not None)
     with ExitStack() as stack:
+        store = stack.enter_context(opened_for(saved, data))
+        for flag, path in (("--out", out), ("--embeddings", options.embeddings)):
+            if path:
+                check_spares_the_data(path, data, store, flag)
+                check_not_an_input(path, [model_file(run)], flag)
         writers = {
             name: stack.enter_context(table_writer(path, options.escape)) for name, path in paths.items() if path
         }
@@ -63,4 +100,4 @@ def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) 
             if isinstance(event, Rows):
                 writers[event.table](event.chunk)
 
-        _apply(job, saved, data, options, handle)
+        _apply(job, store, options, handle, out.parent)

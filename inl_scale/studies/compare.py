@@ -14,11 +14,13 @@ from inl_scale.config import CompareOptions, Config
 from inl_scale.engines.launch import wants_ray
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.files import exclusive, write_whole
-from inl_scale.graph.opening import opened
-from inl_scale.graph.store import VALID, Store
+from inl_scale.graph.manifest import VALID
+from inl_scale.graph.store import Store
+from inl_scale.importing.opening import opened
 from inl_scale.methods import METHODS, resolve
-from inl_scale.report.pages import write_comparison_page
-from inl_scale.spreadsheets import write_table
+from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.report.pages import REPORT_FILE, write_comparison_page
+from inl_scale.spreadsheets import has_columns, write_table
 from inl_scale.studies.search import trial_settings
 from inl_scale.studies.statistics import BASELINE, summarise, verdict
 from inl_scale.studies.trials import Trial, run_trials
@@ -28,6 +30,12 @@ from inl_scale.training.run_folder import read_history
 
 STUDY_FILE = "study.json"
 SEARCH_SEEDS_FROM = 1_000_000  # so that no final run shares a seed with the search
+_STUDY_FILES = REPORT_FILE | {
+    STUDY_FILE: starts_like(rb'\{\s*"data": "[0-9a-f]{64}",\s*"budget": '),
+    "summary.json": starts_like(rb'\{\s*"metric": "[\w-]+",\s*"trials": '),
+    "results.csv": has_columns(["method", "seed", "split", "score"]),
+    "comparison.png": starts_like(rb"\x89PNG.{8}IHDR\x00\x00\x04\xd3.*Matplotlib"),  # 1,235 pixels wide
+}
 
 
 class Study:
@@ -64,6 +72,8 @@ class Study:
             return
         saved = json.loads(path.read_bytes())
         check_same_settings(saved["settings"] | {"method": base.method}, base, self.out)
+        if self.store.has_fingerprint(saved["data"]):
+            record["data"] = saved["data"]
         for key, what in (("data", "other data"), ("budget", "other --epochs, --patience or fixed settings")):
             if saved[key] != record[key]:
                 raise InputError(f"{self.out} holds a study with {what}: repeat its command, or choose a new --out")
@@ -131,12 +141,13 @@ class Study:
 def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) -> dict[str, Any]:
     for method in options.methods:
         resolve(base.changed(method=method))
-    if out.is_file() or (out.exists() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*"))):
+    if out.is_dir() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a study: choose another --out")
-    with opened(data) as store, ExitStack() as stack:
+    check_replaceable(out, _STUDY_FILES)
+    with opened(data, settings=base) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)) or not any(len(store.labelled(name)) for name in store.test_sets):
             raise InputError(
-                f"{store.path} needs labelled 'valid' and test nodes for a comparison: give it both splits"
+                f"{store.name} needs labelled 'valid' and test nodes for a comparison: give it both splits"
             )
         study = Study(store, out, base, options)
         configs = [study.trial(method, 0).config for method in study.methods]

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from inl_scale.config import Config
 from inl_scale.console import console, notice
 from inl_scale.files import write_whole
-from inl_scale.graph.store import VALID, Store
+from inl_scale.graph.manifest import VALID
+from inl_scale.graph.store import Store
 from inl_scale.printing import fraction
 from inl_scale.studies.runs import run_training
 from inl_scale.training.run_folder import CHECKPOINTS, RESULT_FILE

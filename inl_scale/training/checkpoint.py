@@ -11,13 +11,15 @@ from torch import Tensor
 
 from inl_scale.config import Config
 from inl_scale.errors import InputError
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
 from inl_scale.inference.tensor_file import pack, unpack
 from inl_scale.models.predictor import Architecture
 from inl_scale.settings import flag
 from inl_scale.training.gating import Gating
 from inl_scale.training.selection import Best
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 _BEST, _VALID_WEIGHT = "best_model_file.", "valid_weight"
 
 
@@ -41,6 +43,7 @@ class Snapshot:
     gating: Gating
     settings: dict[str, Any]
     trained_on: str
+    schema: Schema | None
 
     def to_bytes(self) -> bytes:
         files = {
@@ -56,6 +59,7 @@ class Snapshot:
             "findings": self.gating.findings,
             "settings": self.settings,
             "trained_on": self.trained_on,
+            "schema": self.schema and self.schema.model_dump(),
         }
         return pack(self.tensors | files, record, CHECKPOINT_FORMAT)
 
@@ -68,10 +72,13 @@ class Snapshot:
         }
         weight = tensors.pop(_VALID_WEIGHT).numpy() if _VALID_WEIGHT in tensors else None
         gating = Gating({name: Architecture(**each) for name, each in record["gated"]}, weight, record["findings"])
-        return cls(tensors, Position(**record["position"]), bests, gating, record["settings"], record["trained_on"])
+        schema = Schema.model_validate(record["schema"]) if "schema" in record else None
+        return cls(
+            tensors, Position(**record["position"]), bests, gating, record["settings"], record["trained_on"], schema
+        )
 
-    def check_continues(self, config: Config, fingerprint: str, where: object) -> None:
-        if fingerprint != self.trained_on:
+    def check_continues(self, config: Config, store: Store, where: object) -> None:
+        if not store.has_fingerprint(self.trained_on):
             raise InputError(f"{where} was trained on other data: resume on that store, or choose a new --out")
         check_same_settings(self.settings, config, where)
 

@@ -12,7 +12,7 @@ from inl_scale.environments.class_conditional import ClassConditional, Sample
 from inl_scale.environments.edge_gate import EdgeGate, fit_edge_gate
 from inl_scale.environments.feature_gate import FeatureGate, fit_feature_gate
 from inl_scale.environments.streamed import TrainingRows
-from inl_scale.graph.store import VALID
+from inl_scale.graph.manifest import VALID
 from inl_scale.methods import SOURCES
 from inl_scale.models.predictor import Architecture
 from inl_scale.training.learner import Learner
@@ -90,7 +90,7 @@ def _gated(plain: Learner, feature_gate: FeatureGate | None, edge_gate: EdgeGate
         changes |= {"edge_mask": "similarity", "similarity_widths": tuple(each.shape[1] for each in edge_gate.readers)}
         buffers |= {
             "edge_mask.network.reader": reader,
-            "edge_mask.network.center": np.array(plain.model.schema.mean) @ reader,
+            "edge_mask.network.center": edge_gate.center @ reader,
             "edge_mask.log_odds": edge_gate.log_odds,
         }
     learner = plain.sibling(plain.model.architecture.model_copy(update=changes))

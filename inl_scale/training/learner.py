@@ -10,8 +10,9 @@ from torch import Tensor
 from inl_scale.config import Config
 from inl_scale.environments.drawn_edges import place_cut
 from inl_scale.environments.source import Context, EnvironmentSource
+from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.store import TRAIN, Store
+from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import open_view
 from inl_scale.inference.tensor_file import prefixed, section
 from inl_scale.methods import METHODS, OBJECTIVES, SOURCES, architecture_of

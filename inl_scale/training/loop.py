@@ -165,7 +165,13 @@ class Loop:
             for name, learner in self.learners.items():
                 tensors |= prefixed(learner.state(), f"{name}.")
             snapshot = Snapshot(
-                tensors, self.position, self.bests, self.gating, self.config.identity(), self.store.fingerprint
+                tensors,
+                self.position,
+                self.bests,
+                self.gating,
+                self.config.identity(),
+                self.store.fingerprint,
+                self.first.model.schema,
             )
             checkpoint = Checkpoint(self.position.total_steps, snapshot.to_bytes())
         self.link.save(checkpoint)

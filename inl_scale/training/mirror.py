@@ -12,7 +12,7 @@ from inl_scale.errors import InputError
 from inl_scale.files import write_whole
 from inl_scale.graph.remote import file_system
 from inl_scale.training.events import Checkpoint, Event
-from inl_scale.training.run_folder import CHECKPOINTS, CONFIG_FILE, RunFolder
+from inl_scale.training.run_folder import CHECKPOINT_NAME, CHECKPOINTS, CONFIG_FILE, RUN_FILES, RunFolder, is_run_config
 
 
 class Mirror:
@@ -34,11 +34,29 @@ class Mirror:
 
     def _checkpoints(self) -> list[str]:
         found = self.system.get_file_info(FileSelector(f"{self.root}/{CHECKPOINTS}", allow_not_found=True))
-        return sorted(info.path for info in found if info.type == FileType.File and info.base_name.startswith("step-"))
+        return sorted(
+            info.path for info in found if info.type == FileType.File and CHECKPOINT_NAME.fullmatch(info.base_name)
+        )
+
+    def _check_is_ours(self) -> None:
+        if isinstance(self.system, LocalFileSystem):
+            RunFolder(Path(self.root)).check_is_ours("--storage")
+            return
+        found = self.system.get_file_info(FileSelector(self.root, allow_not_found=True))
+        names = {info.base_name for info in found}
+        if CONFIG_FILE in names:
+            with self.system.open_input_stream(f"{self.root}/{CONFIG_FILE}") as stream:
+                if is_run_config(stream.read(), may_be_edited=False):
+                    return
+        if names & {CONFIG_FILE, *RUN_FILES}:
+            raise InputError(
+                f"{self.storage} has a {self.folder.path.name} that is not a run: choose another --storage"
+            )
 
     def bring_back(self, resume: bool) -> None:
         """Fetch the last checkpoint if the run folder has none."""
         with self._reaching():
+            self._check_is_ours()
             stored = self._checkpoints()
             if stored and not resume:
                 raise InputError(
@@ -69,7 +87,7 @@ class Mirror:
                     self.system.delete_file(old)
 
     def finish(self) -> None:
-        for file in sorted(self.folder.path.rglob("*")):
-            parts = file.relative_to(self.folder.path).parts
-            if file.is_file() and parts[0] != CHECKPOINTS and not parts[0].startswith("."):
+        """The user's own files in the run folder stay there."""
+        for file in [*(self.folder.path / name for name in RUN_FILES), *self.folder.board.files()]:
+            if file.exists():
                 self.upload(file)

@@ -12,8 +12,8 @@ from scipy.stats import chi2
 from inl_scale.environments.class_conditional import Sample
 from inl_scale.environments.mixture import Fitter, Mixture
 from inl_scale.environments.source import Context
-from inl_scale.environments.streamed import as_matrix, label_columns
-from inl_scale.graph.store import VALID
+from inl_scale.environments.streamed import as_matrix
+from inl_scale.graph.manifest import VALID
 from inl_scale.graph.view import View
 
 SIGNIFICANCE, HEAVIEST = 0.001, 30.0
@@ -44,7 +44,7 @@ def validation_weights(context: Context, sample: Sample, mixture: Mixture) -> np
     x = np.concatenate(
         [as_matrix(view.features(chunk)) @ sample.components for chunk in torch.as_tensor(nodes).split(4096)]
     )
-    y = label_columns(schema, schema.labels(store, nodes))
+    y = schema.task.indicators(schema.targets(store, nodes))
     usual = _in_usual_environment(x, y, mixture), _in_usual_environment(sample.x, sample.y, mixture)
     if any(
         _same_within_classes(own, y, trained, sample.fitter) < SIGNIFICANCE for own, trained in ((x, sample.x), usual)

@@ -9,15 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from inl_scale.config import Config
+from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.store import VALID
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.metrics import needs_thresholds, score, with_thresholds
 from inl_scale.inference.saved import SavedModel
-from inl_scale.ops.keys import stream
+from inl_scale.tasks.noise import fold_scores, standard_error
 from inl_scale.training.learner import Learner
-
-FOLDS = 10  # disjoint parts of the validation nodes, whose scores show how noisy a difference is
 
 
 @dataclass
@@ -34,9 +31,8 @@ class Best:
 class Validator:
     def __init__(self, evaluator: Evaluator, schema: Schema, weight: np.ndarray | None, by_fold: bool) -> None:
         self.evaluator, self.weight = evaluator, weight
-        self.y = schema.labels(evaluator.store, evaluator.store.labelled(VALID))
-        order = stream("folds").permutation(len(self.y))
-        self.folds = [rows for rows in np.array_split(order, FOLDS) if by_fold and len(rows)]
+        self.y = schema.targets(evaluator.store, evaluator.store.labelled(VALID))
+        self.by_fold = by_fold
 
     def judge(self, learner: Learner, epoch: int, best: Best) -> tuple[float | None, Best]:
         """The score (NaN if predictions are not finite), and the best so far: with no validation, the last."""
@@ -46,20 +42,16 @@ class Validator:
             probabilities = evaluator.probabilities(model, VALID)
             if not np.isfinite(probabilities).all():
                 return math.nan, best
-            if needs_thresholds(model.schema.metric):
-                model.schema = with_thresholds(model.schema, probabilities, y)
-
-            def score_of(rows: np.ndarray | slice) -> float | None:
-                weight = None if self.weight is None else self.weight[rows]
-                return score(model.schema, probabilities[rows], y[rows], model.schema.metric, weight)
-
+            task = model.schema.task
+            if task.scores_decisions:
+                task = task.tuned(probabilities, y)
             # One worker's figures decide for all, so that rounding can never send them different ways.
-            valid = evaluator.group.share_object(score_of(slice(None)))
+            valid = evaluator.group.share_object(task.score(probabilities, y, self.weight))
             if best.score is not None and valid <= best.score:
                 return valid, best
-            by_fold = evaluator.group.share_object([score_of(rows) for rows in self.folds])
-            if not needs_thresholds(model.schema.metric):
-                model.schema = with_thresholds(model.schema, probabilities, y)
+            if self.by_fold:
+                by_fold = evaluator.group.share_object(fold_scores(task, probabilities, y, self.weight))
+            model.schema = model.schema.with_task(task.tuned(probabilities, y))
         saved = SavedModel(
             model,
             evaluator.transductive,
@@ -72,11 +64,10 @@ class Validator:
 
 def _clearly_better(one: Best, other: Best) -> bool:
     """By more than one standard error."""
-    pairs = zip(one.by_fold, other.by_fold)
-    gaps = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
-    if len(gaps) < 2 or one.score is None or other.score is None:
+    noise = standard_error(one.by_fold, other.by_fold)
+    if noise is None or one.score is None or other.score is None:
         return False
-    return bool(one.score - other.score > np.std(gaps, ddof=1) / len(gaps) ** 0.5)
+    return one.score - other.score > noise
 
 
 def choose_strength(bests: dict[str, Best], shortcut: bool) -> str:

@@ -9,60 +9,92 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inl_scale.console import notice
 from inl_scale.errors import InputError
-from inl_scale.graph.splits import Splits
-from inl_scale.graph.store import TRAIN, VALID
-from inl_scale.graph.tables.columns import numbered
-from inl_scale.graph.tables.numbers import decimal_mark, read_numbers
-from inl_scale.graph.tables.options import TableOptions
-from inl_scale.graph.tables.sheet import Sheet, mask_of
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.splits import Splits, check_split_count
+from inl_scale.importing.columns import numbered
+from inl_scale.importing.dates import YEAR_LAST, read_times, time_kind
+from inl_scale.importing.numbers import decimal_mark, read_numbers
+from inl_scale.importing.options import TableOptions
+from inl_scale.importing.sheet import Sheet, mask_of, matches, without_missing_words
 
 _ISO_DATE = r"\d{4}-\d\d(-\d\d([ T].*)?)?$"
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NEAR_MISSES = ("val", "validation", "dev", "training")
 
 
-def from_column(sheet: Sheet, name: str) -> Splits:
-    codes, values = numbered(pc.utf8_lower(sheet.text(name)))
-    written = sheet.text(name)
+_MASK_PREFIXES = {TRAIN: ("train",), VALID: ("val", "valid", "validation"), "test": ("test",)}
+
+
+def from_column(sheet: Sheet, name: str, warnings: list[str]) -> Splits:
+    written = sheet.text(name) if sheet.as_format_1 else without_missing_words(sheet.text(name))
+    codes, values = numbered(pc.utf8_lower(written))
+    check_split_count(values)
     members = {}
     for index, value in enumerate(values):
         rows = np.flatnonzero(codes == index)
         members[value if value in (TRAIN, VALID) else written[rows[0]].as_py()] = rows
         if value in _NEAR_MISSES:
-            notice(
+            warnings.append(
                 f"{sheet.path}: '{value}' in column '{name}' names a test set. Only 'train' and 'valid' are special."
             )
+    return Splits.of(members, len(sheet))
+
+
+def mask_columns(sheet: Sheet) -> dict[str, str]:
+    """Each split's column in DGL's layout: train_mask, val_mask and test_mask."""
+    found = {}
+    for split, prefixes in _MASK_PREFIXES.items():
+        for prefix in prefixes:
+            if column := sheet.find(f"{prefix}_mask"):
+                found[split] = column
+    return found
+
+
+def from_masks(sheet: Sheet, columns: dict[str, str]) -> Splits:
+    members = {split: read_numbers(sheet, name, None, "use true or false") > 0 for split, name in columns.items()}
+    in_several = np.sum(list(members.values()), axis=0) > 1
+    sheet.refuse(in_several, next(iter(columns.values())), "this node is in several split masks: keep the splits apart")
     return Splits.of(members, len(sheet))
 
 
 class Times:
     """A column that can be compared with a range's ends: numbers, or ISO dates, which order as text."""
 
-    def __init__(self, values: np.ndarray | pa.Array) -> None:
+    def __init__(self, values: np.ndarray | pa.Array, where: str) -> None:
         self.values = values
+        self.where = where
 
     @classmethod
     def read(cls, sheet: Sheet, name: str, decimal: str | None) -> Times:
-        text = pc.replace_substring(sheet.text(name), "T", " ")
-        dated = mask_of(pc.match_substring_regex(text, "^" + _ISO_DATE))
+        where = f"column '{name}' of {sheet.path}"
+        text = pc.replace_substring_regex(without_missing_words(sheet.text(name)), r"(\d)T(\d)", r"\1 \2")
+        is_iso = matches(text, "^" + _ISO_DATE)
         fix = "a range needs numbers, or dates written like 2024-02-01"
-        if not dated.any():
-            dotted = mask_of(pc.match_substring_regex(text, r"^\d+([./-])\d+[./-]\d+"))
-            sheet.refuse(dotted, name, f"{{}} in column '{name}' is an ambiguous date: {fix}")
-            return cls(read_numbers(sheet, name, decimal_mark(sheet, [name], decimal), fix))
-        sheet.refuse(~dated & mask_of(text.is_valid()), name, f"{{}} in column '{name}' is not a date: {fix}")
-        return cls(text)
+        if (is_iso == mask_of(text.is_valid())).all() and is_iso.any():
+            return cls(text, where)
+        kind = time_kind(text.drop_null()) if matches(text, r"\d[-/. ]\w+[-/. ,]+\d").any() else None
+        if kind in ("date", "day-first date"):
+            text = _as_iso(read_times(text, kind))
+            is_iso = mask_of(text.is_valid())
+        if is_iso.any():
+            unread = ~is_iso & mask_of(sheet.values(name).is_valid())
+            sheet.refuse(unread, name, f"{{}} in column '{name}' is not a date: {fix}")
+            return cls(text, where)
+        sheet.refuse(matches(text, YEAR_LAST), name, f"{{}} in column '{name}' is an ambiguous date: {fix}")
+        return cls(read_numbers(sheet, name, decimal_mark(sheet, [name], decimal), fix), where)
 
     def beyond(self, end: str, later: bool) -> np.ndarray:
         """Strictly after, or before, `end`. A year or month stands for all of its days."""
         if isinstance(self.values, np.ndarray):
             if not re.match(_NUMBER, end):
-                raise InputError(f"'{end}' cannot end a range over numbers: write ranges like 2012..2014")
+                raise InputError(
+                    f"'{end}' cannot end a range over {self.where}, which holds numbers: write ranges like "
+                    "2012..2014, or if they are a spreadsheet's serial dates, save them formatted like 2024-02-01"
+                )
             return self.values > float(end) if later else self.values < float(end)
         if not re.match(r"\d{4}$|" + _ISO_DATE, end):
-            raise InputError(f"'{end}' cannot end a range over dates: write ranges like 2023..2024-06")
+            raise InputError(f"'{end}' cannot end a range over {self.where}: write ranges like 2023..2024-06")
         cut = pc.utf8_slice_codeunits(self.values, 0, len(end))
         return mask_of((pc.greater if later else pc.less)(cut, end.replace("T", " ")))
 
@@ -75,6 +107,11 @@ class Times:
         for end, later in ((low.strip(), False), ((high if dots else low).strip(), True)):
             inside &= ~self.beyond(end, later) if end else True
         return inside
+
+
+def _as_iso(days: np.ndarray) -> pa.Array:
+    seconds = pa.array(np.rint(days * 86_400), from_pandas=True).cast(pa.int64())
+    return seconds.cast(pa.timestamp("s")).cast(pa.string())
 
 
 def _named_sets(options: TableOptions) -> dict[str, Sequence[str]]:
@@ -90,9 +127,9 @@ def from_shift(sheet: Sheet, name: str, options: TableOptions, strict: bool) -> 
     if not options.train:
         raise InputError(f"--split-by {name} needs --train, and usually --valid and --test. Its values are {known}")
     items = [item for own in sets.values() for item in own]
-    ordered = any(".." in item for item in items) or all(
-        re.match(f"{_NUMBER}|{_ISO_DATE}", each) for each in [*items, *values]
-    )
+    present = without_missing_words(pa.array(values, pa.string())).drop_null().to_pylist()
+    all_comparable = all(re.match(f"{_NUMBER}|{_ISO_DATE}", each) for each in [*items, *present])
+    ordered = all_comparable or any(".." in item for item in items)
     times = Times.read(sheet, name, options.decimal) if ordered else None
     members = {split: np.zeros(len(sheet), bool) for split in sets}
     for split, own in sets.items():
@@ -101,9 +138,10 @@ def from_shift(sheet: Sheet, name: str, options: TableOptions, strict: bool) -> 
             if strict and not rows.any():
                 raise InputError(f"no row of {sheet.path} has {name} {item}: its values are {known}")
             members[split] |= rows
-    rest = ~np.any(list(members.values()), axis=0)
-    if (rest & mask_of(text.is_valid())).any() and not (options.test and strict):
-        members["other" if options.test else "test"] = rest & mask_of(text.is_valid())
+    has_a_value = times.known() if times and not sheet.as_format_1 else mask_of(text.is_valid())
+    rest = has_a_value & ~np.any(list(members.values()), axis=0)
+    if rest.any() and not (options.test and strict):
+        members["other" if options.test else "test"] = rest
     splits = Splits.of(members, len(sheet), staged=options.edge_time is not None)
     if options.edge_time:
         splits.last_tier = splits.tier_count  # for edges later than every split

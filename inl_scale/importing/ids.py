@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.graph.tables.sheet import Sheet, is_text, mask_of
+from inl_scale.importing.sheet import Sheet, is_text, mask_of
 from inl_scale.ops.kernels import compiled, mix
 from inl_scale.ops.simd import prefetch
 
@@ -26,12 +26,18 @@ def read_ids(sheet: Sheet, name: str) -> pa.Array:
     sheet.refuse(mask_of(text.is_null()), name, f"the id in column '{name}' is empty: fill it in, or remove the row")
     rounded = mask_of(pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d+$"))
     sheet.refuse(rounded, name, "the id {} was rounded as a number: export the ids as text")
-    total = mask_of(pc.match_substring_regex(text, r"^(?i)((grand )?totals?|sum):?$")) & (sheet.rows == sheet.rows[-1])
+    total = mask_of(pc.match_substring_regex(text, r"^(?i)((grand )?totals?|sum):?$")) & (sheet.rows == sheet.rows[-1:])
     sheet.refuse(total, name, "the last id, {}, looks like a row of totals: remove it, or if it is a node, move it up")
     if pa.types.is_integer(cells.type):
         return cells
-    typed_as_text = is_text(cells.type) and sheet.files[0].suffix.lower() in (".parquet", ".pq")
+    typed_as_text = is_text(cells.type) and sheet.delimiter is None
     return text if typed_as_text else _as_integers(text) or text
+
+
+def joined_ids(ids: pa.Array, added: pa.Array) -> pa.Array:
+    """`added` are text. All stay integers if they can."""
+    text = pa.concat_arrays([ids.cast(pa.string()), added])
+    return text if is_text(ids.type) and len(ids) else _as_integers(text) or text
 
 
 def distinct_rows(sheet: Sheet, name: str, compared: list[str]) -> np.ndarray:

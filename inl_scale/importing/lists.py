@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.graph.tables.sheet import Sheet, is_text
+from inl_scale.importing.sheet import Sheet, is_text
 
 
 def holds_lists(cells: pa.Array) -> bool:
@@ -20,7 +20,7 @@ def holds_lists(cells: pa.Array) -> bool:
 
 def read_lists(sheet: Sheet, name: str) -> tuple[np.ndarray, pa.Array, np.ndarray]:
     """The row of each item, the items, and each row's length, which is -1 for a missing cell."""
-    cells = sheet.cells(name)
+    cells = sheet.values(name)
     if is_text(cells.type):
         parsed = [_parse(text) for text in cells.to_pylist()]
         problem = f'{{}} in column \'{name}\' is not a list: write it like [1, 2] or ["a", "b"], or --ignore the column'
@@ -34,6 +34,8 @@ def read_lists(sheet: Sheet, name: str) -> tuple[np.ndarray, pa.Array, np.ndarra
             cells.is_valid().to_numpy(zero_copy_only=False), name, f"{{}} in column '{name}' is not a list: correct it"
         )
         return np.arange(0), pa.nulls(0), np.full(len(sheet), -1)
+    if pa.types.is_nested(cells.type.value_type):
+        raise sheet.too_nested(name)
     lengths = pc.list_value_length(cells).fill_null(-1).to_numpy()
     return np.repeat(np.arange(len(sheet)), lengths.clip(min=0)), pc.list_flatten(cells), lengths
 
@@ -41,6 +43,6 @@ def read_lists(sheet: Sheet, name: str) -> tuple[np.ndarray, pa.Array, np.ndarra
 def _parse(text: str | None) -> list | bool | None:
     try:
         value = None if text is None else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return False
     return value if value is None or isinstance(value, list) else False

@@ -10,22 +10,36 @@ from pydantic import field_validator, model_validator
 
 from inl_scale.settings import Names, Settings, setting
 
+TABLE_NAMES = ("nodes", "edges", "features")
 
-class TableOptions(Settings):
-    nodes: Path = setting(..., "node table: CSV, TSV, gzip, Parquet, or a folder of parts")
+
+class ReadingSettings(Settings):
+    """The flags of an import that a training command takes too, for DATA that is not yet a store."""
+
+    edge_summaries: bool = setting(False, "make node features of the numeric edge columns and of repeated edges")
+
+
+class TableOptions(ReadingSettings):
+    nodes: Path | None = setting(None, "node table: CSV, TSV, gzip, Parquet, or a folder of parts (default: the ends)")
     edges: Path = setting(..., "edge table, or a headerless edge list")
     features: Path | None = setting(None, ".npy or sparse .npz matrix with a row for each row of the node table")
-    id: str = setting("id", "column of node ids; a column number if the table has no header")
+    id: str = setting("id", "column of node ids; any column may be given by its number")
     label: Names = setting((), "label column, or several 0/1 columns (default: label, or label_*)")
+    unlabelled: Names = setting((), "labels that mean unlabelled, such as -1 or unknown")
     split: str | None = setting(None, "column of train, valid or a test set's name (default: split)")
     env: str | None = setting(None, "column of known domains (default: env)")
     ignore: Names = setting((), "columns that are not features")
     categorical: Names = setting((), "columns to read as categories, though they look like numbers")
-    max_categories: int = setting(1000, "most values in a text column; a list column may have 100 times more", ge=1)
+    numeric: Names = setting((), "columns to read as numbers, though they look like ids or row numbers")
+    text: Names = setting((), "columns to read as free text")
+    max_categories: int = setting(1000, "most categories in a column; a list column may have 100 times more", ge=1)
 
     source: str | None = setting(None, "column of edge sources (default: source)")
     target: str | None = setting(None, "column of edge targets (default: target)")
     weight: str | None = setting(None, "column of edge weights (default: weight)")
+    unknown_ends: Literal["refuse", "add", "drop"] = setting(
+        "refuse", "for an end that the node table lacks: add it as an unlabelled node, or drop its edge"
+    )
     directed: bool = setting(False, "pass messages only from source to target")
 
     split_by: str | None = setting(None, "column whose values state the shift, with --train, --valid and --test")
@@ -63,3 +77,6 @@ class TableOptions(Settings):
         if self.split_by and self.split:
             raise ValueError("give either --split or --split-by, not both")
         return self
+
+    def paths(self) -> list[Path]:
+        return [path for name in TABLE_NAMES if isinstance(path := getattr(self, name), Path)]

@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inl_scale.graph.tables.sheet import Sheet, is_text, mask_of
+from inl_scale.importing.sheet import Sheet, is_text, mask_of, matches, without_missing_words
 
-MISSING = ["na", "n/a", "#n/a", "nan", "null", "\\n"]
-_NO_NUMBER = pa.array([*MISSING, "none", "-", "?", "."])
 _NUMBER_LIKE = (
     r"^[(\p{Sc} ]*[+\-−]?[\p{Sc} ]*[.,]?\d[\d.,'’\p{Zs}]*([eE][+-]?\d+)?[%\p{Sc}\p{Zs})\-]*$|^(?i)[+-]?inf(inity)?$"
 )
@@ -23,13 +21,8 @@ def _grouped(separator: str, mark: str) -> str:
     return rf"^[+-]?[1-9]\d{{0,2}}([{separator}'’\p{{Zs}}]\d{{3}})+({mark}\d*)?$"
 
 
-def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return mask_of(pc.match_substring_regex(cells, pattern))
-
-
 def _present(cells: pa.Array) -> pa.Array:
-    cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits
-    return pc.if_else(pc.is_in(pc.utf8_lower(cells), _NO_NUMBER), None, cells)
+    return without_missing_words(pc.utf8_normalize(cells, "NFKC"))  # full-width digits
 
 
 def _truth_values(cells: pa.Array) -> np.ndarray:
@@ -37,22 +30,27 @@ def _truth_values(cells: pa.Array) -> np.ndarray:
     return pc.index_in(pc.utf8_lower(cells), pa.array(["false", "true"])).to_numpy(zero_copy_only=False)
 
 
+def _has_numeric_type(cells: pa.Array) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+    return any(test(cells.type) for test in tests)
+
+
+def as_plain_numbers(cells: pa.Array) -> np.ndarray | None:
+    """float64 with NaN for nulls, if Arrow can cast them all. This is the quick way, which most columns take."""
+    if not (is_text(cells.type) or _has_numeric_type(cells)):
+        return None
+    try:
+        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
 def looks_numeric(cells: pa.Array) -> bool:
     """Whether half or more of the cells are numbers, so that the others are mistakes and not categories."""
     if not is_text(cells.type):
-        kind = cells.type
-        return any(
-            test(kind)
-            for test in (
-                pa.types.is_integer,
-                pa.types.is_floating,
-                pa.types.is_boolean,
-                pa.types.is_decimal,
-                pa.types.is_null,
-            )
-        )
+        return _has_numeric_type(cells)
     cells = _present(cells).drop_null()
-    numeric = (_matches(cells, _NUMBER_LIKE) & ~_matches(cells, _DATE)) | (_truth_values(cells) >= 0)
+    numeric = (matches(cells, _NUMBER_LIKE) & ~matches(cells, _DATE)) | (_truth_values(cells) >= 0)
     return 2 * numeric.sum() >= len(cells)
 
 
@@ -68,30 +66,27 @@ def decimal_mark(sheet: Sheet, names: Iterable[str], given: str | None) -> str |
     commas, points = 0, 0
     for cells in columns.values():
         commas += (
-            _matches(cells, r"^[+\-−]?[\d.'’\p{Zs}]*,\d+([eE][+-]?\d+)?$") & ~_matches(cells, _grouped(",", r"\."))
+            matches(cells, r"^[+\-−]?[\d.'’\p{Zs}]*,\d+([eE][+-]?\d+)?$") & ~matches(cells, _grouped(",", r"\."))
         ).sum()
         points += (
-            _matches(cells, r"^[+\-−]?[\d,'’\p{Zs}]*\.\d+([eE][+-]?\d+)?$") & ~_matches(cells, _grouped(".", ","))
+            matches(cells, r"^[+\-−]?[\d,'’\p{Zs}]*\.\d+([eE][+-]?\d+)?$") & ~matches(cells, _grouped(".", ","))
         ).sum()
-        points += _matches(cells, r"^[+-]?\d{1,3}(,\d{3}){2,}$").sum()
+        points += matches(cells, r"^[+-]?\d{1,3}(,\d{3}){2,}$").sum()
     if commas or points:
         return "," if commas > points else "."
     for name, cells in doubtful.items():
         problem = (
             f"{{}} in column '{name}' may have a decimal comma or a thousands comma: pass --decimal , or --decimal ."
         )
-        sheet.refuse(_matches(cells, _grouped(",", r"\.")), name, problem)
+        sheet.refuse(matches(cells, _grouped(",", r"\.")), name, problem)
     return None
 
 
 def read_numbers(sheet: Sheet, name: str, mark: str | None, fix: str = "correct it") -> np.ndarray:
     """A column as float64, with NaN for missing values."""
-    cells = sheet.cells(name)
-    try:
-        if is_text(cells.type) and mark == ",":
-            raise pa.ArrowInvalid
-        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    cells = sheet.values(name)
+    values = None if is_text(cells.type) and mark == "," else as_plain_numbers(cells)
+    if values is None:
         values = _read_written_numbers(sheet, name, mark or ".", fix)
     problem = f"{{}} in column '{name}' is infinite or too large: correct it, or leave it empty"
     sheet.refuse(np.abs(values) > np.finfo(np.float32).max, name, problem)
@@ -104,9 +99,9 @@ def _read_written_numbers(sheet: Sheet, name: str, mark: str, fix: str) -> np.nd
     cells = pc.if_else(grouped, pc.replace_substring_regex(cells, rf"[{other}'’\p{{Zs}}]", ""), cells)
     wrong_mark = mask_of(pc.match_substring(cells, other))
     truth, cells = _truth_values(cells), pc.replace_substring(cells, mark, ".")
-    plain = _matches(cells, _PLAIN)
+    plain = matches(cells, _PLAIN)
     problem = f"{{}} in column '{name}' does not use the decimal mark '{mark}': correct it, or set --decimal"
-    sheet.refuse(wrong_mark & _matches(cells, r"^[+-]?[\d.,]+$"), name, problem)
+    sheet.refuse(wrong_mark & matches(cells, r"^[+-]?[\d.,]+$"), name, problem)
     problem = f"{{}} is not a number, in the numeric column '{name}': {fix}"
     sheet.refuse((wrong_mark | ~plain) & mask_of(cells.is_valid()) & ~(truth >= 0), name, problem)
     values = pc.if_else(pa.array(plain), cells, None).cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -1,0 +1,75 @@
+"""Per-node summaries of the edge table's numeric columns, for each tier from only the edges that it may see."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from inl_scale.ops.kernels import compiled
+
+
+@compiled
+def _accumulate(
+    nodes: np.ndarray, tier: np.ndarray, values: np.ndarray, total: np.ndarray, count: np.ndarray, highest: np.ndarray
+) -> None:
+    for edge in range(len(nodes)):
+        for column in range(values.shape[1]):
+            value = values[edge, column]
+            if not np.isnan(value):
+                cell = (tier[edge], nodes[edge], column)
+                total[cell] += value
+                count[cell] += 1
+                highest[cell] = max(highest[cell], value)
+
+
+class _Totals:
+    """[tiers, nodes, columns], of the edges that first appear in each tier. The last column counts rows."""
+
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        self.total = np.zeros(shape)
+        self.count = np.zeros(shape, np.int32)
+        self.highest = np.full(shape, -np.inf)
+
+    def visible(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, the sum and the maximum over each node's visible edges. With none, only the sum is known."""
+        total = self.total.cumsum(axis=0)
+        count = self.count.cumsum(axis=0)
+        mean = np.where(count > 0, total / count.clip(min=1), np.nan)
+        highest = np.where(count > 0, np.maximum.accumulate(self.highest, axis=0), np.nan)
+        return mean, total, highest
+
+
+class EdgeSummaries:
+    """Repeated edges all count. `full` adds sums, maxima and counts to the means, and tells directions apart."""
+
+    def __init__(self, columns: Sequence[str], tiers: int, nodes: int, directed: bool, full: bool) -> None:
+        self.columns = columns
+        self.full = full
+        sides = ("edges out", "edges in") if directed and full else ("edges",)
+        self.sides = {side: _Totals((tiers, nodes, len(columns) + 1)) for side in sides}
+
+    def add(self, ends: np.ndarray, tier: np.ndarray, values: np.ndarray | None) -> None:
+        rows = np.ones((len(ends), 1))
+        values = rows if values is None else np.hstack([values, rows])
+        real = ends[:, 0] != ends[:, 1]
+        totals = list(self.sides.values())
+        for end, own in ((0, totals[0]), (1, totals[-1])):
+            _accumulate(ends[real, end], tier[real], values[real], own.total, own.count, own.highest)
+
+    def features(self, degree: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """Their names, and their values as [tiers, nodes, features]. `degree` counts distinct neighbours."""
+        if not self.full:
+            mean, _, _ = self.sides["edges"].visible()
+            return [f"mean {column}" for column in self.columns], mean[..., :-1]
+        found = {}
+        for side, totals in self.sides.items():
+            mean, total, highest = totals.visible()
+            for index, column in enumerate(self.columns):
+                found[f"{side}: mean {column}"] = mean[..., index]
+                found[f"{side}: total {column}"] = total[..., index]
+                found[f"{side}: max {column}"] = highest[..., index]
+            found[f"{side}: count"] = total[..., -1]
+            if side != "edges out":  # a row of the store lists only the edges into its node
+                found[f"{side}: repeats"] = total[..., -1] - degree
+        return list(found), np.stack(list(found.values()), axis=-1)

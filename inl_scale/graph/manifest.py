@@ -1,0 +1,109 @@
+"""`store.json`, which describes a store's files and identifies its contents."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, StringConstraints
+
+from inl_scale.errors import InputError, check_format
+from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
+from inl_scale.graph.feature_names import Features
+
+STORE_FORMAT = 2
+MANIFEST, IDS = "store.json", "ids.arrow"
+TRAIN, VALID = "train", "valid"
+
+FileName = Annotated[str, StringConstraints(pattern=r"^[\w-]+\.\w+$")]
+_FORMAT_1_FIELDS = (
+    "format tier_sizes splits features classes multilabel domains directed metric positive dropped origin arrays files"
+)
+_FORMAT_1_ORIGIN = ("options", "kinds", "edge_features", "weighted", "ids")
+
+
+class ArrayInfo(BaseModel):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class FileInfo(BaseModel):
+    size: int
+    sha256: str
+
+
+class ColumnFate(BaseModel):
+    """What became of a column of the user's tables, and the flag that changes that."""
+
+    table: str
+    column: str
+    became: str
+    change: str = ""
+
+
+class ImportReport(BaseModel):
+    """What an import has to tell. None of it decides the graph, so none of it is in the fingerprint."""
+
+    columns: list[ColumnFate] = []
+    warnings: list[str] = []
+    dropped: dict[str, int] = {}  # rows of the edge table, by the reason
+    sources: list[str] = []  # the input tables, each by its absolute path and by its path from the store
+
+
+class Manifest(BaseModel):
+    format: int = STORE_FORMAT
+    checksum: str = BLANK_CHECKSUM  # of this file
+    fingerprint: str = ""  # of the graph
+    tier_sizes: list[int]  # nodes visible at each tier; nodes are numbered in tier order
+    splits: dict[str, int]  # name -> the tier at which it is scored
+    features: Features
+    classes: list[str]
+    multilabel: bool
+    domains: list[str]
+    directed: bool
+    metric: str | None
+    positive: str | None
+    dropped: dict[str, int]
+    origin: dict[str, Any]  # how the tables were read, so that later ones are read alike
+    arrays: dict[str, ArrayInfo]
+    files: dict[FileName, FileInfo]
+    report: ImportReport = ImportReport()
+
+    def to_bytes(self) -> bytes:
+        contents = self.model_dump_json(exclude={"checksum", "fingerprint", "report"})
+        fingerprint = hashlib.sha256(contents.encode()).hexdigest()
+        finished = self.model_copy(update={"checksum": BLANK_CHECKSUM, "fingerprint": fingerprint})
+        return sealed(finished.model_dump_json().encode())
+
+    @classmethod
+    def from_bytes(cls, text: bytes, where: object) -> Manifest:
+        damaged = InputError(f"{where}/{MANIFEST} is damaged: copy the store again, or import it again")
+        try:
+            record = json.loads(text)
+            check_format(record["format"], STORE_FORMAT, where)
+            manifest = cls.model_validate(record)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise damaged from None
+        if manifest.format == 1 and "checksum" not in record:
+            manifest.fingerprint = hashlib.sha256(text).hexdigest()
+        elif not is_intact(text, manifest.checksum):
+            raise damaged
+        return manifest
+
+    def format_1_fingerprint(self) -> str:
+        """What format 1 would call this graph: older runs know the data that they were trained on by it."""
+        record = self.model_dump(mode="json")
+        record["format"] = 1
+        record["features"] = self.features.records()
+        record["origin"] = {name: self.origin[name] for name in _FORMAT_1_ORIGIN if name in self.origin}
+        fields = {name: record[name] for name in _FORMAT_1_FIELDS.split()}
+        return hashlib.sha256(json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()).hexdigest()
+
+
+def describe_file(path: Path) -> FileInfo:
+    with path.open("rb") as file:
+        return FileInfo(size=path.stat().st_size, sha256=hashlib.file_digest(file, "sha256").hexdigest())

@@ -1,1 +1,0 @@
-"""Users' node and edge tables, read into a store."""

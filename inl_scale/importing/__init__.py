@@ -1,0 +1,1 @@
+"""Users' tables and PyG graphs, read into a store."""

@@ -1,0 +1,152 @@
+"""Turning a node table's columns into unscaled features. Scaling and vocabularies are the schema's job."""
+
+from __future__ import annotations
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from inl_scale.errors import InputError
+from inl_scale.graph.build import SPARSE_WIDTH
+from inl_scale.graph.feature_names import FeatureGroup, Features
+from inl_scale.graph.stored_features import Matrix, offsets_for
+from inl_scale.importing.dates import TimeKind, read_times
+from inl_scale.importing.kinds import ColumnKind
+from inl_scale.importing.lists import read_lists
+from inl_scale.importing.numbers import looks_numeric, read_numbers
+from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
+
+_ITEMS_A_CATEGORY = 100  # a list column may have this many times more values than a plain one
+
+
+class Encoded(NamedTuple):
+    matrix: Matrix
+    features: Features
+
+
+def numbered(cells: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the sorted distinct values (-1 if it is missing), and those values."""
+    encoded = cells.dictionary_encode()
+    written = [unicodedata.normalize("NFC", value) for value in encoded.dictionary.to_pylist()]
+    names = sorted(set(written), key=lambda name: (0, len(name), name) if name.isdecimal() else (1, 0, name))
+    place = {name: index for index, name in enumerate(names)}
+    return np.array([*(place[name] for name in written), -1])[encoded.indices.fill_null(-1).to_numpy()], names
+
+
+def indicator_matrix(rows: np.ndarray, cells: pa.Array, count: int) -> tuple[sp.csr_matrix, list[str]]:
+    """A column for each distinct cell, with a 1 in the row of each that has it."""
+    codes, names = numbered(cells)
+    known = codes >= 0
+    matrix = sp.csr_matrix((np.ones(known.sum(), bool), (rows[known], codes[known])), (count, len(names)))
+    return matrix.astype(np.float32), names
+
+
+def one_hot(rows: np.ndarray, cells: pa.Array, count: int, column: str) -> Encoded:
+    matrix, names = indicator_matrix(rows, cells, count)
+    return Encoded(matrix, Features.named((f"{column}={name}" for name in names), "flag", column))
+
+
+@dataclass
+class ColumnEncoder:
+    sheet: Sheet
+    seen: np.ndarray  # the rows that training sees
+    decimal_mark: str | None
+    most_categories: float
+    warnings: list[str] = field(default_factory=list)
+
+    def encode(self, name: str, column: str, kind: ColumnKind) -> list[Encoded]:
+        """The features of the sheet's column `name`, which they call `column`."""
+        if kind == "category":
+            return [self._categories(np.arange(len(self.sheet)), self.sheet.text(name), name, column, 1)]
+        if kind == "set":
+            rows, items, _ = read_lists(self.sheet, name)
+            return [self._categories(rows, items.cast(pa.string()), name, column, _ITEMS_A_CATEGORY)]
+        if kind == "text":
+            return [self._words(name, column)]
+        if kind == "vector":
+            values = self._vectors(name)
+            return self._numbers(values, [f"{column}[{index}]" for index in range(values.shape[1])], column)
+        if kind == "number":
+            fix = f"correct it, or pass --categorical '{name}' or --ignore '{name}'"
+            values = read_numbers(self.sheet, name, self.decimal_mark, fix)
+        else:
+            values = self._times(name, kind)
+        return self._numbers(values[:, None], [column], column)
+
+    def _categories(self, rows: np.ndarray, cells: pa.Array, name: str, column: str, allowance: int) -> Encoded:
+        if not self.sheet.as_format_1:
+            # pandas writes the code 10 as 10.0 once its column has a gap.
+            cells = pc.replace_substring_regex(without_missing_words(cells), r"^(-?\d+)\.0$", r"\1")
+        distinct = pc.count_distinct(cells).as_py()
+        limit = allowance * self.most_categories
+        if distinct > limit:
+            raise InputError(
+                f"{self.sheet.path}: column '{name}' has {distinct:,} different values, and the limit is {limit:,}: "
+                f"raise --max-categories, or pass --text '{name}' or --ignore '{name}'"
+            )
+        return one_hot(rows, cells, len(self.sheet), column)
+
+    def _words(self, name: str, column: str) -> Encoded:
+        from sklearn.feature_extraction.text import CountVectorizer  # slow to import
+
+        texts = pc.utf8_normalize(without_missing_words(self.sheet.text(name)), "NFKC").fill_null("")
+        if not pc.any(pc.match_substring_regex(texts, r"[\pL\pN_]{2}")).as_py():
+            return Encoded(sp.csr_matrix((len(texts), 0), dtype=np.float32), Features())
+        vectoriser = CountVectorizer(binary=True, dtype=np.float32)
+        matrix = sp.csr_matrix(vectoriser.fit_transform(texts.to_pylist()))
+        names = (f"{column}:{word}" for word in vectoriser.get_feature_names_out())
+        return Encoded(matrix, Features.named(names, "word", column))
+
+    def _times(self, name: str, kind: TimeKind) -> np.ndarray:
+        written = self.sheet.values(name)
+        values = read_times(written, kind)
+        unread = np.isnan(values) & mask_of(written.is_valid())
+        if unread.any():
+            problem = f"{{}} in column '{name}' is no {kind}, and counts as missing"
+            self.warnings.append(self.sheet.complaint(unread, name, problem) + ".")
+        return values
+
+    def _numbers(self, values: np.ndarray, names: list[str], column: str) -> list[Encoded]:
+        group = FeatureGroup(kind="number", column=column, names=names)
+        if not self.sheet.as_format_1 and (offsets := offsets_for(values[self.seen])).any():
+            group.offsets = offsets.tolist()
+            values = values - offsets
+        encoded = [Encoded(values.astype(np.float32), Features(groups=[group]))]
+        missing = np.isnan(values).all(axis=1, keepdims=True)
+        if missing.any():
+            flag = Features.named([f"{column} is missing"], "flag", column)
+            encoded.append(Encoded(missing.astype(np.float32), flag))
+        return encoded
+
+    def _vectors(self, name: str) -> np.ndarray:
+        sheet = self.sheet
+        _, items, lengths = read_lists(sheet, name)
+        width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+        problem = f"{{}} in column '{name}' does not have {width} numbers like the others: correct it"
+        sheet.refuse((lengths > 0) & (lengths != width), name, problem)
+        if not looks_numeric(items):
+            raise InputError(f"{sheet.path}: the lists in column '{name}' must hold numbers: correct them")
+        numbers = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values = np.full((len(sheet), width), np.nan)
+        values[lengths > 0] = numbers.reshape(-1, max(width, 1))
+        too_large = (np.abs(values) > np.finfo(np.float32).max).any(axis=1)
+        sheet.refuse(too_large, name, f"{{}} in column '{name}' holds an infinite value: correct it")
+        return values
+
+
+def side_by_side(blocks: list[Encoded]) -> tuple[Matrix | None, Features | None]:
+    blocks = [block for block in blocks if len(block.features)]
+    if len(blocks) < 2:
+        return blocks[0] if blocks else (None, None)
+    features = Features.joined(block.features for block in blocks)
+    if len(set(features.names)) < len(features):
+        raise InputError("a table column has the name of another feature, such as x0 of the matrix: rename it")
+    matrices = [block.matrix for block in blocks]
+    if sum(matrix.shape[1] for matrix in matrices if sp.issparse(matrix)) > SPARSE_WIDTH:
+        return sp.hstack([sp.csr_matrix(matrix) for matrix in matrices], format="csr"), features
+    return np.hstack([matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]), features

@@ -1,0 +1,78 @@
+"""A folder of tables given as DATA: imported on first use, and again when the tables change."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from inl_scale.errors import InputError
+from inl_scale.files import cache_folder, write_whole
+from inl_scale.graph.manifest import STORE_FORMAT
+from inl_scale.graph.store import Store
+from inl_scale.importing.importer import import_tables
+from inl_scale.importing.options import TABLE_NAMES, TableOptions
+from inl_scale.importing.reader import files_of
+from inl_scale.importing.recipe import Reading
+
+
+def table_name(path: Path) -> str:
+    return path.name.lower().split(".")[0]
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    found = [path for path in sorted(folder.iterdir()) if table_name(path) == name]
+    if len(found) > 1:
+        raise InputError(f"{folder} holds both {found[0].name} and {found[1].name}: keep one of them")
+    return found[0] if found else None
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def open_tables(folder: Path, reading: Reading | None, asked: dict[str, Any]) -> Store:
+    """`asked` holds the import flags that the command itself takes."""
+    tables = {name: _find(folder, name) for name in TABLE_NAMES}
+    if not tables["edges"]:
+        raise InputError(
+            f"{folder} is no graph store, and holds no 'nodes' and 'edges' tables: make a store with `inl-scale import`"
+        )
+    options = TableOptions.parse((reading.recipe.options if reading else asked) | tables)
+    purpose: object = asked
+    if reading:
+        purpose = [reading.to_apply, reading.schema.task.kind, reading.recipe.model_dump(), reading.schema.width]
+    out = cache_folder("tables", _digest([str(folder.resolve()), purpose]))
+    states = [(str(file), file.stat()) for path in options.paths() for file in files_of(path)]
+    stamp = _digest([STORE_FORMAT, [(file, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for file, each in states]])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(out.with_suffix(".import")):  # commands that share a folder wait for one import
+        store = _cached(out, stamp) or _imported(options, out, reading, stamp)
+    store.name = str(folder)
+    return store
+
+
+def _cached(out: Path, stamp: str) -> Store | None:
+    with suppress(InputError, OSError):  # a damaged copy is simply made again
+        return Store(out) if out.with_suffix(".stamp").read_bytes() == stamp.encode() else None
+    return None
+
+
+def _imported(options: TableOptions, out: Path, reading: Reading | None, stamp: str) -> Store:
+    out.with_suffix(".stamp").unlink(missing_ok=True)
+    shutil.rmtree(out, ignore_errors=True)
+    try:
+        store = import_tables(options, out, reading)
+    except InputError as error:
+        if not re.search(r" --[a-z]", str(error)) or "python -c" in str(error):
+            raise
+        for_a_model = "" if reading else ", and `inl-scale info --run RUN` reads tables as a model's were read"
+        raise InputError(f"{error}. `inl-scale import tables` takes such flags{for_a_model}") from None
+    write_whole(out.with_suffix(".stamp"), stamp)
+    return store

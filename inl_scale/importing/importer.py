@@ -1,0 +1,266 @@
+"""`import tables`: a node table and an edge table become a store."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from inl_scale.errors import InputError
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.manifest import TRAIN, ColumnFate, ImportReport
+from inl_scale.graph.splits import Splits
+from inl_scale.graph.store import Store
+from inl_scale.graph.store_folder import check_destination
+from inl_scale.importing import fates, shifts
+from inl_scale.importing.columns import ColumnEncoder, Encoded, numbered, side_by_side
+from inl_scale.importing.edges import EdgeTable
+from inl_scale.importing.ids import IdIndex
+from inl_scale.importing.kinds import ColumnKind, Unused, column_kind
+from inl_scale.importing.labels import Labels, label_columns, read_labels
+from inl_scale.importing.matrix import read_matrix, with_empty_rows, with_offsets
+from inl_scale.importing.node_table import NodeTable
+from inl_scale.importing.numbers import decimal_mark
+from inl_scale.importing.options import TableOptions
+from inl_scale.importing.recipe import Reading, Recipe
+from inl_scale.importing.sheet import column_key
+from inl_scale.outputs import check_not_an_input
+from inl_scale.tasks.table import has_label
+
+MOST_DOMAINS = 100
+_OF_THESE_FILES = {"nodes", "edges", "features", "delimiter", "skip_rows"}
+
+
+def import_tables(options: TableOptions, out: Path, reading: Reading | None = None) -> Store:
+    check_destination(out)
+    check_not_an_input(out, options.paths())
+    return _Import(options, reading).write(out)
+
+
+class _Import:
+    def __init__(self, options: TableOptions, reading: Reading | None) -> None:
+        self.reading = reading
+        self.earlier = reading.recipe if reading else None
+        self.lenient = bool(reading and reading.to_apply)  # labels and splits may be absent
+        self.fates: dict[str, ColumnFate] = {}  # of the node table's columns
+        self.report = ImportReport()
+        self.nodes = NodeTable(options, as_format_1=bool(self.earlier and self.earlier.as_format_1))
+        self.report.warnings += self.nodes.warnings
+        self.options = self._applicable(options)
+        self.edges = EdgeTable(self.options, self.nodes.ids)
+        if self.options.unknown_ends == "add":
+            self.nodes.add(self.edges.unknown_ids())
+            self.edges.index = IdIndex(self.nodes.ids)
+        self.sheet = self.nodes.sheet
+        if not len(self.sheet):
+            raise InputError(f"{options.edges} has no edges, and there is no node table: export it again")
+        self._assign(self.nodes.id_column, "the id", "--id")
+        for name in options.ignore:
+            if column := self.sheet.find(name):
+                self.fates.setdefault(column, fates.unused_fate("nodes", column, Unused("ignored", "--ignore")))
+            elif not reading and not self.edges.sample.find(name):
+                self.sheet.require(name, "--ignore")
+
+    def _applicable(self, options: TableOptions) -> TableOptions:
+        if options.nodes is None:
+            options = options.changed(unknown_ends="add")
+        has_no_times = options.split_by != options.edge_time and not self.nodes.sheet.find(options.split_by or "")
+        return options.changed(edge_time=None) if self.lenient and has_no_times else options
+
+    def _assign(self, column: str | None, role: str, change: str) -> None:
+        if column:
+            self.fates.setdefault(column, fates.role_fate("nodes", column, role, change))
+
+    def _named(self, given: str | None, default: str) -> str | None:
+        return self.sheet.find(given or default) if self.lenient else self.sheet.optional(given, default)
+
+    def write(self, out: Path) -> Store:
+        options = self.options
+        labels = self._labels()
+        splits, shift_column = self._splits(has_label(labels.values))
+        self._place_added_nodes(splits)
+        nodes = Nodes(ids=self.nodes.ids, splits=splits, y=labels.values, classes=labels.classes)
+        self._read_domains(nodes, shift_column)
+        seen = splits.seen_in_training()
+        kinds = self._earlier_kinds(self.earlier) if self.earlier else self._judged_kinds(seen)
+        nodes.x, nodes.features = side_by_side(self._column_features(kinds, seen) + self._matrix_features(seen))
+        edge_features = self._edge_features(nodes_have_features=nodes.x is not None)
+
+        recipe = Recipe(
+            options=options.model_dump(mode="json", exclude=_OF_THESE_FILES, exclude_defaults=True),
+            kinds=kinds,
+            edge_features=edge_features,
+            weighted=self.edges.weight is not None,
+            ids=self.nodes.ids_hash(),
+            listed_labels=labels.listed,
+            as_format_1=self.sheet.as_format_1,
+        )
+        edge_fates, edge_warnings = fates.edge_fates(self.edges, edge_features)
+        self.report.columns = [self.fates[name] for name in self.sheet.names if name in self.fates and options.nodes]
+        self.report.columns += edge_fates
+        if not self.reading:
+            self.report.warnings += edge_warnings
+        for path in options.paths():
+            self.report.sources += [str(path.resolve()), os.path.relpath(path.resolve(), out.resolve())]
+        return write_store(
+            out,
+            nodes,
+            self._edge_chunks(splits, edge_features),
+            directed=options.directed,
+            edge_features=edge_features,
+            edge_summaries=options.edge_summaries,
+            keep_precision=not self.sheet.as_format_1,
+            origin=recipe.model_dump(),
+            report=self.report,
+        )
+
+    def _edge_chunks(self, splits: Splits, features: list[str]) -> Iterator[Edges]:
+        yield from self.edges.chunks(splits, features)
+        self.report.warnings += dict.fromkeys(self.edges.warnings)  # the edges may have been read twice
+        self.report.dropped = dict(+self.edges.dropped)
+
+    def _labels(self) -> Labels:
+        columns = label_columns(self.sheet, self.options.label, required=not self.lenient)
+        columns = [name for name in columns if name not in self.nodes.ignored]
+        for name in columns:
+            self._assign(name, "the label", "--label, --unlabelled")
+        task = self.reading.schema.task.kind if self.reading else None
+        labels = read_labels(self.sheet, columns, self.options.unlabelled, task)
+        if not self.reading:
+            self.report.warnings += labels.warnings
+            if not columns and self.options.nodes:
+                self.report.warnings.append(f"{self.sheet.path} has no 'label' column. Name one with --label.")
+        return labels
+
+    def _splits(self, labelled: np.ndarray) -> tuple[Splits, str | None]:
+        """The splits, and the node column that states the shift, if one does."""
+        options, sheet = self.options, self.sheet
+        if options.split_by:
+            column = sheet.find(options.split_by)
+            is_the_edge_time = options.edge_time and column_key(options.edge_time) == column_key(options.split_by)
+            # A column number may name both the edges' time and the nodes' id or label.
+            if is_the_edge_time and self.edges.time and (column is None or column in self.fates):
+                first_times = sheet.with_only(self.edges.time, self.edges.first_times())
+                return shifts.from_shift(first_times, self.edges.time, options, not self.lenient), None
+            if column or not self.lenient:
+                column = sheet.require(options.split_by, "--split-by")
+                self._assign(column, "the shift, and so the split", "--split-by")
+                return shifts.from_shift(sheet, column, options, not self.lenient), column
+        elif column := self._named(options.split, "split"):
+            self._assign(column, "the split", "--split")
+            return shifts.from_column(sheet, column, self.report.warnings), None
+        elif not sheet.as_format_1 and (masks := shifts.mask_columns(sheet)):
+            for column in masks.values():
+                self._assign(column, "the split", "--split")
+            return shifts.from_masks(sheet, masks), None
+        if self.lenient and self.earlier and self.earlier.ids != self.nodes.ids_hash():
+            return Splits.of({"test": np.arange(len(sheet))}, len(sheet)), None
+        if labelled.any() and not self.lenient:
+            self.report.warnings.append(
+                f"{sheet.path} has no split, so a random one is used. It measures no shift: state one with --split-by."
+            )
+        return Splits.random(labelled, options.seed), None
+
+    def _place_added_nodes(self, splits: Splits) -> None:
+        """An end that the node table lacks joins the graph with its first edge."""
+        first_added = len(self.sheet) - self.nodes.added
+        if not self.nodes.added or splits.tier_count == 1:
+            return
+        tier = splits.node_tiers()
+        tier[first_added:][splits.member_of[first_added:] < 0] = 0
+        earliest = np.full(len(tier), splits.tier_count - 1, np.int8)
+        for edges in self.edges.chunks(splits, []):
+            visible_from = np.maximum(tier[edges.source], tier[edges.target])
+            if edges.tier is not None:
+                visible_from = np.maximum(visible_from, edges.tier.astype(np.int8))
+            np.minimum.at(earliest, edges.source, visible_from)
+            np.minimum.at(earliest, edges.target, visible_from)
+        splits.context_tier = np.concatenate([tier[:first_added], earliest[first_added:]])
+
+    def _read_domains(self, nodes: Nodes, shift_column: str | None) -> None:
+        env_column = self._named(self.options.env, "env")
+        self._assign(env_column, "the known environment", "--env")
+        if column := env_column or shift_column:
+            domain, domains = numbered(self.sheet.text(column))
+            if env_column or len(np.unique(domain[nodes.splits.mask_of(TRAIN)])) <= MOST_DOMAINS:
+                nodes.domain = domain
+                nodes.domains = domains
+
+    def _earlier_kinds(self, recipe: Recipe) -> dict[str, ColumnKind]:
+        assert self.reading
+        kinds = recipe.kinds
+        if kinds is None:  # the model's store did not come from tables
+            kinds = {} if self.options.features else dict.fromkeys(self.reading.schema.features.names, "number")
+        for column in kinds:
+            if self.sheet.find(column) is None:
+                raise InputError(f"{self.sheet.path} lacks the column '{column}' that the model was trained on: add it")
+        return kinds
+
+    def _judged_kinds(self, seen: np.ndarray) -> dict[str, ColumnKind]:
+        options, sheet = self.options, self.sheet
+        asked: dict[str, ColumnKind] = {sheet.require(name, "--numeric"): "number" for name in options.numeric}
+        asked |= {sheet.require(name, "--text"): "text" for name in options.text}
+        asked |= {sheet.require(name, "--categorical"): "category" for name in options.categorical}
+        kinds = {}
+        for name in sheet.names:
+            if name in self.fates:
+                continue
+            kind: ColumnKind | Unused = Unused("another column gives the split", "--split")
+            if name != sheet.find("split"):
+                kind = asked.get(name) or column_kind(sheet, name, seen, options.max_categories)
+            if not isinstance(kind, Unused):
+                kinds[name] = kind
+                continue
+            self.fates[name] = fates.unused_fate("nodes", name, kind)
+            if kind.surprising:
+                self.report.warnings.append(
+                    f"{sheet.path}: column '{name}' is not used, since it holds {kind.reason}: {kind.change}."
+                )
+        return kinds
+
+    def _column_features(self, kinds: dict[str, ColumnKind], seen: np.ndarray) -> list[Encoded]:
+        """`kinds` are by the name that a column's features carry, which this table may spell another way."""
+        found = {column: str(self.sheet.find(column)) for column in kinds}
+        numeric = [found[column] for column, kind in kinds.items() if kind == "number"]
+        mark = decimal_mark(self.sheet, numeric, self.options.decimal)
+        most_categories = math.inf if self.reading else self.options.max_categories
+        encoder = ColumnEncoder(self.sheet, seen, mark, most_categories, self.report.warnings)
+        blocks = []
+        for column, kind in kinds.items():
+            encoded = encoder.encode(found[column], column, kind)
+            self.fates[found[column]] = fates.feature_fate(found[column], kind, encoded[0])
+            blocks += encoded
+        for name in self.sheet.names:
+            if name not in self.fates:
+                self.fates[name] = fates.unused_fate("nodes", name, Unused("the model does not read it"))
+        return blocks
+
+    def _matrix_features(self, seen: np.ndarray) -> list[Encoded]:
+        if self.options.features is None:
+            return []
+        kept = self.nodes.kept_rows
+        encoded = read_matrix(self.options.features, len(kept))
+        if not kept.all():
+            encoded = Encoded(encoded.matrix[kept], encoded.features)
+        if self.nodes.added:
+            encoded = with_empty_rows(encoded, self.nodes.added)
+        return [encoded if self.sheet.as_format_1 else with_offsets(encoded, seen)]
+
+    def _edge_features(self, nodes_have_features: bool) -> list[str]:
+        """The edge columns to summarise. For a model, this also settles whether the weights count."""
+        edges = self.edges
+        if self.earlier:
+            if self.earlier.weighted and edges.weight is None:
+                raise InputError(
+                    f"{self.options.edges} lacks the 'weight' column that the model was trained with: add it"
+                )
+            if not self.earlier.weighted:
+                edges.weight = None
+            return [edges.sample.require(name, "a header") for name in self.earlier.edge_features]
+        if self.options.edge_summaries:
+            return edges.numeric_columns() + ([edges.weight] if edges.weight else [])
+        return [] if nodes_have_features else edges.numeric_columns()

@@ -1,0 +1,172 @@
+"""A node table's labels: text or whole numbers, in one column or many, possibly missing."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from inl_scale.errors import InputError
+from inl_scale.importing.columns import indicator_matrix, numbered
+from inl_scale.importing.lists import holds_lists, read_lists
+from inl_scale.importing.numbers import read_numbers
+from inl_scale.importing.sheet import MISSING_WORDS, Sheet, column_key, mask_of, matches
+
+MOST_CLASSES = 10_000
+_WRITTEN_NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+_FORMAT_1_MISSING = ("na", "n/a", "#n/a", "nan", "null", "\\n")
+_MAY_BE_CLASSES = ("none", "-")  # as in none, mild and severe; or + and -
+_MAY_MEAN_UNLABELLED = {"-1", "-999", "unknown", "unk", "unlabelled", "unlabeled", "missing", *_MAY_BE_CLASSES}
+
+
+@dataclass
+class Labels:
+    values: np.ndarray  # class numbers, or a 0/1 column for each label; -1 where missing
+    classes: list[str]
+    listed: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+def label_columns(sheet: Sheet, given: Sequence[str], required: bool) -> list[str]:
+    if given:
+        return [sheet.require(name, "--label") for name in given if required or sheet.find(name)]
+    single = sheet.find("label")
+    several = [name for name in sheet.names if column_key(name).startswith("label_")]
+    if single and several:
+        raise InputError(
+            f"{sheet.path} has both '{single}' and '{several[0]}': name the labels with --label, "
+            "and --ignore any column that gives them away"
+        )
+    return [single] if single else several
+
+
+def read_labels(sheet: Sheet, names: Sequence[str], unlabelled: Sequence[str], task: str | None) -> Labels:
+    """`task` is that of the model that they are read for, if there is one."""
+    if not names:
+        return Labels(np.full(len(sheet), -1), [])
+    if len(names) > 1:
+        return _yes_or_no_columns(sheet, names, unlabelled)
+    (name,) = names
+    if holds_lists(sheet.values(name)):
+        rows, items, lengths = read_lists(sheet, name)
+        return _label_sets(sheet, rows, items.cast(pa.string()), lengths >= 0)
+    cells = _known_labels(sheet, name, unlabelled)
+    if task in (None, "multilabel") and _are_joined_labels(cells, certain=task is not None):
+        parts = pc.split_pattern(cells, ";")
+        items = pc.utf8_trim_whitespace(pc.list_flatten(parts))
+        items = pc.if_else(pc.equal(items, ""), None, items)
+        labels = _label_sets(sheet, pc.list_parent_indices(parts).to_numpy(), items, mask_of(cells.is_valid()))
+        labels.warnings.append(f"{sheet.path}: semicolons in '{name}' join several labels, so the task is multi-label.")
+        return labels
+    if task == "multilabel":
+        return _yes_or_no_columns(sheet, names, unlabelled)
+    return _classes(sheet, name, cells)
+
+
+def _without_decimals(cells: pa.Array) -> pa.Array:
+    """1.0 is the class 1, as pandas saves a column with gaps."""
+    return pc.replace_substring_regex(cells, r"^([+-]?\d+)[.,]0*$", r"\1")
+
+
+def _among(cells: pa.Array, words: Sequence[str]) -> pa.Array:
+    lowered = pc.utf8_lower(pa.array(words, pa.string()))
+    return pc.is_in(_without_decimals(pc.utf8_lower(cells)), _without_decimals(lowered))
+
+
+def _known_labels(sheet: Sheet, name: str, unlabelled: Sequence[str]) -> pa.Array:
+    """The column as text, with nulls where there is no label."""
+    cells = sheet.text(name)
+    if sheet.as_format_1:
+        return pc.if_else(_among(cells, _FORMAT_1_MISSING), None, cells)
+    missing = [*MISSING_WORDS, *unlabelled]
+    rest = cells.filter(pc.invert(_among(cells, missing))).drop_null()
+    if not matches(rest, _WRITTEN_NUMBER + "|^(?i)(true|false)$").all():
+        missing = [*(word for word in MISSING_WORDS if word not in _MAY_BE_CLASSES), *unlabelled]
+    return pc.if_else(_among(cells, missing), None, cells)
+
+
+def _are_joined_labels(cells: pa.Array, certain: bool) -> bool:
+    """Whether some cell is like `a;b`, where `a` also stands alone."""
+    distinct = set(cells.drop_null().unique().to_pylist())
+    parts = {part.strip() for cell in distinct if ";" in cell for part in cell.split(";")}
+    if certain:
+        return not matches(pa.array(distinct, pa.string()), r"^(?i)([01]([.,]0*)?|true|false)$").all()
+    return bool(parts & distinct)
+
+
+def _label_sets(sheet: Sheet, rows: np.ndarray, items: pa.Array, known: np.ndarray) -> Labels:
+    matrix, classes = indicator_matrix(rows, items, len(sheet))
+    _check_count(sheet, len(classes))
+    values = matrix.astype(np.int8).toarray()
+    values[~known] = -1
+    return Labels(values, classes, listed=True)
+
+
+def _check_count(sheet: Sheet, count: int) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(f"{sheet.path} has {count:,} labels, and the limit is {MOST_CLASSES:,}: drop the rarest")
+
+
+def _yes_or_no_columns(sheet: Sheet, names: Sequence[str], unlabelled: Sequence[str]) -> Labels:
+    _check_count(sheet, len(names))
+    columns = []
+    for name in names:
+        own = sheet
+        if unlabelled:
+            own = sheet.with_only(name, pc.if_else(_among(sheet.text(name), unlabelled), None, sheet.text(name)))
+        values = read_numbers(own, name, None, "use 0, 1 or nothing, or name it with --unlabelled")
+        problem = (
+            f"{{}} in the label column '{name}' is not 0 or 1: correct it, name it with --unlabelled, "
+            "or choose one column with --label"
+        )
+        sheet.refuse((values != 0) & (values != 1) & ~np.isnan(values), name, problem)
+        columns.append(np.nan_to_num(values, nan=-1).astype(np.int8))
+    return Labels(np.stack(columns, axis=1), list(names))
+
+
+def _classes(sheet: Sheet, name: str, cells: pa.Array) -> Labels:
+    numeric = bool(matches(cells.drop_null(), _WRITTEN_NUMBER).all())
+    continuous = "inl-scale does classification, so cut it into classes, or choose another --label"
+    if numeric:
+        cells = _without_decimals(cells)
+        problem = f"the label '{name}' is continuous, with values like {{}}: {continuous}"
+        sheet.refuse(matches(cells, "[.,eE]"), name, problem)
+    values, classes = numbered(cells)
+    if len(classes) > min(MOST_CLASSES, max(20, (values >= 0).sum() / 2)):
+        kind = "looks continuous" if numeric else "looks like free text"
+        raise InputError(
+            f"{sheet.path}: the label '{name}' {kind}, with {len(classes):,} different values "
+            f"(the limit is {MOST_CLASSES:,}, or half the rows): {continuous}"
+        )
+    _refuse_near_twins(sheet, name, values, classes)
+    return Labels(values, classes, warnings=_class_warnings(sheet, name, classes))
+
+
+def _refuse_near_twins(sheet: Sheet, name: str, values: np.ndarray, classes: list[str]) -> None:
+    first_spelling: dict[str, str] = {}
+    for index, spelling in enumerate(classes):
+        first = first_spelling.setdefault(unicodedata.normalize("NFKC", spelling).casefold().rstrip("."), spelling)
+        if first != spelling:
+            problem = f"the label {{}} differs from '{first}' only in letter case or a mark: spell it one way"
+            sheet.refuse(values == index, name, problem)
+
+
+def _class_warnings(sheet: Sheet, name: str, classes: list[str]) -> list[str]:
+    if len(classes) < 3:
+        return []
+    warnings = [
+        f"{sheet.path}: the label '{each}' counts as a class. If it means unlabelled, import with --unlabelled {each}."
+        for each in classes
+        if each.lower() in _MAY_MEAN_UNLABELLED
+    ]
+    joined = next((each for each in classes if any(mark in each for mark in ";|")), None)
+    if joined:
+        warnings.append(
+            f"{sheet.path}: '{joined}' in '{name}' counts as one class. "
+            'For several labels, write a list like ["a", "b"].'
+        )
+    return warnings

@@ -1,0 +1,37 @@
+"""How a store's tables were read. A model keeps this, so that later tables are read alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from inl_scale.graph.schema import Schema
+from inl_scale.importing.kinds import ColumnKind
+
+
+class Recipe(BaseModel):
+    """A manifest's `origin`."""
+
+    options: dict[str, Any] = {}  # the flags, but for those that belong to particular files
+    kinds: dict[str, ColumnKind] | None = None  # of the feature columns; None if the store came from no table
+    edge_features: list[str] = []
+    weighted: bool = False
+    ids: str = ""  # their hash, by which the training tables are known again
+    listed_labels: bool = False
+    # Format 1 knew no missing words among categories, and stored numbers with no offset.
+    as_format_1: bool = True
+
+
+@dataclass
+class Reading:
+    """Tables are to be read by a model's columns. To apply the model, labels and splits may be absent."""
+
+    schema: Schema
+    to_apply: bool = True
+
+    @property
+    def recipe(self) -> Recipe:
+        conventions = {"options": {"directed": self.schema.directed}, "weighted": self.schema.weighted}
+        return Recipe.model_validate(conventions | self.schema.origin)

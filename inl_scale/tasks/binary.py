@@ -1,0 +1,63 @@
+"""Two classes, of which one is the positive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from inl_scale.errors import InputError
+from inl_scale.tasks.multiclass import Multiclass, training_classes
+from inl_scale.tasks.questions import RANKING_METRICS, Question, best_threshold
+from inl_scale.tasks.settings import TaskSettings
+from inl_scale.tasks.task import StoredLabels, Task
+
+_NO_AND_YES = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
+
+
+def _positive(classes: list[str], shares: np.ndarray, wanted: str | None) -> int:
+    """The class that is asked for, or the one that says yes, or the rarer."""
+    if wanted is not None:
+        if wanted not in classes:
+            raise InputError(f"--positive {wanted} is not a class of the training nodes: use {' or '.join(classes)}")
+        return classes.index(wanted)
+    lowered = [name.lower() for name in classes]
+    for no, yes in _NO_AND_YES:
+        if set(lowered) == {no, yes}:
+            return lowered.index(yes)
+    return int(shares[1] <= shares[0])
+
+
+class Binary(Multiclass):
+    kind: str = "binary"
+    positive: int
+    thresholds: list[float] | None = None  # one, on the positive class's probability
+
+    @classmethod
+    def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
+        classes, shares = training_classes(training)
+        return cls(
+            classes=classes,
+            class_shares=shares.tolist(),
+            positive=_positive(classes, shares, settings.positive),
+            metric=cls.checked_metric(settings.metric or "roc-auc"),
+        )
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        says_yes = predictions[:, self.positive] >= np.array(self.thresholds or [0.5])
+        return np.where(says_yes, self.positive, 1 - self.positive)
+
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Question]:
+        yield Question(predictions[:, self.positive], targets == self.positive, weight)
+
+    def classes_in_f1(self, metric: str, occurring: np.ndarray) -> np.ndarray:
+        return np.array([self.positive]) if metric == "f1" else occurring
+
+    def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        (question,) = self.questions(predictions, targets, np.ones(len(targets)))
+        return self.model_copy(update={"thresholds": [best_threshold(question, self.metric)]})
+
+    @property
+    def scores_decisions(self) -> bool:
+        return self.metric not in RANKING_METRICS

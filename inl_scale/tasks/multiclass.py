@@ -1,0 +1,122 @@
+"""One class for each node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from inl_scale.errors import InputError
+from inl_scale.tasks.questions import RANKING_METRICS, Question, mean_ranking_score
+from inl_scale.tasks.settings import TaskSettings
+from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def training_classes(training: StoredLabels) -> tuple[list[str], np.ndarray]:
+    """The classes that occur, and their shares."""
+    present, counts = np.unique(training.values, return_counts=True)
+    classes = [training.classes[index] for index in present]
+    if len(classes) < 2:
+        raise InputError(
+            f"every training node of {training.where} has the label '{classes[0]}': training needs two classes"
+        )
+    return classes, counts / counts.sum()
+
+
+class Multiclass(Task):
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "macro-f1", "f1", *RANKING_METRICS)
+    stored_type: ClassVar[str] = "<i4"
+
+    kind: str = "multiclass"
+    class_shares: list[float]
+
+    @staticmethod
+    def stores(values: np.ndarray) -> bool:
+        return values.ndim == 1 and values.dtype.kind in "iub"
+
+    @staticmethod
+    def known(values: np.ndarray) -> np.ndarray:
+        return values >= 0
+
+    @staticmethod
+    def describe(labels: StoredLabels) -> dict[str, Any]:
+        counts = np.bincount(labels.values, minlength=len(labels.classes))
+        return {"class_counts": dict(zip(labels.classes, counts.tolist()))}
+
+    @staticmethod
+    def homophily(ours: np.ndarray, theirs: np.ndarray) -> float | None:
+        """The share of edges whose ends have the same class."""
+        return float((ours == theirs).mean())
+
+    @staticmethod
+    def groupings(values: np.ndarray) -> list[np.ndarray]:
+        return [values]
+
+    @classmethod
+    def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
+        refuse_positive(settings, training, "multiclass")
+        classes, shares = training_classes(training)
+        default = "macro-f1" if shares.max() > 0.5 else "accuracy"  # never one that a constant answer wins
+        return cls(classes=classes, class_shares=shares.tolist(), metric=cls.checked_metric(settings.metric or default))
+
+    def targets(self, labels: StoredLabels) -> np.ndarray:
+        """A class that training never saw gets a number beyond the model's own."""
+        if not self.stores(labels.values):
+            raise self.mismatch(labels, "not one class for each node")
+        if labels.classes and not set(labels.classes) & set(self.classes):
+            raise self.mismatch(labels, listing(labels.classes))
+        number = {name: index for index, name in enumerate(dict.fromkeys([*self.classes, *labels.classes]))}
+        return np.array([*(number[name] for name in labels.classes), -1])[labels.values]
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        from torch.nn.functional import cross_entropy  # here, so that importing tables needs no torch
+
+        return cross_entropy(outputs, targets, weights, reduction="none")
+
+    def class_weights(self) -> np.ndarray:
+        return 1 / (len(self.classes) * np.array(self.class_shares))
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(dim=1)
+
+    def constant_answer(self) -> np.ndarray:
+        return np.array(self.class_shares)
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.argmax(axis=1)
+
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Question]:
+        for index in range(len(self.classes)):
+            yield Question(predictions[:, index], targets == index, weight)
+
+    def score(
+        self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None
+    ) -> float | None:
+        metric = metric or self.metric
+        weight = np.ones(len(targets)) if weight is None else weight
+        if metric in RANKING_METRICS:
+            return mean_ranking_score(self.questions(predictions, targets, weight), metric)
+        decided = self.decide(predictions)
+        if metric == "accuracy":
+            return float(np.average(decided == targets, weights=weight))
+        count = max(len(self.classes), targets.max() + 1)
+        hits = np.bincount(targets, weight * (decided == targets), count)
+        claims = np.bincount(targets, weight, count) + np.bincount(decided, weight, count)
+        f1_by_class = 2 * hits / claims.clip(min=1e-300)
+        return float(f1_by_class[self.classes_in_f1(metric, claims > 0)].mean())
+
+    def classes_in_f1(self, metric: str, occurring: np.ndarray) -> np.ndarray:
+        return occurring
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        probabilities = {f"p_{name}": column for name, column in zip(self.classes, predictions.T)}
+        return {"prediction": pa.array(self.classes).take(self.decide(predictions)), **probabilities}
+
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        seen = (targets >= 0) & (targets < len(self.classes))
+        return np.where(seen[:, None], targets[:, None] == np.arange(len(self.classes)), self.class_shares)

@@ -1,0 +1,141 @@
+"""Any number of labels for each node, each of which may be missing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from inl_scale.errors import InputError
+from inl_scale.tasks.questions import RANKING_METRICS, Question, best_threshold, mean_ranking_score
+from inl_scale.tasks.settings import TaskSettings
+from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_MOST_GROUPINGS = 16
+
+
+class Multilabel(Task):
+    metrics: ClassVar[tuple[str, ...]] = (*RANKING_METRICS, "accuracy", "f1", "macro-f1")
+    stored_type: ClassVar[str] = "|i1"
+
+    kind: str = "multilabel"
+    class_shares: list[float]
+    thresholds: list[float] | None = None
+
+    @staticmethod
+    def stores(values: np.ndarray) -> bool:
+        return values.ndim == 2
+
+    @staticmethod
+    def known(values: np.ndarray) -> np.ndarray:
+        return values.max(axis=1, initial=-1) >= 0
+
+    @staticmethod
+    def describe(labels: StoredLabels) -> dict[str, Any]:
+        return {"class_counts": dict(zip(labels.classes, (labels.values == 1).sum(axis=0).tolist()))}
+
+    @staticmethod
+    def homophily(ours: np.ndarray, theirs: np.ndarray) -> float | None:
+        """The mean Jaccard overlap of the two ends' labels."""
+        both = ((ours == 1) & (theirs == 1)).sum(axis=1)
+        either = ((ours == 1) | (theirs == 1)).sum(axis=1)
+        return float((both[either > 0] / either[either > 0]).mean()) if either.any() else None
+
+    @staticmethod
+    def groupings(values: np.ndarray) -> list[np.ndarray]:
+        return list(values.T[:_MOST_GROUPINGS])
+
+    @classmethod
+    def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
+        refuse_positive(settings, training, "multilabel")
+        positives = (training.values == 1).sum(axis=0)
+        shares = positives / (training.values >= 0).sum(axis=0).clip(min=1)
+        outputs = np.flatnonzero(positives) if training.listed else np.arange(len(shares))
+        if not len(outputs):
+            raise InputError(f"every training node of {training.where} has an empty list of labels: check --label")
+        return cls(
+            classes=[training.classes[index] for index in outputs],
+            class_shares=shares[outputs].tolist(),
+            metric=cls.checked_metric(settings.metric or "roc-auc"),
+        )
+
+    def targets(self, labels: StoredLabels) -> np.ndarray:
+        if not self.stores(labels.values):
+            raise self.mismatch(labels, "a single one for each node")
+        position = {name: index for index, name in enumerate(labels.classes)}
+        columns = np.array([position.get(name, -1) for name in self.classes])
+        if (columns < 0).all():
+            raise self.mismatch(labels, listing(labels.classes))
+        return np.where(columns >= 0, labels.values[:, columns], np.int8(-1))
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """The mean binary cross-entropy over a node's known labels."""
+        from torch.nn.functional import softplus  # here, so that importing tables needs no torch
+
+        known = (targets >= 0).to(outputs.dtype)
+        yes = (targets == 1).to(outputs.dtype)
+        weight = known / known.sum(dim=1, keepdim=True)
+        if weights is not None:
+            weight = weight * weights[1].where(targets == 1, weights[0])
+        return (weight * (softplus(outputs, threshold=40) - yes * outputs)).sum(dim=1)
+
+    def class_weights(self) -> np.ndarray:
+        """[2, labels]: of a no, and of a yes."""
+        shares = np.array(self.class_shares)
+        return 1 / (2 * np.stack([1 - shares, shares]).clip(min=1e-12))
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def constant_answer(self) -> np.ndarray:
+        return np.array(self.class_shares)
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions >= np.array(self.thresholds or [0.5])
+
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Question]:
+        for probability, truth in zip(predictions.T, targets.T):
+            known = truth >= 0
+            yield Question(probability[known], truth[known] == 1, weight[known])
+
+    def score(
+        self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None
+    ) -> float | None:
+        metric = metric or self.metric
+        weight = np.ones(len(targets)) if weight is None else weight
+        if metric in RANKING_METRICS:
+            return mean_ranking_score(self.questions(predictions, targets, weight), metric)
+        decided = self.decide(predictions)
+        known = targets >= 0
+        if metric == "accuracy":
+            return float((weight @ (decided == targets)).sum() / (weight @ known).sum())
+        hits = weight @ (decided & (targets == 1))
+        claims = weight @ (decided & known) + weight @ (targets == 1)
+        if metric == "f1":
+            return float(2 * hits.sum() / max(claims.sum(), 1e-12))
+        return float(np.mean(2 * hits / claims.clip(min=1e-12)))
+
+    def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        questions = self.questions(predictions, targets, np.ones(len(targets)))
+        return self.model_copy(update={"thresholds": [best_threshold(each, self.metric) for each in questions]})
+
+    @property
+    def scores_decisions(self) -> bool:
+        return self.metric not in RANKING_METRICS
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        """`prediction` joins a node's labels with semicolons."""
+        decided = self.decide(predictions)
+        offsets = np.concatenate([[0], decided.sum(axis=1).cumsum()])
+        names = pa.ListArray.from_arrays(offsets, pa.array(self.classes).take(decided.nonzero()[1]))
+        probabilities = {f"p_{name}": column for name, column in zip(self.classes, predictions.T)}
+        return {"prediction": pc.binary_join(names, ";"), **probabilities}
+
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        return np.hstack([np.where(targets < 0, self.class_shares, targets), np.ones((len(targets), 1))])

@@ -1,0 +1,141 @@
+"""What every task is.
+
+Stored labels are those of a store. Targets are the same in the model's own numbering. Outputs are what a network
+gives, and predictions what a user gets: probabilities, or numbers. Both are [nodes, outputs].
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from inl_scale.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from inl_scale.tasks.settings import TaskSettings
+
+
+@dataclass(frozen=True)
+class StoredLabels:
+    values: np.ndarray
+    classes: list[str]
+    where: str  # for messages
+    listed: bool = False  # they came as lists, so that a class exists only where some node has it
+
+
+class Task(BaseModel):
+    metrics: ClassVar[tuple[str, ...]]
+    stored_type: ClassVar[str]
+
+    kind: str
+    classes: list[str]  # the name of each output
+    metric: str
+
+    # Stored labels, before any model exists.
+
+    @staticmethod
+    def stores(values: np.ndarray) -> bool:
+        """Whether stored labels of this type and shape are this task's."""
+        raise NotImplementedError
+
+    @staticmethod
+    def known(values: np.ndarray) -> np.ndarray:
+        """A mask of the nodes that have a label."""
+        raise NotImplementedError
+
+    @staticmethod
+    def describe(labels: StoredLabels) -> dict[str, Any]:
+        """Figures for `info`, with `class_counts` among them."""
+        raise NotImplementedError
+
+    @staticmethod
+    def homophily(ours: np.ndarray, theirs: np.ndarray) -> float | None:
+        """How alike the labels at the two ends of some edges are. All of them are known."""
+        raise NotImplementedError
+
+    @staticmethod
+    def groupings(values: np.ndarray) -> list[np.ndarray]:
+        """The labels as one or more columns of class numbers, with -1 for missing."""
+        raise NotImplementedError
+
+    @classmethod
+    def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
+        raise NotImplementedError
+
+    # A fitted task.
+
+    def targets(self, labels: StoredLabels) -> np.ndarray:
+        raise NotImplementedError
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """Of each node. `weights` are those of `class_weights`, if the classes are to be balanced."""
+        raise NotImplementedError
+
+    def class_weights(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def constant_answer(self) -> np.ndarray:
+        """The prediction of a model that knows only the training labels."""
+        raise NotImplementedError
+
+    def score(
+        self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None
+    ) -> float | None:
+        """The metric, or None where these targets leave it undefined."""
+        raise NotImplementedError
+
+    def merit(self, score: float) -> float:
+        """A score, with the sign that makes higher better."""
+        return score
+
+    def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        """With the decision thresholds that do best on these validation nodes."""
+        return self
+
+    @property
+    def scores_decisions(self) -> bool:
+        """Whether the metric depends on `tuned`."""
+        return False
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        """The columns that `predict` writes after `id`."""
+        raise NotImplementedError
+
+    def as_classes(self, targets: np.ndarray) -> np.ndarray:
+        """Class numbers, or a 0/1 column for each label, for methods that reason about classes."""
+        return targets
+
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        """`as_classes`, as columns that span a constant. A missing or unseen class gets the training shares."""
+        raise NotImplementedError
+
+    @classmethod
+    def checked_metric(cls, metric: str) -> str:
+        if metric not in cls.metrics:
+            kind = cls.model_fields["kind"].default
+            raise InputError(f"--metric {metric} does not fit a {kind} task: choose one of {', '.join(cls.metrics)}")
+        return metric
+
+    def mismatch(self, labels: StoredLabels, found: str) -> InputError:
+        return InputError(
+            f"the labels of {labels.where} are {found}, and the model predicts {listing(self.classes)}: "
+            "spell them as in training, or check --label"
+        )
+
+
+def listing(names: list[str], most: int = 6) -> str:
+    shown = ", ".join(repr(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def refuse_positive(settings: TaskSettings, labels: StoredLabels, kind: str) -> None:
+    if settings.positive:
+        raise InputError(f"--positive needs a binary task, and {labels.where} is {kind}: drop it")
