@@ -57,6 +57,8 @@ def column_kind(sheet: Sheet, name: str, seen: np.ndarray, most_categories: int)
     if (numbers := as_plain_numbers(values)) is not None:
         return _numeric_kind(name, numbers[~np.isnan(numbers)], len(sheet), most_categories)
     if is_text(values.type):
+        if not matches(values, r"(?i)\pN|^\[|^(true|false)$").any():  # only words, so the tests below can be spared
+            return _word_kind(name, values, most_categories)
         _refuse_odd_vectors(sheet, name, values)
     if holds_lists(values):
         return _list_kind(sheet.keeping(seen), name)

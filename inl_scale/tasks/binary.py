@@ -9,7 +9,7 @@ import numpy as np
 
 from inl_scale.errors import InputError
 from inl_scale.tasks.multiclass import Multiclass, training_classes
-from inl_scale.tasks.questions import RANKING_METRICS, Question, best_threshold
+from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task
 
@@ -48,15 +48,15 @@ class Binary(Multiclass):
         says_yes = predictions[:, self.positive] >= np.array(self.thresholds or [0.5])
         return np.where(says_yes, self.positive, 1 - self.positive)
 
-    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Question]:
-        yield Question(predictions[:, self.positive], targets == self.positive, weight)
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
+        yield Questions(predictions[None, :, self.positive], targets[None] == self.positive, weight[None])
 
     def classes_in_f1(self, metric: str, occurring: np.ndarray) -> np.ndarray:
         return np.array([self.positive]) if metric == "f1" else occurring
 
     def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
-        (question,) = self.questions(predictions, targets, np.ones(len(targets)))
-        return self.model_copy(update={"thresholds": [best_threshold(question, self.metric)]})
+        questions = self.questions(predictions, targets, np.ones(len(targets)))
+        return self.model_copy(update={"thresholds": best_thresholds(questions, self.metric)})
 
     @property
     def scores_decisions(self) -> bool:

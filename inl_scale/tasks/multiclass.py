@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
-from inl_scale.tasks.questions import RANKING_METRICS, Question, mean_ranking_score
+from inl_scale.tasks.questions import RANKING_METRICS, Questions, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
-from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
+from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -90,9 +90,9 @@ class Multiclass(Task):
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(axis=1)
 
-    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Question]:
-        for index in range(len(self.classes)):
-            yield Question(predictions[:, index], targets == index, weight)
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
+        for classes in question_groups(len(self.classes), len(targets)):
+            yield Questions(predictions.T[classes], targets == classes[:, None], weight[None])
 
     def score(
         self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None
@@ -118,5 +118,10 @@ class Multiclass(Task):
         return {"prediction": pa.array(self.classes).take(self.decide(predictions)), **probabilities}
 
     def indicators(self, targets: np.ndarray) -> np.ndarray:
-        seen = (targets >= 0) & (targets < len(self.classes))
-        return np.where(seen[:, None], targets[:, None] == np.arange(len(self.classes)), self.class_shares)
+        shares = np.array(self.class_shares)
+        shown = commonest(shares)
+        seen = (targets >= 0) & (targets < len(shares))
+        columns = np.where(seen[:, None], targets[:, None] == shown, shares[shown])
+        if len(shown) == len(shares):
+            return columns
+        return np.hstack([columns, 1 - columns.sum(axis=1, keepdims=True)])

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.tasks.questions import RANKING_METRICS, Question, best_threshold, mean_ranking_score
+from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
-from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
+from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -99,10 +99,10 @@ class Multilabel(Task):
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions >= np.array(self.thresholds or [0.5])
 
-    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Question]:
-        for probability, truth in zip(predictions.T, targets.T):
-            known = truth >= 0
-            yield Question(probability[known], truth[known] == 1, weight[known])
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
+        for labels in question_groups(len(self.classes), len(targets)):
+            truth = targets.T[labels]
+            yield Questions(predictions.T[labels], truth == 1, weight * (truth >= 0))
 
     def score(
         self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None
@@ -123,7 +123,7 @@ class Multilabel(Task):
 
     def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
         questions = self.questions(predictions, targets, np.ones(len(targets)))
-        return self.model_copy(update={"thresholds": [best_threshold(each, self.metric) for each in questions]})
+        return self.model_copy(update={"thresholds": best_thresholds(questions, self.metric)})
 
     @property
     def scores_decisions(self) -> bool:
@@ -138,4 +138,7 @@ class Multilabel(Task):
         return {"prediction": pc.binary_join(names, ";"), **probabilities}
 
     def indicators(self, targets: np.ndarray) -> np.ndarray:
-        return np.hstack([np.where(targets < 0, self.class_shares, targets), np.ones((len(targets), 1))])
+        shares = np.array(self.class_shares)
+        shown = commonest(shares)
+        columns = np.where(targets[:, shown] < 0, shares[shown], targets[:, shown])
+        return np.hstack([columns, np.ones((len(targets), 1))])

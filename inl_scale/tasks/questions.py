@@ -1,80 +1,89 @@
-"""Scores and thresholds for one yes-or-no question: a binary task, a label, or a class against the rest.
+"""Scores and thresholds for yes-or-no questions: a binary task, each label, or each class against the rest.
 
-scikit-learn has these scores too, but its checks on each call cost more than the sums do, and a validation
-pass may ask for thousands. The tests hold ours to its values.
+scikit-learn has these scores too, but takes one question at a time, and its checks cost more than its sums.
+A validation pass may ask thousands. The tests hold ours to its values.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 RANKING_METRICS = ("roc-auc", "average-precision")
+_CELLS_AT_ONCE = 1 << 18
 
 
-class Question(NamedTuple):
+class Questions(NamedTuple):
+    """Arrays of [questions, nodes]. A node whose answer is unknown weighs nothing."""
+
     probability: np.ndarray
     truth: np.ndarray
     weight: np.ndarray
 
-    @property
-    def has_both_answers(self) -> bool:
-        return bool(self.truth.any() and not self.truth.all())
 
-
-class Curve(NamedTuple):
-    """For each distinct probability, from the highest: the weight of the nodes at or above it."""
+class Ranking(NamedTuple):
+    """The same arrays, from the highest probability down. Sums include all of a node's ties."""
 
     probability: np.ndarray
-    true_positives: np.ndarray
-    false_positives: np.ndarray
+    positive_weight: np.ndarray
+    hits: np.ndarray  # the weight of the positives at or above each node
+    false_alarms: np.ndarray  # and of the negatives
 
 
-def curve_of(question: Question) -> Curve:
-    order = np.argsort(-question.probability)
-    probability = question.probability[order].astype(np.float64)
-    weight = question.weight[order]
-    positive_weight = weight * question.truth[order]
-    last_of_tie = np.append(np.diff(probability) != 0, True)
-    true_positives = positive_weight.cumsum()[last_of_tie]
-    return Curve(probability[last_of_tie], true_positives, weight.cumsum()[last_of_tie] - true_positives)
+def question_groups(questions: int, nodes: int) -> Iterator[np.ndarray]:
+    """The numbers of the questions, in groups that are small enough to stay in the cache."""
+    size = max(1, _CELLS_AT_ONCE // max(1, nodes))
+    return (np.arange(start, min(start + size, questions)) for start in range(0, questions, size))
 
 
-def roc_auc(question: Question) -> float:
-    _, hits, false_alarms = curve_of(question)
-    area = np.trapezoid(np.append(0, hits), np.append(0, false_alarms))
-    return float(area / (hits[-1] * false_alarms[-1]))
+def _ranked(questions: Questions) -> Ranking:
+    order = np.argsort(-questions.probability, axis=1)
+    probability, truth, weight = (np.take_along_axis(each, order, axis=1) for each in np.broadcast_arrays(*questions))
+    ends_a_tie = np.diff(probability, axis=1, append=-np.inf) != 0
+
+    def through_each_tie(weights: np.ndarray) -> np.ndarray:
+        sums = np.where(ends_a_tie, weights.cumsum(axis=1), np.inf)
+        return np.minimum.accumulate(sums[:, ::-1], axis=1)[:, ::-1]
+
+    return Ranking(probability, weight * truth, through_each_tie(weight * truth), through_each_tie(weight * ~truth))
 
 
-def average_precision(question: Question) -> float:
-    _, hits, false_alarms = curve_of(question)
+def _ranking_scores(questions: Questions, metric: str) -> np.ndarray:
+    """Of the questions that have both answers."""
+    ranking = _ranked(questions)
+    has_both = (ranking.hits[:, -1] > 0) & (ranking.false_alarms[:, -1] > 0)
+    _, positive_weight, hits, false_alarms = (each[has_both] for each in ranking)
+    if metric == "roc-auc":
+        area = np.trapezoid(np.pad(hits, ((0, 0), (1, 0))), np.pad(false_alarms, ((0, 0), (1, 0))))
+        return area / (hits[:, -1] * false_alarms[:, -1])
     precision = hits / (hits + false_alarms).clip(min=1e-300)
-    return float(np.diff(hits, prepend=0) @ precision / hits[-1])
+    return (positive_weight * precision).sum(axis=1) / hits[:, -1]
 
 
-def mean_ranking_score(questions: Iterable[Question], metric: str) -> float | None:
+def mean_ranking_score(groups: Iterable[Questions], metric: str) -> float | None:
     """As in OGB, a question with only one answer here is skipped."""
-    measure = roc_auc if metric == "roc-auc" else average_precision
-    scores = [measure(question) for question in questions if question.has_both_answers]
-    return float(np.mean(scores)) if scores else None
+    scores = np.concatenate([_ranking_scores(questions, metric) for questions in groups])
+    return float(scores.mean()) if len(scores) else None
 
 
-def best_threshold(question: Question, metric: str) -> float:
-    """It maximises accuracy under that metric, F1 under `f1` and `average-precision`, and otherwise macro-F1."""
-    if not question.has_both_answers:
-        return 0.5
-    probability, hits, false_alarms = curve_of(question)
-    if len(probability) < 2:
-        return 0.5
-    misses = hits[-1] - hits
-    rejections = false_alarms[-1] - false_alarms
-    errors = misses + false_alarms
-    quality = 2 * hits / (2 * hits + errors)
-    if metric == "accuracy":
-        quality = hits + rejections
-    elif metric in ("roc-auc", "macro-f1"):
-        quality = quality + 2 * rejections / (2 * rejections + errors)
-    best = quality[:-1].argmax()
-    return float(probability[best] + probability[best + 1]) / 2
+def best_thresholds(groups: Iterable[Questions], metric: str) -> list[float]:
+    """They maximise accuracy under that metric, F1 under `f1` and `average-precision`, and otherwise macro-F1."""
+    thresholds = []
+    for questions in groups:
+        probability, _, hits, false_alarms = _ranked(questions)
+        rejections = false_alarms[:, -1:] - false_alarms
+        errors = hits[:, -1:] - hits + false_alarms
+        quality = 2 * hits / (2 * hits + errors).clip(min=1e-300)
+        if metric == "accuracy":
+            quality = hits + rejections
+        elif metric in ("roc-auc", "macro-f1"):
+            quality = quality + 2 * rejections / (2 * rejections + errors).clip(min=1e-300)
+        following = np.append(probability[:, 1:], probability[:, -1:], axis=1).astype(np.float64)
+        is_a_cut = following < probability
+        best = np.where(is_a_cut, quality, -1).argmax(axis=1)
+        midpoints = ((probability + following) / 2)[np.arange(len(best)), best]
+        usable = is_a_cut.any(axis=1) & (hits[:, -1] > 0) & (false_alarms[:, -1] > 0)
+        thresholds += np.where(usable, midpoints, 0.5).tolist()
+    return thresholds

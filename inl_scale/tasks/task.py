@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from inl_scale.tasks.settings import TaskSettings
 
+MOST_INDICATORS = 128
+
 
 @dataclass(frozen=True)
 class StoredLabels:
@@ -129,6 +131,11 @@ class Task(BaseModel):
             f"the labels of {labels.where} are {found}, and the model predicts {listing(self.classes)}: "
             "spell them as in training, or check --label"
         )
+
+
+def commonest(shares: np.ndarray) -> np.ndarray:
+    """The classes that `indicators` tells apart, in their own order. What reads those costs their number squared."""
+    return np.sort(np.argsort(-shares, kind="stable")[:MOST_INDICATORS])
 
 
 def listing(names: list[str], most: int = 6) -> str:
