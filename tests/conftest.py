@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from inl_scale.cli import main
+from inl_scale.graph.store import Store
 from tests.graphs import toy_store
+from tests.tables import EDGES, NODES
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -68,3 +70,26 @@ def run_cli(*arguments):
 def cli():
     """The command line, in this process."""
     return run_cli
+
+
+@pytest.fixture
+def load(cli, tmp_path):
+    def load(nodes=NODES, edges=EDGES, *flags, names=("nodes.csv", "edges.csv")):
+        for name, content in zip(names, (nodes, edges)):
+            if content is not None:
+                (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        outcome = cli(
+            "import",
+            "tables",
+            "--nodes",
+            tmp_path / names[0],
+            "--edges",
+            tmp_path / names[1],
+            "--out",
+            tmp_path / "store",
+            *flags,
+        )
+        outcome.store = Store(tmp_path / "store") if outcome.status == 0 else None
+        return outcome
+
+    return load

@@ -12,12 +12,13 @@ from inl_scale.graph.manifest import describe_file
 from inl_scale.graph.store import Store
 from tests.graphs import history
 
-FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMATS = sorted(FIXTURES.glob("format-*"))
 RUNS = [run for folder in FORMATS for run in sorted(folder.glob("run-*"))]
 
 
 def probabilities(path):
-    return {row["id"]: float(row["p_a"]) for row in csv.DictReader(path.read_text().splitlines())}
+    return {row[0]: float(row[2]) for row in list(csv.reader(path.read_text().splitlines()))[1:]}
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
@@ -39,3 +40,15 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
     assert history(copy)[2]["loss"] == pytest.approx(
         json.loads((run / "next-epoch.json").read_text())["loss"], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("name", ["odd", "bare"])
+def test_tables_are_read_for_a_format_1_run_as_they_were(name, tmp_path):
+    """Its dates, row numbers, masks and missing words were features, and a constant column could wake up."""
+    folder = FIXTURES / "tables-of-format-1" / name
+    found = probabilities(inl_scale.predict(folder / "run", folder / "tables", tmp_path / "p.csv"))
+    assert found == pytest.approx(probabilities(folder / "run" / "predictions.csv"), abs=1e-9)
+    copy = shutil.copytree(folder / "run", tmp_path / "run")
+    inl_scale.train(folder / "tables", copy, resume=True, epochs=3)
+    expected = json.loads((folder / "run" / "next-epoch.json").read_text())["loss"]
+    assert history(copy)[2]["loss"] == pytest.approx(expected, abs=1e-9)

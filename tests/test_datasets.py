@@ -24,7 +24,7 @@ from inl_scale.graph.store import Store
 from inl_scale.methods import resolve
 from tests.graphs import history
 from tests.processes import ROOT
-from tests.test_tables import edges_at, features
+from tests.tables import edges_at, features
 
 
 def counts(store):
@@ -333,3 +333,12 @@ def test_proteins_like_has_exact_sizes_and_can_be_learned(tmp_path):
 @pytest.mark.parametrize("name", ["arxiv", "proteins"])
 def test_the_launch_configs_are_valid(name):
     assert resolve(load_config(ROOT / "launch" / f"{name}.yaml", {})).method == "inl"
+
+
+def test_webkb_gives_its_universities_one_numbering(shared, tmp_path, cli):
+    store = inl_scale.import_graph("webkb", tmp_path / "store", from_dir=shared / "webkb")
+    for split in inl_scale.info(store)["splits"].values():
+        assert max(split["class_counts"], key=split["class_counts"].get) == "student"
+    twins = shutil.copytree(shared / "webkb", tmp_path / "twins", ignore=shutil.ignore_patterns("cornell"))
+    shutil.copytree(twins / "texas", twins / "cornell")
+    cli("import", "webkb", "--from", twins, "--out", tmp_path / "store").refused("copy of Texas")

@@ -240,3 +240,15 @@ def test_the_benchmarks_pyg_peer_computes_our_gradient(tmp_path, method, graph):
     peer, (batch, environment) = PygPeer(case.learner), shared_batch(case.learner, case.learner.plan(1)[0])
     peer.backward(peer.inputs(batch), environment if method == "inl" else None)
     close(torch.cat([parameter.grad.flatten() for parameter in peer.parameters()]), case.step()[1])
+
+
+@pytest.mark.parametrize("method", ["eerm", "inl"])
+def test_the_gpu_path_builds_only_valid_csr(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: False)
+    monkeypatch.setattr("inl_scale.environments.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
+    build = torch.sparse_csr_tensor
+    monkeypatch.setattr(torch, "sparse_csr_tensor", lambda *parts, **_: build(*parts, check_invariants=True))
+    case = Case(tmp_path, method=method, micro_batch=1 if method == "eerm" else 200, cluster_steps=1, batch_size=400)
+    case.learner.refresh(1)
+    (step,) = case.learner.plan(1)
+    assert case.learner.take_step(step, next(case.learner.context.ego_graphs.own_steps([step]))).isfinite().all()

@@ -81,6 +81,7 @@ def test_the_launch_files():
     job = yaml.safe_load((ROOT / "launch" / "rayjob.yaml").read_text())["spec"]
     for group in (job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"]):
         kubernetes.validate({"apiVersion": "v1", "kind": "Pod", **group["template"]}, "1.33", strict=True)
+    assert job["rayClusterSpec"]["authOptions"] == {"mode": "token"}
     assert build_parser().parse_args(shlex.split(job["entrypoint"])[1:]).device == "cuda"
     for script in [*(ROOT / "launch").glob("*.sh"), ROOT / "launch" / "slurm.sbatch"]:
         subprocess.run(["bash", "-n", script], check=True)

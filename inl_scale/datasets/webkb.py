@@ -41,7 +41,7 @@ def _university(files: Files, name: str) -> Graph:
 def webkb(options: Origin, out: Path) -> Store:
     files = Files("webkb-2022", URL, options)
     graphs = {name: _university(files, name) for name in NUMBERING}
-    if np.array_equal(graphs["cornell"].y, graphs["texas"].y):
+    if np.array_equal(graphs["cornell"].x, graphs["texas"].x):
         raise InputError(
             f"the Cornell pages in {files.folder or files.cache} are a copy of Texas's: "
             "replace them with those of github.com/bingzhewei/geom-gcn"

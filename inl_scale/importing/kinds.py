@@ -21,7 +21,8 @@ ColumnKind = Literal["number", "category", "vector", "set", "text"] | TimeKind
 _FEWEST_TO_JUDGE = 20  # with fewer rows, values that all differ prove nothing
 _ROW_NUMBER_NAME = r"\(unnamed_\d+\)|unnamed:_\d+|_?index_level_\d+_?"
 _ID_NAME = r"(?i:(^|[\W_])(id|uuid|guid)|^(index|idx|level_0|row[\W_]?(num(ber)?|names?|no)?))$|[a-z](Id|ID)$"
-_SPLIT_MASK_NAME = r"(is_|in_)?(train(ing)?|val(id(ation)?)?|dev|test)(_mask|_set)|(is|in)_(train|val|valid)|mask_\w+"
+# `valid` and `is_valid` alone are likelier to describe the node than its split.
+_SPLIT_MASK_NAME = r"(is_|in_|mask_)?(train(ing)?|val(id(ation)?)?|dev|test)(_mask|_set)?(?<!^valid)(?<!^is_valid)"
 _SPLIT_WORDS = {"train", "training", "valid", "val", "validation", "dev", "test"}
 _ITEM = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _ODD_VECTOR = (

@@ -13,17 +13,7 @@ import pytest
 import scipy.sparse as sp
 
 from inl_scale.graph.store import Store
-
-NODES = """id,label,split,amount,city
-007,fraud,train,1.5,Zürich
-b,ok,train,-2.25,Oslo
-c,ok,train,,Zürich
-d,fraud,valid,1200.5,Oslo
-e,ok,valid,0,NA
-f,,,3,Oslo
-g,ok,2025,4,Bern
-"""
-EDGES = "source,target,weight\n007,b,0.5\nb,c,2\nc,d,1\nd,e,1.25\nf,g,1\nb,007,0.25\nc,c,1\n"
+from tests.tables import EDGES, NODES, contents, edges_at, features
 
 
 def commas(text):
@@ -59,48 +49,6 @@ SAVED_AS = {
     "full-width digits": lambda text: text.replace("1.5", "１.５"),
     "a repeated row": lambda text: text.replace("b,ok,train,-2.25,Oslo\n", "b,ok,train,-2.25,Oslo\n" * 2),
 }
-
-
-@pytest.fixture
-def load(cli, tmp_path):
-    def load(nodes=NODES, edges=EDGES, *flags, names=("nodes.csv", "edges.csv")):
-        for name, content in zip(names, (nodes, edges)):
-            if content is not None:
-                (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        outcome = cli(
-            "import",
-            "tables",
-            "--nodes",
-            tmp_path / names[0],
-            "--edges",
-            tmp_path / names[1],
-            "--out",
-            tmp_path / "store",
-            *flags,
-        )
-        outcome.store = Store(tmp_path / "store") if outcome.status == 0 else None
-        return outcome
-
-    return load
-
-
-def contents(outcome):
-    manifest = outcome.ok().store.manifest
-    return manifest.model_dump(exclude={"origin", "report", "checksum", "fingerprint"})
-
-
-def features(store, tier=0):
-    x = store.features.rows(np.argsort(store.table_rows), tier)
-    return dict(zip(store.manifest.features.names, (x.toarray() if sp.issparse(x) else x).T.tolist()))
-
-
-def edges_at(store, tier):
-    ids = store.ids.to_pylist()
-    rows = (
-        (node, store.adjacency.indices[store.adjacency.indptr[node] :][:count])
-        for node, count in enumerate(store.adjacency.degree[tier])
-    )
-    return {(ids[source], ids[node]) for node, sources in rows for source in sources}
 
 
 def test_a_clean_table(load):
