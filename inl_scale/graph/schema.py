@@ -147,5 +147,12 @@ def _mean_weight(store: Store, tier: int) -> float:
     adjacency = store.adjacency
     if adjacency.weighted_degree is None:
         return 1.0
-    total = adjacency.weighted_degree[tier, : store.manifest.tier_sizes[tier]].sum()
-    return float(total / adjacency.degree[tier].sum()) if total > 0 else 1.0
+    visible = slice(store.manifest.tier_sizes[tier])
+    total = adjacency.weighted_degree[tier, visible]
+    degree = adjacency.degree[tier, visible]
+    if not total.any():
+        return 1.0
+    # One wild weight would otherwise shrink all the others to nothing.
+    mean_at_node = total / degree.clip(min=1)
+    ordinary = mean_at_node <= 1000 * np.quantile(mean_at_node[total > 0], 0.9, method="lower")
+    return float(total[ordinary].sum() / degree[ordinary].sum())

@@ -28,7 +28,8 @@ _MASK_PREFIXES = {TRAIN: ("train",), VALID: ("val", "valid", "validation"), "tes
 
 def from_column(sheet: Sheet, name: str, warnings: list[str]) -> Splits:
     written = sheet.text(name) if sheet.as_format_1 else without_missing_words(sheet.text(name))
-    codes, values = numbered(pc.utf8_lower(written))
+    plain = pc.utf8_rtrim(pc.utf8_normalize(written, "NFKC"), ".")  # or "train." would name a test set
+    codes, values = numbered(pc.utf8_lower(written if sheet.as_format_1 else plain))
     check_split_count(values)
     members = {}
     for index, value in enumerate(values):

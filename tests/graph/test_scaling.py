@@ -95,3 +95,11 @@ def test_a_model_has_no_weights_for_empty_columns(tmp_path):
     nodes.x = sp.hstack([sp.csr_matrix(nodes.x), sp.csr_matrix((90, 200_000))], format="csr")
     model = inl_scale.train(write_store(tmp_path / "store", nodes, [edges]), tmp_path / "run", epochs=1).model
     assert len(model.features) == 200_006 and sum(each.numel() for each in model.parameters()) < 5000
+
+
+def test_one_wild_edge_weight_leaves_the_others_their_size(tmp_path):
+    nodes, edges = toy_parts(weighted=True)
+    edges.weight[np.flatnonzero((np.maximum(edges.source, edges.target) < 54) & (edges.source != edges.target))[0]] = (
+        1e30
+    )
+    assert 1 < fit_schema(write_store(tmp_path / "store", nodes, [edges]), TaskSettings()).weight_scale < 2

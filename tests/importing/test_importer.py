@@ -47,6 +47,7 @@ SAVED_AS = {
     "decomposed accents": lambda text: text.replace("ü", "u\u0308", 1),
     "NA for missing": lambda text: text.replace("train,,", "train,N/A,").replace("f,,", "f,NA,"),
     "full-width digits": lambda text: text.replace("1.5", "１.５"),
+    "a full stop after a split": lambda text: text.replace("train", "Ｔrain.", 1),
     "a repeated row": lambda text: text.replace("b,ok,train,-2.25,Oslo\n", "b,ok,train,-2.25,Oslo\n" * 2),
 }
 
