@@ -24,7 +24,8 @@ WARM_UP = 3
 def timed_steps(settings, count):
     def job(store, group, link):
         learner = learner_for(store, group, **settings, method="inl", environment_source="random")
-        steps, loader = learner.plan(1)[: WARM_UP + count], learner.context.ego_graphs
+        steps = learner.plan(1)[: WARM_UP + count]
+        loader = learner.context.ego_graphs
         marks = []
         for step, parts in zip(steps, loader.own_steps(steps)):
             learner.take_step(step, parts).tolist()  # reading it waits for a GPU
@@ -78,7 +79,8 @@ def main():
     parser.add_argument("--seeds-per-worker", type=int, help="grow the batch with the workers (default: 1,024 in all)")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--storage", help="shared path or URI, on a cluster with no shared temporary folder")
-    arguments, results = parser.parse_args(), []
+    arguments = parser.parse_args()
+    results = []
     with opened(arguments.store) as store:
         for workers in map(int, arguments.workers.split(",")):
             settings = PROTEINS | (

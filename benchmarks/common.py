@@ -20,7 +20,8 @@ from inl_scale.ops.collectives import Group
 from inl_scale.training.learner import Learner
 
 ROOT = Path(__file__).parent.parent
-WORK, DOCS = ROOT / "benchmarks" / "work", ROOT / "docs"
+WORK = ROOT / "benchmarks" / "work"
+DOCS = ROOT / "docs"
 PROTEINS = {"backbone": "sage", "hidden": 256, "batch_size": 1024, "fanout": (25, 10), "environments": 4}
 FOLDERS = {"twitch": "twitch", "facebook100": "facebook100", "webkb": "webkb", "photo": "amazon"}
 FOLDERS |= {"cora": "planetoid", "citeseer": "planetoid"}

@@ -16,7 +16,8 @@ EDGES_A_NODE = 300  # as in OGB-Proteins
 
 def write_tables(folder, edges, text_ids):
     folder.mkdir(parents=True, exist_ok=True)
-    random, count = np.random.default_rng(0), edges // EDGES_A_NODE
+    random = np.random.default_rng(0)
+    count = edges // EDGES_A_NODE
     ids = pa.array([f"user-{each}" for each in range(count)] if text_ids else np.arange(count))
     nodes = {
         "id": ids,
@@ -50,7 +51,8 @@ def load(folder):
 
 
 def measure(sizes=(4_000_000, 40_000_000)):
-    results, folder = [], WORK / "tables"
+    results = []
+    folder = WORK / "tables"
     for text_ids in (False, True):
         for edges in sizes:
             write_tables(folder / "small", 30_000, text_ids)
@@ -64,7 +66,8 @@ def measure(sizes=(4_000_000, 40_000_000)):
 def table(results):
     rows = [("Edge rows", "Ids", "Import, s", "Over PyArrow's read", "Seconds a million rows", "Peak resident, GiB")]
     for each in results:
-        seconds, ids = each["seconds"], "text" if each["text_ids"] else "integers"
+        seconds = each["seconds"]
+        ids = "text" if each["text_ids"] else "integers"
         rows.append(
             (
                 f"{each['edges']:,}",

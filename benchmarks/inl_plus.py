@@ -61,10 +61,12 @@ ABLATIONS = {
 def outcome(bench, method, seed, graph, ablation=None):
     """One run with the default settings. The seed draws the graph too."""
     store = bench.store("shift", seed=seed, **graph)
-    name, change = "-".join(filter(None, [bench.size, store.path.name, method, ablation])), ABLATIONS.get(ablation, {})
+    name = "-".join(filter(None, [bench.size, store.path.name, method, ablation]))
+    change = ABLATIONS.get(ablation, {})
 
     def measure():
-        folder, epochs = WORK / "plus" / name, {"epochs": 1} if bench.size == "smoke" else {}
+        folder = WORK / "plus" / name
+        epochs = {"epochs": 1} if bench.size == "smoke" else {}
         settings = {"method": method, "seed": seed, "quiet": True, "cpus_per_worker": 1, "checkpoint_epochs": 100}
         settings, patched = (settings | change, nullcontext()) if isinstance(change, dict) else (settings, change)
         with patched:
@@ -83,7 +85,8 @@ def mean_test(outcomes):
 
 def measured(bench, graph, ablation=None):
     """ERM's score, the ceiling, the share of the gap that is closed, and inl-plus's runs."""
-    seeds, clean = range(FIRST_SEED, FIRST_SEED + bench.budget["seeds"]), {"base": graph["base"], "signal": "none"}
+    seeds = range(FIRST_SEED, FIRST_SEED + bench.budget["seeds"])
+    clean = {"base": graph["base"], "signal": "none"}
     erm, ceiling = (mean_test([outcome(bench, "erm", seed, each) for seed in seeds]) for each in (graph, clean))
     shown = graph | {"reveal": True} if ablation == "the true environments" else graph
     runs = [outcome(bench, "inl-plus", seed, shown, ablation) for seed in seeds]
@@ -143,11 +146,13 @@ def parts(bench):
 
 
 def harm(bench):
-    rows, means = [("Graph", "erm", "inl-plus", "Difference, 95%", "Runs that gated")], []
+    rows = [("Graph", "erm", "inl-plus", "Difference, 95%", "Runs that gated")]
+    means = []
     for name in ("twitch", "facebook100", "webkb", "cora"):
         store = bench.store(name)
         summary = bench.compare(store, ("inl-plus",), "harm", seeds=2 if bench.size == "smoke" else 10)
-        methods, runs = summary["methods"], bench.runs(store, summary, "inl-plus", "harm")
+        methods = summary["methods"]
+        runs = bench.runs(store, summary, "inl-plus", "harm")
         gated = sum(json.loads((run / "result.json").read_text())["gating"]["strength"] != "none" for run in runs)
         means.append(100 * methods["inl-plus"]["against_erm"]["mean"])
         rows.append(

@@ -108,7 +108,8 @@ def samplers(store, peers):
     """`peers` maps pyg-lib and dgl to a Python that has them. Ours is timed just before and after each."""
     one_thread()
     context = learner_for(store, method="erm", **PROTEINS).context
-    view, batches = context.view, np.random.default_rng(0).permutation(context.nodes)[: 30 * 1024].reshape(-1, 1024)
+    view = context.view
+    batches = np.random.default_rng(0).permutation(context.nodes)[: 30 * 1024].reshape(-1, 1024)
 
     def ours():
         return race(
@@ -123,7 +124,8 @@ def samplers(store, peers):
         np.savez(
             graph, indptr=np.r_[0, view.degree.cumsum(0)], indices=indices, batches=batches, fanout=PROTEINS["fanout"]
         )
-        own, seconds = [ours()], {}
+        own = [ours()]
+        seconds = {}
         for name, python in peers.items():
             output = subprocess.check_output([python, ROOT / "benchmarks" / "peer_sampler.py", name, graph], text=True)
             seconds[name] = float(output.split()[-1])
@@ -145,8 +147,10 @@ def some_steps(path, settings, count=20):
     learner = learner_for(Store(path), **(PROTEINS | settings))
     started = time.process_time()
     learner.refresh(1)
-    refresh, plan = time.process_time() - started, learner.plan(1)
-    stream, marks = zip(plan[:count], learner.context.ego_graphs.own_steps(plan[:count])), [time.process_time()]
+    refresh = time.process_time() - started
+    plan = learner.plan(1)
+    stream = zip(plan[:count], learner.context.ego_graphs.own_steps(plan[:count]))
+    marks = [time.process_time()]
     for step, parts in stream:
         if not learner.take_step(step, parts).isfinite().all():
             raise ArithmeticError(f"{settings} gave a loss that is not finite")
@@ -182,7 +186,10 @@ def learning(store):
 
 def busy_rate(_):
     one_thread()
-    x, weight, started, done = torch.randn(6000, 256), torch.randn(256, 32), time.perf_counter(), 0
+    x = torch.randn(6000, 256)
+    weight = torch.randn(256, 32)
+    started = time.perf_counter()
+    done = 0
     while time.perf_counter() - started < 2:
         done += len((x @ weight) @ weight.T)
     return done

@@ -69,10 +69,8 @@ def table6(bench):
 
 def whole_graph(store, nodes):
     """`x` and `edge_index` of the first `nodes` nodes, which must be whole tiers."""
-    x, target = (
-        store.features.rows(np.arange(nodes), store.last_tier),
-        np.repeat(np.arange(nodes), store.adjacency.degree[-1, :nodes]),
-    )
+    x = store.features.rows(np.arange(nodes), store.last_tier)
+    target = np.repeat(np.arange(nodes), store.adjacency.degree[-1, :nodes])
     ends = np.stack([store.adjacency.indices[: len(target)], target])
     return torch.tensor(x if isinstance(x, np.ndarray) else x.toarray()), torch.tensor(ends)
 
@@ -84,7 +82,8 @@ class Explainable(torch.nn.Module):
         from torch_geometric.nn import SimpleConv
 
         super().__init__()
-        self.model, self.mask_holder = model, SimpleConv()
+        self.model = model
+        self.mask_holder = SimpleConv()
 
     def forward(self, x, edge_index):
         mask = self.mask_holder._edge_mask
@@ -129,7 +128,9 @@ def mask_recovery(bench):
 
 
 def nmi_by_epoch(bench):
-    store, epochs, scores = bench.store("shift", base="citeseer", ratio=0.7), min(40, bench.budget["epochs"]), []
+    store = bench.store("shift", base="citeseer", ratio=0.7)
+    epochs = min(40, bench.budget["epochs"])
+    scores = []
     for seed in range(bench.budget["seeds"]):
         learner = learner_for(store, method="inl", seed=seed, micro_batch=1024)
         scores.append([])
@@ -149,10 +150,8 @@ def variations(bench, name, changes, write):
     rows = [("INL with", "Test accuracy", "Against erm, 95%", "s/epoch")]
     for title, settings in changes.items():
         reveal = {"reveal": True} if settings.get("environment_source") == "known" else {}
-        store, tag = (
-            bench.store("shift", base="citeseer", ratio=0.7, **reveal),
-            "-".join(f"{key}={value}" for key, value in settings.items()),
-        )
+        store = bench.store("shift", base="citeseer", ratio=0.7, **reveal)
+        tag = "-".join(f"{key}={value}" for key, value in settings.items())
         inl = bench.compare(store, ("inl",), tag or "defaults", trials=1, **settings)["methods"]["inl"]
         rows.append(
             (title, points(inl["mean_of_tests"]), difference(inl["against_erm"]), f"{inl['seconds_per_epoch']:.2f}")
@@ -212,8 +211,10 @@ def over_time(bench, name):
 def reliance(bench):
     """Accuracy on the training copy with the spurious features, and with them set to their mean."""
     store = bench.store("eerm-shift", base="cora")
-    summary, (x, edge_index) = bench.compare(store, ("erm", "eerm")), whole_graph(store, store.manifest.tier_sizes[0])
-    without, y = torch.where(torch.tensor(store.truth.invariant_features), x, x.mean(0)), store.labels[: len(x)]
+    summary = bench.compare(store, ("erm", "eerm"))
+    x, edge_index = whole_graph(store, store.manifest.tier_sizes[0])
+    without = torch.where(torch.tensor(store.truth.invariant_features), x, x.mean(0))
+    y = store.labels[: len(x)]
     rows = [("Method", "With the spurious features", "Without them")]
     for method in ("erm", "eerm"):
         models = [inl_scale.load_model(run) for run in bench.runs(store, summary, method)]

@@ -66,7 +66,10 @@ def gather(arguments):
 
 
 def targets(found):
-    steps, runs, samplers, twitch = found["steps"], found["runs"], found["samplers"], found["twitch"]
+    steps = found["steps"]
+    runs = found["runs"]
+    samplers = found["samplers"]
+    twitch = found["twitch"]
     one, two = found["workers"]
     memory = {name: max(each["own_gib"] for each in found[name].values()) for name in ("sage", "gat", "scaled")}
     at_least = [
@@ -170,8 +173,10 @@ def memory_table(found):
 
 def estimate_table(found, speed_up=20, bytes_a_second=3e9, latency=25e-6):
     """Ring all-reduce, twice a step, with 1,024 seeds for each GPU."""
-    one, rows = found["workers"][0], []
-    compute, sent = one["step"] / speed_up, found["workers"][1]["bytes"]
+    one = found["workers"][0]
+    rows = []
+    compute = one["step"] / speed_up
+    sent = found["workers"][1]["bytes"]
     for gpus in (8, 16, 32, 64):
         exchange = 2 * (gpus - 1) / gpus * sent / bytes_a_second + 4 * (gpus - 1) * latency
         rate = 1024 * gpus / (compute + exchange)

@@ -20,7 +20,8 @@ class PygPeer(torch.nn.Module):
     def __init__(self, learner):
         super().__init__()
         self.weights = copy.deepcopy(learner.model)  # only its parameters are used
-        self.config, self.node_loss = learner.context.config, learner.context.node_loss
+        self.config = learner.context.config
+        self.node_loss = learner.context.node_loss
         self.gather = SimpleConv(aggr="sum")
         self.optimizer = torch.optim.Adam(self.parameters(), self.config.lr, fused=True)
 
@@ -36,17 +37,21 @@ class PygPeer(torch.nn.Module):
         return functional.dropout(h.relu_(), self.config.dropout, self.training)
 
     def forward(self, batch, x, edge_index):
-        model, weight = self.weights, batch.weight
+        model = self.weights
+        weight = batch.weight
         if model.edge_mask is not None:
             z = model.edge_mask.output((batch.summary @ model.edge_mask.network.weight).relu_())
             weight = weight * (z.index_select(0, edge_index[0]) * z.index_select(0, edge_index[1])).sum(1).sigmoid()
-        h, sage = x, model.backbone
+        h = x
+        sage = model.backbone
         for layer, (own, near, bias) in enumerate(zip(sage.own, sage.near, sage.bias)):
             hops = len(sage.own) - 1 - layer
-            count, edges = batch.nodes_within[hops], batch.edges_within[hops]
+            count = batch.nodes_within[hops]
+            edges = batch.edges_within[hops]
             if layer == 0 and model.feature_mask is not None:
                 own, near = (model.feature_mask.logits.sigmoid()[:, None] * each for each in (own, near))
-            trimmed, trimmed_weight = edge_index[:, :edges], weight[:edges]
+            trimmed = edge_index[:, :edges]
+            trimmed_weight = weight[:edges]
             degree = scatter(trimmed_weight, trimmed[1], dim_size=count).clamp(min=1)[:, None]
             if h.layout == torch.sparse_csr:
                 mine, theirs = torch.sparse.mm(h, torch.cat([own, near], 1)).chunk(2, dim=1)
@@ -65,7 +70,8 @@ class PygPeer(torch.nn.Module):
         if environment is None:
             losses.mean().backward()
             return
-        risks, parameters = scatter(losses, environment, reduce="mean"), list(self.parameters())
+        risks = scatter(losses, environment, reduce="mean")
+        parameters = list(self.parameters())
         gradients = torch.stack(
             [
                 torch.cat([g.flatten() for g in torch.autograd.grad(risk, parameters, create_graph=True)])

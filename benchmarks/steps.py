@@ -36,7 +36,8 @@ def shared_batch(learner, step):
 
 
 def careful_pyg(learner):
-    peer, device = PygPeer(learner).train(), learner.context.group.device
+    peer = PygPeer(learner).train()
+    device = learner.context.group.device
     batches = [shared_batch(learner, step) for step in learner.plan(1)[:PREPARED]]
     is_erm = learner.context.config.method == "erm"
     calls = [(peer.inputs(batch), None if is_erm else environment.to(device)) for batch, environment in batches]
@@ -47,7 +48,8 @@ def measure(store, settings, variants, rounds=8, device="cpu", threads=1):
     """Seconds by name: erm and inl, PyG's of each, and INL with each of `variants` changed."""
     torch.set_num_threads(threads)
     reuse_freed_memory()
-    group, contestants = Group(device=torch.device(device, 0) if device == "cuda" else torch.device(device)), {}
+    group = Group(device=torch.device(device, 0) if device == "cuda" else torch.device(device))
+    contestants = {}
     for method in ("erm", "inl"):
         learner, contestants[method] = ours(store, group, **settings, method=method)
         contestants[f"PyG {method}"] = careful_pyg(learner)

@@ -29,7 +29,8 @@ class Residual(inl_scale.Backbone):
 inl_scale.register("residual", Residual)
 
 torch.manual_seed(0)
-y, part = torch.arange(3).repeat_interleave(200), torch.rand(600)
+y = torch.arange(3).repeat_interleave(200)
+part = torch.rand(600)
 data = Data(
     x=torch.randn(600, 16) + 0.5 * torch.randn(3, 16)[y],
     edge_index=stochastic_blockmodel_graph([200] * 3, 0.004 + 0.03 * torch.eye(3)),

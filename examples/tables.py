@@ -13,8 +13,10 @@ import inl_scale
 
 
 def write_tables(folder, years, seed, with_labels):
-    random, count = np.random.default_rng(seed), 400 * len(years)
-    year, fraud = np.repeat(years, 400), random.random(count) < 0.15
+    random = np.random.default_rng(seed)
+    count = 400 * len(years)
+    year = np.repeat(years, 400)
+    fraud = random.random(count) < 0.15
     columns = {
         "account": [f"A{seed}-{index:04d}" for index in range(count)],
         "year": year,

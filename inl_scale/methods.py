@@ -75,8 +75,10 @@ def import_plugins(modules: tuple[str, ...]) -> None:
 def resolve(config: Config) -> Config:
     """Check the names in `config`, and fill in what it leaves to the method and the backbone."""
     import_plugins(config.plugins)
-    method, backbone = (choose(METHODS, config.method, "method"), choose(BACKBONES, config.backbone, "backbone"))
-    source, objective = config.environment_source or method.environments, config.objective or method.objective
+    method = choose(METHODS, config.method, "method")
+    backbone = choose(BACKBONES, config.backbone, "backbone")
+    source = config.environment_source or method.environments
+    objective = config.objective or method.objective
     choose(SOURCES, source, "source of environments")
     default_penalty = choose(OBJECTIVES, objective, "objective").default_penalty
     if method.gated and source in ("editors", "kmeans", "modularity"):

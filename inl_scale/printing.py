@@ -107,7 +107,8 @@ def comparison_rows(summary: dict[str, Any]) -> list[Sequence[str]]:
         ("method", "valid", *sets, *["mean of tests", "worst test set"] * several, "against erm, 95%", "s/epoch")
     ]
     for name, method in summary["methods"].items():
-        scores, worst = method["scores"], method["worst_test_set"]
+        scores = method["scores"]
+        worst = method["worst_test_set"]
         overall = [points(method["mean_of_tests"]), f"{points(scores[worst])} ({worst})" if worst else "-"] * several
         seconds = "-" if method["seconds_per_epoch"] is None else f"{method['seconds_per_epoch']:.2f}"
         rows.append(

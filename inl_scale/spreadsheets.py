@@ -54,7 +54,9 @@ def _as_text(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array | pa.ChunkedAr
 def table_writer(path: Path, escape: bool = True) -> Iterator[Callable[[pa.Table], None]]:
     """Yields a function to call with each chunk of rows, at least once. The suffix chooses the format."""
     check_table_path(path)
-    suffix, escaped, writer = path.suffix.lower(), 0, None
+    suffix = path.suffix.lower()
+    escaped = 0
+    writer = None
 
     def write(chunk: pa.Table) -> None:
         nonlocal escaped, writer

@@ -15,13 +15,19 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.outputs import check_not_an_input
 
-_NODES, _CLASSES, _FEATURES, _DEGREE, _HOMOPHILY, _SIGNAL = 3000, 6, 64, 4, 0.7, 0.2
+_NODES = 3000
+_CLASSES = 6
+_FEATURES = 64
+_DEGREE = 4
+_HOMOPHILY = 0.7
+_SIGNAL = 0.2
 _HIDDEN = 32
 
 
 def _block_model(random: np.random.Generator) -> Graph:
     """Classes that link mostly among themselves, and whose features tell them apart only weakly."""
-    y, source = np.arange(_NODES) % _CLASSES, random.integers(_NODES, size=_NODES * _DEGREE // 2)
+    y = np.arange(_NODES) % _CLASSES
+    source = random.integers(_NODES, size=_NODES * _DEGREE // 2)
     classmate = random.integers(_NODES // _CLASSES, size=len(source)) * _CLASSES + y[source]
     target = np.where(random.random(len(source)) < _HOMOPHILY, classmate, random.integers(_NODES, size=len(source)))
     x = _SIGNAL * random.normal(size=(_CLASSES, _FEATURES))[y] + random.normal(size=(_NODES, _FEATURES))

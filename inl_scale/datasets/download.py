@@ -50,11 +50,9 @@ def download(url: str, path: Path) -> None:
 
 class Files:
     def __init__(self, name: str, url: str, origin: Origin) -> None:
-        self.url, self.folder, self.cache = (
-            (origin.mirror or url).rstrip("/"),
-            origin.from_dir,
-            cache_folder("downloads", name),
-        )
+        self.url = (origin.mirror or url).rstrip("/")
+        self.folder = origin.from_dir
+        self.cache = cache_folder("downloads", name)
         if self.folder is not None and not self.folder.is_dir():
             raise InputError(f"--from {self.folder} is not a folder: check the path, or drop it to download")
 

@@ -21,7 +21,8 @@ COPIES = (TRAIN, VALID, *(f"test-{index}" for index in range(1, 9)))
 
 
 def eerm_shift(options: EermShiftOptions, out: Path) -> Store:
-    base, random = base_graph(options, stream(options.seed, "base"), out), stream(options.seed, "eerm-shift")
+    base = base_graph(options, stream(options.seed, "base"), out)
+    random = stream(options.seed, "eerm-shift")
     y = random_gnn(options.gnn, base, base.x, CLASSES, random).argmax(axis=1)
     spurious = random_gnn(options.gnn, base, np.eye(CLASSES)[y], SPURIOUS, random)
     offsets = options.offset * random.normal(size=(len(COPIES), SPURIOUS))
@@ -32,5 +33,6 @@ def eerm_shift(options: EermShiftOptions, out: Path) -> Store:
     nodes, edges = as_domains(graphs, {}, [str(each) for each in range(CLASSES)])
     real = base.x.shape[1]
     names = [*(f"real_{index}" for index in range(real)), *(f"spurious_{index}" for index in range(SPURIOUS))]
-    nodes.features, nodes.invariant_features = (Features.named(names), np.arange(len(names)) < real)
+    nodes.features = Features.named(names)
+    nodes.invariant_features = np.arange(len(names)) < real
     return write_store(out, nodes, edges, metric="accuracy")

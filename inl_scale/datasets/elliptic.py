@@ -30,7 +30,8 @@ def elliptic(options: Origin, out: Path) -> Store:
 
     with reading(get("features")) as path:
         table = pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(autogenerate_column_names=True))
-        ids, step = table.column(0).combine_chunks(), table.column(1).to_numpy()
+        ids = table.column(0).combine_chunks()
+        step = table.column(1).to_numpy()
         x = np.stack([column.cast(pa.float64()).to_numpy().astype(np.float32) for column in table.columns[2:]], axis=1)
         x, features = checked_matrix(x, str(path), standardise=True)
 
@@ -41,7 +42,8 @@ def elliptic(options: Origin, out: Path) -> Store:
         return rows.to_numpy()
 
     with reading(get("classes")) as path:
-        table, y = pyarrow.csv.read_csv(path), np.full(len(ids), -1)
+        table = pyarrow.csv.read_csv(path)
+        y = np.full(len(ids), -1)
         y[rows_of(table["txId"])] = pc.index_in(table["class"].cast(pa.string()), pa.array(["1", "2"])).fill_null(-1)
     with reading(get("edgelist")) as path:
         table = pyarrow.csv.read_csv(path)

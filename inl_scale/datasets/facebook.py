@@ -25,7 +25,8 @@ TRAINING_SETS = (
     ("Bingham82", "Duke14", "Princeton12"),
     ("WashU32", "Brandeis99", "Carnegie49"),
 )
-VALIDATION, TESTS = ("Cornell5", "Yale4"), ("Penn94", "Brown11", "Texas80")
+VALIDATION = ("Cornell5", "Yale4")
+TESTS = ("Penn94", "Brown11", "Texas80")
 COLUMNS = {"status": 0, "major": 2, "second major": 3, "dorm": 4, "year": 5, "high school": 6}
 _GENDER = 1
 
@@ -34,7 +35,8 @@ def _school(files: Files, school: str) -> Graph:
     """With the raw codes as `x`. A code of 0 means missing, for gender too."""
     with reading(files.get(f"{school}.mat", school.replace("sH", "s H") + ".mat")) as path:
         content = scipy.io.loadmat(path)
-        codes, edges = (content["local_info"].astype(np.int64), np.stack(scipy.sparse.triu(content["A"]).nonzero()))
+        codes = content["local_info"].astype(np.int64)
+        edges = np.stack(scipy.sparse.triu(content["A"]).nonzero())
         return Graph(codes, np.array([-1, 0, 1])[codes[:, _GENDER]], checked_edges(edges, len(codes), path))
 
 

@@ -47,7 +47,8 @@ def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
 def as_domains(graphs: dict[str, Graph], roles: dict[str, str], classes: Sequence[str]) -> tuple[Nodes, list[Edges]]:
     """Each graph is a domain, in the split that `roles` gives it or else a test set of its own."""
     sizes = [len(graph) for graph in graphs.values()]
-    domain, splits = (np.repeat(np.arange(len(sizes)), sizes), np.array([roles.get(name, name) for name in graphs]))
+    domain = np.repeat(np.arange(len(sizes)), sizes)
+    splits = np.array([roles.get(name, name) for name in graphs])
     nodes = Nodes(
         ids=np.array([f"{name}:{index}" for name, graph in graphs.items() for index in range(len(graph))]),
         splits=Splits.of({str(split): splits[domain] == split for split in splits}, len(domain)),

@@ -28,7 +28,8 @@ YEARS = {
     "2017-2018": (2017, 2018),
     "2019-2020": (2019, 2020),
 }
-CHUNK_ROWS, EDGE_FEATURES = 1 << 20, 8
+CHUNK_ROWS = 1 << 20
+EDGE_FEATURES = 8
 
 
 def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
@@ -36,7 +37,8 @@ def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
     with reading(path):
         options = pyarrow.csv.ReadOptions(autogenerate_column_names=True)
         types = dict.fromkeys(pyarrow.csv.open_csv(path, options).schema.names, kind)
-        held, count = [], 0
+        held = []
+        count = 0
         for batch in pyarrow.csv.open_csv(
             path, options, convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
         ):
@@ -47,7 +49,8 @@ def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
             while count >= CHUNK_ROWS:
                 chunk, rest = np.split(np.concatenate(held), [CHUNK_ROWS])
                 yield chunk
-                held, count = [rest], len(rest)
+                held = [rest]
+                count = len(rest)
         if count:
             yield np.concatenate(held)
 
@@ -106,7 +109,8 @@ class _Raw:
 
 def arxiv(options: OgbOptions, out: Path) -> Store:
     raw = _Raw("arxiv", options)
-    year, y = raw.per_node("node_year", pa.int64())[:, 0], raw.per_node("node-label", pa.int64())[:, 0]
+    year = raw.per_node("node_year", pa.int64())[:, 0]
+    y = raw.per_node("node-label", pa.int64())[:, 0]
     by_year = {name: (first <= year) & (year <= last) for name, (first, last) in YEARS.items()}
     splits = raw.own_split() if options.split == "ogb" else Splits.of(by_year, raw.count, staged=True)
     nodes = raw.nodes(splits, y, y.max() + 1, year)
@@ -116,7 +120,8 @@ def arxiv(options: OgbOptions, out: Path) -> Store:
 
 def proteins(options: ProteinsOptions, out: Path) -> Store:
     raw = _Raw("proteins", options)
-    species, y = (raw.per_node("species", pa.int64(), "node_species")[:, 0], raw.per_node("node-label", pa.int8()))
+    species = raw.per_node("species", pa.int64(), "node_species")[:, 0]
+    y = raw.per_node("node-label", pa.int8())
     splits = raw.own_split() if options.split == "ogb" else _by_species(species, options.species)
     names = [f"edge feature {index}" for index in range(EDGE_FEATURES)]
     return write_store(

@@ -21,9 +21,13 @@ from inl_scale.graph.store import Store
 from inl_scale.ops.kernels import compiled, mix
 from inl_scale.ops.keys import key_of, stream
 
-NODES, EDGES, FEATURES, LABELS = 132_534, 39_561_252, 8, 112
+NODES = 132_534
+EDGES = 39_561_252
+FEATURES = 8
+LABELS = 112
 SPECIES_SHARES = np.array([0.18, 0.15, 0.13, 0.11, 0.13, 0.12, 0.10, 0.08])
-_EDGES_AT_ONCE, _TICKETS = 1 << 22, 4
+_EDGES_AT_ONCE = 1 << 22
+_TICKETS = 4
 
 
 def _apportion(total: int, weights: np.ndarray) -> np.ndarray:
@@ -34,10 +38,13 @@ def _apportion(total: int, weights: np.ndarray) -> np.ndarray:
 def _draw_targets(first: int, counts: np.ndarray, tickets: np.ndarray, starts: np.ndarray, key: int) -> np.ndarray:
     """Distinct neighbours from the half of the ring after each node, so that no pair can arise twice."""
     size = (len(starts) - 1) // 2
-    out, taken_by = np.empty(counts.sum(), np.int32), np.full(size, -1, np.int32)
-    done, state = 0, np.uint64(key)
+    out = np.empty(counts.sum(), np.int32)
+    taken_by = np.full(size, -1, np.int32)
+    done = 0
+    state = np.uint64(key)
     for node in range(first, first + len(counts)):
-        low, half = starts[node + 1], starts[node + 1 + (size - 1) // 2] - starts[node + 1]
+        low = starts[node + 1]
+        half = starts[node + 1 + (size - 1) // 2] - starts[node + 1]
         goal = done + counts[node - first]
         while done < goal:
             state += np.uint64(0x9E3779B97F4A7C15)
@@ -45,38 +52,43 @@ def _draw_targets(first: int, counts: np.ndarray, tickets: np.ndarray, starts: n
             reach = half if bits & np.uint64(3) == 0 else half // 4
             other = tickets[low + (np.int64(bits >> np.uint64(33)) * reach >> 31)]
             if taken_by[other] != node:
-                taken_by[other], out[done] = node, other
+                taken_by[other] = node
+                out[done] = other
                 done += 1
     return out
 
 
 def _species_edges(members: np.ndarray, wanted: int, seed: int, species: int) -> Iterator[Edges]:
-    size, random = len(members), stream(seed, "edges", species)
-    weight, most = random.lognormal(0, 1.1, size).clip(max=25), int(0.4 * ((size - 1) // 2))
+    size = len(members)
+    random = stream(seed, "edges", species)
+    weight = random.lognormal(0, 1.1, size).clip(max=25)
+    most = int(0.4 * ((size - 1) // 2))
     wanted = min(wanted, size * most // 3)  # a very small scale has no room for the full degree
     counts = _apportion(wanted, weight)
     while (excess := (counts - most).clip(min=0).sum()) > 0:
         counts = counts.clip(max=most)
         counts += _apportion(excess, (most - counts).astype(float))
     held = np.tile(np.ceil(_TICKETS * weight).astype(np.int64), 2)  # twice round, so that a window never wraps
-    tickets, starts = (
-        np.repeat(np.arange(2 * size, dtype=np.int32) % size, held),
-        np.concatenate([[0], held.cumsum()]),
-    )
+    tickets = np.repeat(np.arange(2 * size, dtype=np.int32) % size, held)
+    starts = np.concatenate([[0], held.cumsum()])
     for rows in np.array_split(np.arange(size), wanted // _EDGES_AT_ONCE + 1):
         targets = _draw_targets(rows[0], counts[rows], tickets, starts, key_of(seed, species, int(rows[0])))
         yield Edges(np.repeat(members[rows], counts[rows]), members[targets])
 
 
 def proteins_like(options: ProteinsLikeOptions, out: Path) -> Store:
-    random, count = stream(options.seed, "nodes"), round(NODES * options.scale)
+    random = stream(options.seed, "nodes")
+    count = round(NODES * options.scale)
     sizes = _apportion(count, SPECIES_SHARES)
     species = np.repeat(np.arange(len(sizes)), sizes)
     rings = [random.permutation(np.flatnonzero(species == each)).astype(np.int32) for each in range(len(sizes))]
-    x, y = np.empty((count, FEATURES), np.float32), np.empty((count, LABELS), np.int8)
-    shared, rarity = random.normal(size=(FEATURES, LABELS)), random.uniform(0.5, 4, LABELS)
+    x = np.empty((count, FEATURES), np.float32)
+    y = np.empty((count, LABELS), np.int8)
+    shared = random.normal(size=(FEATURES, LABELS))
+    rarity = random.uniform(0.5, 4, LABELS)
     for ring in rings:
-        weights, offset = shared + 0.5 * random.normal(size=shared.shape), 0.2 * random.normal(size=FEATURES)
+        weights = shared + 0.5 * random.normal(size=shared.shape)
+        offset = 0.2 * random.normal(size=FEATURES)
         for places in np.array_split(np.arange(len(ring)), len(ring) // (1 << 15) + 1):
             angles = 2 * np.pi * places[:, None] / len(ring) * np.arange(1, FEATURES // 2 + 1)
             latent = np.hstack([np.sin(angles), np.cos(angles)])

@@ -20,7 +20,10 @@ from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.ops.keys import peers_in, stream
 
-WIDTH, HELD_OUT, VALIDATION, SHRINK = 64, 0.3, 0.15, 0.6
+WIDTH = 64
+HELD_OUT = 0.3
+VALIDATION = 0.15
+SHRINK = 0.6
 _PAIRS_AT_ONCE = 1 << 23
 
 VariantFeatures = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of classes and environments
@@ -38,16 +41,20 @@ def draw_environments(
 def most_alike(x: np.ndarray, existing: sp.csr_matrix, count: int, random: np.random.Generator) -> np.ndarray:
     """The `count` pairs of highest cosine similarity that are not yet edges, a block of rows at a time."""
     unit = x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
-    pairs, scores, step = np.empty((2, 0), np.int64), np.empty(0), max(1, _PAIRS_AT_ONCE // len(x))
+    pairs = np.empty((2, 0), np.int64)
+    scores = np.empty(0)
+    step = max(1, _PAIRS_AT_ONCE // len(x))
     for start in range(0, len(x) if count else 0, step):
         block = unit[start : start + step] @ unit[start:].T
         block += 1e-9 * random.random(block.shape)  # equal rows would give all their edges to the first nodes
         block[existing[start : start + step, start:].nonzero()] = -np.inf
         block[np.tril_indices(len(block))] = -np.inf
         found = np.nonzero(block > (scores.min() if len(scores) == count else -np.inf))
-        pairs, scores = np.hstack([pairs, np.stack(found) + start]), np.concatenate([scores, block[found]])
+        pairs = np.hstack([pairs, np.stack(found) + start])
+        scores = np.concatenate([scores, block[found]])
         best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count] if len(scores) else slice(None)
-        pairs, scores = pairs[:, best], scores[best]
+        pairs = pairs[:, best]
+        scores = scores[best]
     return pairs
 
 
@@ -67,7 +74,8 @@ def _calibrated(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.ndar
     prototypes = random.normal(size=(options.environments, options.width))
 
     def variant(y: np.ndarray, environment: np.ndarray) -> np.ndarray:
-        own, noise = prototypes[environment], random.normal(size=(len(y), options.width))
+        own = prototypes[environment]
+        noise = random.normal(size=(len(y), options.width))
         if options.noise == "binary":
             return np.sign(own + noise)
         return (np.exp((own + noise) / 2) - 1.28) / 1.04 if options.noise == "skewed" else (own + noise) / 2**0.5
@@ -76,8 +84,11 @@ def _calibrated(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.ndar
 
 
 def _as_published(base: Graph, options: ShiftOptions) -> tuple[np.ndarray, np.ndarray, VariantFeatures]:
-    random, classes, width = stream(options.seed, "variant"), base.y.max() + 1, base.x.shape[1]
-    first, second = (random.normal(size=(classes + options.environments, WIDTH)), random.normal(size=(WIDTH, width)))
+    random = stream(options.seed, "variant")
+    classes = base.y.max() + 1
+    width = base.x.shape[1]
+    first = random.normal(size=(classes + options.environments, WIDTH))
+    second = random.normal(size=(WIDTH, width))
     x = base.x if isinstance(base.x, np.ndarray) else base.x.toarray()
 
     def variant(y: np.ndarray, environment: np.ndarray) -> np.ndarray:
@@ -90,15 +101,20 @@ def shift(options: ShiftOptions, out: Path) -> Store:
     """The store holds a training graph on 70% of the nodes, and a test graph drawn afresh on all of them."""
     base = base_graph(options, stream(options.seed, "base"), out)
     real, y, variant = (_calibrated if options.recipe == "calibrated" else _as_published)(base, options)
-    random, count, adjacency = stream(options.seed, "shift"), len(base), base.adjacency()
+    random = stream(options.seed, "shift")
+    count = len(base)
+    adjacency = base.adjacency()
     held_out = random.permutation(count) < HELD_OUT * count
     kept = np.flatnonzero(~held_out)
     validating = random.permutation(len(kept)) < VALIDATION * len(kept)
     test_law = (y + 1, options.ratio) if options.reverse else (y, 1 / options.environments)
-    features, environments, edges = [], [], []
+    features = []
+    environments = []
+    edges = []
     for first, members, (favoured, ratio) in ((0, kept, (y, options.ratio)), (len(kept), np.arange(count), test_law)):
         environments.append(draw_environments(favoured[members], ratio, options, random))
-        made, own = variant(y[members], environments[-1]), adjacency[members][:, members]
+        made = variant(y[members], environments[-1])
+        own = adjacency[members][:, members]
         features.append(np.hstack([real[members], made]) if options.signal in ("both", "features") else real[members])
         pairs = {True: np.stack(sp.triu(own).nonzero())}
         if options.signal in ("both", "edges"):
@@ -108,7 +124,8 @@ def shift(options: ShiftOptions, out: Path) -> Store:
             Edges(ends[0] + first, ends[1] + first, invariant=np.full(ends.shape[1], flag))
             for flag, ends in pairs.items()
         ]
-    x, environment = np.concatenate(features), np.concatenate(environments)
+    x = np.concatenate(features)
+    environment = np.concatenate(environments)
     is_real = np.arange(x.shape[1]) < real.shape[1]
     names = [
         f"{'real' if flag else 'variant'}_{index if flag else index - real.shape[1]}"

@@ -48,7 +48,8 @@ def _planetoid(name: str, origin: Origin) -> Graph:
         with reading(files.get(f"ind.{name}.{part}")) as path, path.open("rb") as file:
             return _ArraysOnly(file, encoding="latin1").load()
 
-    features, labels = (sp.vstack([load("allx"), load("tx")], format="csr"), np.vstack([load("ally"), load("ty")]))
+    features = sp.vstack([load("allx"), load("tx")], format="csr")
+    labels = np.vstack([load("ally"), load("ty")])
     with reading(files.get(f"ind.{name}.test.index")) as path:
         listed = np.loadtxt(path, np.int64)
         rows = np.concatenate([np.arange(len(labels) - len(listed)), listed])

@@ -90,7 +90,8 @@ def _check_reachable(address: str) -> None:
 
 @contextmanager
 def _embedded(resources: Resources) -> Iterator[None]:
-    cores, fewest = usable_cores(), resources.min_workers or resources.workers
+    cores = usable_cores()
+    fewest = resources.min_workers or resources.workers
     room = max(4, 2 * cores)  # a little oversubscription is slow, but useful for trying things
     if fewest * (resources.cpus_per_worker or 1) > room:
         raise InputError(
@@ -143,7 +144,8 @@ def _check_room(resources: Resources, cluster: Cluster) -> None:
     finally:
         ray.util.remove_placement_group(group)
     if not fits:
-        total, free = ray.cluster_resources(), ray.available_resources()
+        total = ray.cluster_resources()
+        free = ray.available_resources()
         has = " and ".join(f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in bundle)
         each = " and ".join(f"{amount:g} {name}" for name, amount in bundle.items())
         raise InputError(

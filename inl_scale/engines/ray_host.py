@@ -23,7 +23,8 @@ _MAILBOX = 64
 
 class Host:
     def __init__(self, store: Path) -> None:
-        self.store, self.events = store, queue.Queue[Any](_MAILBOX)
+        self.store = store
+        self.events = queue.Queue[Any](_MAILBOX)
 
     def put(self, event: Any) -> None:
         self.events.put(event)
@@ -47,7 +48,8 @@ class Host:
 
         from inl_scale.engines.ray_worker import LoopbackTorchConfig, work
 
-        resources, (system, root) = order.resources, file_system(order.storage)
+        resources = order.resources
+        system, root = file_system(order.storage)
         elastic = resources.min_workers not in (None, resources.workers)
         trainer = TorchTrainer(
             lambda: work(order, itself),

@@ -23,7 +23,8 @@ def _run(task: Callable[[Store], Any], address: StoreAddress, host: Any, extensi
 
 def spread(tasks: Sequence[Callable[[Store], Any]], store: Store, cluster: Cluster) -> Iterator[tuple[int, Any]]:
     """Each task's position and its result, or its exception, as they finish."""
-    host, remote = start_host(store.path), ray.remote(_run).options(num_cpus=cluster.cpus, num_gpus=cluster.gpus)
+    host = start_host(store.path)
+    remote = ray.remote(_run).options(num_cpus=cluster.cpus, num_gpus=cluster.gpus)
     pending = {remote.remote(task, StoreAddress.of(store), host, registered()): i for i, task in enumerate(tasks)}
     try:
         while pending:

@@ -34,7 +34,8 @@ class _LoopbackBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, workers: Any, config: TorchConfig) -> None:
-        path, size = str(Path(tempfile.gettempdir()) / f"inl-scale-{uuid.uuid4().hex}"), len(workers)
+        path = str(Path(tempfile.gettempdir()) / f"inl-scale-{uuid.uuid4().hex}")
+        size = len(workers)
         join = workers.execute_single_async
         ray.get(
             [join(rank, _join_through_file, path, config.backend, rank, size, config.timeout_s) for rank in range(size)]
@@ -54,7 +55,8 @@ class LoopbackTorchConfig(TorchConfig):
 
 class _RayLink:
     def __init__(self, host: Any) -> None:
-        self.host, self.stepped_at = host, 0.0
+        self.host = host
+        self.stepped_at = 0.0
 
     def send(self, event: Event | Failure) -> None:
         if isinstance(event, Stepped):
@@ -73,7 +75,8 @@ class _RayLink:
             ray.train.report({"step": checkpoint.step}, ray.train.Checkpoint.from_directory(folder))
 
     def restart_point(self) -> bytes | None:
-        checkpoint, context = ray.train.get_checkpoint(), ray.train.get_context()
+        checkpoint = ray.train.get_checkpoint()
+        context = ray.train.get_context()
         if checkpoint is None:
             return None
         if context.get_world_rank() == 0:
@@ -95,7 +98,8 @@ def work(order: Order, host: Any) -> Any:
     from inl_scale.ops.collectives import Group
     from inl_scale.ops.memory import reuse_freed_memory
 
-    context, link = ray.train.get_context(), _RayLink(host)
+    context = ray.train.get_context()
+    link = _RayLink(host)
     group = Group(
         context.get_world_rank(), context.get_world_size(), get_device() if order.gpus else torch.device("cpu")
     )

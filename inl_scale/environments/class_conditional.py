@@ -12,7 +12,8 @@ from inl_scale.environments.streamed import TrainingRows
 from inl_scale.ops.keys import stream
 
 SAMPLE = 4096  # nodes that the search for K sees
-MOST_COMPONENTS, NODES_PER_COMPONENT = 32, 20
+MOST_COMPONENTS = 32
+NODES_PER_COMPONENT = 20
 
 
 def _even_sample(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -34,7 +35,8 @@ class Sample:
         x = np.zeros((len(self.positions), self.components.shape[1]))
         for chunk in rows.own_chunks(self.positions):
             x[np.searchsorted(self.positions, chunk)] = rows.read(chunk)[0] @ self.components
-        self.x, self.y = rows.summed(x), rows.label_columns(self.positions)
+        self.x = rows.summed(x)
+        self.y = rows.label_columns(self.positions)
         self.fitter = Fitter(self.x, self.y)
 
     def mixture_of(self, source: EnvironmentSource) -> Mixture:
@@ -47,11 +49,13 @@ class ClassConditional(EnvironmentSource):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        rows, group = TrainingRows(context), context.group
+        rows = TrainingRows(context)
+        group = context.group
         self.sample = sample = Sample(rows)
         # One worker searches, so that rounding cannot give the others a different answer.
         mixture = search(sample.fitter, stream(context.config.seed, "search")) if group.rank == 0 else None
-        mixture, table = group.share_object(mixture), np.zeros(rows.count, np.int32)
+        mixture = group.share_object(mixture)
+        table = np.zeros(rows.count, np.int32)
         for chunk in rows.own_chunks() if mixture else ():
             x, y = rows.read(chunk)
             table[chunk] = mixture.assign(x @ sample.components, y)

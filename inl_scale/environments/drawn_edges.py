@@ -17,8 +17,10 @@ from inl_scale.ops.sparse import Pattern
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.plan import MicroBatch, cut
 
-WHOLE_GRAPH_BATCHES, WHOLE_GRAPH_ENTRIES = 8, 1 << 19
-_CUT_BINS, _CUT_RANGE = 1 << 16, 8.0
+WHOLE_GRAPH_BATCHES = 8
+WHOLE_GRAPH_ENTRIES = 1 << 19
+_CUT_BINS = 1 << 16
+_CUT_RANGE = 8.0
 
 
 @dataclass
@@ -35,7 +37,9 @@ def fits_one_batch(context: Context) -> bool:
 
 def drawn_edges(context: Context, steps: int, *name: int | str) -> Iterator[list[DrawnEdges]]:
     """This worker's part of each of `steps` draws. A small graph gives all its edges, as one reused batch."""
-    view, config, group = context.view, context.config, context.group
+    view = context.view
+    config = context.config
+    group = context.group
     whole = fits_one_batch(context)
 
     def sample(draws: list[tuple[np.ndarray, Tensor, Tensor, Tensor]], step: int) -> list[DrawnEdges]:

@@ -17,7 +17,8 @@ from inl_scale.environments.feature_gate import FeatureGate
 from inl_scale.environments.streamed import TrainingRows
 from inl_scale.models.fixed_masks import SIMILARITY_BINS
 
-WIDEST_MIXED, INVARIANT_COMPONENTS = 512, 64
+WIDEST_MIXED = 512
+INVARIANT_COMPONENTS = 64
 MOST_REAL = 0.95  # with a larger share of real edges, there is nothing to cut
 BEYOND_CHANCE = 3  # standard errors
 
@@ -35,7 +36,8 @@ class EdgeGate:
 
 def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np.ndarray]:
     """Which pairs are known to join two environments, and which to stay in one."""
-    ours, theirs = one.look_up(table), other.look_up(table)
+    ours = one.look_up(table)
+    theirs = other.look_up(table)
     known = (ours >= 0) & (theirs >= 0)
     return known & (ours != theirs), known & (ours == theirs)
 
@@ -43,13 +45,15 @@ def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np
 def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> np.ndarray:
     """Where no column is variant by itself: the directions in which edges inside an environment agree,
     and edges between environments, which are real, do not."""
-    mean, width = rows.mean, len(gate.gate)
+    mean = rows.mean
+    width = len(gate.gate)
     offsets = np.linalg.qr(gate.offsets.T)[0]
     rest = np.linalg.svd(offsets)[0][:, offsets.shape[1] :]
     covariance = rows.total(lambda _, x, y: x.T @ (x @ rest)).T @ rest / rows.count - np.outer(mean @ rest, mean @ rest)
     values, vectors = np.linalg.eigh(covariance)
     white = rest @ vectors / np.sqrt(values.clip(min=1e-6 * values.max(initial=0) + 1e-30))
-    sums, counts = np.zeros((2, width, width)), np.zeros(2)
+    sums = np.zeros((2, width, width))
+    counts = np.zeros(2)
     for target, source, _ in own_draws(rows):
         one, other = (ends.features() @ np.eye(width) - mean for ends in (target, source))
         for inside, chosen in enumerate(_crossing(table, target, source)):
@@ -62,7 +66,8 @@ def _variant_subspace(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) 
 
 def _similarities(rows: TrainingRows, table: np.ndarray, readers: tuple[np.ndarray, ...]) -> tuple[np.ndarray, float]:
     """[readers, edges or pairs, drawn] bins of cosines, and the share of the pairs that join two environments."""
-    mean, crossing = rows.mean, np.zeros(2)
+    mean = rows.mean
+    crossing = np.zeros(2)
     bins = np.zeros((DRAWS, len(readers), 2, EDGES_A_DRAW), np.int32)
     for own, (target, source, classmate) in zip(
         bins[rows.context.group.rank :: rows.context.group.size], own_draws(rows)
@@ -99,7 +104,8 @@ def fit_edge_gate(rows: TrainingRows, table: np.ndarray, gate: FeatureGate) -> E
     """None if no edge would be cut."""
     if not edge_count(rows) or not gate.variant.shape[1]:
         return None
-    variant, removed = gate.variant, gate.directions
+    variant = gate.variant
+    removed = gate.directions
     if gate.mixed and len(gate.gate) <= WIDEST_MIXED:
         variant = removed = _variant_subspace(rows, table, gate)
     readers = variant, rows.components(INVARIANT_COMPONENTS, gate.gate, removed)

@@ -12,7 +12,8 @@ from inl_scale.environments.streamed import TrainingRows, as_matrix
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.ops.keys import peers_in, stream
 
-DRAWS, EDGES_A_DRAW = 16, 1 << 12
+DRAWS = 16
+EDGES_A_DRAW = 1 << 12
 CANDIDATES = 32  # for a classmate, in a task with many labels
 
 
@@ -54,7 +55,9 @@ def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator
 
 def own_draws(rows: TrainingRows) -> Iterator[tuple[Ends, Ends, Ends]]:
     """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
-    context, classmates, positions = rows.context, _classmates(rows.labels), np.arange(rows.count)
+    context = rows.context
+    classmates = _classmates(rows.labels)
+    positions = np.arange(rows.count)
     labelled = torch.as_tensor(context.nodes, device=context.view.device)
     for draw in range(context.group.rank, DRAWS, context.group.size):
         random = stream(context.config.seed, "edge pairs", draw)

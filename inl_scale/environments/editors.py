@@ -20,7 +20,8 @@ from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.loader import Part
 from inl_scale.sampling.plan import Step, repeat_for_each
 
-RANK, STRANGERS = 8, 5
+RANK = 8
+STRANGERS = 5
 
 
 def with_strangers(batch: Batch) -> tuple[Batch, Tensor, Tensor]:
@@ -28,7 +29,8 @@ def with_strangers(batch: Batch) -> tuple[Batch, Tensor, Tensor]:
 
     Returns the batch, which of its edges are new, and which may be flipped: no self-loop or repeat.
     """
-    device, within = batch.nodes.device, batch.nodes_within
+    device = batch.nodes.device
+    within = batch.nodes_within
     # A stranger comes from no further out than a neighbour could, so that layers can still be trimmed.
     reach = torch.cat(
         [torch.full((end - start,), far, device=device) for start, end, far in zip([0, *within], within, within[1:])]
@@ -37,7 +39,8 @@ def with_strangers(batch: Batch) -> tuple[Batch, Tensor, Tensor]:
     target = torch.cat([batch.target, added])
     source = torch.cat([batch.source, torch.randint(2**62, reach.shape, device=device) % reach])
     keys, order = (target * within[-1] + source).sort(stable=True)
-    target, source = target[order], source[order]
+    target = target[order]
+    source = source[order]
     allowed = (keys != keys.roll(1)) | (order == 0)
     edges_within = [edges + STRANGERS * min(nodes, within[-2]) for edges, nodes in zip(batch.edges_within, within)]
     weight = torch.cat([batch.weight, batch.weight.new_zeros(len(added))])[order]
@@ -54,7 +57,8 @@ class Editor(nn.Module):
     def forward(self, batch: Batch, flips: int) -> tuple[Batch, Tensor]:
         """The edited batch, and the log-probability of each edited node's draws."""
         batch, new, allowed = with_strangers(batch)
-        count, row = batch.nodes_within[-2], batch.target
+        count = batch.nodes_within[-2]
+        row = batch.target
         as_target, as_source = self.ends(batch.x).tanh().split(RANK, dim=1)  # bounded, so exp is safe
         logits = sddmm(
             Pattern(row, batch.source, (count, len(as_source)), may_repeat=True), as_target[:count], as_source
@@ -105,11 +109,14 @@ class Editors(EnvironmentSource):
 
     def climb(self, model: Predictor, step: Step, parts: list[Part], turn: int) -> Tensor:
         """One REINFORCE step up the variance of the K risks, which it returns."""
-        context, parameters = self.context, list(self.editors.parameters())
-        places, seeds = {}, 0
+        context = self.context
+        parameters = list(self.editors.parameters())
+        places = {}
+        seeds = 0
         for micro in step[: len(step) // self.count]:
             places[micro.key] = slice(seeds, seeds := seeds + len(micro.seeds))
-        losses, drawn = parameters[0].new_zeros(self.count, seeds), []
+        losses = parameters[0].new_zeros(self.count, seeds)
+        drawn = []
         for micro, batch in (part for part in parts if len(part[0].seeds)):
             edited, log_chance = self._edited((micro, batch), turn)
             with torch.no_grad():

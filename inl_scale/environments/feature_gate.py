@@ -12,7 +12,8 @@ from inl_scale.environments.streamed import TrainingRows
 
 CLASS_PRECEDENCE = 3  # the environment must explain this many times what the class does
 # Columns are dropped only if they hold most of the environments' signal and little of the classes'.
-LEAST_REMOVED, MOST_LOST = 0.75, 0.1
+LEAST_REMOVED = 0.75
+MOST_LOST = 0.1
 MOST_VARIANT_COLUMNS = 256
 
 
@@ -33,7 +34,8 @@ def fit_feature_gate(rows: TrainingRows, table: np.ndarray, count: int) -> Featu
 
     gram = rows.total(lambda positions, x, y: design(positions, y).T @ design(positions, y))
     by_environment, by_label = np.split(rows.total(lambda positions, x, y: (x.T @ design(positions, y)).T), [count])
-    sizes, inverse = gram.diagonal()[:count], np.linalg.pinv(gram[count:, count:], 1e-10, hermitian=True)
+    sizes = gram.diagonal()[:count]
+    inverse = np.linalg.pinv(gram[count:, count:], 1e-10, hermitian=True)
     prior = inverse @ gram[count:, :count]
     within = environment_design(sizes, gram[count:, :count], prior)
     offsets = np.linalg.pinv(within, 1e-9, hermitian=True) @ (by_environment - prior.T @ by_label)

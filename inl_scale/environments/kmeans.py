@@ -21,7 +21,8 @@ class KMeans(EnvironmentSource):
 
     @torch.no_grad()
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
-        context, config = self.context, self.context.config
+        context = self.context
+        config = self.context.config
         positions, points = self._embed(context, model, epoch)
         # The embedding moves between epochs, so the warm start is the last partition, not its centroids.
         if epoch == 1:
@@ -39,9 +40,11 @@ class KMeans(EnvironmentSource):
 
     @staticmethod
     def _embed(context: Context, model: Predictor, epoch: int) -> tuple[Tensor, Tensor]:
-        config, device = context.config, context.group.device
+        config = context.config
+        device = context.group.device
         points = scratch((len(context.nodes), config.hidden), model.dtype, device)
-        positions, done = torch.empty(len(points), dtype=torch.long, device=device), 0
+        positions = torch.empty(len(points), dtype=torch.long, device=device)
+        done = 0
         plan = plan_pass(context.nodes, config.micro_batch, config.seed, "embed", epoch)
         for _, batch in context.ego_graphs.own_batches(plan):
             rows = slice(done, done := done + batch.num_seeds)

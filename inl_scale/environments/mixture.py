@@ -76,12 +76,10 @@ class Fitter:
     """Fits mixtures to some nodes, from `shares`: [starts, nodes, K] chances of each environment."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.x, self.y, self.mean, self.solve = (
-            x,
-            y,
-            x.mean(axis=0),
-            np.linalg.pinv(y.T @ y, 1e-10, hermitian=True) @ y.T,
-        )
+        self.x = x
+        self.y = y
+        self.mean = x.mean(axis=0)
+        self.solve = np.linalg.pinv(y.T @ y, 1e-10, hermitian=True) @ y.T
         self.residual = x - y @ (self.solve @ x)
         self.covariance = self.residual.T @ self.residual / len(x) + JITTER * np.eye(x.shape[1])
         weight = np.minimum(1, FULL_CLASS / (y @ y.sum(axis=0))) if (y.sum(axis=1) == 1).all() else np.ones(len(y))
@@ -89,7 +87,8 @@ class Fitter:
 
     def fit(self, shares: np.ndarray) -> Mixture:
         """The M step."""
-        prior, sizes = self.solve @ shares, shares.sum(axis=1)
+        prior = self.solve @ shares
+        sizes = shares.sum(axis=1)
         design = environment_design(sizes, self.y.T @ shares, prior)
         offsets = np.linalg.pinv(design, 1e-9, hermitian=True) @ (shares.mT @ self.residual)
         noise = self.covariance - offsets.mT @ design @ offsets / len(self.x)

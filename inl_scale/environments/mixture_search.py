@@ -10,10 +10,16 @@ import numpy as np
 
 from inl_scale.environments.mixture import Fitter, Mixture
 
-MOST_ENVIRONMENTS, STARTS, SMALLEST_SHARE = 9, 6, 0.02
+MOST_ENVIRONMENTS = 9
+STARTS = 6
+SMALLEST_SHARE = 0.02
 LEAST_DISTANCE = 2.3  # two clouds much closer than this have one mode
-INFORMATION_WEIGHT, GAIN_WEIGHT, PRICE, UNUSUAL_PRICE = 0.3, 0.5, 0.02, 0.2
-_KMEANS_STEPS, _EM_STEPS = 6, 15
+INFORMATION_WEIGHT = 0.3
+GAIN_WEIGHT = 0.5
+PRICE = 0.02
+UNUSUAL_PRICE = 0.2
+_KMEANS_STEPS = 6
+_EM_STEPS = 15
 
 
 def _kmeans_starts(x: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
@@ -50,7 +56,8 @@ def _merged_starts(shares: np.ndarray, distances: np.ndarray, y: np.ndarray) -> 
 
 def merit(fitter: Fitter, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
     """Of each start. One environment has 0."""
-    count, tie = shares.shape[-1], fitter.tie(mixture)
+    count = shares.shape[-1]
+    tie = fitter.tie(mixture)
     by_chance = (fitter.x.shape[1] + fitter.y.shape[1]) * np.log(len(fitter.x)) / (2 * len(fitter.x))  # BIC
     # Strength alone would rather join two environments that are sometimes confused.
     worth = tie.strength + INFORMATION_WEIGHT * tie.information + GAIN_WEIGHT * fitter.gain(mixture, shares)
@@ -60,7 +67,10 @@ def merit(fitter: Fitter, mixture: Mixture, shares: np.ndarray) -> np.ndarray:
 
 def search(fitter: Fitter, random: np.random.Generator) -> Mixture | None:
     """The fit of the highest merit whose environments are all distinct, or None if none has any."""
-    x, y, best, found = fitter.x, fitter.y, 0.0, None
+    x = fitter.x
+    y = fitter.y
+    best = 0.0
+    found = None
     merged: list[np.ndarray] = []
     for count in range(min(MOST_ENVIRONMENTS, len(x) // (2 * (x.shape[1] + 1))), 1, -1):
         shares = np.concatenate([_kmeans_starts(x, count, random), *merged])
@@ -71,5 +81,6 @@ def search(fitter: Fitter, random: np.random.Generator) -> Mixture | None:
         merged = [_merged_starts(shares[merits.argmax()], mixture.distances()[merits.argmax()], y)]
         merits[(mixture.nearest() < LEAST_DISTANCE) | (shares.mean(axis=1).min(axis=1) < SMALLEST_SHARE)] = 0
         if merits.max() > best:
-            best, found = merits.max(), fitter.fit(shares[[merits.argmax()]])
+            best = merits.max()
+            found = fitter.fit(shares[[merits.argmax()]])
     return found

@@ -32,7 +32,8 @@ def modularity_matrix(links: Tensor) -> Tensor:
 
 def clustering_loss(links: Tensor, balance: float) -> Tensor:
     """Eq. 4, plus DMoN's collapse term: alone, Eq. 4 prefers one cluster to any weak partition."""
-    count, b = len(links), modularity_matrix(links)
+    count = len(links)
+    b = modularity_matrix(links)
     others = b.masked_fill(torch.eye(count, dtype=torch.bool, device=b.device), -torch.inf)
     contrastive = -(b.diagonal() - others.logsumexp(dim=1)).mean()
     return contrastive + balance * (count**0.5 * edge_shares(links).sum(dim=1).norm() - 1)
@@ -79,10 +80,12 @@ class Modularity(EnvironmentSource):
         if self.count < 2 or not self.context.view.num_entries:
             return {}
         figures: dict[str, Tensor] = {}
-        previous, variant = None, []
+        previous = None
+        variant = []
         for parts in drawn_edges(self.context, self.context.config.cluster_steps, "cluster", epoch):
             if parts is not previous:  # the masks are constants here, so a reused batch keeps them
-                previous, variant = parts, [self.variant_part(model, part) for part in parts]
+                previous = parts
+                variant = [self.variant_part(model, part) for part in parts]
             figures = self._step([self.links(part, *each) for part, each in zip(parts, variant)])
         self._assign(model, epoch)
         return {name: float(value) for name, value in figures.items()}
@@ -90,7 +93,8 @@ class Modularity(EnvironmentSource):
     @torch.no_grad()
     def variant_part(self, model: Predictor, part: DrawnEdges) -> tuple[Tensor, Tensor | None, Fold]:
         """The drawn edges' variant weights, and the variant masks of the batch around them."""
-        weight, mask = part.weight, model.edge_mask
+        weight = part.weight
+        mask = model.edge_mask
         if mask is not None:
             weight = weight * (1 - mask.weigh(mask.between_seeds(part.batch, part.pairs)))
         return weight, *model.variant_part(part.batch, self.layers)
@@ -101,7 +105,8 @@ class Modularity(EnvironmentSource):
         return clusters.T @ spmm(part.pairs, weight, clusters)
 
     def _step(self, own_links: list[Tensor]) -> dict[str, Tensor]:
-        group, parameters = self.context.group, list(self.network.parameters())
+        group = self.context.group
+        parameters = list(self.network.parameters())
         own = sum(own_links, parameters[0].new_zeros(self.count, self.count))
         total = group.sum_(own.detach().clone()).requires_grad_()
         loss = clustering_loss(total, self.context.config.balance)
@@ -114,7 +119,8 @@ class Modularity(EnvironmentSource):
 
     @torch.no_grad()
     def _assign(self, model: Predictor, epoch: int) -> None:
-        context, config = self.context, self.context.config
+        context = self.context
+        config = self.context.config
         most = len(context.nodes) if fits_one_batch(context) else 4 * config.micro_batch
         self.fill_table(
             plan_pass(context.nodes, most, config.seed, "assign", epoch),

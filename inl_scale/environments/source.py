@@ -44,7 +44,8 @@ class EnvironmentSource(nn.Module):
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self.context, self.count = context, context.config.environments
+        self.context = context
+        self.count = context.config.environments
         self.register_buffer("table", torch.zeros(len(context.nodes), dtype=torch.int32))
 
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:

@@ -29,7 +29,9 @@ class TrainingRows:
     """The chunks are the same whatever the workers, who only share them out."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.schema, self.count = context, context.view.schema, len(context.nodes)
+        self.context = context
+        self.schema = context.view.schema
+        self.count = len(context.nodes)
         self.labels = context.node_loss.y.cpu().numpy()
         self.chunk = max(256, CHUNK_CELLS // max(256, self.schema.width))
 
@@ -42,7 +44,8 @@ class TrainingRows:
         return self.schema.task.indicators(self.labels[positions])
 
     def own_chunks(self, positions: np.ndarray | None = None) -> Iterator[np.ndarray]:
-        group, positions = self.context.group, np.arange(self.count) if positions is None else positions
+        group = self.context.group
+        positions = np.arange(self.count) if positions is None else positions
         for start in range(group.rank * self.chunk, len(positions), group.size * self.chunk):
             yield positions[start : start + self.chunk]
 
@@ -79,7 +82,8 @@ class TrainingRows:
             extra = np.abs(x.data - mean[x.indices]) - np.abs(mean[x.indices])
             return np.bincount(x.indices, extra, len(mean)) + x.shape[0] * np.abs(mean)
 
-        variance, spread = (self.mean_square - mean**2, self.total(lambda _, x, y: distance(x)) / self.count)
+        variance = self.mean_square - mean**2
+        spread = self.total(lambda _, x, y: distance(x)) / self.count
         return np.where(variance > 1e-12 * mean**2, 0.8 * variance / spread.clip(min=1e-300), np.inf)
 
     def components(self, width: int, gate: np.ndarray | float = 1, without: np.ndarray | None = None) -> np.ndarray:
@@ -87,7 +91,8 @@ class TrainingRows:
 
         They are those of the gated and scaled features, once the directions in `without` are projected out.
         """
-        mean, factor = self.mean, (gate / self.scale)[:, None]
+        mean = self.mean
+        factor = (gate / self.scale)[:, None]
         removed = np.linalg.qr(np.zeros((len(mean), 0)) if without is None else without / self.scale[:, None])[0]
 
         def rest(columns: np.ndarray) -> np.ndarray:

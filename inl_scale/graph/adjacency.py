@@ -46,7 +46,8 @@ class FinishedRows:
 def _count(ends: np.ndarray, directed: bool, counts: np.ndarray) -> int:
     loops = 0
     for i in range(len(ends)):
-        source, target = ends[i, 0], ends[i, 1]
+        source = ends[i, 0]
+        target = ends[i, 1]
         if source == target:
             loops += 1
         else:
@@ -61,7 +62,8 @@ def _scatter(
 ) -> None:
     for i in range(len(ends)):
         for side in range(1 if directed else 2):
-            source, row = ends[i, side], ends[i, 1 - side] - first
+            source = ends[i, side]
+            row = ends[i, 1 - side] - first
             if 0 <= row < len(cursor) and source != row + first:
                 out[cursor[row]] = source
                 if len(numbers):
@@ -83,7 +85,8 @@ def _order_by_key(keys: np.ndarray, count: int, tiers: int, starts: np.ndarray, 
         order[starts[bucket]] = i
         starts[bucket] += 1
     for i in range(1, count):
-        moved, j = order[i], i
+        moved = order[i]
+        j = i
         while j and keys[order[j - 1]] > keys[moved]:
             order[j] = order[j - 1]
             j -= 1
@@ -103,14 +106,20 @@ def _finish_rows(
     degree: np.ndarray,
 ) -> int:
     """Drop repeats, sort each row and close the gaps, in place. Returns the entries kept."""
-    tiers, longest = len(degree), np.diff(bounds).max()
-    keys, order = np.empty(longest, np.int64), np.empty(longest, np.int64)
-    sources, chosen = np.empty(longest, np.int32), np.zeros(longest, np.int64)
-    starts, kept = np.empty(longest * tiers + 1, np.int64), 0
+    tiers = len(degree)
+    longest = np.diff(bounds).max()
+    keys = np.empty(longest, np.int64)
+    order = np.empty(longest, np.int64)
+    sources = np.empty(longest, np.int32)
+    chosen = np.zeros(longest, np.int64)
+    starts = np.empty(longest * tiers + 1, np.int64)
+    kept = 0
     for row in range(len(bounds) - 1):
-        target, count = first + row, 0
+        target = first + row
+        count = 0
         for entry in range(bounds[row], bounds[row + 1]):
-            source, number = indices[entry], numbers[entry] if len(numbers) else 0
+            source = indices[entry]
+            number = numbers[entry] if len(numbers) else 0
             tier = max(node_tier[source], node_tier[target], edge_tier[number] if len(edge_tier) else 0)
             slot = slot_of[source]
             if slot < 0:
@@ -122,7 +131,9 @@ def _finish_rows(
                 if tier > held or (tier == held and not heavier):
                     continue
             hashed = mix(np.uint64(target) << np.uint64(32) | np.uint64(source)) >> np.uint64(32)
-            keys[slot], sources[slot], chosen[slot] = np.int64(tier) << 32 | np.int64(hashed), source, number
+            keys[slot] = np.int64(tier) << 32 | np.int64(hashed)
+            sources[slot] = source
+            chosen[slot] = number
         _order_by_key(keys, count, tiers, starts, order)
         for i in range(count):
             slot = order[i]
@@ -139,8 +150,11 @@ class AdjacencyBuilder:
     """Spools edges to disk while counting degrees, then builds as many rows at a time as fit in memory."""
 
     def __init__(self, spool: Path, number_of: np.ndarray, node_tier: np.ndarray, tiers: int, directed: bool):
-        self.spool, self.number_of, self.node_tier = spool, number_of.astype(np.int32), node_tier
-        self.tiers, self.directed = tiers, directed
+        self.spool = spool
+        self.number_of = number_of.astype(np.int32)
+        self.node_tier = node_tier
+        self.tiers = tiers
+        self.directed = directed
         self.counts = np.zeros(len(node_tier), np.int64)
         self.edge_rows = self.self_loops = 0
 
@@ -168,7 +182,8 @@ class AdjacencyBuilder:
         return np.asarray(np.memmap(path, dtype, "c")) if path.exists() else np.empty(0, dtype)
 
     def rows(self) -> Iterator[FinishedRows]:
-        weight, invariant = self._spooled("weight", np.float32), self._spooled("invariant", np.bool_)
+        weight = self._spooled("weight", np.float32)
+        invariant = self._spooled("invariant", np.bool_)
         edge_tier = self._spooled("tier", np.int8)
         numbered = bool(len(weight) or len(invariant) or len(edge_tier))
         room = ENTRIES_IN_MEMORY // (3 if numbered else 1)
@@ -178,7 +193,8 @@ class AdjacencyBuilder:
         while first < len(self.counts):
             last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + room, "right")) - 1)
             bounds = offsets[first : last + 1] - offsets[first]
-            indices, numbers = (np.empty(bounds[-1], np.int32), np.empty(bounds[-1] if numbered else 0, np.int64))
+            indices = np.empty(bounds[-1], np.int32)
+            numbers = np.empty(bounds[-1] if numbered else 0, np.int64)
             cursor = bounds[:-1].copy()
             for offset in range(0, self.edge_rows, _READ_EDGES):
                 ends = np.fromfile(self.spool / "ends", np.int32, 2 * _READ_EDGES, offset=8 * offset)

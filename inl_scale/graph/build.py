@@ -23,7 +23,8 @@ from inl_scale.graph.store_folder import new_store
 from inl_scale.graph.stored_features import Matrix, offsets_for
 from inl_scale.tasks.table import task_storing
 
-SPARSE_WIDTH, SPARSE_DENSITY = 128, 0.1
+SPARSE_WIDTH = 128
+SPARSE_DENSITY = 0.1
 _CELLS_AT_ONCE = 1 << 24
 
 

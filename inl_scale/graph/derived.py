@@ -24,8 +24,11 @@ def _degree_profile(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray,
     for node in range(len(degree)):
         if degree[node]:
             around = log_degree[indices[indptr[node] : indptr[node] + degree[node]]]
-            out[node, 0], out[node, 1], out[node, 2] = log_degree[node], around.mean(), around.std()
-            out[node, 3], out[node, 4] = around.min(), around.max()
+            out[node, 0] = log_degree[node]
+            out[node, 1] = around.mean()
+            out[node, 2] = around.std()
+            out[node, 3] = around.min()
+            out[node, 4] = around.max()
 
 
 def degree_features(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -112,7 +112,9 @@ class FeatureReader:
         block[row[in_block], slot[in_block]] = values[in_block]
         for matrix in self.matrices:
             block[:, self.derived_slots] = matrix.index_select(0, nodes)[:, self.derived_columns].to(self.dtype)
-        row, col, values = row[~in_block], col[~in_block], values[~in_block]
+        row = row[~in_block]
+        col = col[~in_block]
+        values = values[~in_block]
         values = torch.cat([scale(values, col), scale(block, self.filled).flatten()])
         row = torch.cat([row, torch.arange(len(nodes), device=row.device).repeat_interleave(len(self.filled))])
         col = torch.cat([col, self.filled.repeat(len(nodes))])

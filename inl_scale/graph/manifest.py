@@ -14,8 +14,10 @@ from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 from inl_scale.graph.feature_names import Features
 
 STORE_FORMAT = 2
-MANIFEST, IDS = "store.json", "ids.arrow"
-TRAIN, VALID = "train", "valid"
+MANIFEST = "store.json"
+IDS = "ids.arrow"
+TRAIN = "train"
+VALID = "valid"
 
 FileName = Annotated[str, StringConstraints(pattern=r"^[\w-]+\.\w+$")]
 _FORMAT_1_FIELDS = (

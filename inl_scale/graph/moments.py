@@ -75,7 +75,9 @@ def column_moments(features: StoredFeatures, nodes: np.ndarray, tier: int) -> Mo
         ordinary = (lower[columns] <= values) & (values <= upper[columns])
         if not ordinary.all():
             wild += np.bincount(columns, times * (~ordinary & ~np.isnan(values)), width)
-            columns, values, times = columns[ordinary], values[ordinary], times[ordinary]
+            columns = columns[ordinary]
+            values = values[ordinary]
+            times = times[ordinary]
         np.minimum.at(lowest, columns, values)
         np.maximum.at(highest, columns, values)
 

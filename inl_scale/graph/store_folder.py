@@ -18,7 +18,8 @@ from inl_scale.errors import InputError
 from inl_scale.files import exclusive
 from inl_scale.graph.manifest import IDS, MANIFEST, Manifest
 
-_DRAFT, _INCOMING = ".inl-scale-draft", ".inl-scale-incoming"
+_DRAFT = ".inl-scale-draft"
+_INCOMING = ".inl-scale-incoming"
 _ARRAY_FILE = r"(ind(ptr|ices)|degree|weight|strength|row|split|domain|y|x|x_\w+|truth_\w+)\.bin"
 
 

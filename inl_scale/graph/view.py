@@ -15,14 +15,19 @@ from inl_scale.ops.memory import shared_tensor
 from inl_scale.ops.sparse import expand_ranges
 
 CPU = torch.device("cpu")
-CHUNK_EDGES, CHUNK_NODES = 1 << 20, 1 << 13
+CHUNK_EDGES = 1 << 20
+CHUNK_NODES = 1 << 13
 
 
 class View:
     """Nodes 0 to `num_nodes`, each with the first `degree` entries of its row."""
 
     def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device = CPU):
-        self.store, self.schema, self.tier, self.dtype, self.device = store, schema, tier, dtype, device
+        self.store = store
+        self.schema = schema
+        self.tier = tier
+        self.dtype = dtype
+        self.device = device
         self.num_nodes = store.manifest.tier_sizes[tier]
         entries = store.adjacency.indptr[self.num_nodes]
 

@@ -69,7 +69,8 @@ class EdgeTable:
             raise formats.ADJACENCY_MATRIX.refusal(sample.path)
 
     def _check_first_row(self) -> None:
-        sample, options = self.sample, self.options
+        sample = self.sample
+        options = self.options
         if not len(sample):
             return
         first = [str(sample.table[name][0]) for name in sample.names[:8]]
@@ -112,7 +113,9 @@ class EdgeTable:
             if self.options.unknown_ends == "drop":
                 known = (source >= 0) & (target >= 0)
                 self.dropped["edges with an unknown end"] += int((~known).sum())
-                sheet, source, target = sheet.keeping(known), source[known], target[known]
+                sheet = sheet.keeping(known)
+                source = source[known]
+                target = target[known]
             for name, rows in zip(self.ends, (source, target)):
                 if (rows < 0).any():
                     sheet.refuse(mask_of(sheet.cells(name).is_null()), name, f"'{name}' is empty: remove the edge")

@@ -22,7 +22,8 @@ def _as_integers(text: pa.Array) -> pa.Array | None:
 
 
 def read_ids(sheet: Sheet, name: str) -> pa.Array:
-    cells, text = sheet.cells(name), sheet.text(name)
+    cells = sheet.cells(name)
+    text = sheet.text(name)
     sheet.refuse(mask_of(text.is_null()), name, f"the id in column '{name}' is empty: fill it in, or remove the row")
     rounded = mask_of(pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d+$"))
     sheet.refuse(rounded, name, "the id {} was rounded as a number: export the ids as text")
@@ -67,7 +68,8 @@ def _look_up(
     starts: np.ndarray, data: np.ndarray, own_starts: np.ndarray, own_data: np.ndarray, table: np.ndarray, insert: bool
 ) -> np.ndarray:
     """Open addressing. Hashing is a pass of its own, so that the probes' cache misses overlap."""
-    last, found = len(table) - 1, np.empty(len(starts) - 1, np.int64)
+    last = len(table) - 1
+    found = np.empty(len(starts) - 1, np.int64)
     for i in range(len(found)):
         hashed = np.uint64(0)
         for at in range(starts[i], starts[i + 1]):
@@ -76,10 +78,13 @@ def _look_up(
     for i in range(len(found)):
         prefetch(table, found[min(i + 16, len(found) - 1)])
         prefetch(own_starts, table[found[min(i + 8, len(found) - 1)]])
-        slot, start, size = found[i], starts[i], starts[i + 1] - starts[i]
+        slot = found[i]
+        start = starts[i]
+        size = starts[i + 1] - starts[i]
         while table[slot] >= 0:
             row = table[slot]
-            theirs, at = own_starts[row], 0
+            theirs = own_starts[row]
+            at = 0
             if own_starts[row + 1] - theirs == size:
                 while at < size and data[np.uint64(start + at)] == own_data[np.uint64(theirs + at)]:
                     at += 1
@@ -96,7 +101,8 @@ class IdIndex:
     """PyArrow's `index_in` would hash all the ids again for each chunk of edges."""
 
     def __init__(self, ids: pa.Array) -> None:
-        self.count, self.own = len(ids), _buffers(ids.cast(pa.string()))
+        self.count = len(ids)
+        self.own = _buffers(ids.cast(pa.string()))
         self.table = np.full(1 << (3 * len(ids)).bit_length(), -1, np.int32)
         _look_up(*self.own, *self.own, self.table, True)
 

@@ -138,7 +138,8 @@ class _Import:
 
     def _splits(self, labelled: np.ndarray) -> tuple[Splits, str | None]:
         """The splits, and the node column that states the shift, if one does."""
-        options, sheet = self.options, self.sheet
+        options = self.options
+        sheet = self.sheet
         if options.split_by:
             column = sheet.find(options.split_by)
             is_the_edge_time = options.edge_time and column_key(options.edge_time) == column_key(options.split_by)
@@ -201,7 +202,8 @@ class _Import:
         return kinds
 
     def _judged_kinds(self, seen: np.ndarray) -> dict[str, ColumnKind]:
-        options, sheet = self.options, self.sheet
+        options = self.options
+        sheet = self.sheet
         asked: dict[str, ColumnKind] = {sheet.require(name, "--numeric"): "number" for name in options.numeric}
         asked |= {sheet.require(name, "--text"): "text" for name in options.text}
         asked |= {sheet.require(name, "--categorical"): "category" for name in options.categorical}

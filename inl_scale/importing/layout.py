@@ -26,7 +26,8 @@ DELIMITERS = "\t;,| "  # in order of preference, when a header holds several
 COMMENT_MARKS = ("#", "%")
 LONGEST_ROW = 8 << 20  # bytes
 MOST_COLUMNS = 20_000
-_HEAD_LINES, _HEAD_CHARACTERS = 200, 4 << 20
+_HEAD_LINES = 200
+_HEAD_CHARACTERS = 4 << 20
 _HEADER_WORDS = {"id", "label", "split", "source", "target", "from", "src"}
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 

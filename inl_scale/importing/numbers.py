@@ -63,7 +63,8 @@ def decimal_mark(sheet: Sheet, names: Iterable[str], given: str | None) -> str |
     doubtful = {name: cells for name, cells in columns.items() if pc.any(pc.match_substring(cells, ",")).as_py()}
     if not doubtful:
         return None
-    commas, points = 0, 0
+    commas = 0
+    points = 0
     for cells in columns.values():
         commas += (
             matches(cells, r"^[+\-−]?[\d.'’\p{Zs}]*,\d+([eE][+-]?\d+)?$") & ~matches(cells, _grouped(",", r"\."))
@@ -94,11 +95,13 @@ def read_numbers(sheet: Sheet, name: str, mark: str | None, fix: str = "correct 
 
 
 def _read_written_numbers(sheet: Sheet, name: str, mark: str, fix: str) -> np.ndarray:
-    cells, other = pc.replace_substring(_present(sheet.text(name)), "−", "-"), "," if mark == "." else "."
+    cells = pc.replace_substring(_present(sheet.text(name)), "−", "-")
+    other = "," if mark == "." else "."
     grouped = pc.match_substring_regex(cells, _grouped(other, f"[{mark}]"))
     cells = pc.if_else(grouped, pc.replace_substring_regex(cells, rf"[{other}'’\p{{Zs}}]", ""), cells)
     wrong_mark = mask_of(pc.match_substring(cells, other))
-    truth, cells = _truth_values(cells), pc.replace_substring(cells, mark, ".")
+    truth = _truth_values(cells)
+    cells = pc.replace_substring(cells, mark, ".")
     plain = matches(cells, _PLAIN)
     problem = f"{{}} in column '{name}' does not use the decimal mark '{mark}': correct it, or set --decimal"
     sheet.refuse(wrong_mark & matches(cells, r"^[+-]?[\d.,]+$"), name, problem)

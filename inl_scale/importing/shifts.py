@@ -122,7 +122,8 @@ def _named_sets(options: TableOptions) -> dict[str, Sequence[str]]:
 
 def from_shift(sheet: Sheet, name: str, options: TableOptions, strict: bool) -> Splits:
     """Nodes that no set names join the graph last and are not scored; with no --test, they are the test set."""
-    text, sets = sheet.text(name), _named_sets(options)
+    text = sheet.text(name)
+    sets = _named_sets(options)
     values = numbered(text)[1]
     known = ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
     if not options.train:

@@ -49,7 +49,8 @@ class Evaluator:
 
     def results(self, model: Predictor) -> dict[str, Any]:
         """The metric and its score on every split that has labels."""
-        schema, store = model.schema, self.store
+        schema = model.schema
+        store = self.store
         splits = [name for name in store.manifest.splits if len(store.labelled(name))]
         if not splits:
             raise InputError(f"{store.name} has no labelled node in any split: use `inl-scale predict` on it")

@@ -21,7 +21,8 @@ from inl_scale.sampling.tables import map_nodes
 def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
     """[h]: the nodes within h hops of `nodes`, or more when finding just those would not pay."""
     reached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device).index_fill_(0, nodes, True)
-    fields, frontier = [nodes], nodes
+    fields = [nodes]
+    frontier = nodes
     for _ in range(hops):
         before = reached.clone()
         if 2 * len(fields[-1]) > view.num_nodes:
@@ -39,11 +40,14 @@ class Layerwise:
 
     def __init__(self, model: Predictor, view: View, summary: Tensor | None, group: Group) -> None:
         self.model = copy.deepcopy(model, {id(model.schema): model.schema}).to(view.device).eval()
-        self.view, self.summary, self.group = view, summary, group
+        self.view = view
+        self.summary = summary
+        self.group = group
 
     @torch.no_grad()
     def mask_embeddings(self, nodes: Tensor) -> Tensor | None:
-        mask, summary = self.model.edge_mask, self.summary
+        mask = self.model.edge_mask
+        summary = self.summary
         if mask is None:
             return None
         inputs = self.view.features if summary is None else partial(summary.index_select, 0)

@@ -59,7 +59,8 @@ class Affine(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight, self.bias = glorot(inputs, outputs), nn.Parameter(torch.zeros(outputs))
+        self.weight = glorot(inputs, outputs)
+        self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Rows, fold: Fold = unmasked) -> Tensor:
         return affine(x, fold(self.weight), self.bias)
@@ -102,7 +103,8 @@ class Backbone(nn.Module):
         state = self.start(batch.x, fold)
         blocks = list(enumerate(batch.block(hops + left, mask) for left in reversed(range(self.shape.layers))))
         if len(blocks) > 1 and (fused := self.two_steps(blocks[0][1], blocks[1][1], state, fold)):
-            state, blocks = fused, blocks[2:]
+            state = fused
+            blocks = blocks[2:]
         for layer, block in blocks:
             sources = block.pattern.shape[1]
             state = self.step(layer, block, tuple(h if len(h) == sources else h[:sources] for h in state), fold)

@@ -57,7 +57,9 @@ class SimilarityMask(EdgeMask):
 
     def __init__(self, features: int, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.network, self.output, self.summariser = _Directions(features, widths), nn.Identity(), None
+        self.network = _Directions(features, widths)
+        self.output = nn.Identity()
+        self.summariser = None
         self.register_buffer("log_odds", torch.zeros(len(widths), SIMILARITY_BINS))
 
     def products(self, pattern: Pattern, own: Tensor, z: Tensor) -> Tensor:

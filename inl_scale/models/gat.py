@@ -45,7 +45,9 @@ class Gat(Backbone):
         return self._send(0, x, fold)
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
-        (values, terms), heads, looped = state, self.shape.heads, block.with_loops()
+        values, terms = state
+        heads = self.shape.heads
+        looped = block.with_loops()
         targets, sources = looped.shape
 
         def per_head(index: Tensor, stride: int) -> Tensor:

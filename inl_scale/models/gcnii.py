@@ -11,7 +11,8 @@ from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, glor
 from inl_scale.models.gcn import propagate
 from inl_scale.sampling.batch import Block
 
-ALPHA, THETA = 0.1, 1.0
+ALPHA = 0.1
+THETA = 1.0
 
 
 class Gcnii(Backbone):
@@ -28,6 +29,7 @@ class Gcnii(Backbone):
         return first, first
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
-        first, beta = block.own(state[1]), math.log(1 + THETA / (layer + 1))
+        first = block.own(state[1])
+        beta = math.log(1 + THETA / (layer + 1))
         mixed = propagate(block, state[0]).lerp(first.to(block.weight.dtype), ALPHA)
         return self.activate(mixed.addmm(mixed, self.weight[layer], beta=1 - beta, alpha=beta)), first

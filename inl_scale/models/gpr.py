@@ -19,7 +19,8 @@ class Gpr(Backbone):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.entry, self.second = Affine(shape.features, shape.hidden), Affine(shape.hidden, shape.hidden)
+        self.entry = Affine(shape.features, shape.hidden)
+        self.second = Affine(shape.hidden, shape.hidden)
         gamma = TELEPORT * (1 - TELEPORT) ** torch.arange(shape.layers + 1.0)
         gamma[-1] = (1 - TELEPORT) ** shape.layers
         self.gamma = nn.Parameter(gamma)

@@ -64,7 +64,8 @@ class EdgeMask(nn.Module):
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         """The weights of the edges into the nodes within `hops` of a seed."""
-        pattern, z = batch.block(hops).pattern, self.output(self.hidden(batch, hops + 1))
+        pattern = batch.block(hops).pattern
+        z = self.output(self.hidden(batch, hops + 1))
         return self.weigh(self.products(pattern, z[: pattern.shape[0]], z))
 
 
@@ -103,7 +104,9 @@ class SoftEdgeMask(EdgeMask):
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
-        pattern, gram, shape = batch.block(hops).pattern, self.output.weight.T @ self.output.weight, self.network.shape
+        pattern = batch.block(hops).pattern
+        gram = self.output.weight.T @ self.output.weight
+        shape = self.network.shape
         if batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):
             summary = batch.summary[: pattern.shape[1]]
             sources = ThinLayer(summary[:, :0], summary, self.get_parameter("network.weight"))

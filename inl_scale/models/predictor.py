@@ -51,14 +51,14 @@ class Architecture(BaseModel):
 class Predictor(nn.Module):
     def __init__(self, architecture: Architecture, schema: Schema) -> None:
         super().__init__()
-        self.architecture, self.schema, spec = architecture, schema, architecture
+        self.architecture = architecture
+        self.schema = schema
+        spec = architecture
         features = schema.width
         shape = Shape(features=features, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads)
         self.backbone = choose(BACKBONES, spec.backbone, "backbone")(shape)
-        self.head_hidden, self.head_output = (
-            Affine(spec.hidden, spec.hidden),
-            Affine(spec.hidden, len(schema.task.classes)),
-        )
+        self.head_hidden = Affine(spec.hidden, spec.hidden)
+        self.head_output = Affine(spec.hidden, len(schema.task.classes))
         self.feature_mask: FeatureMask | None = None
         if spec.feature_mask:
             fixed = spec.feature_mask == "fixed"

@@ -40,12 +40,17 @@ def mix(value: np.uint64) -> np.uint64:
 @vectorised
 def accumulate(row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
     """out[row] += weight * x[col]"""
-    width, last = x.shape[1], len(row) - 1
-    flat_x, flat_out, strips, lanes = x.reshape(-1), out.reshape(-1), width - width % STRIP, width - width % LANES
+    width = x.shape[1]
+    last = len(row) - 1
+    flat_x = x.reshape(-1)
+    flat_out = out.reshape(-1)
+    strips = width - width % STRIP
+    lanes = width - width % LANES
     for j in range(0, strips, STRIP):
         total = load(flat_out, row[0] * width + j)
         for entry in range(len(row)):
-            soon, at = np.uint64(min(entry + _AHEAD, last)), row[entry] * width + j
+            soon = np.uint64(min(entry + _AHEAD, last))
+            at = row[entry] * width + j
             for line in (j, j + _LINE):
                 prefetch(flat_x, col[soon] * width + line)
                 prefetch(flat_out, row[soon] * width + line)
@@ -54,7 +59,9 @@ def accumulate(row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarr
             total = plus_product(total, weight[entry], load(flat_x, col[entry] * width + j))
             store(flat_out, at, total)
     for entry in range(len(row) if strips < width else 0):
-        at, start, soon = row[entry] * width, col[entry] * width, np.uint64(min(entry + _AHEAD, last))
+        at = row[entry] * width
+        start = col[entry] * width
+        soon = np.uint64(min(entry + _AHEAD, last))
         prefetch(flat_x, col[soon] * width + strips)
         prefetch(flat_out, row[soon] * width + strips)
         factor = weight[entry]
@@ -67,10 +74,15 @@ def accumulate(row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarr
 @vectorised
 def row_products(row: np.ndarray, col: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """out = a[row] . b[col]"""
-    width, last, zero = a.shape[1], len(row) - 1, out.dtype.type(0)
-    flat_a, flat_b = a.reshape(-1), b.reshape(-1)
+    width = a.shape[1]
+    last = len(row) - 1
+    zero = out.dtype.type(0)
+    flat_a = a.reshape(-1)
+    flat_b = b.reshape(-1)
     for entry in range(len(row)):
-        left, right, soon = np.uint64(row[entry] * width), np.uint64(col[entry] * width), min(entry + _AHEAD, last)
+        left = np.uint64(row[entry] * width)
+        right = np.uint64(col[entry] * width)
+        soon = min(entry + _AHEAD, last)
         for j in range(0, min(width, _PREFETCHED), _LINE):
             prefetch(flat_a, row[np.uint64(soon)] * width + j)
             prefetch(flat_b, col[np.uint64(soon)] * width + j)
@@ -91,7 +103,8 @@ def _is_dropped(index: int, key: int, cut: int) -> bool:
 @vectorised
 def rectify_and_drop(x: np.ndarray, key: int, cut: int, scale: float) -> None:
     """In place: ReLU, then zero the dropped elements and scale the rest."""
-    zero, factor = x.dtype.type(0), x.dtype.type(scale)
+    zero = x.dtype.type(0)
+    factor = x.dtype.type(scale)
     for i in range(len(x)):
         value = x[i]
         x[i] = zero if _is_dropped(i, key, cut) | (value < zero) else value * factor
@@ -106,7 +119,8 @@ def drop(gate: np.ndarray, key: int, cut: int) -> None:
 
 @vectorised
 def pass_where_positive(values: np.ndarray, gate: np.ndarray, scale: float, out: np.ndarray) -> None:
-    zero, factor = out.dtype.type(0), out.dtype.type(scale)
+    zero = out.dtype.type(0)
+    factor = out.dtype.type(scale)
     for i in range(len(out)):
         value = values[i] * factor
         out[i] = value if gate[i] > zero else zero

@@ -21,7 +21,8 @@ def stream(*parts: int | str) -> np.random.Generator:
 
 def peers_in(groups: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
     """A function from positions in `groups` to random positions of the same group."""
-    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)
     starts = sizes.cumsum() - sizes
     return lambda own, random: order[starts[groups[own]] + random.integers(sizes[groups[own]])]
 

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 SPILL_BYTES = 64 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def shared_tensor(array: np.ndarray) -> Tensor:

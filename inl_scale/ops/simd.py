@@ -46,7 +46,8 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line of a flat array's element."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        word, address = ir.IntType(32), ir.IntType(8).as_pointer()
+        word = ir.IntType(32)
+        address = ir.IntType(8).as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(

@@ -145,12 +145,14 @@ def sddmm(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
 
 def expand_ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """For each element of the ranges [start, start + count): which range it is in, and its position."""
-    starts, counts = starts.long(), counts.long()
+    starts = starts.long()
+    counts = counts.long()
     if not uses_kernels(starts):
         owner = torch.repeat_interleave(counts)
         shift = starts - (counts.cumsum(0) - counts)
         return owner, shift[owner] + torch.arange(len(owner), device=owner.device)
     total = int(counts.sum())
-    owner, position = starts.new_empty(total), starts.new_empty(total)
+    owner = starts.new_empty(total)
+    position = starts.new_empty(total)
     kernels.fill_ranges(*map(as_array, (starts, counts, owner, position)))
     return owner, position

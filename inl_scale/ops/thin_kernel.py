@@ -40,7 +40,9 @@ def tiled(row: np.ndarray, col: np.ndarray, sources: int, width: int) -> Tiles:
     for i in range(len(row)):
         tile = np.uint64(col[i] >> shift) + np.uint64(1)
         place = np.uint64(starts[tile])
-        entry[place], row_at[place], col_at[place] = i, row[i] * width, (col[i] & ((1 << shift) - 1)) * width
+        entry[place] = i
+        row_at[place] = row[i] * width
+        col_at[place] = (col[i] & ((1 << shift) - 1)) * width
         starts[tile] += 1
     return Tiles(1 << shift, width, starts, entry, row_at, col_at)
 
@@ -54,9 +56,11 @@ def _multiply(
     for j in range(0, width, STRIP):
         for one in range(0, rows, 2):
             other = min(one + 1, rows - 1)
-            first, second = zeros(out), zeros(out)
+            first = zeros(out)
+            second = zeros(out)
             if add:
-                first, second = load(out, one * width + j), load(out, other * width + j)
+                first = load(out, one * width + j)
+                second = load(out, other * width + j)
             for k in range(inner):
                 strip = load(b, k * width + j)
                 first = plus_product(first, a[np.uint64(one * strides[0] + k * strides[1])], strip)
@@ -81,7 +85,8 @@ def by_rows_and_weights(
     """The derivatives that need H. An empty output is skipped. `rows` has room for all of H, or for one tile."""
     size, width, starts, entries, row_at, col_at = tiles
     for tile, first in enumerate(range(0, len(u), size)):
-        count, inputs = min(size, len(u) - first), u.shape[1]
+        count = min(size, len(u) - first)
+        inputs = u.shape[1]
         h = rows[first * width :] if len(rows) > size * width else rows
         if mode != READ:
             _multiply(h, False, u.reshape(-1)[first * inputs :], (inputs, 1), matrix, (count, inputs, width))
@@ -91,12 +96,16 @@ def by_rows_and_weights(
                 store(h, at, through(gate, first * width + at, load(h, at)))
         own = range(np.uint64(starts[tile]), np.uint64(starts[tile + 1]))
         for i in own if len(by_g) else range(np.uint64(0)):
-            weight, target, source = w[np.uint64(entries[i])], row_at[i], col_at[i]
+            weight = w[np.uint64(entries[i])]
+            target = row_at[i]
+            source = col_at[i]
             prefetch(by_g, row_at[i + np.uint64(_AHEAD)])
             for j in range(0, width, STRIP):
                 store(by_g, target + j, plus_product(load(by_g, target + j), weight, load(h, source + j)))
         for i in own if len(by_w) else range(np.uint64(0)):
-            dot, target, source = zeros(w), row_at[i], col_at[i]
+            dot = zeros(w)
+            target = row_at[i]
+            source = col_at[i]
             prefetch(g, row_at[i + np.uint64(_AHEAD)])
             for j in range(0, width, STRIP):
                 dot = plus_product(dot, load(g, target + j), load(h, source + j))
@@ -118,10 +127,14 @@ def by_inputs_and_matrix(
     """The derivatives that need D, the gated dT/dH. An empty output is skipped, and `d` is scratch."""
     size, width, starts, entries, row_at, col_at = tiles
     for tile, first in enumerate(range(0, len(u), size)):
-        count, inputs, varying = min(size, len(u) - first), u.shape[1], by_v.shape[1]
+        count = min(size, len(u) - first)
+        inputs = u.shape[1]
+        varying = by_v.shape[1]
         d[:] = 0
         for i in range(np.uint64(starts[tile]), np.uint64(starts[tile + 1])):
-            weight, target, source = w[np.uint64(entries[i])], row_at[i], col_at[i]
+            weight = w[np.uint64(entries[i])]
+            target = row_at[i]
+            source = col_at[i]
             prefetch(g, row_at[i + np.uint64(_AHEAD)])
             for j in range(0, width, STRIP):
                 store(d, source + j, plus_product(load(d, source + j), weight, load(g, target + j)))
@@ -132,9 +145,11 @@ def by_inputs_and_matrix(
         for k in range(0, varying, 2):
             other = min(k + 1, varying - 1)
             for node in range(count):
-                one, two = zeros(w), zeros(w)
+                one = zeros(w)
+                two = zeros(w)
                 for j in range(0, width, STRIP):
                     strip = load(d, node * width + j)
                     one = plus_product(one, strip, load(matrix, k * width + j))
                     two = plus_product(two, strip, load(matrix, other * width + j))
-                by_v[first + node, k], by_v[first + node, other] = summed(one), summed(two)
+                by_v[first + node, k] = summed(one)
+                by_v[first + node, other] = summed(two)

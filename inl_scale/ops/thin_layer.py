@@ -44,7 +44,8 @@ def _derivatives(fixed: _Fixed, wanted: list[int], w: Tensor, g: Tensor, v: Tens
 
     found = [each.new_zeros(each.shape if index in wanted else 0) for index, each in enumerate((w, g, v, matrix))]
     by_w, by_g, by_v, by_matrix = map(flat, found)
-    tiles, values = fixed.tiles, (flat(w), flat(g), fixed.u, flat(matrix))
+    tiles = fixed.tiles
+    values = (flat(w), flat(g), fixed.u, flat(matrix))
     scratch = flat(w.new_empty(tiles.size, tiles.width))  # torch aligns it to cache lines
     if len(by_g) or len(by_w):
         mode = RECTIFY if fixed.first else COMPUTE if fixed.h is None else READ
@@ -60,7 +61,8 @@ class _Derivatives(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, fixed: _Fixed, wanted: list[int], *arguments: Tensor) -> tuple[Tensor, ...]:
-        ctx.fixed, ctx.wanted = replace(fixed, first=False), wanted
+        ctx.fixed = replace(fixed, first=False)
+        ctx.wanted = wanted
         ctx.save_for_backward(*arguments)
         ctx.set_materialize_grads(False)
         return tuple(_derivatives(fixed, wanted, *arguments))
@@ -109,7 +111,8 @@ class ThinLayer:
         width = self.matrix.shape[1]
         if (len(g), len(self)) != pattern.shape or w.shape != pattern.row.shape or g.shape[1] != width:
             raise ValueError(f"{tuple(w.shape)}, {tuple(g.shape)} and {len(self)} rows do not fit {pattern.shape}")
-        gate, matrix = np.full(len(self) * width, -1, np.int8), self.matrix
+        gate = np.full(len(self) * width, -1, np.int8)
+        matrix = self.matrix
         if self.dropout:
             kernels.drop(gate, *dropout_key(self.dropout))
             matrix = matrix / (1 - self.dropout)

@@ -15,7 +15,8 @@ from inl_scale.graph.store import Store
 from inl_scale.report.figures import INVARIANT, MUTED, VARIANT, Picture, drawing, short
 from inl_scale.report.invariance import EdgeInvariance
 
-NEIGHBOURS, SECOND_NEIGHBOURS = 12, 3
+NEIGHBOURS = 12
+SECOND_NEIGHBOURS = 3
 
 
 def find_nodes(store: Store, ids: Sequence[str]) -> list[int]:
@@ -36,7 +37,8 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
     """A radial tree. Rows of the store are in hashed order, so their first entries are a fair sample."""
     store = edges.store
     first, _, _, weights = (each[:NEIGHBOURS] for each in edges.into(np.array([centre])))
-    places, links = {centre: 0j}, []
+    places = {centre: 0j}
+    links = []
     for turn, (node, weight) in enumerate(zip(first, weights)):
         places[node] = np.exp(2j * np.pi * turn / len(first))
         links.append((centre, node, weight))
@@ -56,7 +58,8 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
         ]
     with drawing(picture := Picture(), 3.2, width=3.2) as (axes,):
         for one, other, weight in links:
-            ends, kept = np.array([places[one], places[other]]), weight >= cut
+            ends = np.array([places[one], places[other]])
+            kept = weight >= cut
             axes.plot(
                 ends.real,
                 ends.imag,

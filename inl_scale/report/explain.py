@@ -30,7 +30,8 @@ from inl_scale.studies.applying import opened_for
 from inl_scale.training.gating import describe
 from inl_scale.training.run_folder import CONFIG_FILE, RESULT_FILE, read_history
 
-FEATURES_SHOWN, COLUMNS_SHOWN = 12, 14
+FEATURES_SHOWN = 12
+COLUMNS_SHOWN = 14
 _TABLES = {
     "features": ["feature", "invariance"],
     "edges": ["source", "target", "invariance"],
@@ -40,14 +41,18 @@ _TABLES = {
 
 def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) -> dict[str, float]:
     import_plugins(options.plugins)
-    saved, device = SavedModel.load(run), local_device(Resources(device=options.device))
-    model, suffix = saved.predictor, ".parquet" if options.parquet else ".csv"
+    saved = SavedModel.load(run)
+    device = local_device(Resources(device=options.device))
+    model = saved.predictor
+    suffix = ".parquet" if options.parquet else ".csv"
     check_replaceable(out, {f"{name}{suffix}": has_columns(names) for name, names in _TABLES.items()} | REPORT_FILE)
     with opened_for(saved, data) as store:
         for name in _TABLES:
             check_spares_the_data(out / f"{name}{suffix}", data, store)
-        centres, columns = find_nodes(store, options.nodes), model.schema.columns_in(store)
-        names, invariance = model.schema.features.names, feature_invariance(saved)
+        centres = find_nodes(store, options.nodes)
+        columns = model.schema.columns_in(store)
+        names = model.schema.features.names
+        invariance = feature_invariance(saved)
         write_table(out / f"features{suffix}", [pa.table({"feature": names, "invariance": invariance})], options.escape)
         edges = EdgeInvariance(saved, store, device)
         with table_writer(out / f"edges{suffix}", options.escape) as write:
@@ -73,7 +78,8 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
         if environment.any() and store.truth.environment is not None:
             truth["environment NMI"] = float(normalized_mutual_info_score(store.truth.environment[nodes], environment))
         ranked = sorted(zip(names, invariance.tolist()), key=lambda pair: pair[1])
-        shown, cut = min(FEATURES_SHOWN, (len(ranked) + 1) // 2), weights.typical_cut() if model.edge_mask else 0
+        shown = min(FEATURES_SHOWN, (len(ranked) + 1) // 2)
+        cut = weights.typical_cut() if model.edge_mask else 0
         write_page(
             out,
             "explain.html",
@@ -95,7 +101,8 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
 def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) -> dict[str, Any]:
     """Scores, curves and findings. A model file that was copied alone has only the scores."""
     result = json.loads((run / RESULT_FILE).read_bytes()) if (run / RESULT_FILE).exists() else {}
-    metric, history = saved.predictor.schema.task.metric, read_history(run)
+    metric = saved.predictor.schema.task.metric
+    history = read_history(run)
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
         scores = Evaluator(store, group, saved.transductive, saved.standardize_domains).results(saved.predictor)[
@@ -125,7 +132,8 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
 
 def _crossings(store: Store, nodes: np.ndarray, environment: np.ndarray) -> list[tuple[str, float, figures.Picture]]:
     """The environments against each other grouping that is known: its name, the NMI, and the picture."""
-    y, manifest = store.labels[nodes], store.manifest
+    y = store.labels[nodes]
+    manifest = store.manifest
     groupings: dict[str, tuple[np.ndarray, Sequence[str]]] = {"class": (y, manifest.classes)}
     if y.ndim == 2:
         rarest_first = np.argsort((y == 1).sum(axis=0), kind="stable")

@@ -15,7 +15,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-INVARIANT, VARIANT, MUTED = "#1f6fb2", "#d9622b", "#8a939c"
+INVARIANT = "#1f6fb2"
+VARIANT = "#d9622b"
+MUTED = "#8a939c"
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": 10,
@@ -45,7 +47,8 @@ def drawing(picture: Picture, height: float, columns: int = 1, width: float = WI
     """Yields a row of axes, and then fills `picture`."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables beside a plot show such names
-        figure, buffer = Figure((width, height), layout="constrained"), io.BytesIO()
+        figure = Figure((width, height), layout="constrained")
+        buffer = io.BytesIO()
         yield figure.subplots(1, columns, squeeze=False)[0]
         figure.savefig(
             buffer, format=picture.format, dpi=130, metadata={"Date": None} if picture.format == "svg" else None

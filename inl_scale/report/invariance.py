@@ -22,7 +22,8 @@ BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holdin
 
 def feature_invariance(saved: SavedModel) -> np.ndarray:
     """0 for a feature that is switched off. A model with no feature mask has 1 for all others."""
-    schema, mask = saved.predictor.schema, saved.predictor.feature_mask
+    schema = saved.predictor.schema
+    mask = saved.predictor.feature_mask
     invariance = np.zeros(len(schema.features))
     invariance[schema.inputs] = 1 if mask is None else mask.invariance().detach().double().numpy()
     return invariance
@@ -41,7 +42,8 @@ class EdgeInvariance:
 
     def __init__(self, saved: SavedModel, store: Store, device: torch.device) -> None:
         evaluator = Evaluator(store, Group(device=device), standardize_domains=saved.standardize_domains)
-        self.store, self.exact = store, evaluator.at(saved.predictor, store.last_tier)
+        self.store = store
+        self.exact = evaluator.at(saved.predictor, store.last_tier)
         self.z = self.exact.mask_embeddings(self.exact.view.all_nodes())
 
     def into(self, nodes: np.ndarray | Tensor) -> tuple[np.ndarray, ...]:
@@ -56,7 +58,9 @@ class EdgeInvariance:
 
     def stream(self, write: Callable[[pa.Table], None]) -> WeightHistogram:
         """Write each edge once."""
-        store, view, counts = self.store, self.exact.view, np.zeros((2, BINS), np.int64)
+        store = self.store
+        view = self.exact.view
+        counts = np.zeros((2, BINS), np.int64)
         for chunk in view.chunks(view.all_nodes()):
             source, target, entries, weight = self.into(chunk)
             once = slice(None) if store.manifest.directed else store.table_rows[source] < store.table_rows[target]

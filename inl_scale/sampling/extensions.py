@@ -30,7 +30,9 @@ class ExtensionSampler:
 
     def __init__(self, name: str, view: View, fanout: Sequence[int]) -> None:
         require_extension(name)
-        self.name, self.fanout, self.store_indptr = name, list(fanout), view.indptr
+        self.name = name
+        self.fanout = list(fanout)
+        self.store_indptr = view.indptr
         self.indptr = torch.cat([view.indptr.new_zeros(1), view.degree.cumsum(0)])
         self.indices = torch.cat([view.incoming(chunk)[1] for chunk in view.chunks(view.all_nodes())])
 

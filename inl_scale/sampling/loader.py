@@ -33,7 +33,8 @@ class _PlannedSampler(BaseSampler):
     """Finds a micro-batch's key from its place among the loader's inputs, so it keeps no random state."""
 
     def __init__(self, sampler: Sampler, keys: dict[int, int]) -> None:
-        self.sampler, self.keys = sampler, keys
+        self.sampler = sampler
+        self.keys = keys
 
     def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput:
         sample = self.sampler(index.node, self.keys[int(index.input_id[0])] if len(index.node) else 0)
@@ -71,7 +72,9 @@ class EgoGraphs:
     """Turns planned micro-batches into batches on the worker's device."""
 
     def __init__(self, view: View, fanout: Sequence[int], group: Group, sampler: str = "compiled") -> None:
-        self.view, self.fanout, self.group = view, fanout, group
+        self.view = view
+        self.fanout = fanout
+        self.group = group
         self.summary: Tensor | None = None
         self.seconds = 0.0
         self.sampler: Sampler
@@ -83,7 +86,8 @@ class EgoGraphs:
         self.prefetches = view.device != group.device and sampler == "compiled"
 
     def assemble(self, out: SamplerOutput) -> Batch:
-        view, nodes = self.view, out.node
+        view = self.view
+        nodes = out.node
         nodes_within = list(accumulate(out.num_sampled_nodes))
         degree = view.degree.index_select(0, nodes[: nodes_within[-2]]).to(view.dtype)
         sampled = torch.bincount(out.col, minlength=len(degree))

@@ -76,7 +76,8 @@ def plan_pass(nodes: np.ndarray, most: int, *name: int | str) -> Step:
 
 def share_out(step: Sequence[MicroBatch], rank: int, workers: int) -> list[int]:
     """The positions of one worker's micro-batches: largest first, each to the least loaded worker."""
-    loads, own = [0] * workers, []
+    loads = [0] * workers
+    own = []
     for position in sorted(range(len(step)), key=lambda position: -len(step[position].seeds)):
         worker = loads.index(min(loads))
         loads[worker] += len(step[position].seeds)

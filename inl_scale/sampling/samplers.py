@@ -52,19 +52,27 @@ def _sample_hop(
     done = edge = count = earlier.shape[1]
     for i in range(first, known):
         count += min(degree[nodes[i]], fanout)
-    edges, grown = np.empty((3, count), np.int64), np.empty(min(known + count, len(position)) + 1, np.int64)
-    edges[:, :done], grown[:known] = earlier, nodes
-    source, target, entries = edges[0], edges[1], edges[2]
+    edges = np.empty((3, count), np.int64)
+    grown = np.empty(min(known + count, len(position)) + 1, np.int64)
+    edges[:, :done] = earlier
+    grown[:known] = nodes
+    source = edges[0]
+    target = edges[1]
+    entries = edges[2]
     for i in range(first, known):
         node = nodes[i]
-        size, taken = np.int64(degree[node]), min(degree[node], fanout)
+        size = np.int64(degree[node])
+        taken = min(degree[node], fanout)
         if taken:
             start = (np.int64(mix(np.uint64(key ^ node)) >> np.uint64(33)) * size) >> 31
             # (start + j * size) // taken, without a division for each j
-            entry, remainder = indptr[node] + start // taken, start % taken
-            stride, excess = size // taken, size % taken
+            entry = indptr[node] + start // taken
+            remainder = start % taken
+            stride = size // taken
+            excess = size % taken
             for j in range(taken):
-                entries[np.uint64(edge + j)], target[np.uint64(edge + j)] = entry, i
+                entries[np.uint64(edge + j)] = entry
+                target[np.uint64(edge + j)] = i
                 carry = remainder + excess >= taken
                 entry += stride + carry
                 remainder += excess - taken * carry
@@ -77,7 +85,9 @@ def _sample_hop(
         seen = position[neighbour]
         is_new = seen < 0
         local = seen + is_new * (known - seen)
-        position[neighbour], source[np.uint64(edge)], grown[np.uint64(known)] = local, local, neighbour
+        position[neighbour] = local
+        source[np.uint64(edge)] = local
+        grown[np.uint64(known)] = neighbour
         known += is_new
     return grown[:known], edges
 
@@ -89,9 +99,11 @@ class CompiledSampler:
         self.position = np.full(view.num_nodes, -1, np.int32)  # reused: far quicker than a hash map
 
     def __call__(self, seeds: Tensor, key: int) -> Sample:
-        nodes, edges = as_array(seeds), np.empty((3, 0), np.int64)
+        nodes = as_array(seeds)
+        edges = np.empty((3, 0), np.int64)
         self.position[nodes] = np.arange(len(nodes))
-        node_ends, edge_ends = [0, len(nodes)], [0]
+        node_ends = [0, len(nodes)]
+        edge_ends = [0]
         for fanout in self.fanout:
             nodes, edges = _sample_hop(*self.graph, nodes, node_ends[-2], edges, fanout, key, self.position)
             node_ends.append(len(nodes))
@@ -121,11 +133,15 @@ class DeviceSampler:
         self.position = torch.full((view.num_nodes,), 2**62, device=view.device)
 
     def __call__(self, seeds: Tensor, key: int) -> Sample:
-        view, nodes, first = self.view, seeds.to(self.view.device), 0
+        view = self.view
+        nodes = seeds.to(self.view.device)
+        first = 0
         self.position[nodes] = torch.arange(len(nodes), device=view.device)
-        hops, sizes = [], [len(nodes)]
+        hops = []
+        sizes = [len(nodes)]
         for fanout in self.fanout:
-            frontier, known = nodes[first:], len(nodes)
+            frontier = nodes[first:]
+            known = len(nodes)
             size = view.degree[frontier].long()
             taken = size.clamp(max=fanout)
             start = (_top_bits_of_mix(frontier ^ key) * size) >> 31
@@ -139,7 +155,8 @@ class DeviceSampler:
             self.position[new] = arrival[: len(new)]
             hops.append((self.position[neighbours], owner + first, entries))
             sizes.append(len(new))
-            nodes, first = torch.cat([nodes, new]), known
+            nodes = torch.cat([nodes, new])
+            first = known
         self.position[nodes] = 2**62
         source, target, entries = (torch.cat(parts) for parts in zip(*hops))
         return Sample(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])

@@ -15,7 +15,8 @@ from inl_scale.ops.memory import scratch
 from inl_scale.sampling.batch import Block, full_block
 from inl_scale.sampling.tables import map_nodes
 
-WIDEST, PROJECTED = 128, 32
+WIDEST = 128
+PROJECTED = 32
 
 
 class Summariser(torch.nn.Module):

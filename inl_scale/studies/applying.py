@@ -82,7 +82,8 @@ def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) 
     if is_follower():
         torchrun.follow(options)
         return
-    saved, paths = _load(run, options), {"predictions": out, "embeddings": options.embeddings}
+    saved = _load(run, options)
+    paths = {"predictions": out, "embeddings": options.embeddings}
     if options.embeddings and options.embeddings.resolve() == out.resolve():
         raise InputError(f"--out and --embeddings both name {out}: give two files")
     job = PredictionJob(saved.to_bytes(), options.standardize_domains, options.resident, options.embeddings is not None)

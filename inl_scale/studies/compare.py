@@ -40,12 +40,16 @@ _STUDY_FILES = REPORT_FILE | {
 
 class Study:
     def __init__(self, store: Store, out: Path, base: Config, options: CompareOptions) -> None:
-        self.store, self.out, self.base, self.options = store, out, base, options
+        self.store = store
+        self.out = out
+        self.base = base
+        self.options = options
         self.methods = list(dict.fromkeys([BASELINE, *options.methods]))
 
     def trial(self, method: str, number: int, seed: int | None = None) -> Trial:
         """A trial of the search, or with `seed`, a final run of that trial's settings."""
-        base, name = self.base, f"trial-{number}" + ("" if seed is None else f"-seed-{seed}")
+        base = self.base
+        name = f"trial-{number}" + ("" if seed is None else f"-seed-{seed}")
         own = {"method": method, "seed": base.seed + SEARCH_SEEDS_FROM + number if seed is None else seed}
         own |= {"workers": 1, "min_workers": None, "storage": None, "quiet": True}
         if "checkpoint_epochs" not in base.model_fields_set:
@@ -60,7 +64,8 @@ class Study:
 
     def check_folder(self) -> None:
         """More methods, seeds or trials may be added to a study; nothing else may change."""
-        path, base = self.out / STUDY_FILE, self.base
+        path = self.out / STUDY_FILE
+        base = self.base
         pinned = sorted(base.model_fields_set & {"lr", "weight_decay", "penalty", "environments"})
         record = {
             "data": self.store.fingerprint,
@@ -84,7 +89,9 @@ class Study:
         return max(valid, key=valid.__getitem__, default=None)
 
     def run(self, stack: ExitStack) -> dict[str, Any]:
-        base, options, cluster = self.base, self.options, None
+        base = self.base
+        options = self.options
+        cluster = None
         if wants_ray(base):
             from inl_scale.engines.ray_cluster import connected
 

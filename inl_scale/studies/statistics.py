@@ -26,7 +26,8 @@ def paired(ours: BySeed, baseline: BySeed) -> dict[str, Any] | None:
     gaps = np.array([ours[seed] - baseline[seed] for seed in ours if seed in baseline])
     if len(gaps) < 2:
         return {"mean": float(gaps[0]), "low": None, "high": None, "seeds": 1} if len(gaps) else None
-    mean, margin = float(gaps.mean()), float(stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps))
+    mean = float(gaps.mean())
+    margin = float(stats.t.ppf(0.975, len(gaps) - 1) * stats.sem(gaps))
     return {"mean": mean, "low": mean - margin, "high": mean + margin, "seeds": len(gaps)}
 
 
@@ -59,7 +60,8 @@ def summarise(scores: dict[str, dict[int, dict[str, float | None]]], test_sets: 
 
 
 def verdict(methods: dict[str, dict[str, Any]]) -> list[str]:
-    lines, winners = [], []
+    lines = []
+    winners = []
     for name, method in methods.items():
         gap = method["against_erm"]
         if name == BASELINE:

@@ -66,7 +66,8 @@ def _on_ray(trials: list[Trial], store: Store, cluster: Cluster) -> Iterator[tup
 
 def run_trials(trials: list[Trial], store: Store, cluster: Cluster | None, quiet: bool) -> list[str]:
     """Returns a line for each that failed. The others go on."""
-    waiting, failures = [trial for trial in trials if trial.result() is None], []
+    waiting = [trial for trial in trials if trial.result() is None]
+    failures = []
     outcomes = _on_ray(waiting, store, cluster) if cluster else _here(waiting, store)
     for done, (trial, error) in enumerate(outcomes, 1):
         name = f"{trial.config.method} {trial.folder.name}"

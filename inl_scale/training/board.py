@@ -25,7 +25,8 @@ class Board:
     """Writes on the caller's thread, so that a full disk is an error there."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.shown = folder, 0
+        self.folder = folder
+        self.shown = 0
         self.writer: RecordWriter | None = None
 
     def show(self, history: list[dict[str, Any]]) -> None:
@@ -34,7 +35,8 @@ class Board:
             self.folder.mkdir(exist_ok=True)
             for old in self.files():
                 old.unlink()
-            self.writer, self.shown = (RecordWriter(str(self.folder / f"events.out.tfevents.{time.time_ns()}")), 0)
+            self.writer = RecordWriter(str(self.folder / f"events.out.tfevents.{time.time_ns()}"))
+            self.shown = 0
             self.writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
         for line in history[self.shown :]:
             for name, value in line.items():

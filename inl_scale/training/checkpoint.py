@@ -20,7 +20,8 @@ from inl_scale.training.gating import Gating
 from inl_scale.training.selection import Best
 
 CHECKPOINT_FORMAT = 2
-_BEST, _VALID_WEIGHT = "best_model_file.", "valid_weight"
+_BEST = "best_model_file."
+_VALID_WEIGHT = "valid_weight"
 
 
 @dataclass

@@ -18,10 +18,14 @@ from inl_scale.models.predictor import Architecture
 from inl_scale.training.learner import Learner
 from inl_scale.training.reweighting import validation_weights
 
-NONE, FEATURES, EVERYTHING = "none", "features", "features and edges"
+NONE = "none"
+FEATURES = "features"
+EVERYTHING = "features and edges"
 # A tie between environments and classes is a shortcut from 0.15, or from 0.05 if they lie so far apart
 # that a model learns them first.
-LEAST_TIE, LEAST_FAR_TIE, FAR = 0.15, 0.05, 7
+LEAST_TIE = 0.15
+LEAST_FAR_TIE = 0.05
+FAR = 7
 
 
 @dataclass
@@ -38,7 +42,8 @@ class Gating:
 
 def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
     """`plain` is ERM. Its source is given the environments, for the record."""
-    context, config = plain.context, plain.context.config
+    context = plain.context
+    config = plain.context.config
     source = SOURCES[str(config.environment_source)](context)
     plain.source.table.copy_(source.table)
     table = source.table.cpu().numpy()
@@ -56,14 +61,17 @@ def fit_gating(plain: Learner) -> tuple[Gating, dict[str, Learner]]:
             validation_weights(context, sample, mixture),
         )
     )
-    tied, learners = bool(tie >= (LEAST_FAR_TIE if far else LEAST_TIE)), {NONE: plain}
+    tied = bool(tie >= (LEAST_FAR_TIE if far else LEAST_TIE))
+    learners = {NONE: plain}
     findings |= {"tied_to_classes": tied, "real_communities": False}
     # Untied environments are no shortcut. Their edges may be noise, which only like validation can confirm.
     if len(context.view.store.labelled(VALID)) and (tied or weight is not None):
         feature_gate = fit_feature_gate(rows, table, source.count)
         edge_gate = fit_edge_gate(rows, table, feature_gate)
         if edge_gate and edge_gate.cuts_real_edges:
-            edge_gate, tied, findings["real_communities"] = None, tied and bool(far), True
+            edge_gate = None
+            tied = tied and bool(far)
+            findings["real_communities"] = True
         used = feature_gate if config.feature_mask and feature_gate.variant.shape[1] else None
         if used and tied:
             learners[FEATURES] = _gated(plain, used, None)
@@ -100,7 +108,8 @@ def _gated(plain: Learner, feature_gate: FeatureGate | None, edge_gate: EdgeGate
 
 
 def describe(findings: dict[str, Any]) -> str:
-    sizes, scores = findings["environment_sizes"], findings["valid_by_strength"]
+    sizes = findings["environment_sizes"]
+    scores = findings["valid_by_strength"]
     if len(sizes) < 2:
         return "inl-plus found no clear environments, so it trained as plain ERM does."
     text = (

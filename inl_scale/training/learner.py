@@ -42,8 +42,11 @@ def _new_model(architecture: Architecture, schema: Schema, config: Config, group
 
 class Learner:
     def __init__(self, model: Predictor, context: Context, source: EnvironmentSource) -> None:
-        self.model, self.context, self.source = model, context, source
-        config, device = context.config, context.group.device
+        self.model = model
+        self.context = context
+        self.source = source
+        config = context.config
+        device = context.group.device
         self.objective = OBJECTIVES[str(config.objective)](config, source.count).to(device, model.dtype)
         self.optimizer = torch.optim.Adam(_groups(model, config.lr), weight_decay=config.weight_decay, fused=True)
         self.stepper = Stepper(model, self.objective, context)

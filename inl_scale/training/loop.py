@@ -53,7 +53,10 @@ class Loop:
     def __init__(
         self, store: Store, schema: Schema, config: Config, group: Group, link: Link, snapshot: Snapshot | None
     ) -> None:
-        self.store, self.config, self.group, self.link = store, config, group, link
+        self.store = store
+        self.config = config
+        self.group = group
+        self.link = link
         self.first = Learner.create(store, schema, config, group)
         if METHODS[config.method].gated and not snapshot:
             self.gating, self.learners = fit_gating(self.first)
@@ -62,7 +65,8 @@ class Loop:
             self.learners = self.gating.learners(self.first)
         self.evaluator = Evaluator(store, group, config.transductive, config.standardize_domains, config.resident)
         self.validator = Validator(self.evaluator, schema, self.gating.valid_weight, by_fold=len(self.learners) > 1)
-        self.position, self.bests = Position(), {name: Best() for name in self.learners}
+        self.position = Position()
+        self.bests = {name: Best() for name in self.learners}
         self.saved_at = time.monotonic()
         if snapshot:
             self._restore(snapshot)
@@ -101,7 +105,8 @@ class Loop:
 
     def _train_epoch(self, active: list[str]) -> dict[str, list[float]]:
         """The mean loss and penalty of each active candidate."""
-        position, started = self.position, time.perf_counter()
+        position = self.position
+        started = time.perf_counter()
         if position.step == 0:
             position.line = {"epoch": position.epoch, "train_seconds": 0.0, **self.first.refresh(position.epoch)}
             position.losses = {name: [0.0, 0.0] for name in self.learners}
@@ -109,7 +114,8 @@ class Loop:
         if position.total_steps == 0 and len(steps[0]) < self.group.size:
             idle = f"A step has {len(steps[0])} micro-batches for {self.group.size} workers, so some idle"
             self._send(Notice(f"{idle}: lower --micro-batch or raise --batch-size."))
-        unread, remaining = [], steps[position.step :]
+        unread = []
+        remaining = steps[position.step :]
         for step, parts in zip(remaining, self.first.context.ego_graphs.own_steps(remaining)):
             unread.append(torch.stack([self.learners[name].take_step(step, parts) for name in active]))
             position.step += 1
@@ -135,7 +141,8 @@ class Loop:
             self._diverged("the weights")
 
     def _diverged(self, what: str) -> None:
-        position, best = self.position, self.bests[self._chosen()]
+        position = self.position
+        best = self.bests[self._chosen()]
         kept = f"The model of epoch {best.epoch} is kept" if best.model else "No epoch had finished"
         raise TrainingError(
             f"{what} stopped being finite in epoch {position.epoch}, by step {position.step}: "
@@ -143,7 +150,8 @@ class Loop:
         )
 
     def _close_epoch(self, losses: dict[str, list[float]]) -> None:
-        position, kept = self.position, self.bests[self._chosen()]
+        position = self.position
+        kept = self.bests[self._chosen()]
         judged = {name: self.validator.judge(self.learners[name], position.epoch, self.bests[name]) for name in losses}
         if any(valid is not None and math.isnan(valid) for valid, _ in judged.values()):
             self._diverged("the predictions")
@@ -180,7 +188,8 @@ class Loop:
     def _restore(self, snapshot: Snapshot) -> None:
         for name, learner in self.learners.items():
             learner.restore(section(snapshot.tensors, f"{name}."))
-        self.position, self.bests = snapshot.position, snapshot.bests
+        self.position = snapshot.position
+        self.bests = snapshot.bests
         self._send(EpochsDone(self.position.history))
         if model := self.bests[self._chosen()].model:
             self._send(BestModel(model))

@@ -17,7 +17,8 @@ from inl_scale.training.run_folder import CHECKPOINT_NAME, CHECKPOINTS, CONFIG_F
 
 class Mirror:
     def __init__(self, storage: str, folder: RunFolder) -> None:
-        self.storage, self.folder = storage, folder
+        self.storage = storage
+        self.folder = folder
         self.system, root = file_system(storage)
         self.root = f"{root.rstrip('/')}/{folder.path.resolve().name}"
         if isinstance(self.system, LocalFileSystem) and Path(self.root).resolve() == folder.path.resolve():

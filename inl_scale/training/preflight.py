@@ -58,7 +58,8 @@ def prepare(store: Store, config: Config) -> Schema:
     """Fit the schema, refuse what cannot be trained, and point out what will hurt."""
     if config.sampler != "compiled":
         require_extension(config.sampler)
-    schema, nodes = fit_schema(store, config, config.transductive), store.labelled(TRAIN)
+    schema = fit_schema(store, config, config.transductive)
+    nodes = store.labelled(TRAIN)
     _check_model_fits(config, schema)
     for warning in hazards(store):
         notice(warning)
@@ -73,7 +74,8 @@ def prepare(store: Store, config: Config) -> Schema:
     if config.environment_source == "known" and known_environments(store, nodes) is None:
         notice(f"The training nodes have fewer than two values of 'env', so {config.method} uses random environments.")
     degree = store.adjacency.degree
-    seen, all_edges = degree[store.tier_of(TRAIN, config.transductive), nodes].sum(), degree[-1, nodes].sum()
+    seen = degree[store.tier_of(TRAIN, config.transductive), nodes].sum()
+    all_edges = degree[-1, nodes].sum()
     if 2 * seen < all_edges:
         notice(
             f"Without validation and test nodes, the training nodes keep {seen / all_edges:.0%} of their edges. "

@@ -17,7 +17,9 @@ _SECONDS_BETWEEN_LINES = 30
 
 class Display:
     def __init__(self, config: Config, metric: str) -> None:
-        self.config, self.metric, self.printed_at = config, metric, time.monotonic()
+        self.config = config
+        self.metric = metric
+        self.printed_at = time.monotonic()
         self.plain = not config.quiet and not console.is_terminal
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
         self.bar = Progress(*columns, console=console, disable=config.quiet or self.plain, transient=True)

@@ -16,7 +16,8 @@ from inl_scale.environments.streamed import as_matrix
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.view import View
 
-SIGNIFICANCE, HEAVIEST = 0.001, 30.0
+SIGNIFICANCE = 0.001
+HEAVIEST = 30.0
 
 
 def _same_within_classes(values: np.ndarray, y: np.ndarray, trained: np.ndarray, fitter: Fitter) -> float:
@@ -24,7 +25,8 @@ def _same_within_classes(values: np.ndarray, y: np.ndarray, trained: np.ndarray,
 
     The sample is drawn evenly from the classes, so its nodes are first weighted to the mix in `y`.
     """
-    weight, residual = y.mean(axis=0) @ fitter.solve, trained - fitter.y @ (fitter.solve @ trained)
+    weight = y.mean(axis=0) @ fitter.solve
+    residual = trained - fitter.y @ (fitter.solve @ trained)
     gap = values.mean(axis=0) - weight @ trained
     covariance = residual.T * (weight**2 + weight.clip(min=0) / len(y)) @ residual + np.eye(len(gap)) / len(y) ** 2
     return float(chi2.sf(gap @ np.linalg.solve(covariance, gap), len(gap)))
@@ -36,7 +38,8 @@ def _in_usual_environment(x: np.ndarray, y: np.ndarray, mixture: Mixture) -> np.
 
 def validation_weights(context: Context, sample: Sample, mixture: Mixture) -> np.ndarray | None:
     """Weights that make class and environment independent, or None if either test rejects."""
-    store, schema = context.view.store, context.view.schema
+    store = context.view.store
+    schema = context.view.schema
     nodes = store.labelled(VALID)
     if not len(nodes):
         return None
@@ -50,5 +53,6 @@ def validation_weights(context: Context, sample: Sample, mixture: Mixture) -> np
         _same_within_classes(own, y, trained, sample.fitter) < SIGNIFICANCE for own, trained in ((x, sample.x), usual)
     ):
         return None
-    environment, overall = mixture.assign(x, y), mixture.given_class(sample.y)[0].mean(axis=0)
+    environment = mixture.assign(x, y)
+    overall = mixture.given_class(sample.y)[0].mean(axis=0)
     return (overall[environment] / mixture.given_class(y)[0][np.arange(len(y)), environment]).clip(max=HEAVIEST)

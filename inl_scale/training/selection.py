@@ -30,14 +30,18 @@ class Best:
 
 class Validator:
     def __init__(self, evaluator: Evaluator, schema: Schema, weight: np.ndarray | None, by_fold: bool) -> None:
-        self.evaluator, self.weight = evaluator, weight
+        self.evaluator = evaluator
+        self.weight = weight
         self.y = schema.targets(evaluator.store, evaluator.store.labelled(VALID))
         self.by_fold = by_fold
 
     def judge(self, learner: Learner, epoch: int, best: Best) -> tuple[float | None, Best]:
         """The score (NaN if predictions are not finite), and the best so far: with no validation, the last."""
-        model, y, evaluator = copy.copy(learner.model), self.y, self.evaluator
-        valid, by_fold = None, []
+        model = copy.copy(learner.model)
+        y = self.y
+        evaluator = self.evaluator
+        valid = None
+        by_fold = []
         if len(y):
             probabilities = evaluator.probabilities(model, VALID)
             if not np.isfinite(probabilities).all():

@@ -45,7 +45,9 @@ class Stepper:
     """Leaves the gradient of the whole step in every worker's `.grad`."""
 
     def __init__(self, model: Predictor, objective: Objective, context: Context) -> None:
-        self.model, self.objective, self.context = model, objective, context
+        self.model = model
+        self.objective = objective
+        self.context = context
         self.wrapped = distribute(model, context.group)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
@@ -62,7 +64,8 @@ class Stepper:
             risk = torch.cat(self._forward_and_backward(parts, slopes)) @ torch.cat(slopes)
             return torch.stack([risk, torch.zeros_like(risk)])
         recompute = self.context.config.recompute
-        statistics, sums = [], None
+        statistics = []
+        sums = None
         for part, cell in zip(parts, cells):
             own = self._statistics(self.model if recompute else self.wrapped, part)
             sums = own.new_zeros(*counts.shape, len(own)) if sums is None else sums
@@ -78,7 +81,8 @@ class Stepper:
         return values / self.context.group.size
 
     def _statistics(self, model: nn.Module, part: Part) -> Tensor:
-        (micro, batch), device = part, self.context.group.device
+        micro, batch = part
+        device = self.context.group.device
         seed_torch(micro.key, device)
         with torch.autocast(device.type, torch.bfloat16, enabled=self.context.config.precision == "bfloat16"):
             logits = model(batch)
@@ -100,7 +104,8 @@ class Stepper:
         """One micro-batch at a time; only the last backward pass exchanges gradients."""
         values = []
         for index, (part, slope) in enumerate(zip(parts, slopes)):
-            wrapped, last = self.wrapped, index == len(parts) - 1
+            wrapped = self.wrapped
+            last = index == len(parts) - 1
             with wrapped.no_sync() if isinstance(wrapped, DistributedDataParallel) and not last else nullcontext():
                 statistics = self._statistics(wrapped, part)
                 statistics.backward(slope)
