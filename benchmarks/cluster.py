@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import PROTEINS, learner_for, markdown
-from inl_scale.config import Resources
+from benchmarks.common import PROTEINS, markdown, trainer_for
 from inl_scale.engines.launch import launch
+from inl_scale.engines.settings import Resources
 from inl_scale.importing.opening import opened
 
 WARM_UP = 3
@@ -23,12 +23,12 @@ WARM_UP = 3
 
 def timed_steps(settings, count):
     def job(store, group, link):
-        learner = learner_for(store, group, **settings, method="inl", environment_source="random")
-        steps = learner.plan(1)[: WARM_UP + count]
-        loader = learner.context.ego_graphs
+        trainer = trainer_for(store, group, **settings, method="inl", environment_source="random")
+        steps = trainer.plan(1)[: WARM_UP + count]
+        loader = trainer.context.ego_graphs
         marks = []
         for step, parts in zip(steps, loader.own_steps(steps)):
-            learner.take_step(step, parts).tolist()  # reading it waits for a GPU
+            trainer.take_step(step, parts).tolist()  # reading it waits for a GPU
             marks.append((time.perf_counter(), loader.seconds, group.seconds, group.bytes_summed))
         timed = steps[WARM_UP:]
         seconds, sampling, summing, sent = (

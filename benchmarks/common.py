@@ -15,9 +15,9 @@ from inl_scale.files import write_whole
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
-from inl_scale.methods import resolve
+from inl_scale.methods.table import resolve
 from inl_scale.ops.collectives import Group
-from inl_scale.training.learner import Learner
+from inl_scale.training.setup import new_trainer
 
 ROOT = Path(__file__).parent.parent
 WORK = ROOT / "benchmarks" / "work"
@@ -45,16 +45,16 @@ def store_of(name, data=None, **options):
     return Store(path)
 
 
-def learner_for(store, group=None, **settings):
+def trainer_for(store, group=None, **settings):
     config = resolve(Config.parse(settings))
-    return Learner.create(store, fit_schema(store, config, config.transductive), config, group or Group())
+    return new_trainer(store, fit_schema(store, config, config.transductive), config, group or Group())
 
 
-def train_epoch(learner, epoch):
+def train_epoch(trainer, epoch):
     """An epoch's steps, with their sampling."""
-    steps = learner.plan(epoch)
-    for step, parts in zip(steps, learner.context.ego_graphs.own_steps(steps)):
-        learner.take_step(step, parts)
+    steps = trainer.plan(epoch)
+    for step, parts in zip(steps, trainer.context.ego_graphs.own_steps(steps)):
+        trainer.take_step(step, parts)
 
 
 def race(contestants, rounds, warm=True, clock=time.process_time):

@@ -13,8 +13,8 @@ import numpy as np
 import inl_scale
 from benchmarks.common import WORK, markdown, publish, saved
 from benchmarks.studies import main
+from inl_scale.methods.inl_plus import gating
 from inl_scale.printing import difference, points
-from inl_scale.training import gating
 
 KINDS = {
     "features only": {"signal": "features"},

@@ -19,12 +19,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import inl_scale
 from benchmarks import steps
-from benchmarks.common import PROTEINS, ROOT, WORK, learner_for, race
+from benchmarks.common import PROTEINS, ROOT, WORK, race, trainer_for
+from inl_scale.commands.run_folder import read_history
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.training.run_folder import read_history
 
 LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}  # as in launch/proteins.yaml
 
@@ -107,7 +107,7 @@ def step_profile(store):
 def samplers(store, peers):
     """`peers` maps pyg-lib and dgl to a Python that has them. Ours is timed just before and after each."""
     one_thread()
-    context = learner_for(store, method="erm", **PROTEINS).context
+    context = trainer_for(store, method="erm", **PROTEINS).context
     view = context.view
     batches = np.random.default_rng(0).permutation(context.nodes)[: 30 * 1024].reshape(-1, 1024)
 
@@ -144,21 +144,21 @@ def whole_run(path, method):
 def some_steps(path, settings, count=20):
     """The refresh of an epoch and `count` of its steps, with their sampling."""
     one_thread()
-    learner = learner_for(Store(path), **(PROTEINS | settings))
+    trainer = trainer_for(Store(path), **(PROTEINS | settings))
     started = time.process_time()
-    learner.refresh(1)
+    trainer.refresh(1)
     refresh = time.process_time() - started
-    plan = learner.plan(1)
-    stream = zip(plan[:count], learner.context.ego_graphs.own_steps(plan[:count]))
+    plan = trainer.plan(1)
+    stream = zip(plan[:count], trainer.context.ego_graphs.own_steps(plan[:count]))
     marks = [time.process_time()]
     for step, parts in stream:
-        if not learner.take_step(step, parts).isfinite().all():
+        if not trainer.take_step(step, parts).isfinite().all():
             raise ArithmeticError(f"{settings} gave a loss that is not finite")
         marks.append(time.process_time())
     step = statistics.mean(np.diff(marks[1:]))  # the first also loads the kernels
     epoch = refresh + step * len(plan)
-    (WORK / "model.safetensors").write_bytes(SavedModel(learner.model, False, False, "", None).to_bytes())
-    return {"step": step, "refresh": refresh, "epoch": epoch, "per_node": epoch / len(learner.context.nodes)}
+    (WORK / "model.safetensors").write_bytes(SavedModel(trainer.model, False, False, "", None).to_bytes())
+    return {"step": step, "refresh": refresh, "epoch": epoch, "per_node": epoch / len(trainer.context.nodes)}
 
 
 def prediction(path):

@@ -10,10 +10,10 @@ from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from torch_geometric.explain import Explainer, GNNExplainer
 
 import inl_scale
-from benchmarks.common import learner_for, markdown, publish, train_epoch
+from benchmarks.common import markdown, publish, train_epoch, trainer_for
 from benchmarks.studies import SEVEN, main
+from inl_scale.commands.statistics import spread_of
 from inl_scale.printing import comparison_rows, difference, points
-from inl_scale.studies.statistics import spread_of
 
 RATIOS = (0.333, 0.5, 0.7)
 # Li et al., Table 5: means for the methods of SEVEN, in that order.
@@ -132,14 +132,14 @@ def nmi_by_epoch(bench):
     epochs = min(40, bench.budget["epochs"])
     scores = []
     for seed in range(bench.budget["seeds"]):
-        learner = learner_for(store, method="inl", seed=seed, micro_batch=1024)
+        trainer = trainer_for(store, method="inl", seed=seed, micro_batch=1024)
         scores.append([])
         for epoch in range(1, epochs + 1):
-            learner.refresh(epoch)
+            trainer.refresh(epoch)
             scores[-1].append(
-                normalized_mutual_info_score(store.truth.environment[learner.context.nodes], learner.source.table)
+                normalized_mutual_info_score(store.truth.environment[trainer.context.nodes], trainer.source.table)
             )
-            train_epoch(learner, epoch)
+            train_epoch(trainer, epoch)
     shown = [epoch for epoch in (1, 2, 5, 10, 20, 40) if epoch <= epochs]
     rows = [("Epoch", *shown), ("NMI", *(f"{np.mean(scores, axis=0)[epoch - 1]:.2f}" for epoch in shown))]
     publish("results.md", "nmi", markdown(rows), bench.write)

@@ -17,11 +17,11 @@ from inl_scale.graph.features import SparseRows
 
 
 class PygPeer(torch.nn.Module):
-    def __init__(self, learner):
+    def __init__(self, trainer):
         super().__init__()
-        self.weights = copy.deepcopy(learner.model)  # only its parameters are used
-        self.config = learner.context.config
-        self.node_loss = learner.context.node_loss
+        self.weights = copy.deepcopy(trainer.model)  # only its parameters are used
+        self.config = trainer.context.config
+        self.node_loss = trainer.context.node_loss
         self.gather = SimpleConv(aggr="sum")
         self.optimizer = torch.optim.Adam(self.parameters(), self.config.lr, fused=True)
 

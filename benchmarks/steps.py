@@ -9,7 +9,7 @@ import time
 import numpy as np
 import torch
 
-from benchmarks.common import PROTEINS, learner_for, markdown, race
+from benchmarks.common import PROTEINS, markdown, race, trainer_for
 from benchmarks.pyg_peer import PygPeer
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
@@ -22,24 +22,24 @@ PREPARED = 4  # different steps, sampled before the clock starts
 def ours(store, group, **settings):
     """Environments are random and equal, so that K is what the settings say."""
     source = {} if settings["method"] == "erm" else {"environment_source": "random"}
-    learner = learner_for(store, group, **settings, **source)
-    steps = learner.plan(1)[:PREPARED]
-    parts = list(learner.context.ego_graphs.own_steps(steps))
-    return learner, lambda turn: learner.take_step(steps[turn % len(steps)], parts[turn % len(steps)])
+    trainer = trainer_for(store, group, **settings, **source)
+    steps = trainer.plan(1)[:PREPARED]
+    parts = list(trainer.context.ego_graphs.own_steps(steps))
+    return trainer, lambda turn: trainer.take_step(steps[turn % len(steps)], parts[turn % len(steps)])
 
 
-def shared_batch(learner, step):
+def shared_batch(trainer, step):
     """A step's seeds as the one batch that PyG would sample, and their environments."""
     seeds = np.concatenate([micro.seeds for micro in step])
     environment = torch.cat([torch.full((len(micro.seeds),), micro.environment) for micro in step])
-    return next(learner.context.ego_graphs.batches([MicroBatch(seeds, step[0].key)])), environment
+    return next(trainer.context.ego_graphs.batches([MicroBatch(seeds, step[0].key)])), environment
 
 
-def careful_pyg(learner):
-    peer = PygPeer(learner).train()
-    device = learner.context.group.device
-    batches = [shared_batch(learner, step) for step in learner.plan(1)[:PREPARED]]
-    is_erm = learner.context.config.method == "erm"
+def careful_pyg(trainer):
+    peer = PygPeer(trainer).train()
+    device = trainer.context.group.device
+    batches = [shared_batch(trainer, step) for step in trainer.plan(1)[:PREPARED]]
+    is_erm = trainer.context.config.method == "erm"
     calls = [(peer.inputs(batch), None if is_erm else environment.to(device)) for batch, environment in batches]
     return lambda turn: peer.step(*calls[turn % len(calls)])
 
@@ -51,8 +51,8 @@ def measure(store, settings, variants, rounds=8, device="cpu", threads=1):
     group = Group(device=torch.device(device, 0) if device == "cuda" else torch.device(device))
     contestants = {}
     for method in ("erm", "inl"):
-        learner, contestants[method] = ours(store, group, **settings, method=method)
-        contestants[f"PyG {method}"] = careful_pyg(learner)
+        trainer, contestants[method] = ours(store, group, **settings, method=method)
+        contestants[f"PyG {method}"] = careful_pyg(trainer)
     for name, changes in variants.items():
         contestants[name] = ours(store, group, **({"method": "inl"} | settings | changes))[1]
     if device == "cuda":

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from inl_scale.config import CompareOptions, Config, ExplainOptions, PredictOptions, Resources
+from inl_scale.commands.settings import CompareOptions, ExplainOptions, PredictOptions
+from inl_scale.config import Config
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Origin
+from inl_scale.engines.settings import Resources
 from inl_scale.settings import as_flag_value, choices_of, flag
 
 INTRODUCTION = """# Settings

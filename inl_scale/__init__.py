@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from inl_scale.api import compare, evaluate, explain, generate, import_graph, info, load_model, predict, train
-    from inl_scale.environments.source import EnvironmentSource
     from inl_scale.errors import InputError, TrainingError
-    from inl_scale.methods import Method, register
+    from inl_scale.methods.method import Method
+    from inl_scale.methods.objective import Objective
+    from inl_scale.methods.source import EnvironmentSource
+    from inl_scale.methods.table import register
     from inl_scale.models.backbone import Backbone
-    from inl_scale.objectives.objective import Objective
 
 __all__ = [
     "Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "compare", "evaluate",
@@ -24,12 +25,12 @@ __all__ = [
 
 _HOMES = {
     "Backbone": "models.backbone",
-    "EnvironmentSource": "environments.source",
+    "EnvironmentSource": "methods.source",
     "InputError": "errors",
-    "Method": "methods",
-    "Objective": "objectives.objective",
+    "Method": "methods.method",
+    "Objective": "methods.objective",
     "TrainingError": "errors",
-    "register": "methods",
+    "register": "methods.table",
 }
 
 

@@ -1,7 +1,7 @@
 """The verbs of the command line, as functions. Keyword arguments are the flags, with underscores.
 
-`data` is the path or URI of a store, a folder of tables, or a PyG `Data`. Each function imports
-what it needs when it is called, so that a bad setting is reported before torch has loaded.
+`data` is the path or URI of a store, a folder of tables, (nodes, edges) in memory, or a PyG `Data`.
+Each function imports what it needs when it is called, so that a bad setting is reported before torch has loaded.
 """
 
 from __future__ import annotations
@@ -9,21 +9,25 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inl_scale.config import CompareOptions, ExplainOptions, PredictOptions, ScoreOptions, load_config
+from inl_scale.commands.settings import CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
 
 if TYPE_CHECKING:
+    from inl_scale.commands.train import Run
     from inl_scale.inference.module import Model
-    from inl_scale.studies.runs import Run
 
 Location = str | Path
 
 
 def import_graph(name: str, out: Location, **options: Any) -> Path:
     """Write a store from `tables` or from a named data set, and return its path."""
-    store = choose(IMPORTS, name, "data set")(Path(out), options)
+    from inl_scale.importing.in_memory import spooled
+
+    with spooled(options) as with_files:
+        store = choose(IMPORTS, name, "data set")(Path(out), with_files)
     for warning in store.manifest.report.warnings:
         notice(warning)
     return Path(out)
@@ -53,16 +57,21 @@ def info(data: Any, run: Location | None = None) -> dict[str, Any]:
 def train(data: Any, out: Location, *, config: Location | None = None, resume: bool = False, **settings: Any) -> Run:
     """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`."""
     resolved = load_config(config, settings)
-    from inl_scale.studies.runs import train_on
+    from inl_scale.commands.train import train_on
 
     return train_on(data, Path(out), resolved, resume)
 
 
-def predict(run: Location, data: Any, out: Location, **options: Any) -> Path:
-    """Write every node's prediction and probabilities to a CSV or Parquet file, and return its path."""
-    parsed = PredictOptions.parse(options)
-    from inl_scale.studies.applying import write_predictions
+def predict(run: Location, data: Any, out: Location | None = None, **options: Any) -> Any:
+    """Write every node's prediction to a CSV or Parquet file, and return its path.
 
+    With no `out`, return them as a table: of the same library as the tables in `data`, or else Arrow's.
+    """
+    parsed = PredictOptions.parse(options)
+    from inl_scale.commands.applying import prediction_table, write_predictions
+
+    if out is None:
+        return prediction_table(Path(run), data, parsed)
     write_predictions(Path(run), data, Path(out), parsed)
     return Path(out)
 
@@ -70,7 +79,7 @@ def predict(run: Location, data: Any, out: Location, **options: Any) -> Path:
 def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
     """The run's `metric`, and its `scores` on each split of `data` that has labels."""
     parsed = ScoreOptions.parse(options)
-    from inl_scale.studies.applying import score_splits
+    from inl_scale.commands.applying import score_splits
 
     return score_splits(Path(run), data, parsed)
 
@@ -81,9 +90,10 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
         {name: settings.pop(name) for name in CompareOptions.model_fields if name in settings}
     )
     base = load_config(config, settings)
-    from inl_scale.studies.compare import run_comparison
+    from inl_scale.commands.compare import run_comparison
+    from inl_scale.methods.table import as_asked
 
-    return run_comparison(data, Path(out), base, options)
+    return run_comparison(data, Path(out), as_asked(base, settings), options)
 
 
 def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from inl_scale import api, printing
-from inl_scale.config import CompareOptions, Config, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.commands.settings import CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.config import Config
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
 from inl_scale.engines.rank import is_follower
 from inl_scale.errors import InputError, TrainingError

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from inl_scale.tasks.settings import ERROR_METRICS
+
 _MOST_FATES = 60
 
 
@@ -25,7 +27,11 @@ def scores_text(metric: str, scores: dict[str, float | None]) -> str:
     return aligned(rows + [("mean of tests", fraction(sum(tests) / len(tests)))] if len(tests) > 1 else rows)
 
 
-def _balance(counts: dict[str, int], labelled: int) -> str:
+def _balance(split: dict[str, Any]) -> str:
+    if "label_quartiles" in split:
+        return " / ".join(f"{value:.4g}" for value in split["label_quartiles"])
+    counts = split["class_counts"]
+    labelled = split["labelled"]
     shares = [
         f"{name} {count / labelled:.0%}"
         for name, count in sorted(counts.items(), key=lambda pair: -pair[1])
@@ -52,76 +58,78 @@ def _fates_text(fates: list[dict[str, str]]) -> str:
 
 
 def info_text(facts: dict[str, Any]) -> str:
-    kind = ("directed" if facts["directed"] else "undirected") + ", weighted" * facts["weighted"]
+    kind = "directed" if facts["directed"] else "undirected"
+    if facts["weighted"]:
+        kind += ", weighted"
+    count = len(facts["classes"])
+    labels = {"multilabel": f"{count:,} labels", "regression": "a numeric label"}.get(
+        facts["task"], f"{count:,} classes"
+    )
+    balance = "label min / quartiles / max" if facts["task"] == "regression" else "class balance"
     lines = [
         f"{facts['nodes']:,} nodes, {facts['edges']:,} edges ({kind}), "
         f"{facts['features']:,} {'sparse' if facts['sparse'] else 'dense'} features, "
-        f"{len(facts['classes']):,} {'labels' if facts['multilabel'] else 'classes'}, {facts['bytes'] / 1e6:,.1f} MB"
+        f"{labels}, {facts['bytes'] / 1e6:,.1f} MB"
     ]
     if dropped := [f"{count:,} {what}" for what, count in facts["dropped"].items() if count]:
         lines.append(f"Dropped at import: {', '.join(dropped)}")
     rows: list[Sequence[object]] = [
-        ("split", "nodes", "labelled", "degree mean/median/max", "isolated", "homophily", "class balance")
+        ("split", "nodes", "labelled", "degree mean/median/max", "isolated", "homophily", balance)
     ]
     for name, split in facts["splits"].items():
         degrees = f"{split['mean_degree']:.1f} / {split['median_degree']:g} / {split['max_degree']:,}"
         homophily = "-" if split["homophily"] is None else f"{split['homophily']:.2f}"
         counts = (f"{split[what]:,}" for what in ("nodes", "labelled"))
-        rows.append(
-            (
-                name,
-                *counts,
-                degrees,
-                f"{split['isolated']:,}",
-                homophily,
-                _balance(split["class_counts"], split["labelled"]),
-            )
-        )
+        rows.append((name, *counts, degrees, f"{split['isolated']:,}", homophily, _balance(split)))
     if facts["columns"]:
         lines += ["", _fates_text(facts["columns"])]
     return "\n".join([*lines, "", aligned(rows), *(f"Warning: {text}" for text in facts["warnings"])])
 
 
-def points(summary: dict[str, float | None] | None) -> str:
-    """A mean and its deviation, in points."""
+def _shown(value: float, metric: str, sign: str = "") -> str:
+    return f"{value:{sign}.4g}" if metric in ERROR_METRICS else f"{100 * value:{sign}.1f}"
+
+
+def unit_of(metric: str) -> str:
+    return "the label's unit" if metric in ERROR_METRICS else "points"
+
+
+def points(summary: dict[str, Any] | None, metric: str = "") -> str:
+    """A mean and its deviation: in points, or for an error, in the label's unit."""
     if summary is None or summary["mean"] is None:
         return "-"
-    return f"{100 * summary['mean']:.1f}" + (
-        "" if summary["deviation"] is None else f" ± {100 * summary['deviation']:.1f}"
-    )
+    mean = _shown(summary["mean"], metric)
+    return mean if summary["deviation"] is None else f"{mean} ± {_shown(summary['deviation'], metric)}"
 
 
-def difference(paired: dict[str, Any] | None) -> str:
-    """A paired difference and its 95% interval, in points."""
+def difference(paired: dict[str, Any] | None, metric: str = "") -> str:
+    """A paired difference and its 95% interval, likewise."""
     if paired is None:
         return "-"
-    return f"{100 * paired['mean']:+.1f}" + (
-        "" if paired["low"] is None else f" [{100 * paired['low']:+.1f}, {100 * paired['high']:+.1f}]"
-    )
+    mean = _shown(paired["mean"], metric, "+")
+    if paired["low"] is None:
+        return mean
+    return f"{mean} [{_shown(paired['low'], metric, '+')}, {_shown(paired['high'], metric, '+')}]"
 
 
 def comparison_rows(summary: dict[str, Any]) -> list[Sequence[str]]:
     sets = summary["test_sets"]
-    several = len(sets) > 1
-    rows: list[Sequence[str]] = [
-        ("method", "valid", *sets, *["mean of tests", "worst test set"] * several, "against erm, 95%", "s/epoch")
-    ]
+    metric = summary["metric"]
+    overall = ["mean of tests", "worst test set"] if len(sets) > 1 else []
+    rows: list[Sequence[str]] = [("method", "valid", *sets, *overall, "against erm, 95%", "s/epoch")]
     for name, method in summary["methods"].items():
         scores = method["scores"]
-        worst = method["worst_test_set"]
-        overall = [points(method["mean_of_tests"]), f"{points(scores[worst])} ({worst})" if worst else "-"] * several
-        seconds = "-" if method["seconds_per_epoch"] is None else f"{method['seconds_per_epoch']:.2f}"
-        rows.append(
-            (
-                name,
-                *(points(scores.get(split)) for split in ("valid", *sets)),
-                *overall,
-                difference(method["against_erm"]),
-                seconds,
-            )
-        )
+        row = [name, *(points(scores.get(split), metric) for split in ("valid", *sets))]
+        if overall:
+            worst = method["worst_test_set"]
+            row.append(points(method["mean_of_tests"], metric))
+            row.append(f"{points(scores[worst], metric)} ({worst})" if worst else "-")
+        row.append(difference(method["against_erm"], metric))
+        row.append("-" if method["seconds_per_epoch"] is None else f"{method['seconds_per_epoch']:.2f}")
+        rows.append(row)
     return rows
 
 
 def comparison_text(summary: dict[str, Any]) -> str:
-    return "\n".join([f"{summary['metric']}, in points", aligned(comparison_rows(summary)), "", *summary["verdict"]])
+    heading = f"{summary['metric']}, in {unit_of(summary['metric'])}"
+    return "\n".join([heading, aligned(comparison_rows(summary)), "", *summary["verdict"]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -20,8 +21,25 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 Counts = Annotated[tuple[int, ...], BeforeValidator(_split_commas)]
 
 
-def setting(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+@dataclass(frozen=True)
+class Between:
+    """A search range, drawn from evenly in the logarithm."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Among:
+    values: tuple[float, ...]
+
+
+def setting(default: Any, description: str, search: Between | Among | None = None, **limits: Any) -> Any:
+    """`search` holds the values that `compare` may try."""
+    field = Field(default, description=description, **limits)
+    if search:
+        field.metadata.append(search)
+    return field
 
 
 def flag(name: str) -> str:
@@ -52,7 +70,15 @@ class Settings(BaseModel):
             raise InputError(f"{origin}{flag(name)}{given}: {cause[0].lower()}{cause[1:]}") from None
 
     def changed(self, **values: Any) -> Self:
-        return self.parse(self.model_dump() | values)
+        return self.parse(self.model_dump(exclude_unset=True) | values)
+
+    @classmethod
+    def default_of(cls, name: str) -> Any:
+        return cls.model_fields[name].default
+
+    @classmethod
+    def search_range_of(cls, name: str) -> Between | Among:
+        return next(each for each in cls.model_fields[name].metadata if isinstance(each, Between | Among))
 
 
 def choices_of(annotation: Any) -> list[str]:

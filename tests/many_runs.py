@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import inl_scale
-from inl_scale.environments import drawn_edges
 from inl_scale.graph import view
+from inl_scale.methods.inl import drawn_edges
 
 SMALL_CHUNKS = [(view, "CHUNK_EDGES", 64), (view, "CHUNK_NODES", 16)]
 

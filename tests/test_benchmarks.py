@@ -22,7 +22,7 @@ def test_steps_and_workers(toy):
         "K = 2",
     }
     found = cluster.measure(toy, 1, 2, small)
-    parameters = sum(each.numel() for each in common.learner_for(toy, method="inl", **small).model.parameters())
+    parameters = sum(each.numel() for each in common.trainer_for(toy, method="inl", **small).model.parameters())
     assert found["bytes"] == 4 * (parameters + 1) and "| 1 |" in cluster.table([found])
 
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import inl_scale
-from inl_scale.config import Resources
 from inl_scale.engines.job import local_device
+from inl_scale.engines.settings import Resources
 from tests.processes import INL_SCALE, run
 from tests.tables import separable, write_tables
 

@@ -5,8 +5,8 @@ import pytest
 import yaml
 from scipy import stats
 
-from inl_scale.studies.statistics import summarise, verdict
-from inl_scale.training.learner import Learner
+from inl_scale.commands.statistics import summarise, verdict
+from inl_scale.training.trainer import Trainer
 from tests.test_training import interrupt, stop_at
 
 
@@ -61,7 +61,7 @@ def test_a_part_that_the_user_changes_reaches_every_method_but_erm(compare, tmp_
 
 
 def test_it_survives_failed_trials(compare, tmp_path, monkeypatch):
-    original = Learner.refresh
+    original = Trainer.refresh
 
     def refresh(self, epoch):
         config = self.context.config
@@ -69,7 +69,7 @@ def test_it_survives_failed_trials(compare, tmp_path, monkeypatch):
             raise MemoryError("too large")
         return original(self, epoch)
 
-    monkeypatch.setattr(Learner, "refresh", refresh)
+    monkeypatch.setattr(Trainer, "refresh", refresh)
     assert "inl: no comparison" in compare().ok().out
     summary = json.loads((tmp_path / "study" / "summary.json").read_text())
     assert len(summary["failures"]) == 4 and summary["methods"]["vrex"]["against_erm"]["seeds"] == 2

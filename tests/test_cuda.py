@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import inl_scale
-from benchmarks.common import learner_for
-from inl_scale.methods import METHODS
+from benchmarks.common import trainer_for
+from inl_scale.methods.table import METHODS
 from inl_scale.ops.collectives import Group
 from tests.graphs import assert_same_run, history, toy_store
 from tests.oracle import BACKBONES
@@ -56,14 +56,14 @@ def test_every_method_learns(store, tmp_path, method, precision):
 @pytest.mark.parametrize("method", ["erm", "inl"])
 @pytest.mark.parametrize("backbone", list(BACKBONES))
 def test_a_step_never_makes_the_host_wait(store, backbone, method):
-    learner = learner_for(store, Group(device=torch.device("cuda", 0)), method=method, backbone=backbone)
-    learner.refresh(1)
-    (step,) = learner.plan(1)
-    parts = next(learner.context.ego_graphs.own_steps([step]))
-    learner.take_step(step, parts)
+    trainer = trainer_for(store, Group(device=torch.device("cuda", 0)), method=method, backbone=backbone)
+    trainer.refresh(1)
+    (step,) = trainer.plan(1)
+    parts = next(trainer.context.ego_graphs.own_steps([step]))
+    trainer.take_step(step, parts)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        values = learner.take_step(step, parts)
+        values = trainer.take_step(step, parts)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values.isfinite().all()

@@ -21,7 +21,7 @@ from inl_scale.config import Config, load_config
 from inl_scale.datasets.shift import most_alike
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
-from inl_scale.methods import resolve
+from inl_scale.methods.table import resolve
 from tests.graphs import history
 from tests.processes import ROOT
 from tests.tables import edges_at, features

@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 import torch
 
-from benchmarks.common import learner_for
+from benchmarks.common import trainer_for
 from inl_scale.sampling.extensions import ExtensionSampler
 from tests.graphs import assert_same_run, history, toy_store
 from tests.test_sampling import check_sample
@@ -18,7 +18,7 @@ def sampler(request):
 
 
 def test_samples_are_valid_and_keyed(sampler, toy):
-    view = learner_for(toy, method="erm").context.view
+    view = trainer_for(toy, method="erm").context.view
     draw = ExtensionSampler(sampler, view, (3, 2))
     for seeds in map(torch.tensor, ([0], [1], [5, 1, 0, 30])):
         check_sample(view, draw(seeds, 1), seeds, (3, 2))

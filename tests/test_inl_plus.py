@@ -3,20 +3,20 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from inl_scale.methods.inl_plus.gating import fit_gating
 from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import inl_scale
-from benchmarks.common import learner_for
-from inl_scale.environments.class_conditional import ClassConditional, _even_sample
-from inl_scale.environments.feature_gate import fit_feature_gate
-from inl_scale.environments.streamed import TrainingRows
+from benchmarks.common import trainer_for
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
-from inl_scale.training.gating import fit_gating
-from inl_scale.training.selection import Best, choose_strength
+from inl_scale.methods.inl_plus.class_conditional import ClassConditional, _even_sample
+from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
+from inl_scale.methods.inl_plus.streamed import TrainingNodes
+from inl_scale.search.selection import Best, choose_strength
 from tests.graphs import assert_same_run, shifted_parts, shifted_store, toy_parts
 
 
@@ -54,7 +54,7 @@ def test_it_recovers_most_of_what_the_shift_took_and_says_what_it_did(tmp_path, 
 )
 def test_it_chooses_k_itself(tmp_path, options):
     store = Store(inl_scale.generate("shift", tmp_path / "store", **options))
-    source = ClassConditional(learner_for(store, method="erm").context)
+    source = ClassConditional(trainer_for(store, method="erm").context)
     assert source.count == options.get("environments", 3)
     assert normalized_mutual_info_score(store.truth.environment[source.context.nodes], source.table) > 0.9
 
@@ -69,7 +69,7 @@ def test_tight_clusters_that_are_no_shortcut_do_not_hide_the_environments(tmp_pa
         "a part of one class": 3 * ((random.random(1500) < 0.25) & (nodes.y == 0))[:, None] + random.random((1500, 1)),
     }
     nodes.x = np.hstack([nodes.x, extra[decoy]])
-    source = ClassConditional(learner_for(write_store(tmp_path / "store", nodes, edges), method="erm").context)
+    source = ClassConditional(trainer_for(write_store(tmp_path / "store", nodes, edges), method="erm").context)
     assert source.count == 3 and normalized_mutual_info_score(nodes.domain[:900], source.table) > 0.95
 
 
@@ -80,8 +80,8 @@ def test_the_shortcut_of_a_rare_class_is_found(tmp_path):
     nodes.x = np.hstack([nodes.y[:, None], np.repeat(2 * environment[:, None], 8, axis=1)]) + random.normal(
         size=(20_000, 9)
     )
-    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, [edges]), method="inl-plus"))
-    kept = learners["features"].model.feature_mask.invariance()
+    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, [edges]), method="inl-plus"))
+    kept = trainers["features"].model.feature_mask.invariance()
     assert gating.findings["tied_to_classes"] and kept[0] > 0.9 and kept[1:].max() < 0.1
 
 
@@ -90,12 +90,12 @@ def test_like_validation_passes_though_the_sample_has_another_mix_of_classes(tmp
     nodes.y = (random.random(20_000) < 0.15).astype(int)
     environment = nodes.y ^ (random.random(20_000) < np.where(nodes.y, 0.3, 0.05))
     nodes.x = np.c_[nodes.y, np.tile(2 * environment, (8, 1)).T] + random.normal(size=(20_000, 9))
-    gating, _ = fit_gating(learner_for(write_store(tmp_path / "store", nodes, [edges])))
+    gating, _ = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, [edges])))
     assert gating.findings["validation_reweighted"]
 
 
 def test_the_sample_takes_all_of_a_rare_class(monkeypatch):
-    monkeypatch.setattr("inl_scale.environments.class_conditional.SAMPLE", 50)
+    monkeypatch.setattr("inl_scale.methods.inl_plus.class_conditional.SAMPLE", 50)
     labels = np.repeat([2, 0, 1], [500, 10, 100])
     assert np.bincount(labels[_even_sample(labels, np.random.default_rng(0))]).tolist() == [10, 20, 20]
 
@@ -107,8 +107,8 @@ def test_random_links_are_told_from_real_edges_by_the_invariant_features(tmp_pat
 
 
 def test_the_edge_gate_is_its_dense_formula(tmp_path):
-    learner = fit_gating(learner_for(shifted_store(tmp_path / "store", 900), dtype="float64"))[1]["features and edges"]
-    mask, (_, batch) = learner.model.edge_mask, next(learner.context.ego_graphs.own_steps(learner.plan(1)))[0]
+    trainer = fit_gating(trainer_for(shifted_store(tmp_path / "store", 900), dtype="float64"))[1]["features and edges"]
+    mask, (_, batch) = trainer.model.edge_mask, next(trainer.context.ego_graphs.own_steps(trainer.plan(1)))[0]
     readings = (batch.x @ mask.network.reader - mask.network.center).numpy()
     log_odds = 0
     for z, table in zip(np.split(readings, mask.network.widths[:1], axis=1), mask.log_odds.numpy()):
@@ -119,10 +119,10 @@ def test_the_edge_gate_is_its_dense_formula(tmp_path):
 
 
 def test_the_components_are_the_dense_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.environments.streamed.CHUNK_CELLS", 1)
+    monkeypatch.setattr("inl_scale.methods.inl_plus.streamed.CHUNK_CELLS", 1)
     nodes, edges = shifted_parts(1500)
     nodes.x = sp.csr_matrix(nodes.x * (np.abs(nodes.x) > 0.5), dtype=np.float32)
-    rows = TrainingRows(learner_for(write_store(tmp_path / "store", nodes, edges), dtype="float64").context)
+    rows = TrainingNodes(trainer_for(write_store(tmp_path / "store", nodes, edges), dtype="float64").context)
     x = nodes.x[:900].toarray().astype(float)
     x -= x.mean(axis=0)
     scale = 0.8 * x.var(axis=0) / np.abs(x).mean(axis=0)
@@ -147,7 +147,7 @@ def test_a_resumed_run_does_not_search_again(tmp_path, monkeypatch):
     store = shifted_store(tmp_path / "store", 900)
     calm = inl_scale.train(store, tmp_path / "calm", epochs=3, quiet=True)
     inl_scale.train(store, tmp_path / "run", epochs=1, quiet=True)
-    monkeypatch.setattr("inl_scale.environments.class_conditional.search", lambda *arguments: None)
+    monkeypatch.setattr("inl_scale.methods.inl_plus.class_conditional.search", lambda *arguments: None)
     assert gating_of(inl_scale.train(store, tmp_path / "run", epochs=3, resume=True)) == gating_of(calm)
     assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
 
@@ -158,8 +158,8 @@ def test_a_resumed_run_does_not_search_again(tmp_path, monkeypatch):
 def test_environments_with_no_tie_are_gated_only_on_like_validation(tmp_path, shifted_validation, strengths):
     nodes, edges = shifted_parts(1500, tied=0)
     nodes.x[900:1200, :3] += shifted_validation
-    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
-    assert list(learners) == strengths and gating.valid_weight is None
+    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges)))
+    assert list(trainers) == strengths and gating.valid_weight is None
 
 
 @pytest.mark.parametrize("real", [False, True])
@@ -170,22 +170,22 @@ def test_communities_of_the_real_graph_are_not_gated(tmp_path, real):
     shared = np.empty((1500, 40))
     shared[order] = uniform_filter1d(random.normal(size=shared.shape), 5, axis=0) * 5**0.5
     nodes.x = np.hstack([nodes.x, shared if real else random.permutation(shared)])
-    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
+    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges)))
     assert gating.findings["tied_to_classes"] and gating.findings["real_communities"] == real
-    assert len(learners) == (1 if real else 3) and (gating.valid_weight is None) == real
+    assert len(trainers) == (1 if real else 3) and (gating.valid_weight is None) == real
 
 
 @pytest.mark.parametrize("seed", [3, 5])
 def test_the_topics_of_cora_are_not_gated(shared, tmp_path, seed):
     store = Store(inl_scale.import_graph("cora", tmp_path / "store", from_dir=shared / "planetoid"))
-    assert list(fit_gating(learner_for(store, seed=seed))[1]) == ["none"]
+    assert list(fit_gating(trainer_for(store, seed=seed))[1]) == ["none"]
 
 
 def test_most_training_nodes_may_have_no_label(tmp_path):
     nodes, edges = shifted_parts(4000)
     nodes.y[300:2400] = -1
-    gating, learners = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges)))
-    assert len(learners) == 3 and len(gating.findings["environment_sizes"]) == 3
+    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges)))
+    assert len(trainers) == 3 and len(gating.findings["environment_sizes"]) == 3
 
 
 def test_settings_that_it_does_not_use_are_pointed_out(cli, toy, tmp_path):
@@ -209,18 +209,18 @@ def test_wide_sparse_features_many_labels_and_known_environments(tmp_path, sourc
     nodes, edges = shifted_parts(1500, multilabel=multilabel)
     nodes.x = sp.hstack([sp.csr_matrix(nodes.x), sp.random(1500, 600, 0.01, random_state=0)], format="csr")
     store = write_store(tmp_path / "store", nodes, edges)
-    gating, learners = fit_gating(learner_for(store, method="inl-plus", environment_source=source))
-    kept = learners["features"].model.feature_mask.invariance()
+    gating, trainers = fit_gating(trainer_for(store, method="inl-plus", environment_source=source))
+    kept = trainers["features"].model.feature_mask.invariance()
     assert store.features.sparse is not None and len(gating.findings["environment_sizes"]) == 3
     assert kept[6:14].max() < 0.2 and kept[:6].min() > 0.7 and kept[14:].mean() > 0.95
 
 
 def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.environments.streamed.CHUNK_CELLS", 1)
+    monkeypatch.setattr("inl_scale.methods.inl_plus.streamed.CHUNK_CELLS", 1)
     nodes, edges = shifted_parts(1500)
     nodes.x = nodes.x @ np.linalg.qr(np.random.default_rng(0).normal(size=(14, 14)))[0]
-    learner = learner_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus", environment_source="known")
-    fitted = fit_feature_gate(TrainingRows(learner.context), nodes.domain[:900], 3)
+    trainer = trainer_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus", environment_source="known")
+    fitted = fit_feature_gate(TrainingNodes(trainer.context), nodes.domain[:900], 3)
     design = np.hstack([np.eye(3)[nodes.domain[:900]], np.eye(3)[nodes.y[:900]]])
     offsets = np.linalg.lstsq(design, nodes.x[:900].astype(np.float32), rcond=None)[0][:3]
     np.testing.assert_allclose(fitted.offsets, offsets[1:] - offsets[0], atol=1e-8)
@@ -234,7 +234,7 @@ def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
 def test_validation_is_reweighted_only_when_it_looks_like_training(tmp_path, change):
     nodes, edges = shifted_parts(3000, shortcut_in_validation=change != "correlation")
     nodes.x[1800:2400, :3] += change == "features"
-    weight = fit_gating(learner_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus"))[0].valid_weight
+    weight = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus"))[0].valid_weight
     assert (weight is not None) == (change == "nothing")
     if weight is not None:
         agree = (nodes.domain == nodes.y)[1800:2400]

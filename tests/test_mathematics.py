@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.common import learner_for
+from benchmarks.common import trainer_for
 from benchmarks.pyg_peer import PygPeer
 from benchmarks.steps import shared_batch
-from inl_scale.environments.drawn_edges import drawn_edges
-from inl_scale.environments.modularity import clustering_loss, modularity_matrix
 from inl_scale.graph.build import write_store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.module import Model
+from inl_scale.methods.inl.drawn_edges import drawn_edges
+from inl_scale.methods.inl.modularity import clustering_loss, modularity_matrix
 from inl_scale.ops import sparse
 from inl_scale.sampling.plan import MicroBatch
 from tests import oracle
@@ -37,8 +37,8 @@ class Case:
         self.nodes, self.edges = toy_parts(**options)
         self.store = write_store(tmp_path / "store", self.nodes, [self.edges], directed=self.directed)
         layers = {"layers": 3} if settings.get("backbone") in ("gcnii", "gpr") else {}
-        self.learner = learner_for(self.store, **(EXACT | layers | settings))
-        self.model, self.y = self.learner.model, self.nodes.y
+        self.trainer = trainer_for(self.store, **(EXACT | layers | settings))
+        self.model, self.y = self.trainer.model, self.nodes.y
         with torch.no_grad():  # away from the start, where masks are near a half and biases are zero
             for parameter in self.model.parameters():
                 parameter += 0.2 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(1))
@@ -49,23 +49,23 @@ class Case:
         return oracle.inputs(x), a
 
     def batch(self, seeds):
-        return next(self.learner.context.ego_graphs.batches([MicroBatch(np.array(seeds), 0)]))
+        return next(self.trainer.context.ego_graphs.batches([MicroBatch(np.array(seeds), 0)]))
 
     def step(self):
         """The objective and its gradient, as one step over all training nodes gives them."""
-        (step,) = self.learner.plan(1)
+        (step,) = self.trainer.plan(1)
         self.model.train().zero_grad()
-        values = self.learner.stepper(step, next(self.learner.context.ego_graphs.own_steps([step])))
+        values = self.trainer.stepper(step, next(self.trainer.context.ego_graphs.own_steps([step])))
         return values[0], self.gradient()
 
     def gradient(self):
         return torch.cat([parameter.grad.flatten() for parameter in self.model.parameters()])
 
     def check_step(self):
-        config = self.learner.context.config
-        labelled = torch.tensor(self.learner.context.nodes)
+        config = self.trainer.context.config
+        labelled = torch.tensor(self.trainer.context.nodes)
         scores = oracle.logits(self.model, self.x, self.a)[labelled]
-        table = self.learner.source.table
+        table = self.trainer.source.table
         expected = oracle.objective(config.objective, config.penalty, self.model, scores, self.y[labelled], table)
         value, gradient = self.step()
         close(value, expected.detach())
@@ -88,8 +88,8 @@ def test_equation_8_and_its_gradient(tmp_path, backbone, graph):
 @pytest.mark.parametrize("method", ["erm", "irm", "vrex", "groupdro", "gil", "inl"])
 def test_each_method_matches_its_dense_objective(tmp_path, method, recompute):
     case = Case(tmp_path, method=method, penalty=2, recompute=recompute, environments=2)
-    case.learner.refresh(1)
-    assert method == "erm" or case.learner.source.table.bincount().min() >= 4
+    case.trainer.refresh(1)
+    assert method == "erm" or case.trainer.source.table.bincount().min() >= 4
     case.check_step()
 
 
@@ -97,14 +97,14 @@ def test_each_method_matches_its_dense_objective(tmp_path, method, recompute):
 def test_the_gpu_path_gives_the_same_on_a_cpu(tmp_path, monkeypatch, backbone):
     monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: False)
     case = Case(tmp_path, "sparse", method="inl", backbone=backbone, environment_source="known", penalty=0.7)
-    assert type(case.learner.context.ego_graphs.sampler).__name__ == "DeviceSampler"
+    assert type(case.trainer.context.ego_graphs.sampler).__name__ == "DeviceSampler"
     case.check_step()
 
 
 def test_eerm_matches_its_dense_objective_on_the_edited_graphs(tmp_path):
     case = Case(tmp_path, method="eerm", penalty=1.5, micro_batch=100)
-    (step,) = case.learner.plan(1)
-    parts = case.learner.source.edit(case.model, step, next(case.learner.context.ego_graphs.own_steps([step])))
+    (step,) = case.trainer.plan(1)
+    parts = case.trainer.source.edit(case.model, step, next(case.trainer.context.ego_graphs.own_steps([step])))
     risks = []
     for _, batch in parts:
         a = torch.zeros_like(case.a).index_put_(
@@ -117,7 +117,7 @@ def test_eerm_matches_its_dense_objective_on_the_edited_graphs(tmp_path):
         risks.append(oracle.losses(oracle.logits(case.model, case.x, a, case.a), case.y).mean())
     expected = torch.stack(risks).var(correction=0) + 1.5 * torch.stack(risks).mean()
     case.model.zero_grad()
-    close(case.learner.stepper(step, parts)[0], expected.detach())
+    close(case.trainer.stepper(step, parts)[0], expected.detach())
     close(case.gradient(), oracle.flat_gradient(expected, case.model.parameters()))
 
 
@@ -133,7 +133,7 @@ def test_edge_masks(tmp_path, network):
 
 def test_gil_keeps_its_share_of_the_whole_graph(tmp_path):
     case = Case(tmp_path, method="gil", keep_edges=0.4)
-    case.learner.refresh(1)
+    case.trainer.refresh(1)
     kept = (oracle.edge_mask(case.model, case.x, case.a) > 0)[case.a > 0]
     assert kept.double().mean() == pytest.approx(0.4, abs=0.02)
 
@@ -142,8 +142,8 @@ def test_gil_keeps_its_share_of_the_whole_graph(tmp_path):
 @pytest.mark.parametrize(("graph", "network"), [("plain", "ego"), ("weighted", "precomputed")])
 def test_modularity_and_the_clustering_loss(tmp_path, graph, network, balance):
     case = Case(tmp_path, graph, method="inl", mask_network=network)
-    source = case.learner.source
-    ((part,),) = drawn_edges(case.learner.context, 1, "test")
+    source = case.trainer.source
+    ((part,),) = drawn_edges(case.trainer.context, 1, "test")
     links = source.links(part, *source.variant_part(case.model, part))
     b, shares = oracle.modularity(source.network, case.model, case.x, case.a)
     close(modularity_matrix(links), b)
@@ -153,11 +153,11 @@ def test_modularity_and_the_clustering_loss(tmp_path, graph, network, balance):
 
 
 def test_mini_batches_of_edges_estimate_the_whole_graphs_modularity(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.environments.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
+    monkeypatch.setattr("inl_scale.methods.inl.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
     case = Case(tmp_path, method="inl", batch_size=4000, micro_batch=1000)
-    source = case.learner.source
+    source = case.trainer.source
     source.refresh(case.model, 1)
-    parts = [part for step in drawn_edges(case.learner.context, 10, "test") for part in step]
+    parts = [part for step in drawn_edges(case.trainer.context, 10, "test") for part in step]
     links = sum(source.links(part, *source.variant_part(case.model, part)) for part in parts)
     expected = oracle.modularity(source.network, case.model, case.x, case.a)[0]
     assert len(parts) == 40 and expected.trace() > 0.05
@@ -174,7 +174,7 @@ def test_hessian_vector_products_match_finite_differences(tmp_path, backbone):
     def gradient(shift):
         torch.nn.utils.vector_to_parameters(start + shift * direction, parameters)
         torch.manual_seed(0)
-        return oracle.flat_gradient(case.learner.context.node_loss(case.model(batch), batch).sum(), parameters, True)
+        return oracle.flat_gradient(case.trainer.context.node_loss(case.model(batch), batch).sum(), parameters, True)
 
     exact = oracle.flat_gradient(gradient(0) @ direction, parameters)
     torch.testing.assert_close(exact, (gradient(1e-7) - gradient(-1e-7)).detach() / 2e-7, atol=1e-5, rtol=1e-5)
@@ -204,9 +204,9 @@ def test_the_two_halves_penalty_is_unbiased_where_the_plain_one_is_not(tmp_path)
     }
 
     def penalties(epochs, **changes):
-        learner = learner_for(store, **settings, **changes)
-        steps = [step for epoch in range(epochs) for step in learner.plan(epoch)]
-        return [float(learner.stepper(*each)[1]) for each in zip(steps, learner.context.ego_graphs.own_steps(steps))]
+        trainer = trainer_for(store, **settings, **changes)
+        steps = [step for epoch in range(epochs) for step in trainer.plan(epoch)]
+        return [float(trainer.stepper(*each)[1]) for each in zip(steps, trainer.context.ego_graphs.own_steps(steps))]
 
     (full,), plain = penalties(1, batch_size=2000), penalties(1, batch_size=100)
     halves = penalties(8, batch_size=100, unbiased_penalty=True)
@@ -237,7 +237,7 @@ def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, ba
 def test_the_benchmarks_pyg_peer_computes_our_gradient(tmp_path, method, graph):
     source = {"environment_source": "known"} if method == "inl" else {}
     case = Case(tmp_path, graph, method=method, backbone="sage", penalty=0.7, **source)
-    peer, (batch, environment) = PygPeer(case.learner), shared_batch(case.learner, case.learner.plan(1)[0])
+    peer, (batch, environment) = PygPeer(case.trainer), shared_batch(case.trainer, case.trainer.plan(1)[0])
     peer.backward(peer.inputs(batch), environment if method == "inl" else None)
     close(torch.cat([parameter.grad.flatten() for parameter in peer.parameters()]), case.step()[1])
 
@@ -245,10 +245,10 @@ def test_the_benchmarks_pyg_peer_computes_our_gradient(tmp_path, method, graph):
 @pytest.mark.parametrize("method", ["eerm", "inl"])
 def test_the_gpu_path_builds_only_valid_csr(tmp_path, monkeypatch, method):
     monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: False)
-    monkeypatch.setattr("inl_scale.environments.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
+    monkeypatch.setattr("inl_scale.methods.inl.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
     build = torch.sparse_csr_tensor
     monkeypatch.setattr(torch, "sparse_csr_tensor", lambda *parts, **_: build(*parts, check_invariants=True))
     case = Case(tmp_path, method=method, micro_batch=1 if method == "eerm" else 200, cluster_steps=1, batch_size=400)
-    case.learner.refresh(1)
-    (step,) = case.learner.plan(1)
-    assert case.learner.take_step(step, next(case.learner.context.ego_graphs.own_steps([step]))).isfinite().all()
+    case.trainer.refresh(1)
+    (step,) = case.trainer.plan(1)
+    assert case.trainer.take_step(step, next(case.trainer.context.ego_graphs.own_steps([step]))).isfinite().all()

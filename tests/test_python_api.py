@@ -54,7 +54,7 @@ def test_a_users_backbone_objective_source_and_method(data, tmp_path):
     try:
         run = inl_scale.train(data, tmp_path, method="mine", backbone="smoother", epochs=15, quiet=True)
     finally:
-        del inl_scale.methods.METHODS["mine"]
+        del inl_scale.methods.table.METHODS["mine"]
     assert isinstance(run.model.predictor.backbone, tests.plugins.Smoother) and run.scores["valid"] > 0.6
     assert history(run.path)[0]["median_degree"] > 0 and history(run.path)[0]["penalty"] > 0
     with pytest.raises(inl_scale.InputError, match="built-in"):

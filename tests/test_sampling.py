@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 from torch_geometric.loader import NeighborLoader
 
-from benchmarks.common import learner_for
+from benchmarks.common import trainer_for
 from inl_scale.sampling import loader
 from inl_scale.sampling.plan import MicroBatch, merge_small, plan_epoch, share_out
 from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler
@@ -12,7 +12,7 @@ from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler
 
 @pytest.fixture(scope="module")
 def view(toy):
-    return learner_for(toy, method="erm", transductive=True).context.view
+    return trainer_for(toy, method="erm", transductive=True).context.view
 
 
 def check_sample(view, sample, seeds, fanout):
@@ -48,7 +48,7 @@ def test_each_neighbour_of_a_hub_has_an_equal_chance(view, count):
 
 
 def test_sampled_weights_sum_to_the_full_degree(toy):
-    stream = learner_for(toy, method="erm", fanout=(2, 2)).context.ego_graphs
+    stream = trainer_for(toy, method="erm", fanout=(2, 2)).context.ego_graphs
     batch = next(stream.batches([MicroBatch(np.arange(10), 3)]))
     torch.testing.assert_close(batch.block(0).degree, stream.view.degree[:10].float())
     assert batch.nodes.max() < 54  # nothing beyond the training graph
@@ -57,7 +57,7 @@ def test_sampled_weights_sum_to_the_full_degree(toy):
 
 @pytest.mark.parametrize("count", [1, 3, 20])
 def test_prefetching_gives_the_same_batches(toy, count):
-    stream = learner_for(toy, method="erm", fanout=(2, 2)).context.ego_graphs
+    stream = trainer_for(toy, method="erm", fanout=(2, 2)).context.ego_graphs
     plan = [MicroBatch(np.arange(index, index + 5), index) for index in range(count)]
     plain = [batch.nodes for batch in stream.batches(plan)]
     stream.prefetches = True

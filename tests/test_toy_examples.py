@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.common import learner_for, train_epoch
+from benchmarks.common import train_epoch, trainer_for
 from inl_scale.config import Config
-from inl_scale.methods import OBJECTIVES
+from inl_scale.methods.table import OBJECTIVES
 from inl_scale.ops.sparse import Pattern, spmm
 
 NODES, NEIGHBOURS = 4000, 1
@@ -91,14 +91,14 @@ def test_eerm_variance_of_risks_cuts_the_spurious_weight(environment, objective,
 
 
 def test_editors_raise_the_variance_of_a_frozen_models_risks(toy):
-    trained = learner_for(toy, method="erm", lr=0.03)
+    trained = trainer_for(toy, method="erm", lr=0.03)
     for epoch in range(30):
         train_epoch(trained, epoch)
-    learner, model = learner_for(toy, method="eerm", editor_lr=0.02), trained.model.eval()
+    trainer, model = trainer_for(toy, method="eerm", editor_lr=0.02), trained.model.eval()
     frozen, variances = {name: value.clone() for name, value in model.state_dict().items()}, []
     for epoch in range(80):
-        (step,) = learner.plan(epoch)
-        parts = next(learner.context.ego_graphs.own_steps([step]))
-        variances.append(float(learner.source.climb(model, step, parts, 0)))
+        (step,) = trainer.plan(epoch)
+        parts = next(trainer.context.ego_graphs.own_steps([step]))
+        variances.append(float(trainer.source.climb(model, step, parts, 0)))
     assert np.mean(variances[-10:]) > 1.5 * np.mean(variances[:10])
     torch.testing.assert_close(model.state_dict(), frozen, atol=0, rtol=0)

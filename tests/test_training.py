@@ -20,8 +20,8 @@ from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.splits import Splits
-from inl_scale.methods import METHODS
-from inl_scale.training.learner import Learner
+from inl_scale.methods.table import METHODS
+from inl_scale.training.trainer import Trainer
 from tests.graphs import assert_same_run, history, last_checkpoint, shifted_store, toy_parts, toy_store
 from tests.oracle import BACKBONES
 from tests.processes import INL_SCALE, run
@@ -192,8 +192,8 @@ def test_cuda_without_a_gpu(train):
 
 
 def stop_at(monkeypatch, count, act):
-    """Call `act` with the learner before its step number `count`."""
-    original, taken = Learner.take_step, []
+    """Call `act` with the trainer before its step number `count`."""
+    original, taken = Trainer.take_step, []
 
     def take_step(self, *arguments):
         taken.append(None)
@@ -201,15 +201,15 @@ def stop_at(monkeypatch, count, act):
             act(self)
         return original(self, *arguments)
 
-    monkeypatch.setattr(Learner, "take_step", take_step)
+    monkeypatch.setattr(Trainer, "take_step", take_step)
 
 
-def interrupt(learner):
+def interrupt(trainer):
     raise KeyboardInterrupt
 
 
 def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_model(train, cli, toy, tmp_path, monkeypatch):
-    stop_at(monkeypatch, 5, lambda learner: learner.model.head_hidden.weight.data.fill_(torch.nan))
+    stop_at(monkeypatch, 5, lambda trainer: trainer.model.head_hidden.weight.data.fill_(torch.nan))
     outcome = train("--epochs", 9)
     assert outcome.status == 1 and "stopped being finite in epoch 3" in outcome.err and "--lr" in outcome.err
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "run" / "model.safetensors").values())
@@ -219,7 +219,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_model(tr
 
 @pytest.mark.parametrize("method", list(METHODS))
 def test_ctrl_c_in_mid_epoch_then_resume(train, tmp_path, monkeypatch, method):
-    monkeypatch.setattr("inl_scale.training.loop.STEPS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr("inl_scale.search.race.STEPS_BETWEEN_CHECKS", 1)
     flags = ("--method", method, "--epochs", 3, "--batch-size", 18, "--checkpoint-seconds", 0, "--environments", 2)
     train(*flags, out="calm").ok()
     stop_at(monkeypatch, 6, interrupt)

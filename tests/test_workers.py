@@ -11,7 +11,7 @@ import pytest
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
-from inl_scale.methods import METHODS
+from inl_scale.methods.table import METHODS
 from tests import many_runs
 from tests.graphs import assert_same_run, history, shifted_store, toy_parts, toy_store
 from tests.processes import free_port, run

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from inl_scale.config import Resources
 from inl_scale.console import notice
+from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group

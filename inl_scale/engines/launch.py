@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from inl_scale.config import Resources
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import DirectLink, Handler, Job, local_device
 from inl_scale.engines.rank import under_torchrun
+from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-from inl_scale.config import Resources
 from inl_scale.engines.job import usable_cores, usable_gpus, uses_gpus
+from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 
 _SECONDS_TO_SCHEDULE = 5

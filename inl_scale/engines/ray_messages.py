@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from inl_scale.config import Resources
+from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.graph.remote import PIECE_BYTES
 

@@ -13,7 +13,7 @@ from inl_scale.engines.ray_host import start_host
 from inl_scale.engines.ray_messages import fetch_through
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
-from inl_scale.methods import adopt, registered
+from inl_scale.methods.table import adopt, registered
 
 
 def _run(task: Callable[[Store], Any], address: StoreAddress, host: Any, extensions: list[tuple[str, Any]]) -> Any:

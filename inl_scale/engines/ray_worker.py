@@ -94,7 +94,7 @@ def _is_a_lost_peer(error: Exception) -> bool:
 
 def work(order: Order, host: Any) -> Any:
     # Imported here, so that Ray's controller, which loads this module, need not load PyG.
-    from inl_scale.methods import adopt, import_plugins
+    from inl_scale.methods.table import adopt, import_plugins
     from inl_scale.ops.collectives import Group
     from inl_scale.ops.memory import reuse_freed_memory
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from inl_scale.config import Resources
 from inl_scale.engines.job import DirectLink, Handler, Job, local_device
+from inl_scale.engines.settings import Resources
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
-from inl_scale.methods import import_plugins
+from inl_scale.methods.table import import_plugins
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 

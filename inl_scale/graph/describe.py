@@ -24,6 +24,7 @@ def describe(store: Store) -> dict[str, Any]:
         "features": len(manifest.features),
         "sparse": store.features.sparse is not None,
         "multilabel": manifest.multilabel,
+        "task": task_storing(store.labels).model_fields["kind"].default,
         "classes": manifest.classes,
         "domains": manifest.domains,
         "dropped": manifest.dropped | manifest.report.dropped,

@@ -58,6 +58,11 @@ class Schema(BaseModel):
     def with_task(self, task: Task) -> Schema:
         return self.model_copy(update={"task": task})
 
+    def reads_like(self, other: Schema) -> bool:
+        """Whether the two give a model the same inputs from any store."""
+        names = [name for name in Schema.model_fields if name != "task"]
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
     def readable(self) -> dict[str, Any]:
         """What `schema.json` holds."""
         task = self.task.model_dump(exclude={"kind", "thresholds"})
@@ -121,7 +126,7 @@ def fit_schema(store: Store, settings: TaskSettings, transductive: bool = False)
     read = listed & (varies(moments) | (~is_number & (moments.mean != 0)))
     if not read.any():
         read[listed.argmax()] = True  # a network needs an input
-    defaults = {"metric": store.manifest.metric, "positive": store.manifest.positive}
+    defaults = {} if settings.task else {"metric": store.manifest.metric, "positive": store.manifest.positive}
     asked = settings.model_copy(update={name: getattr(settings, name) or value for name, value in defaults.items()})
     return Schema(
         features=stored.keeping(listed),

@@ -20,10 +20,9 @@ CHUNK_NODES = 1 << 13
 
 
 class View:
-    """Nodes 0 to `num_nodes`, each with the first `degree` entries of its row."""
+    """Nodes 0 to `num_nodes`, each with the first `degree` entries of its row. It holds no label."""
 
     def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device = CPU):
-        self.store = store
         self.schema = schema
         self.tier = tier
         self.dtype = dtype

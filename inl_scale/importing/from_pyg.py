@@ -74,14 +74,17 @@ def _features(data: Any, count: int) -> Matrix:
     return matrix
 
 
-def _labels(y: np.ndarray | None, count: int) -> tuple[np.ndarray, list[str]]:
+def _labels(y: np.ndarray | None, count: int, task: str | None) -> tuple[np.ndarray, list[str]]:
     if y is None:
         return np.full(count, -1), []
     if y.dtype.kind not in "biuf":
         return numbered(_as_text(_one_for_each(y, "y")))
-    y = np.nan_to_num(y.reshape(count, -1).astype(np.float64), nan=-1).clip(min=-1)
-    if (y != y.round()).any():
-        raise InputError("data.y is continuous: inl-scale does classification, so cut it into classes")
+    y = y.reshape(count, -1).astype(np.float64)
+    if np.isinf(y).any():
+        raise InputError("data.y holds infinite values: use NaN for a missing label")
+    if task == "regression" or (np.nan_to_num(y) % 1).any():
+        return _one_for_each(y, "y"), ["y"]
+    y = np.nan_to_num(y, nan=-1).clip(min=-1)
     if y.shape[1] > 1:
         if y.max() > 1:
             raise InputError("data.y has several columns, so each must hold 0 or 1")
@@ -141,12 +144,15 @@ def _edges(data: Any, count: int) -> Edges:
 def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[str, Any]) -> Store:
     """For a model, the edges follow its conventions."""
     if getattr(data, "edge_index", None) is None:
-        raise InputError("the data must be a path, or a PyG Data with one node type and an edge_index")
+        raise InputError(
+            "the data must be a path, tables as (nodes, edges), or a PyG Data with one node type and an edge_index"
+        )
     options = reading.recipe.options if reading else asked
     count = int(data.num_nodes)
     report = ImportReport()
     edges = _edges(data, count)
-    y, classes = _labels(_array(data, "y", count, text_allowed=True), count)
+    task = reading.schema.task.kind if reading else asked.get("task")
+    y, classes = _labels(_array(data, "y", count, text_allowed=True), count, task)
     nodes = Nodes(ids=np.arange(count), splits=_splits(data, has_label(y), report), y=y, classes=classes)
     if data.x is not None:
         nodes.x, nodes.features = checked_matrix(_features(data, count), "data.x", standardise=False)

@@ -128,8 +128,8 @@ class _Import:
         columns = [name for name in columns if name not in self.nodes.ignored]
         for name in columns:
             self._assign(name, "the label", "--label, --unlabelled")
-        task = self.reading.schema.task.kind if self.reading else None
-        labels = read_labels(self.sheet, columns, self.options.unlabelled, task)
+        task = self.reading.schema.task.kind if self.reading else self.options.task
+        labels = read_labels(self.sheet, columns, self.options.unlabelled, task, self.options.decimal)
         if not self.reading:
             self.report.warnings += labels.warnings
             if not columns and self.options.nodes:

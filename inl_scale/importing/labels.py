@@ -1,4 +1,4 @@
-"""A node table's labels: text or whole numbers, in one column or many, possibly missing."""
+"""A node table's labels: text or numbers, in one column or many, possibly missing."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from inl_scale.errors import InputError
 from inl_scale.importing.columns import indicator_matrix, numbered
 from inl_scale.importing.lists import holds_lists, read_lists
-from inl_scale.importing.numbers import read_numbers
+from inl_scale.importing.numbers import decimal_mark, read_numbers
 from inl_scale.importing.sheet import MISSING_WORDS, Sheet, column_key, mask_of, matches
 
 MOST_CLASSES = 10_000
@@ -44,10 +44,16 @@ def label_columns(sheet: Sheet, given: Sequence[str], required: bool) -> list[st
     return [single] if single else several
 
 
-def read_labels(sheet: Sheet, names: Sequence[str], unlabelled: Sequence[str], task: str | None) -> Labels:
-    """`task` is that of the model that they are read for, if there is one."""
+def read_labels(
+    sheet: Sheet, names: Sequence[str], unlabelled: Sequence[str], task: str | None, decimal: str | None
+) -> Labels:
+    """`task` is the one asked for, or that of the model that they are read for."""
     if not names:
         return Labels(np.full(len(sheet), -1), [])
+    if len(names) > 1 and task == "regression":
+        raise InputError(
+            f"{sheet.path} has {len(names)} label columns, and a regression takes one: name it with --label"
+        )
     if len(names) > 1:
         return _yes_or_no_columns(sheet, names, unlabelled)
     (name,) = names
@@ -64,7 +70,23 @@ def read_labels(sheet: Sheet, names: Sequence[str], unlabelled: Sequence[str], t
         return labels
     if task == "multilabel":
         return _yes_or_no_columns(sheet, names, unlabelled)
+    if task == "regression" or _are_quantities(cells):
+        return _quantities(sheet.with_only(name, cells), name, decimal)
     return _classes(sheet, name, cells)
+
+
+def _are_quantities(cells: pa.Array) -> bool:
+    """Whether most are numbers, of which some are not whole. A stray word among those is an error, not a class."""
+    written = cells.drop_null()
+    is_number = matches(written, _WRITTEN_NUMBER)
+    numbers = pc.replace_substring(written.filter(is_number), ",", ".").cast(pa.float64()).to_numpy()
+    return bool(is_number.sum() > 0.9 * len(written) and (numbers % 1).any())
+
+
+def _quantities(sheet: Sheet, name: str, decimal: str | None) -> Labels:
+    mark = decimal_mark(sheet, [name], decimal)
+    values = read_numbers(sheet, name, mark, "correct it, or name it with --unlabelled")
+    return Labels(values.astype(np.float64), [name])
 
 
 def _without_decimals(cells: pa.Array) -> pa.Array:
@@ -130,17 +152,15 @@ def _yes_or_no_columns(sheet: Sheet, names: Sequence[str], unlabelled: Sequence[
 
 def _classes(sheet: Sheet, name: str, cells: pa.Array) -> Labels:
     numeric = bool(matches(cells.drop_null(), _WRITTEN_NUMBER).all())
-    continuous = "inl-scale does classification, so cut it into classes, or choose another --label"
     if numeric:
         cells = _without_decimals(cells)
-        problem = f"the label '{name}' is continuous, with values like {{}}: {continuous}"
-        sheet.refuse(matches(cells, "[.,eE]"), name, problem)
     values, classes = numbered(cells)
     if len(classes) > min(MOST_CLASSES, max(20, (values >= 0).sum() / 2)):
-        kind = "looks continuous" if numeric else "looks like free text"
+        kind = "looks like a quantity" if numeric else "looks like free text"
+        fix = "pass --task regression" if numeric else "choose another --label"
         raise InputError(
             f"{sheet.path}: the label '{name}' {kind}, with {len(classes):,} different values "
-            f"(the limit is {MOST_CLASSES:,}, or half the rows): {continuous}"
+            f"(the limit is {MOST_CLASSES:,}, or half the rows): {fix}"
         )
     _refuse_near_twins(sheet, name, values, classes)
     return Labels(values, classes, warnings=_class_warnings(sheet, name, classes))

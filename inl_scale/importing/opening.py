@@ -15,30 +15,41 @@ from inl_scale.graph.remote import fetch_from, is_uri, local_copy
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
 from inl_scale.importing.folder import open_tables
-from inl_scale.importing.options import ReadingSettings
+from inl_scale.importing.importer import import_tables
+from inl_scale.importing.in_memory import spooled, tables_in
+from inl_scale.importing.options import ReadingSettings, TableOptions
 from inl_scale.importing.recipe import Reading
 
 
 @contextmanager
 def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings | None = None) -> Iterator[Store]:
-    """`data` is a store's path or URI, a folder of tables, or a PyG `Data`."""
+    """`data` is a store's path or URI, a folder of tables, tables in memory, or a PyG `Data`."""
     asked = settings.model_dump(include=set(ReadingSettings.model_fields), exclude_defaults=True) if settings else {}
-    if not isinstance(data, Store | str | PathLike):
+    if tables := tables_in(data):
+        with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+            with spooled((reading.recipe.options if reading else asked) | tables) as options:
+                store = import_tables(TableOptions.parse(options), Path(folder) / "store", reading)
+            store.name = "the data"
+            yield _with_notices(store, reading)
+    elif not isinstance(data, Store | str | PathLike):
         from inl_scale.importing.from_pyg import store_from_pyg
 
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
             yield store_from_pyg(data, Path(folder) / "store", reading, asked)
     elif not isinstance(data, Store) and not is_uri(data) and Path(data).is_dir() and not is_store(Path(data)):
-        store = open_tables(Path(data), reading, asked)
-        if reading and reading.to_apply:  # otherwise they come with the store's other warnings
-            for warning in store.manifest.report.warnings:
-                notice(warning)
-        yield store
+        yield _with_notices(open_tables(Path(data), reading, asked), reading)
     else:
         store = data if isinstance(data, Store) else _stored(data)
         if asked.get("edge_summaries") and not store.manifest.origin.get("options", {}).get("edge_summaries"):
             raise InputError(f"{store.name} holds no edge summaries: import it again with --edge-summaries")
         yield store
+
+
+def _with_notices(store: Store, reading: Reading | None) -> Store:
+    if reading and reading.to_apply:  # otherwise they come with the store's other warnings
+        for warning in store.manifest.report.warnings:
+            notice(warning)
+    return store
 
 
 def _stored(location: str | PathLike[str]) -> Store:

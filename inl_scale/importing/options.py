@@ -8,12 +8,13 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from inl_scale.settings import Names, Settings, setting
+from inl_scale.settings import Names, setting
+from inl_scale.tasks.settings import TaskChoice
 
 TABLE_NAMES = ("nodes", "edges", "features")
 
 
-class ReadingSettings(Settings):
+class ReadingSettings(TaskChoice):
     """The flags of an import that a training command takes too, for DATA that is not yet a store."""
 
     edge_summaries: bool = setting(False, "make node features of the numeric edge columns and of repeated edges")

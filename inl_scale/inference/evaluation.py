@@ -1,4 +1,4 @@
-"""A model's probabilities and scores on a store, each split on the graph that it may see."""
+"""A model's predictions and scores on a store, each split on the graph that it may see."""
 
 from __future__ import annotations
 
@@ -30,18 +30,38 @@ class Evaluator:
     transductive: bool = False
     standardize_domains: bool = False
     resident: bool | None = None
-    _opened: tuple[View, torch.Tensor | None] | None = None  # the last one, which validation reuses
+    _view: View | None = None  # the last one, which validation reuses
+    _summaries: tuple[torch.Tensor | None, torch.Tensor] | None = None  # a projection, and its table on that view
 
     def at(self, model: Predictor, tier: int) -> Layerwise:
-        if self._opened is None or self._opened[0].tier != tier:
-            self._opened = None
-            view = open_view(self.store, model, tier, self.group, self.resident)
-            if self.standardize_domains:
-                view.features = DomainStandardiser(view.reader, self.store, model.schema, tier)
-            self._opened = view, model.summaries(view, self.group)
-        return Layerwise(model, *self._opened, self.group)
+        view = self._view_for(model, tier)
+        return Layerwise(model, view, self._summaries_for(model, view), self.group)
 
-    def probabilities(self, model: Predictor, split: str) -> np.ndarray:
+    def _view_for(self, model: Predictor, tier: int) -> View:
+        view = self._view
+        if view and (view.tier, view.dtype) == (tier, model.dtype) and view.schema.reads_like(model.schema):
+            return view
+        self._view = None  # freed before the next is made
+        self._summaries = None
+        self._view = view = open_view(self.store, model, tier, self.group, self.resident)
+        if self.standardize_domains:
+            view.features = DomainStandardiser(view.reader, self.store, model.schema, tier)
+        return view
+
+    def _summaries_for(self, model: Predictor, view: View) -> torch.Tensor | None:
+        """They depend on the model only through its projection."""
+        if model.summariser is None:
+            return None
+        projection = model.summariser.projection
+        if self._summaries:
+            earlier, table = self._summaries
+            if projection is None or (earlier is not None and torch.equal(earlier, projection.cpu())):
+                return table
+        table = model.summariser.table(view, self.group)
+        self._summaries = None if projection is None else projection.to("cpu", copy=True), table
+        return table
+
+    def predictions(self, model: Predictor, split: str) -> np.ndarray:
         """Of the split's labelled nodes."""
         exact = self.at(model, self.store.tier_of(split, self.transductive))
         nodes = torch.as_tensor(self.store.labelled(split), device=exact.view.device)
@@ -58,7 +78,7 @@ class Evaluator:
         result: dict[str, Any] = {"metric": task.metric, "scores": {}, "chance": {}, "no_better_than_chance": []}
         for split in splits:
             targets = schema.targets(store, store.labelled(split))
-            predictions = self.probabilities(model, split)
+            predictions = self.predictions(model, split)
             result["scores"][split] = task.score(predictions, targets)
             result["chance"][split], is_better = against_chance(task, predictions, targets)
             if not is_better:

@@ -61,12 +61,12 @@ class Layerwise:
 
     @torch.no_grad()
     def predict(self, nodes: Tensor, embeddings: bool = False) -> State:
-        """The table of probabilities, and that of embeddings if asked for."""
+        """The table of predictions, and that of embeddings if asked for."""
         model = self.model
 
         def finish(h: Tensor) -> State:
-            probabilities = model.probabilities(model.classify(h))
-            return (probabilities, h) if embeddings else (probabilities,)
+            predictions = model.schema.task.predictions(model.classify(h))
+            return (predictions, h) if embeddings else (predictions,)
 
         fields = receptive_fields(self.view, nodes, model.architecture.layers)
         return self._run(

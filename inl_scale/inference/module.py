@@ -12,7 +12,7 @@ from inl_scale.sampling.batch import Batch
 
 
 class Model(nn.Module):
-    """Gives the logits of every node, on the whole graph at once, differentiably.
+    """Gives every node's logits, or a regression's predictions, on the whole graph at once, differentiably.
 
     `x` holds unscaled features in the order of `features`; the outputs are in the order of `classes`.
     Edges are cleaned as at import.
@@ -26,7 +26,8 @@ class Model(nn.Module):
         self.eval()
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        return self.predictor(self._batch(x, edge_index, edge_weight))
+        outputs = self.predictor(self._batch(x, edge_index, edge_weight))
+        return self.predictor.schema.task.module_outputs(outputs)
 
     def embed(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         """The backbone's output, before the head."""

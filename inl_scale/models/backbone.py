@@ -75,6 +75,11 @@ class Backbone(nn.Module):
 
     default_layers = 2
     deep = False  # may have more layers than the sample has hops
+    reads_edge_weights = True  # otherwise no edge mask can reach it
+    trains_on_edges = True  # otherwise it passes messages only when it predicts
+    counts_neighbours = False  # in a way that a sample cannot be scaled up for
+    twice_differentiable = True
+    settings_read: tuple[str, ...] = ()
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -87,25 +92,24 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     @property
-    def _dropout_rate(self) -> float:
+    def dropout_in_force(self) -> float:
         return self.shape.dropout if self.training else 0.0
 
     def activate(self, h: Tensor) -> Tensor:
         """ReLU and dropout, in place."""
-        return activate_(h, self._dropout_rate)
+        return activate_(h, self.dropout_in_force)
 
-    def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
-        """The first two rounds at once, if there is a quicker way than one after the other."""
-        return None
+    def blocks(self, batch: Batch, mask: Tensor | None, hops: int) -> list[Block]:
+        """For each layer, the edges into just the nodes that the next one reads."""
+        return [batch.block(hops + later, mask) for later in reversed(range(self.shape.layers))]
+
+    def rounds(self, blocks: list[Block], state: State, fold: Fold, done: int = 0) -> Tensor:
+        for layer in range(done, len(blocks)):
+            sources = blocks[layer].pattern.shape[1]
+            state = tuple(h if len(h) == sources else h[:sources] for h in state)
+            state = self.step(layer, blocks[layer], state, fold)
+        return state[0]
 
     def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
-        """Embed the nodes within `hops` of a seed. Each layer runs only on the nodes that the next one reads."""
-        state = self.start(batch.x, fold)
-        blocks = list(enumerate(batch.block(hops + left, mask) for left in reversed(range(self.shape.layers))))
-        if len(blocks) > 1 and (fused := self.two_steps(blocks[0][1], blocks[1][1], state, fold)):
-            state = fused
-            blocks = blocks[2:]
-        for layer, block in blocks:
-            sources = block.pattern.shape[1]
-            state = self.step(layer, block, tuple(h if len(h) == sources else h[:sources] for h in state), fold)
-        return state[0]
+        """Embed the nodes within `hops` of a seed."""
+        return self.rounds(self.blocks(batch, mask, hops), self.start(batch.x, fold), fold)

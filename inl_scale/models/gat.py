@@ -22,6 +22,8 @@ def attention(row: Tensor, logits: Tensor, weight: Tensor, rows: int) -> tuple[T
 
 
 class Gat(Backbone):
+    settings_read = ("heads",)
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.weight = nn.ParameterList(glorot(width, shape.hidden) for width in shape.widths)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
-from inl_scale.ops.thin_layer import ThinLayer, read, worth_fusing
+from inl_scale.ops.thin_layer import ThinLayer, read
 from inl_scale.sampling.batch import Block
 
 
@@ -34,11 +34,3 @@ class Gcn(Backbone):
         if layer == 0 and self.shape.wide:
             return (self.activate(h + self.get_parameter("linear.0.bias")),)
         return (self.activate(self.linear[layer](h, unmasked if layer else fold)),)
-
-    def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
-        if not worth_fusing(self.shape.features + 1, self.shape.hidden, second.pattern):
-            return None
-        x = propagate(first, state[0][: first.pattern.shape[1]])
-        matrix = torch.cat([fold(self.get_parameter("linear.0.weight")), self.get_parameter("linear.0.bias")[None]])
-        hidden = ThinLayer(x, x.new_ones(len(x), 1), matrix, self._dropout_rate)
-        return (self.activate(self.linear[1](propagate(second, hidden))),)

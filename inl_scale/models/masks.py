@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows
 from inl_scale.graph.schema import Schema
+from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, glorot, unmasked
 from inl_scale.models.sage import Sage
 from inl_scale.ops.sparse import Pattern, sddmm
@@ -51,7 +52,7 @@ class EdgeMask(nn.Module):
     def hidden(self, batch: Batch, hops: int) -> Tensor:
         """The network's output for the nodes within `hops` of a seed."""
         if self.network.shape.layers:
-            return self.network(batch, hops=hops)
+            return fusion.embed(self.network, batch, hops=hops)
         count = batch.nodes_within[min(hops, len(batch.nodes_within) - 1)]
         if batch.summary is not None:
             return self.network.start(batch.summary[:count], unmasked)[0]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from inl_scale.errors import choose
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
+from inl_scale.models import fusion
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, unmasked
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
 from inl_scale.models.gat import Gat
@@ -22,10 +22,14 @@ from inl_scale.models.sage import Sage
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import widened
+from inl_scale.registry import Registry
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.summary import Summariser
 
-BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
+_BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
+BACKBONES = Registry("backbone", _BACKBONES, reserved=("gcn", "sage", "gat", "gcnii", "gpr"))
+# At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
+EDGE_MASK_RATE = 0.1
 
 EdgeMaskKind = Literal["soft", "top", "similarity"] | None
 FeatureMaskKind = Literal["soft", "fixed"] | None
@@ -56,7 +60,7 @@ class Predictor(nn.Module):
         spec = architecture
         features = schema.width
         shape = Shape(features=features, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads)
-        self.backbone = choose(BACKBONES, spec.backbone, "backbone")(shape)
+        self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape)
         self.head_hidden = Affine(spec.hidden, spec.hidden)
         self.head_output = Affine(spec.hidden, len(schema.task.classes))
         self.feature_mask: FeatureMask | None = None
@@ -74,6 +78,11 @@ class Predictor(nn.Module):
         self.dtype: torch.dtype = getattr(torch, spec.dtype)
         self.to(self.dtype)
 
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        slow = [parameter for name, parameter in self.named_parameters() if name.startswith("edge_mask.")]
+        rest = [parameter for name, parameter in self.named_parameters() if not name.startswith("edge_mask.")]
+        return [{"params": rest, "lr": rate}, {"params": slow, "lr": EDGE_MASK_RATE * rate}]
+
     @property
     def summariser(self) -> Summariser | None:
         return None if self.edge_mask is None else self.edge_mask.summariser
@@ -88,7 +97,7 @@ class Predictor(nn.Module):
 
     def embed(self, batch: Batch) -> Tensor:
         mask = None if self.edge_mask is None else self.edge_mask(batch, self.architecture.layers - 1)
-        return self.backbone(batch, mask, self.fold)
+        return fusion.embed(self.backbone, batch, mask, self.fold)
 
     def classify(self, embedding: Tensor) -> Tensor:
         hidden = activate_(self.head_hidden(embedding), self.architecture.dropout if self.training else 0.0)
@@ -97,9 +106,6 @@ class Predictor(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """The logits of the seeds."""
         return self.classify(self.embed(batch))
-
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return self.schema.task.predictions(logits)
 
     @torch.no_grad()
     def variant_part(self, batch: Batch, layers: int) -> tuple[Tensor | None, Fold]:

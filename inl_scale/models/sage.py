@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, affine, glorot, unmasked
 from inl_scale.ops.sparse import Pattern, spmm
-from inl_scale.ops.thin_layer import ThinLayer, read, worth_fusing
+from inl_scale.ops.thin_layer import ThinLayer, read
 from inl_scale.sampling.batch import Block
 
 
@@ -48,16 +48,8 @@ class Sage(Backbone):
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
         if layer == 0 and self.shape.wide:
             return (self.activate(own_plus_mean(block, state[0]) + self.bias[0]),)
-        return self._combine(layer, block, state[0], unmasked if layer else fold)
+        return self.combine(layer, block, state[0], unmasked if layer else fold)
 
-    def _combine(self, layer: int, block: Block, h: Tensor | ThinLayer, fold: Fold) -> State:
+    def combine(self, layer: int, block: Block, h: Tensor | ThinLayer, fold: Fold) -> State:
         weight = torch.cat([fold(self.own[layer]), fold(self.near[layer])])
         return (self.activate(affine(own_and_mean(block, h), weight, self.bias[layer])),)
-
-    def two_steps(self, first: Block, second: Block, state: State, fold: Fold) -> State | None:
-        if not worth_fusing(2 * self.shape.features + 1, self.shape.hidden, second.pattern):
-            return None
-        x = state[0][: first.pattern.shape[1]]
-        constants = torch.cat([first.own(x), x.new_ones(first.num_targets, 1)], dim=1)
-        matrix = torch.cat([fold(self.near[0]), fold(self.own[0]), self.bias[0][None]])
-        return self._combine(1, second, ThinLayer(first.mean(x), constants, matrix, self._dropout_rate), unmasked)

@@ -14,6 +14,7 @@ from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.report.figures import INVARIANT, MUTED, VARIANT, Picture, drawing, short
 from inl_scale.report.invariance import EdgeInvariance
+from inl_scale.tasks.table import task_storing
 
 NEIGHBOURS = 12
 SECOND_NEIGHBOURS = 3
@@ -68,13 +69,10 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
                 linewidth=1.2,
                 zorder=1,
             )
-        for node, place in places.items():
-            label = store.labels[node] if store.labels.ndim == 1 else -1
-            colour = (
-                MUTED
-                if label < 0
-                else matplotlib.colormaps["Set2" if len(store.manifest.classes) < 8 else "tab20"](label % 20)
-            )
+        groups, names = task_storing(store.labels).named_groups(store.labels_of(np.array(list(places))))
+        palette = matplotlib.colormaps["Set2" if len(names) < 8 else "tab20"]
+        for (node, place), group in zip(places.items(), groups):
+            colour = MUTED if group < 0 else palette(group % 20)
             axes.scatter(
                 place.real,
                 place.imag,

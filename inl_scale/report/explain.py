@@ -11,14 +11,19 @@ import numpy as np
 import pyarrow as pa
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 
-from inl_scale.config import ExplainOptions, Resources, load_config
+from inl_scale.commands.applying import opened_for
+from inl_scale.commands.run_folder import CONFIG_FILE, RESULT_FILE, read_history
+from inl_scale.commands.settings import ExplainOptions
+from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.engines.job import local_device
+from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
 from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods import import_plugins
+from inl_scale.methods.inl_plus.method import Gates
+from inl_scale.methods.table import import_plugins
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable
 from inl_scale.report import figures
@@ -26,9 +31,7 @@ from inl_scale.report.ego import ego_graph, find_nodes
 from inl_scale.report.invariance import EdgeInvariance, feature_invariance, training_environments
 from inl_scale.report.pages import REPORT_FILE, write_page
 from inl_scale.spreadsheets import has_columns, table_writer, write_table
-from inl_scale.studies.applying import opened_for
-from inl_scale.training.gating import describe
-from inl_scale.training.run_folder import CONFIG_FILE, RESULT_FILE, read_history
+from inl_scale.tasks.table import task_storing
 
 FEATURES_SHOWN = 12
 COLUMNS_SHOWN = 14
@@ -108,14 +111,7 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
         scores = Evaluator(store, group, saved.transductive, saved.standardize_domains).results(saved.predictor)[
             "scores"
         ]
-    if history and "strength" in history[0] and "gating" in result:  # follow the one model that was kept
-        kept = result["gating"]["strength"]
-        history = [
-            line
-            | {"valid": line["valid_by_strength"][kept], "loss": line["loss"] if line["strength"] == kept else None}
-            for line in history
-            if kept in line["valid_by_strength"]
-        ]
+    history = Gates().own_history(history, result)
     titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}
     panels = {name: title for name, title in titles.items() if any(line.get(name) for line in history)}
     return {
@@ -124,7 +120,7 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
         "backbone": saved.predictor.architecture.backbone,
         "metric": metric,
         "scores": scores,
-        "finding": describe(result["gating"]) if "gating" in result else None,
+        "finding": Gates().describe(result),
         "panels": panels,
         "curves": figures.curves(history, panels, result.get("best_epoch")) if panels else None,
     }
@@ -132,13 +128,9 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
 
 def _crossings(store: Store, nodes: np.ndarray, environment: np.ndarray) -> list[tuple[str, float, figures.Picture]]:
     """The environments against each other grouping that is known: its name, the NMI, and the picture."""
-    y = store.labels[nodes]
     manifest = store.manifest
-    groupings: dict[str, tuple[np.ndarray, Sequence[str]]] = {"class": (y, manifest.classes)}
-    if y.ndim == 2:
-        rarest_first = np.argsort((y == 1).sum(axis=0), kind="stable")
-        rarest = np.where((y == 1).any(axis=1), rarest_first[(y[:, rarest_first] == 1).argmax(axis=1)], -1)
-        groupings = {"rarest label": (rarest, manifest.classes)}
+    groupings: dict[str, tuple[np.ndarray, Sequence[str]]] = {}
+    groupings["label"] = task_storing(store.labels).named_groups(store.labels_of(nodes))
     if store.domains is not None and len(np.unique(store.domains[nodes])) > 1:
         groupings["known domain"] = store.domains[nodes], manifest.domains
     if store.truth.environment is not None:

@@ -16,6 +16,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("inl_scale.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["fraction"] = printing.fraction
+_TEMPLATES.filters["unit_of"] = printing.unit_of
 REPORT_FILE = {
     "report.html": starts_like(rb"<!doctype html>.*default-src 'none'; img-src data:; style-src 'unsafe-inline'")
 }

@@ -26,6 +26,7 @@ class Block:
     weight: Tensor
     source_degree: Tensor  # stored and unmasked
     own_rows: Tensor | None = None  # the targets among the sources; None when they come first
+    sample_scale: Tensor | None = None  # of each edge: its target's neighbours over those sampled
 
     @property
     def num_targets(self) -> int:
@@ -69,6 +70,18 @@ class Block:
         weight = self.weight * self._share.index_select(0, self.pattern.row)
         return torch.cat([weight, weight.new_ones(self.num_targets)])
 
+    def unscaled_weight(self) -> Tensor:
+        return self.weight if self.sample_scale is None else self.weight / self.sample_scale
+
+    def compacted(self) -> tuple[Block, Tensor]:
+        """The block on just the sources that it reads, with its targets first; and those sources."""
+        assert self.own_rows is not None
+        read, column = self.pattern.col.unique(return_inverse=True)
+        sources = torch.cat([self.own_rows, read])
+        shape = (self.num_targets, len(sources))
+        pattern = self.pattern.rearranged(self.pattern.row, column + self.num_targets, shape)
+        return Block(pattern, self.weight, self.source_degree[sources]), sources
+
     def masked(self, mask: Tensor | None) -> Block:
         return self if mask is None else replace(self, weight=self.weight * widened(mask))
 
@@ -97,6 +110,7 @@ class Batch:
     edges_within: list[int]  # [h]: the number of edges into those
     x: Rows
     summary: Tensor | None = None
+    sample_scale: Tensor | None = None
     may_repeat: bool = False  # an edge, or a self-loop, which only an editor adds
 
     @property
@@ -112,6 +126,7 @@ class Batch:
             Pattern(self.target[:edges], self.source[:edges], shape, self.may_repeat),
             self.weight[:edges],
             self.degree[: shape[1]],
+            sample_scale=None if self.sample_scale is None else self.sample_scale[:edges],
         )
         return block.masked(mask if mask is None or len(mask) == edges else mask[:edges])
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from inl_scale.errors import InputError
 from inl_scale.graph.view import View
-from inl_scale.sampling.samplers import Sample
+from inl_scale.sampling.pyg_stores import ViewEdges
+from inl_scale.sampling.samplers import SampledGraph
 
 _CONDA_NAMES = {"pyg-lib": "pyg-lib", "torch-sparse": "pytorch_sparse"}
 
@@ -33,8 +34,7 @@ class ExtensionSampler:
         self.name = name
         self.fanout = list(fanout)
         self.store_indptr = view.indptr
-        self.indptr = torch.cat([view.indptr.new_zeros(1), view.degree.cumsum(0)])
-        self.indices = torch.cat([view.incoming(chunk)[1] for chunk in view.chunks(view.all_nodes())])
+        self.indices, self.indptr, _ = ViewEdges(view).csc()
 
     def draw(self, seeds: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The library's own call: nodes, sources, targets and edges."""
@@ -44,7 +44,7 @@ class ExtensionSampler:
         source, target, nodes, edges, *_ = importlib.import_module("pyg_lib").sampler.neighbor_sample(*graph, csc=True)
         return nodes, source, target, edges
 
-    def __call__(self, seeds: Tensor, key: int) -> Sample:
+    def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
         with torch.random.fork_rng(devices=[]):  # both draw from torch's global generator
             torch.default_generator.manual_seed(key)
             nodes, source, target, edges = self.draw(seeds)
@@ -56,4 +56,4 @@ class ExtensionSampler:
             done = int(torch.searchsorted(target, known))
             edges_per_hop.append(done - sum(edges_per_hop))
             nodes_per_hop.append(max(0, int(source[:done].max()) + 1 - known) if done else 0)
-        return Sample(nodes, source, target, entries, nodes_per_hop, edges_per_hop)
+        return SampledGraph(nodes, source, target, entries, nodes_per_hop, edges_per_hop)

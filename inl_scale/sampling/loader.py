@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 
@@ -22,6 +21,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.extensions import ExtensionSampler
 from inl_scale.sampling.plan import MicroBatch, Step, share_out
+from inl_scale.sampling.pyg_stores import ViewEdges, ViewFeatures
 from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler, Sampler
 
 PREFETCH = 8
@@ -52,7 +52,7 @@ class _EgoLoader(NeighborLoader):
         starts = [0, *accumulate(len(micro.seeds) for micro in plan)]
         keys = {start: micro.key for start, micro in zip(starts, plan) if len(micro.seeds)}
         super().__init__(
-            Data(num_nodes=stream.view.num_nodes),
+            (stream.features, ViewEdges(stream.view)),
             list(stream.fanout),
             input_nodes=torch.from_numpy(np.concatenate([micro.seeds for micro in plan])),
             neighbor_sampler=_PlannedSampler(stream.sampler, keys),
@@ -73,6 +73,7 @@ class EgoGraphs:
 
     def __init__(self, view: View, fanout: Sequence[int], group: Group, sampler: str = "compiled") -> None:
         self.view = view
+        self.features = ViewFeatures(view)
         self.fanout = fanout
         self.group = group
         self.summary: Tensor | None = None
@@ -91,17 +92,18 @@ class EgoGraphs:
         nodes_within = list(accumulate(out.num_sampled_nodes))
         degree = view.degree.index_select(0, nodes[: nodes_within[-2]]).to(view.dtype)
         sampled = torch.bincount(out.col, minlength=len(degree))
-        weight = (degree / sampled).index_select(0, out.col)
+        scale = (degree / sampled).index_select(0, out.col)
         edges_within = list(accumulate(out.num_sampled_edges))
         return Batch(
             nodes=nodes,
             source=out.row,
             target=out.col,
-            weight=weight * view.weights(out.edge) if view.weighted else weight,
+            weight=scale * view.weights(out.edge) if view.weighted else scale,
             degree=view.weighted_degree.index_select(0, nodes),
             nodes_within=nodes_within,
             edges_within=[*edges_within, edges_within[-1]],
-            x=view.features(nodes),
+            x=self.features.get_tensor(group_name=None, attr_name="x", index=nodes),
+            sample_scale=scale,
             summary=None if self.summary is None else self.summary.index_select(0, nodes),
         ).to(self.group.device)
 
@@ -132,7 +134,7 @@ class EgoGraphs:
 
 
 def _prefetched(batches: Iterator[Batch], count: int, device: torch.device) -> Iterator[Batch]:
-    """Sample, pin and copy ahead on one thread while the GPU computes."""
+    """SampledGraph, pin and copy ahead on one thread while the GPU computes."""
     use_device = (lambda: torch.cuda.set_device(device)) if device.type == "cuda" else None
     with ThreadPoolExecutor(1, initializer=use_device) as pool:
         ready: deque[Future[Batch]] = deque(pool.submit(next, batches) for _ in range(min(PREFETCH, count)))

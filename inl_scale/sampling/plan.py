@@ -14,6 +14,7 @@ import numpy as np
 from inl_scale.ops.keys import key_of, stream
 
 FEWEST_SEEDS = 4  # in a step, for an environment to stand alone
+MOST_RARE = 32  # environments whose seeds are repeated; each costs a micro-batch in every step
 
 
 @dataclass(frozen=True)
@@ -36,28 +37,49 @@ def cut(seeds: np.ndarray, most: int) -> list[np.ndarray]:
     return np.array_split(seeds, step_count(len(seeds), most)) if len(seeds) else []
 
 
-def merge_small(table: np.ndarray, fewest: int) -> np.ndarray:
-    """Merge each environment of under `fewest` nodes into the next smallest."""
-    table = table.copy()
+def merge_small(table: np.ndarray, fewest: int, spared: int = 0) -> np.ndarray:
+    """Merge the smallest environment into the next, until only `spared` have under `fewest` nodes."""
+    sizes = np.bincount(table)
+    merged_into = np.arange(len(sizes))
     while True:
-        names, sizes = np.unique(table, return_counts=True)
-        if len(names) < 2 or sizes.min() >= fewest:
-            return table
-        smallest, second = names[np.argsort(sizes, kind="stable")[:2]]
-        table[table == smallest] = second
+        present = np.flatnonzero(sizes)
+        if len(present) < 2 or np.count_nonzero(sizes[present] < fewest) <= spared:
+            return merged_into[table]
+        smallest, second = present[np.argsort(sizes[present], kind="stable")[:2]]
+        merged_into[merged_into == smallest] = second
+        sizes[second] += sizes[smallest]
+        sizes[smallest] = 0
+
+
+def _spread(members: np.ndarray, steps: int) -> list[np.ndarray]:
+    """An environment's seeds for each step. One too rare to be in every step is gone through several times."""
+    fewest = min(FEWEST_SEEDS, len(members))
+    if len(members) < fewest * steps:
+        members = np.resize(members, fewest * steps)
+    return np.array_split(members, steps)
 
 
 def plan_epoch(
-    nodes: np.ndarray, table: np.ndarray, *, seed: int, epoch: int, batch_size: int, micro_batch: int, halves: int = 1
+    nodes: np.ndarray,
+    table: np.ndarray,
+    *,
+    seed: int,
+    epoch: int,
+    batch_size: int,
+    micro_batch: int,
+    halves: int = 1,
+    keep_rare: bool = False,
 ) -> list[Step]:
-    """Each node once, and each environment spread evenly over the steps."""
+    """Each node once, but for the rare environments that are kept, and each environment spread over all steps."""
     count = step_count(len(nodes), batch_size)
-    table = merge_small(table, FEWEST_SEEDS * count)
+    table = merge_small(table, FEWEST_SEEDS * count, MOST_RARE if keep_rare else 0)
     shuffled = stream(seed, "order", epoch).permutation(len(nodes))
     steps: list[Step] = [[] for _ in range(count)]
-    for environment in np.unique(table).tolist():
+    present = np.unique(table).tolist()
+    for environment in present:
         members = nodes[shuffled[table[shuffled] == environment]]
-        for index, (step, share) in enumerate(zip(steps, np.array_split(members, count))):
+        shares = _spread(members, count) if len(present) > 1 else np.array_split(members, count)
+        for index, (step, share) in enumerate(zip(steps, shares)):
             for half, part in enumerate(np.array_split(share, halves)):
                 for seeds in cut(part, micro_batch):
                     step.append(MicroBatch(seeds, key_of(seed, "step", epoch, index, len(step)), environment, half))

@@ -22,7 +22,7 @@ ALL = 2**31 - 1
 _AHEAD = 48
 
 
-class Sample(NamedTuple):
+class SampledGraph(NamedTuple):
     nodes: Tensor  # seeds first, then hop by hop
     source: Tensor  # positions in `nodes`
     target: Tensor
@@ -32,7 +32,7 @@ class Sample(NamedTuple):
 
 
 class Sampler(Protocol):
-    def __call__(self, seeds: Tensor, key: int) -> Sample: ...
+    def __call__(self, seeds: Tensor, key: int) -> SampledGraph: ...
 
 
 @compiled
@@ -98,7 +98,7 @@ class CompiledSampler:
         self.fanout = [ALL if count < 0 else count for count in fanout]
         self.position = np.full(view.num_nodes, -1, np.int32)  # reused: far quicker than a hash map
 
-    def __call__(self, seeds: Tensor, key: int) -> Sample:
+    def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
         nodes = as_array(seeds)
         edges = np.empty((3, 0), np.int64)
         self.position[nodes] = np.arange(len(nodes))
@@ -110,7 +110,7 @@ class CompiledSampler:
             edge_ends.append(edges.shape[1])
         self.position[nodes] = -1
         source, target, entries = torch.from_numpy(edges)
-        return Sample(
+        return SampledGraph(
             torch.from_numpy(nodes), source, target, entries, np.diff(node_ends).tolist(), np.diff(edge_ends).tolist()
         )
 
@@ -132,7 +132,7 @@ class DeviceSampler:
         self.fanout = [ALL if count < 0 else count for count in fanout]
         self.position = torch.full((view.num_nodes,), 2**62, device=view.device)
 
-    def __call__(self, seeds: Tensor, key: int) -> Sample:
+    def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
         view = self.view
         nodes = seeds.to(self.view.device)
         first = 0
@@ -159,4 +159,4 @@ class DeviceSampler:
             first = known
         self.position[nodes] = 2**62
         source, target, entries = (torch.cat(parts) for parts in zip(*hops))
-        return Sample(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])
+        return SampledGraph(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])

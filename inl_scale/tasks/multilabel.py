@@ -51,6 +51,14 @@ class Multilabel(Task):
     def groupings(values: np.ndarray) -> list[np.ndarray]:
         return list(values.T[:_MOST_GROUPINGS])
 
+    @staticmethod
+    def named_groups(labels: StoredLabels) -> tuple[np.ndarray, list[str]]:
+        """By each node's rarest label."""
+        has = labels.values == 1
+        rarest_first = np.argsort(has.sum(axis=0), kind="stable")
+        rarest = rarest_first[has[:, rarest_first].argmax(axis=1)]
+        return np.where(has.any(axis=1), rarest, -1), labels.classes
+
     @classmethod
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
         refuse_positive(settings, training, "multilabel")

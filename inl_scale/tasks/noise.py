@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inl_scale.ops.keys import stream
+from inl_scale.tasks.settings import merit
 from inl_scale.tasks.task import Task
 
 FOLDS = 10
@@ -35,4 +36,4 @@ def against_chance(task: Task, predictions: np.ndarray, targets: np.ndarray) -> 
     if chance is None or score is None:
         return None, True
     noise = standard_error(fold_scores(task, predictions, targets), fold_scores(task, constant, targets))
-    return chance, task.merit(score) - task.merit(chance) > 2 * (noise or 0)
+    return chance, merit(score, task.metric) - merit(chance, task.metric) > 2 * (noise or 0)

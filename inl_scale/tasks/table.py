@@ -10,10 +10,16 @@ from pydantic import BeforeValidator, SerializeAsAny
 from inl_scale.tasks.binary import Binary
 from inl_scale.tasks.multiclass import Multiclass
 from inl_scale.tasks.multilabel import Multilabel
+from inl_scale.tasks.regression import Regression
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task
 
-TASKS: dict[str, type[Task]] = {"multiclass": Multiclass, "binary": Binary, "multilabel": Multilabel}
+TASKS: dict[str, type[Task]] = {
+    "multiclass": Multiclass,
+    "binary": Binary,
+    "multilabel": Multilabel,
+    "regression": Regression,
+}
 
 
 def task_storing(values: np.ndarray) -> type[Task]:
@@ -25,7 +31,7 @@ def has_label(values: np.ndarray) -> np.ndarray:
 
 
 def fit_task(training: StoredLabels, settings: TaskSettings) -> Task:
-    task = task_storing(training.values)
+    task = TASKS[settings.task] if settings.task else task_storing(training.values)
     if task is Multiclass and len(np.unique(training.values)) == 2:
         task = Binary
     return task.fit(training, settings)

@@ -65,6 +65,11 @@ class Task(BaseModel):
         """The labels as one or more columns of class numbers, with -1 for missing."""
         raise NotImplementedError
 
+    @staticmethod
+    def named_groups(labels: StoredLabels) -> tuple[np.ndarray, list[str]]:
+        """One group for each node, or -1, and the groups' names, for pictures."""
+        return labels.values, labels.classes
+
     @classmethod
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
         raise NotImplementedError
@@ -84,6 +89,10 @@ class Task(BaseModel):
     def predictions(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def module_outputs(self, outputs: Tensor) -> Tensor:
+        """What `load_model`'s module gives."""
+        return outputs
+
     def constant_answer(self) -> np.ndarray:
         """The prediction of a model that knows only the training labels."""
         raise NotImplementedError
@@ -93,10 +102,6 @@ class Task(BaseModel):
     ) -> float | None:
         """The metric, or None where these targets leave it undefined."""
         raise NotImplementedError
-
-    def merit(self, score: float) -> float:
-        """A score, with the sign that makes higher better."""
-        return score
 
     def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
         """With the decision thresholds that do best on these validation nodes."""

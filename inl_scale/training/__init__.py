@@ -1,1 +1,1 @@
-"""The loop, the step, checkpoints and the run folder."""
+"""Training one model: its steps, its epochs and its state."""

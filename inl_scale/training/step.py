@@ -11,9 +11,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from inl_scale.environments.source import Context
+from inl_scale.methods.context import Context
+from inl_scale.methods.objective import MeanRisk, Objective
 from inl_scale.models.predictor import Predictor
-from inl_scale.objectives.objective import MeanRisk, Objective
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import seed_torch
 from inl_scale.sampling.loader import Part

@@ -1,0 +1,133 @@
+"""The run folder. Only the process that the user started writes it, under a lock."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from inl_scale.commands.board import Board
+from inl_scale.config import Config, is_from_a_run, load_config
+from inl_scale.errors import InputError
+from inl_scale.files import exclusive, remove_partial_files, write_whole
+from inl_scale.graph.schema import Schema
+from inl_scale.inference.saved import MODEL_FILE, SavedModel
+from inl_scale.inference.tensor_file import is_tensor_file
+from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.search.checkpoint import Snapshot, check_same_settings
+from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event
+
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.jsonl"
+RESULT_FILE = "result.json"
+SCHEMA_FILE = "schema.json"
+CHECKPOINTS = "checkpoints"
+CHECKPOINT_NAME = re.compile(r"step-\d{9,}\.safetensors")
+LOCK_FILE = ".lock"
+
+
+def read_history(run: Path) -> list[dict[str, Any]]:
+    path = run / METRICS_FILE
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
+def is_run_config(text: bytes, may_be_edited: bool) -> bool:
+    """A run's config lists every setting. Unedited, it also has no comment that writing it again would lose."""
+    with suppress(yaml.YAMLError):
+        settings = yaml.safe_load(text)
+        if isinstance(settings, dict) and is_from_a_run(settings):
+            return may_be_edited or yaml.safe_dump(settings, sort_keys=False, default_flow_style=None).encode() == text
+    return False
+
+
+_is_schema = starts_like(rb'\{\s*"features": \[\s*\{\s*"name": [^\n]*\s*"kind": "\w+",\s*"column": ')
+RUN_FILES = {
+    SCHEMA_FILE: _is_schema,
+    METRICS_FILE: starts_like(rb'\{"epoch": 1, "train_seconds": '),
+    RESULT_FILE: starts_like(rb'\{\s*"metric": "[\w-]+",\s*"scores": \{'),
+    MODEL_FILE: is_tensor_file,
+}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.board = Board(path / "tensorboard")
+        self.kept_checkpoints = 1
+
+    def check_is_ours(self, flag: str = "--out") -> None:
+        """It is new, empty, or a run's: and then the user may keep other files in it."""
+        schema = self.path / SCHEMA_FILE
+        is_run = bool(self.checkpoints()) or (schema.is_file() and _is_schema(schema))
+        config = {CONFIG_FILE: lambda file: is_run_config(file.read_bytes(), may_be_edited=is_run)}
+        if not is_run and self.path.is_dir():
+            names = {entry.name for entry in self.path.glob("[!.]*")}
+            if names and not (names == {CONFIG_FILE} and config[CONFIG_FILE](self.path / CONFIG_FILE)):
+                raise InputError(f"{self.path} exists and is not a run: choose another {flag}")
+        check_replaceable(self.path, RUN_FILES | config, flag)
+
+    @contextmanager
+    def claimed(self, resume: bool) -> Iterator[None]:
+        self.check_is_ours()
+        busy = f"{self.path} is in use by a run in progress: wait for it, or choose another --out"
+        with exclusive(self.path / LOCK_FILE, busy), closing(self.board):
+            if not resume and (self.checkpoints() or (self.path / MODEL_FILE).exists()):
+                raise InputError(
+                    f"{self.path} already holds a run: pass --resume to continue it, or choose another --out"
+                )
+            remove_partial_files(self.path)
+            remove_partial_files(self.path / CHECKPOINTS)
+            yield
+
+    def checkpoints(self) -> list[Path]:
+        named = [file for file in (self.path / CHECKPOINTS).glob("step-*") if CHECKPOINT_NAME.fullmatch(file.name)]
+        return sorted(file for file in named if not file.stat().st_size or is_tensor_file(file))
+
+    def last_checkpoint(self) -> tuple[bytes, Snapshot] | None:
+        if not self.checkpoints():
+            return None
+        last = self.checkpoints()[-1]
+        payload = last.read_bytes()
+        return payload, Snapshot.from_bytes(payload, last)
+
+    def schema_of(self, snapshot: Snapshot) -> Schema:
+        """That of the run so far. A checkpoint of format 1 holds it only once an epoch has ended."""
+        if snapshot.schema:
+            return snapshot.schema
+        for best in snapshot.bests.values():
+            if best.model:
+                return SavedModel.from_bytes(best.model).predictor.schema
+        return Schema.model_validate_json((self.path / SCHEMA_FILE).read_bytes())
+
+    def check_may_start_afresh(self, config: Config) -> None:
+        if (self.path / RESULT_FILE).exists():
+            raise InputError(f"{self.path} holds a finished run with no checkpoint: choose a new --out")
+        if (self.path / MODEL_FILE).exists():
+            check_same_settings(load_config(self.path / CONFIG_FILE, {}).identity(), config, self.path)
+
+    def begin(self, config: Config, schema: Schema) -> None:
+        self.kept_checkpoints = config.keep_checkpoints
+        write_whole(self.path / CONFIG_FILE, config.to_yaml())
+        write_whole(self.path / SCHEMA_FILE, json.dumps(schema.readable(), indent=1))
+
+    def handle(self, event: Event) -> None:
+        if isinstance(event, EpochsDone):
+            write_whole(self.path / METRICS_FILE, "".join(json.dumps(line) + "\n" for line in event.history))
+            self.board.show(event.history)
+        elif isinstance(event, BestModel):
+            (self.path / RESULT_FILE).unlink(missing_ok=True)  # it described the model being replaced
+            write_whole(self.path / MODEL_FILE, event.payload)
+        elif isinstance(event, Checkpoint):
+            name = f"step-{event.step:09d}.safetensors"
+            check_replaceable(self.path / CHECKPOINTS, {name: is_tensor_file})
+            write_whole(self.path / CHECKPOINTS / name, event.payload)
+            for old in self.checkpoints()[: -self.kept_checkpoints]:
+                old.unlink()
+
+    def finish(self, result: dict[str, Any]) -> None:
+        write_whole(self.path / RESULT_FILE, json.dumps(result, indent=1) + "\n")

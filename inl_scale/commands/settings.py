@@ -1,0 +1,41 @@
+"""Settings of the verbs other than `train`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from inl_scale.engines.settings import Resources
+from inl_scale.settings import Names, Settings, setting
+from inl_scale.tasks.settings import MetricName
+
+
+class EvaluateOptions(Resources):
+    standardize_domains: bool | None = setting(None, "match each domain's features to training's (default: as trained)")
+
+
+class ScoreOptions(EvaluateOptions):
+    metric: MetricName | None = setting(None, "the score to give (default: the model's)")
+
+
+class Escaping(Settings):
+    escape: bool = setting(True, "put an apostrophe before CSV cells that a spreadsheet would run as formulas")
+
+
+class PredictOptions(EvaluateOptions, Escaping):
+    embeddings: Path | None = setting(None, "also write each node's embedding to this CSV or Parquet file")
+
+
+class CompareOptions(Escaping):
+    methods: Names = setting(("erm", "inl-plus"), "methods to compare; erm is always one", min_length=1)
+    seeds: int = setting(5, "fresh seeds that each method's chosen settings run on", ge=1)
+    trials: int = setting(8, "settings that each method may try; the first is its defaults", ge=1)
+
+
+class ExplainOptions(Escaping):
+    nodes: Names = setting(
+        (), "ids of the nodes whose ego-graphs are drawn (default: three typical ones)", max_length=24
+    )
+    parquet: bool = setting(False, "write the tables as Parquet")
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute")
+    plugins: Names = setting((), "modules to import first, which register backbones or methods")

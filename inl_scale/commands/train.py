@@ -1,0 +1,99 @@
+"""One training run, from a store and settings to a finished run folder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from inl_scale.commands.mirror import Mirror
+from inl_scale.commands.preflight import check_backbone, point_out_chance, point_out_unused, prepare
+from inl_scale.commands.progress import Display
+from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
+from inl_scale.config import Config, load_config, overlaid
+from inl_scale.engines import torchrun
+from inl_scale.engines.launch import launch
+from inl_scale.engines.rank import is_follower
+from inl_scale.engines.settings import Resources
+from inl_scale.graph.schema import fit_schema
+from inl_scale.graph.store import Store
+from inl_scale.importing.opening import opened
+from inl_scale.importing.recipe import Reading
+from inl_scale.inference.module import Model
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.table import resolve
+from inl_scale.search.race import TrainingJob
+from inl_scale.training.events import Event
+
+
+@dataclass
+class Run:
+    """A finished run. `scores` are by split, as fractions, of the model chosen on validation."""
+
+    path: Path
+    metric: str
+    scores: dict[str, float | None]
+    best_epoch: int
+
+    @classmethod
+    def of(cls, path: Path, result: dict[str, Any]) -> Run:
+        return cls(path, result["metric"], result["scores"], result["best_epoch"])
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(SavedModel.load(self.path).predictor)
+
+
+def run_training(store: Store, out: Path, config: Config, resume: bool, local: bool = False) -> Run:
+    """With `local`, the run is one of a study: already checked, and kept in this process whatever cluster there is."""
+    config = resolve(config)
+    schema = fit_schema(store, config, config.transductive) if local else prepare(store, config)
+    folder = RunFolder(out)
+    with folder.claimed(resume):
+        mirror = Mirror(config.storage, folder) if config.storage else None
+        if mirror:
+            mirror.bring_back(resume)
+        payload = None
+        if checkpoint := folder.last_checkpoint():
+            payload, snapshot = checkpoint
+            snapshot.check_continues(config, store, out)
+            schema = folder.schema_of(snapshot)
+        else:
+            folder.check_may_start_afresh(config)
+        job = TrainingJob(schema, config, payload)
+        folder.begin(config, schema)
+        if mirror:
+            mirror.begin()
+        with Display(config, schema.task.metric) as display:
+
+            def handle(event: Event) -> None:
+                folder.handle(event)
+                if mirror:
+                    mirror.handle(event)
+                display.handle(event)
+
+            result = launch(job, store, config, handle, out, local)
+        folder.finish(result)
+        if mirror:
+            mirror.finish()
+    if not local:
+        point_out_chance(result)
+    return Run.of(out, result)
+
+
+def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
+    if is_follower():
+        return Run.of(out, torchrun.follow(config))
+    folder = RunFolder(out)
+    folder.check_is_ours()
+    if resume and (out / CONFIG_FILE).exists():  # what is not given again stays as it was, but for where it runs
+        saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins"})
+        config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
+    point_out_unused(config)  # it also checks the names, which should not wait for an import of tables
+    check_backbone(resolve(config))
+    checkpoint = folder.last_checkpoint() if resume else None
+    # Tables are read again by the rules that the run began under, which a later release may have changed.
+    reading = Reading(folder.schema_of(checkpoint[1]), to_apply=False) if checkpoint else None
+    with opened(data, reading, config) as store:
+        return run_training(store, out, config, resume)

@@ -1,1 +1,0 @@
-"""Who belongs with whom."""

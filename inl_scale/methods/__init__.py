@@ -1,0 +1,1 @@
+"""The methods, a file or a folder for each, and the parts that they are made of."""

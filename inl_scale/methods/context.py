@@ -1,0 +1,37 @@
+"""What a method may see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from inl_scale.config import Config
+from inl_scale.graph.view import View
+from inl_scale.methods.node_loss import NodeLoss
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.loader import EgoGraphs
+
+
+@dataclass
+class Context:
+    """What one worker knows of training. It holds no store, so it reaches no validation or test label."""
+
+    config: Config
+    view: View
+    nodes: np.ndarray  # the labelled training nodes, ascending
+    domains: np.ndarray | None  # the `env` of each of them
+    ego_graphs: EgoGraphs
+    node_loss: NodeLoss
+    group: Group
+    earlier_environments: Tensor | None = None  # the table that a resumed run had reached
+
+
+@dataclass
+class HeldOut:
+    """The labelled validation nodes, for a method that has a say in how its candidates are judged."""
+
+    view: View
+    nodes: np.ndarray
+    targets: np.ndarray

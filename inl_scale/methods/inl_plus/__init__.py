@@ -1,0 +1,1 @@
+"""`inl-plus`: environments found once, before training, and fixed gates fitted from them."""

@@ -1,0 +1,68 @@
+"""Edges of the labelled training nodes, drawn uniformly, each beside a pair of the same classes that is no edge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from inl_scale.graph.stored_features import Matrix
+from inl_scale.methods.inl_plus.streamed import TrainingNodes, as_matrix
+from inl_scale.ops.keys import peers_in, stream
+
+DRAWS = 16
+EDGES_A_DRAW = 1 << 12
+CANDIDATES = 32  # for a classmate, in a task with many labels
+
+
+@dataclass
+class Ends:
+    nodes: np.ndarray
+    training: TrainingNodes
+
+    def features(self) -> Matrix:
+        view = self.training.context.view
+        return as_matrix(view.features(torch.as_tensor(self.nodes, device=view.device)))
+
+    def look_up(self, table: np.ndarray) -> np.ndarray:
+        """Each node's entry in a table of the labelled training nodes, or -1 if it is not one."""
+        labelled = self.training.context.nodes
+        place = np.searchsorted(labelled, self.nodes).clip(max=len(labelled) - 1)
+        return np.where(labelled[place] == self.nodes, table[place], -1)
+
+
+def edge_count(training: TrainingNodes) -> int:
+    """How many edges there are to draw, each way."""
+    return int(training.context.view.degree[training.context.nodes].sum())
+
+
+def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+    """From positions in `labels` to random ones of the same class; with many labels, the most alike of a few."""
+    if labels.ndim == 1:
+        return peers_in(labels)
+
+    def most_alike(own: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        tried = random.integers(len(labels), size=(len(own), CANDIDATES))
+        differing = np.count_nonzero(labels[tried] != labels[own, None], axis=2)
+        differing += labels.shape[1] * (tried == own[:, None])  # a node is not its own classmate
+        return tried[np.arange(len(own)), differing.argmin(axis=1)]
+
+    return most_alike
+
+
+def own_draws(training: TrainingNodes) -> Iterator[tuple[Ends, Ends, Ends]]:
+    """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
+    context = training.context
+    classmates = _classmates(training.labels)
+    positions = np.arange(training.count)
+    labelled = torch.as_tensor(context.nodes, device=context.view.device)
+    for draw in range(context.group.rank, DRAWS, context.group.size):
+        random = stream(context.config.seed, "edge pairs", draw)
+        ends = torch.stack(context.view.draw_edges(EDGES_A_DRAW, random, labelled)[:2]).cpu().numpy()
+        second_is_labelled = Ends(ends[1], training).look_up(positions) >= 0
+        ends = np.where(second_is_labelled, ends, ends[::-1])
+        labelled_end = Ends(ends[1], training)
+        classmate = context.nodes[classmates(labelled_end.look_up(positions), random)]
+        yield Ends(ends[0], training), labelled_end, Ends(classmate, training)

@@ -1,0 +1,149 @@
+"""The candidates of `inl-plus`: no gate, a gate on the features, and gates on the features and the edges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inl_scale.methods.context import Context, HeldOut
+from inl_scale.methods.inl_plus.class_conditional import ClassConditional, SearchSample
+from inl_scale.methods.inl_plus.edge_gate import EdgeGate, fit_edge_gate
+from inl_scale.methods.inl_plus.feature_gate import FeatureGate, fit_feature_gate
+from inl_scale.methods.inl_plus.reweighting import validation_weights
+from inl_scale.methods.inl_plus.streamed import TrainingNodes
+from inl_scale.methods.method import Candidate, Method, Proposal, Proposer
+from inl_scale.methods.source import EnvironmentSource
+from inl_scale.models.predictor import BACKBONES, Architecture
+
+INL_PLUS = Method("class-conditional", "mean-risk", gated=True)
+
+
+@dataclass(frozen=True)
+class ShortcutRule:
+    """When environments are associated closely enough with the classes for a model to lean on them."""
+
+    least_association: float = 0.15
+    least_if_far_apart: float = 0.05  # a model learns environments that are this easy to tell apart first
+    far_apart: float = 7  # in deviations of the noise
+
+
+class Gates(Proposer):
+    needs_settled_environments = True
+    rule = ShortcutRule()
+
+    def propose(self, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut) -> Proposal:
+        table = source.table.cpu().numpy()
+        findings: dict[str, Any] = {"environment_sizes": np.bincount(table).tolist(), "validation_reweighted": False}
+        if len(np.unique(table)) < 2:
+            return Proposal(findings=findings | {"environment_sizes": [len(table)]})
+        nodes = TrainingNodes(context)
+        sample = source.sample if isinstance(source, ClassConditional) else SearchSample(nodes)
+        mixture = sample.mixture_of(source)
+        # One worker's figures decide for all, so that rounding can never send them different ways.
+        share = context.group.share_object
+        association = share(sample.fitter.association(mixture).better_guesses[0])
+        far_apart = share(bool(mixture.nearest()[0] >= self.rule.far_apart))
+        weight = share(validation_weights(valid, sample, mixture))
+        is_shortcut = bool(association >= (self.rule.least_if_far_apart if far_apart else self.rule.least_association))
+        findings |= {"tied_to_classes": is_shortcut, "real_communities": False}
+        # Other environments may still bring noisy edges, but only validation that is like training can show it.
+        if not len(valid.nodes) or not (is_shortcut or weight is not None):
+            return Proposal(findings=findings)
+
+        feature_gate = fit_feature_gate(nodes, table, source.count)
+        edge_gate = fit_edge_gate(nodes, table, feature_gate)
+        if edge_gate and edge_gate.cuts_real_edges:
+            edge_gate = None
+            is_shortcut = is_shortcut and far_apart
+            findings["real_communities"] = True
+        others = _candidates(plain, context, feature_gate, edge_gate, is_shortcut)
+        reweighted = bool(is_shortcut and others and weight is not None)
+        findings |= {
+            "features_gated_out": int((feature_gate.kept_share < 0.5).sum()),
+            "directions_projected_out": feature_gate.directions.shape[1],
+            "variant_edge_share": 1 - edge_gate.real_share if edge_gate else 0,
+            "validation_reweighted": reweighted,
+        }
+        return Proposal(others, weight if reweighted else None, findings)
+
+    # The files call a candidate a "strength" of gating.
+
+    def epoch_figures(self, leader: str, scores: dict[str, float | None]) -> dict[str, Any]:
+        return {"strength": leader, "valid_by_strength": scores}
+
+    def describe_epoch(self, line: dict[str, Any]) -> str:
+        return f" (gated: {line['strength']})" if "strength" in line else ""
+
+    def outcome(
+        self, proposal: Proposal, chosen: str, scores: dict[str, float | None], plain_result: dict[str, Any]
+    ) -> dict[str, Any]:
+        choice = self.epoch_figures(chosen, scores) | {"erm_by_the_same_rule": plain_result["scores"]}
+        return {"gating": proposal.findings | choice}
+
+    def describe(self, result: dict[str, Any]) -> str | None:
+        if "gating" not in result:
+            return None
+        findings = result["gating"]
+        sizes = findings["environment_sizes"]
+        scores = findings["valid_by_strength"]
+        if len(sizes) < 2:
+            return "inl-plus found no clear environments, so it trained as plain ERM does."
+        listed_sizes = ", ".join(f"{size:,}" for size in sizes)
+        tied = "tied" if findings["tied_to_classes"] else "hardly tied"
+        text = f"inl-plus found {len(sizes)} environments, of {listed_sizes} nodes, which are {tied} to the labels."
+        if findings["real_communities"]:
+            text += " They are communities of the real graph."
+        if len(scores) == 1:
+            return f"{text} It gated nothing."
+        text += (
+            f" They explain {findings['features_gated_out']:,} features, {findings['directions_projected_out']} "
+            f"directions among the rest, and {findings['variant_edge_share']:.0%} of the edges."
+        )
+        kind = "reweighted, since it looks like the training data" if findings["validation_reweighted"] else "as it is"
+        listed_scores = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
+        return f"{text} Validation ({kind}) by what is gated: {listed_scores}. Gated: {findings['strength']}."
+
+    def own_history(self, history: list[dict[str, Any]], result: dict[str, Any]) -> list[dict[str, Any]]:
+        if not history or "strength" not in history[0] or "gating" not in result:
+            return history
+        kept = result["gating"]["strength"]
+        lines = []
+        for line in history:
+            if kept in line["valid_by_strength"]:
+                loss = line["loss"] if line["strength"] == kept else None
+                lines.append(line | {"valid": line["valid_by_strength"][kept], "loss": loss})
+        return lines
+
+
+def _candidates(
+    plain: Architecture, context: Context, features: FeatureGate, edges: EdgeGate | None, is_shortcut: bool
+) -> dict[str, Candidate]:
+    config = context.config
+    gates_features = config.feature_mask and features.variant.shape[1] > 0
+    gates_edges = config.edge_mask and BACKBONES[config.backbone].reads_edge_weights
+    candidates = {}
+    base = _with_feature_gate(plain, features) if gates_features else Candidate(plain)
+    if gates_features and is_shortcut:
+        candidates["features"] = base
+    if edges and gates_edges:
+        candidates["features and edges" if gates_features else "edges"] = _with_edge_gate(base, edges)
+    return candidates
+
+
+def _with_feature_gate(plain: Architecture, gate: FeatureGate) -> Candidate:
+    changes = {"feature_mask": "fixed", "projected_directions": gate.directions.shape[1]}
+    buffers = {"feature_mask.gate": gate.kept_share, "feature_mask.directions": gate.directions}
+    return Candidate(plain.model_copy(update=changes), buffers)
+
+
+def _with_edge_gate(base: Candidate, gate: EdgeGate) -> Candidate:
+    reader = np.hstack(gate.readers)
+    changes = {"edge_mask": "similarity", "similarity_widths": tuple(each.shape[1] for each in gate.readers)}
+    buffers = {
+        "edge_mask.network.reader": reader,
+        "edge_mask.network.center": gate.center @ reader,
+        "edge_mask.log_odds": gate.log_odds,
+    }
+    return Candidate(base.architecture.model_copy(update=changes), base.buffers | buffers)

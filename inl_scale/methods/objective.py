@@ -1,0 +1,45 @@
+"""What every objective is: a function of per-environment means, each of which is a sum over seeds.
+
+The step sums the statistics over micro-batches and workers, evaluates the objective on the totals,
+and back-propagates its derivative through each worker's own part. So an objective is written as
+for one process, and is exact on many.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from inl_scale.config import Config
+
+
+class Objective(nn.Module):
+    default_penalty = 1.0
+    halves = 1  # 2 asks for each environment's means over two independent halves of its seeds
+    settings_read: tuple[str, ...] = ("penalty",)
+
+    def __init__(self, config: Config, environments: int) -> None:
+        super().__init__()
+        self.weight = self.default_penalty if config.penalty is None else config.penalty
+
+    def statistics(self, risk: Tensor, logits: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        """A differentiable vector of sums over a micro-batch, beginning with `risk`, its summed loss."""
+        return risk[None]
+
+    def forward(self, means: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """The objective and its penalty term, from means of shape [environments in the step, statistics].
+
+        `present` names the environment of each row. With two halves, the shape is [environments, 2, statistics].
+        """
+        raise NotImplementedError
+
+
+class MeanRisk(Objective):
+    """ERM. It is linear, so a step needs no exchange before its backward pass."""
+
+    default_penalty = 0.0
+    settings_read = ()
+
+    def forward(self, means: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        return means[:, 0].mean(), means.new_zeros(())

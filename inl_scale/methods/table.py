@@ -1,0 +1,194 @@
+"""The tables of methods and of their parts, and what a choice among them implies."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+from torch import nn
+
+from inl_scale.config import IMPLIED_BY, Config, is_from_a_run
+from inl_scale.errors import InputError
+from inl_scale.methods.context import Context
+from inl_scale.methods.eerm.editors import Editors
+from inl_scale.methods.eerm.method import EERM, Eerm
+from inl_scale.methods.environments import Known, Random, Single
+from inl_scale.methods.gil import GIL, KMeans, place_cut
+from inl_scale.methods.group_dro import GROUP_DRO, GroupDro
+from inl_scale.methods.inl.gradient_variance import GradientVariance
+from inl_scale.methods.inl.method import INL
+from inl_scale.methods.inl.modularity import Modularity
+from inl_scale.methods.inl_plus.class_conditional import ClassConditional
+from inl_scale.methods.inl_plus.method import INL_PLUS, Gates
+from inl_scale.methods.irm import IRM, Irm
+from inl_scale.methods.method import Method, Proposer
+from inl_scale.methods.objective import MeanRisk, Objective
+from inl_scale.methods.source import EnvironmentSource
+from inl_scale.methods.vrex import VREX, Vrex
+from inl_scale.models.backbone import Backbone
+from inl_scale.models.masks import TopEdgeMask
+from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
+from inl_scale.registry import Registry
+
+_OBJECTIVES: dict[str, type[Objective]] = {
+    "mean-risk": MeanRisk,
+    "irm": Irm,
+    "vrex": Vrex,
+    "groupdro": GroupDro,
+    "eerm": Eerm,
+    "gradient-variance": GradientVariance,
+}
+_SOURCES: dict[str, type[EnvironmentSource]] = {
+    "single": Single,
+    "random": Random,
+    "known": Known,
+    "editors": Editors,
+    "kmeans": KMeans,
+    "modularity": Modularity,
+    "class-conditional": ClassConditional,
+}
+_METHODS = {
+    "erm": Method("single", "mean-risk"),
+    "irm": IRM,
+    "vrex": VREX,
+    "groupdro": GROUP_DRO,
+    "eerm": EERM,
+    "gil": GIL,
+    "inl": INL,
+    "inl-plus": INL_PLUS,
+}
+# A new built-in is not added to `reserved`: a user may already have its name.
+OBJECTIVES = Registry("objective", _OBJECTIVES, reserved=list(_OBJECTIVES)[:6])
+SOURCES = Registry("source of environments", _SOURCES, reserved=list(_SOURCES)[:7])
+METHODS = Registry("method", _METHODS, reserved=list(_METHODS)[:8])
+
+
+def import_plugins(modules: tuple[str, ...]) -> None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise InputError(f"--plugins {module}: {error}: install it, or put its folder on PYTHONPATH") from None
+
+
+def resolve(config: Config) -> Config:
+    """Check the names in `config`, and fill in what it leaves to the method and the backbone."""
+    import_plugins(config.plugins)
+    method = METHODS.named(config.method)
+    backbone = BACKBONES.named(config.backbone)
+    source = config.environment_source or method.environments
+    objective = config.objective or method.objective
+    default_penalty = OBJECTIVES.named(objective).default_penalty
+    if SOURCES.named(source).follows_the_model and proposer_of(method).needs_settled_environments:
+        raise InputError(
+            f"{config.method} needs its environments before training: use --environment-source known, or drop it"
+        )
+    layers = config.layers or backbone.default_layers
+    if layers > len(config.fanout) and not backbone.deep:
+        raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
+    return config.changed(
+        environment_source=source,
+        objective=objective,
+        layers=layers,
+        penalty=default_penalty if config.penalty is None else config.penalty,
+    )
+
+
+def as_asked(config: Config, flags: Collection[str]) -> Config:
+    """Of a run's config, only `flags` and what differs from the defaults and from what the method implies."""
+    if not is_from_a_run(config.model_fields_set):
+        return config
+    implied = {name for names in IMPLIED_BY.values() for name in names}
+    asked = {}
+    for name, value in config.model_dump(exclude_unset=True).items():
+        unasked = getattr(resolve(config.changed(**{name: None})), name) if name in implied else Config.default_of(name)
+        if name in flags or value != unasked:
+            asked[name] = value
+    return Config.parse(asked)
+
+
+def architecture_of(config: Config) -> Architecture:
+    """Of the plain candidate. `config` is resolved."""
+    method = METHODS[config.method]
+    backbone = BACKBONES[config.backbone]
+    learns_edges = config.edge_mask and backbone.reads_edge_weights and backbone.trains_on_edges
+    own = {
+        "backbone": BACKBONES.lasting_name(config.backbone),
+        "edge_mask": method.edge_mask if learns_edges else None,
+        "feature_mask": method.feature_mask if config.feature_mask else None,
+    }
+    return Architecture(**config.model_dump(include=set(Architecture.model_fields)) | own)
+
+
+def proposer_of(method: Method) -> Proposer:
+    return Gates() if method.gated else Proposer()
+
+
+def splits_steps(config: Config) -> bool:
+    """Environments that only serve to fit gates leave the steps as ERM's, unless an objective compares them."""
+    return not METHODS[config.method].gated or OBJECTIVES[str(config.objective)] is not MeanRisk
+
+
+def refresh_masks(model: Predictor, context: Context, epoch: int) -> None:
+    if isinstance(model.edge_mask, TopEdgeMask):
+        place_cut(model.edge_mask, context, epoch)
+
+
+def unused_settings(config: Config) -> list[str]:
+    """The settings that were changed, and that none of the chosen parts reads. `config` is resolved."""
+    method = METHODS[config.method]
+    names = (config.backbone, str(config.objective), str(config.environment_source))
+    tables: tuple[Registry[Any], ...] = (BACKBONES, OBJECTIVES, SOURCES)
+    if any(name in table.added for name, table in zip(names, tables)):  # a user's part may read any
+        return []
+    read = {setting for name, table in zip(names, tables) for setting in table[name].settings_read}
+    if method.edge_mask or method.gated:
+        read.add("edge_mask")
+    if method.feature_mask or method.gated:
+        read.add("feature_mask")
+    if architecture_of(config).edge_mask:
+        read |= {"mask_network", "mask_hidden"}
+    if architecture_of(config).edge_mask == "top":
+        read.add("keep_edges")
+    optional = {setting for table in tables for part in table.built_in.values() for setting in part.settings_read}
+    optional |= {"edge_mask", "feature_mask", "mask_network", "keep_edges"}
+    changed = [name for name in optional - read if getattr(config, name) != Config.default_of(name)]
+    return sorted(name for name in changed if name != "penalty" or config.penalty)
+
+
+Entry = type[Backbone] | type[Objective] | type[EnvironmentSource] | Method | Callable[[int, int], nn.Module]
+
+
+def register(name: str, entry: Entry) -> None:
+    """Add a backbone, an objective, a source of environments or a method, for settings to name.
+
+    A PyG convolution, or a function from (inputs, outputs) to one, is a backbone too.
+    """
+    tables: dict[type, Registry[Any]] = {Backbone: BACKBONES, Objective: OBJECTIVES, EnvironmentSource: SOURCES}
+    for base, table in tables.items():
+        if isinstance(entry, type) and issubclass(entry, base):
+            table.add(name, entry)
+            return
+    if isinstance(entry, Method):
+        METHODS.add(name, entry)
+    elif callable(entry) and not isinstance(entry, nn.Module):
+        from inl_scale.models.pyg_layers import backbone_of
+
+        BACKBONES.add(name, backbone_of(name, entry))
+    else:
+        raise InputError(
+            f"cannot register {entry!r}: give a Method, a PyG convolution's class, "
+            "or a subclass of Backbone, Objective or EnvironmentSource"
+        )
+
+
+def registered() -> list[tuple[str, Any]]:
+    """What users have added, for workers in other processes to `adopt`."""
+    tables: tuple[Registry[Any], ...] = (BACKBONES, OBJECTIVES, SOURCES, METHODS)
+    return [item for table in tables for item in table.added.items()]
+
+
+def adopt(entries: list[tuple[str, Any]]) -> None:
+    for name, entry in entries:
+        register(name, entry)

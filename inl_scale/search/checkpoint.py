@@ -1,0 +1,89 @@
+"""A checkpoint: everything that a run needs to go on as if it had never stopped."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.config import Config
+from inl_scale.errors import InputError
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.inference.tensor_file import pack, unpack
+from inl_scale.methods.method import PLAIN, Candidate, Proposal
+from inl_scale.models.predictor import Architecture
+from inl_scale.search.validation import Best
+from inl_scale.settings import flag
+from inl_scale.training.loop import Position
+
+CHECKPOINT_FORMAT = 2
+_BEST = "best_model_file."
+_VALID_WEIGHT = "valid_weight"
+
+
+@dataclass
+class Snapshot:
+    tensors: dict[str, Tensor]
+    position: Position
+    bests: dict[str, Best]  # by candidate
+    proposal: Proposal
+    settings: dict[str, Any]
+    trained_on: str
+    schema: Schema | None
+
+    @property
+    def environments(self) -> Tensor:
+        return self.tensors[f"{PLAIN}.source.table"]
+
+    def to_bytes(self) -> bytes:
+        files = {
+            _BEST + name: torch.from_numpy(np.frombuffer(best.model, np.uint8).copy())
+            for name, best in self.bests.items()
+        }
+        if self.proposal.valid_weight is not None:
+            files[_VALID_WEIGHT] = torch.from_numpy(self.proposal.valid_weight)
+        record = {
+            "position": asdict(self.position),
+            "bests": {name: asdict(best) | {"model": None} for name, best in self.bests.items()},
+            "gated": [(name, each.architecture.model_dump()) for name, each in self.proposal.others.items()],
+            "findings": self.proposal.findings,
+            "settings": self.settings,
+            "trained_on": self.trained_on,
+            "schema": self.schema and self.schema.model_dump(),
+        }
+        return pack(self.tensors | files, record, CHECKPOINT_FORMAT)
+
+    @classmethod
+    def from_bytes(cls, payload: bytes, where: object = "the checkpoint") -> Snapshot:
+        tensors, record = unpack(payload, CHECKPOINT_FORMAT, where, "delete it to resume from the one before")
+        bests = {
+            name: Best(**best | {"model": tensors.pop(_BEST + name).numpy().tobytes()})
+            for name, best in record["bests"].items()
+        }
+        weight = tensors.pop(_VALID_WEIGHT).numpy() if _VALID_WEIGHT in tensors else None
+        others = {name: Candidate(Architecture(**each)) for name, each in record["gated"]}
+        proposal = Proposal(others, weight, record["findings"])
+        schema = Schema.model_validate(record["schema"]) if "schema" in record else None
+        return cls(
+            tensors, Position(**record["position"]), bests, proposal, record["settings"], record["trained_on"], schema
+        )
+
+    def check_continues(self, config: Config, store: Store, where: object) -> None:
+        if not store.has_fingerprint(self.trained_on):
+            raise InputError(f"{where} was trained on other data: resume on that store, or choose a new --out")
+        check_same_settings(self.settings, config, where)
+
+
+def check_same_settings(saved: dict[str, Any], config: Config, where: object) -> None:
+    defaults = Config().identity()
+    for name, value in config.identity().items():
+        earlier = saved.get(name, defaults[name])  # an older release had fewer settings
+        if earlier != value:
+            raise InputError(
+                f"{where} was started with {flag(name)} {earlier}, not {value}: "
+                "resume with the same settings, or choose a new --out"
+            )

@@ -1,1 +1,0 @@
-"""Search, selection and comparison of runs."""

@@ -1,0 +1,134 @@
+"""One number for each node."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from inl_scale.errors import InputError
+from inl_scale.tasks.settings import TaskSettings
+from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+BINS = 5  # that stand in for classes
+
+
+def _cuts(values: np.ndarray) -> np.ndarray:
+    """Between quantile bins. A bin holds the values above one cut and up to the next, and none is empty."""
+    cuts = np.unique(np.quantile(values, np.arange(1, BINS) / BINS, method="lower"))
+    cuts = cuts[cuts < values.max()]
+    return cuts if len(cuts) else np.unique(values)[-2:-1]
+
+
+def _numbers(labels: StoredLabels) -> np.ndarray:
+    """Whole numbers may have been stored as classes."""
+    if Regression.stores(labels.values):
+        return labels.values
+    try:
+        if labels.values.ndim == 1:
+            return np.array([*map(float, labels.classes), np.nan])[labels.values]
+    except ValueError:
+        pass
+    raise InputError(f"the labels of {labels.where} are {listing(labels.classes)}, and a regression needs one number")
+
+
+class Regression(Task):
+    """The network gives (label - center) / scale."""
+
+    metrics: ClassVar[tuple[str, ...]] = ("r2", "mae", "rmse")
+    stored_type: ClassVar[str] = "<f8"
+
+    kind: str = "regression"
+    center: float
+    scale: float
+    cuts: list[float]
+
+    @staticmethod
+    def stores(values: np.ndarray) -> bool:
+        return values.ndim == 1 and values.dtype.kind == "f"
+
+    @staticmethod
+    def known(values: np.ndarray) -> np.ndarray:
+        return ~np.isnan(values)
+
+    @staticmethod
+    def describe(labels: StoredLabels) -> dict[str, Any]:
+        quartiles = np.quantile(labels.values, [0, 0.25, 0.5, 0.75, 1]).tolist() if len(labels.values) else []
+        return {"class_counts": {}, "label_quartiles": quartiles}
+
+    @staticmethod
+    def homophily(ours: np.ndarray, theirs: np.ndarray) -> float | None:
+        """The correlation between the two ends."""
+        return float(np.corrcoef(ours, theirs)[0, 1]) if ours.std() and theirs.std() else None
+
+    @staticmethod
+    def groupings(values: np.ndarray) -> list[np.ndarray]:
+        known = ~np.isnan(values)
+        cuts = _cuts(values[known]) if known.any() else []
+        return [np.where(known, np.searchsorted(cuts, values), -1)]
+
+    @staticmethod
+    def named_groups(labels: StoredLabels) -> tuple[np.ndarray, list[str]]:
+        (bins,) = Regression.groupings(labels.values)
+        members = [labels.values[bins == each] for each in range(bins.max(initial=-1) + 1)]
+        return bins, [f"{values.min():.3g} to {values.max():.3g}" for values in members]
+
+    @classmethod
+    def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
+        refuse_positive(settings, training, "a regression")
+        if settings.class_weight != "none":
+            raise InputError(f"--class-weight needs classes, and {training.where} is a regression: drop it")
+        values = _numbers(training)
+        if values.min() == values.max():
+            raise InputError(f"every training node of {training.where} has the label {values[0]:g}: it must vary")
+        return cls(
+            classes=["prediction"],
+            metric=cls.checked_metric(settings.metric or "r2"),
+            center=values.mean(),
+            scale=values.std(),
+            cuts=_cuts(values).tolist(),
+        )
+
+    def targets(self, labels: StoredLabels) -> np.ndarray:
+        return _numbers(labels)
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """The squared error. Under `mae` it is the absolute error, rounded off near 0, whose best answer is a median."""
+        error = outputs[:, 0] - ((targets - self.center) / self.scale).to(outputs.dtype)
+        return (error.square() + 0.01).sqrt() if self.metric == "mae" else error.square()
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.double() * self.scale + self.center
+
+    def module_outputs(self, outputs: Tensor) -> Tensor:
+        return self.predictions(outputs)
+
+    def constant_answer(self) -> np.ndarray:
+        return np.array([self.center])
+
+    def score(
+        self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None
+    ) -> float | None:
+        metric = metric or self.metric
+        errors = predictions[:, 0] - targets
+        if metric == "mae":
+            return float(np.average(np.abs(errors), weights=weight))
+        mean_square = np.average(errors**2, weights=weight)
+        if metric == "rmse":
+            return float(np.sqrt(mean_square))
+        if targets.min() == targets.max():
+            return None
+        variance = np.average((targets - np.average(targets, weights=weight)) ** 2, weights=weight)
+        return float(1 - mean_square / variance)
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        return {"prediction": predictions[:, 0]}
+
+    def as_classes(self, targets: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.cuts, targets)
+
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        return np.eye(len(self.cuts) + 1)[self.as_classes(targets)]

@@ -1,0 +1,46 @@
+"""From a store and settings to a trainer, which is given only what training may see."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from inl_scale.config import Config
+from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import open_view
+from inl_scale.methods.context import Context
+from inl_scale.methods.node_loss import NodeLoss
+from inl_scale.methods.table import SOURCES, architecture_of
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.sampling.loader import EgoGraphs
+from inl_scale.training.trainer import Trainer
+
+
+def sampled_hops(config: Config) -> tuple[int, ...]:
+    """The fan-out, without hops that no network would read."""
+    hops = max(config.layers or 0, 2)
+    if config.mask_network == "ego" and architecture_of(config).edge_mask is not None:
+        hops += 2
+    return config.fanout[:hops]
+
+
+def new_trainer(
+    store: Store, schema: Schema, config: Config, group: Group, earlier_environments: Tensor | None = None
+) -> Trainer:
+    """Of the model that `config` describes. It must be resolved."""
+    seed_torch(key_of(config.seed, "weights"), group.device)
+    model = Predictor(architecture_of(config), schema).to(group.device)
+    resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
+    view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
+    ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
+    ego_graphs.summary = model.summaries(view, group)
+    nodes = store.labelled(TRAIN)
+    balanced = config.class_weight == "balanced"
+    node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
+    domains = None if store.domains is None else store.domains[nodes]
+    context = Context(config, view, nodes, domains, ego_graphs, node_loss, group, earlier_environments)
+    source = SOURCES[str(config.environment_source)](context)
+    return Trainer(model, source.to(group.device))

@@ -1,0 +1,104 @@
+"""One model with its objective and its optimiser, on one worker."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.errors import InputError
+from inl_scale.inference.tensor_file import prefixed, section
+from inl_scale.methods.method import Candidate
+from inl_scale.methods.source import EnvironmentSource
+from inl_scale.methods.table import OBJECTIVES, refresh_masks, splits_steps
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.sampling.loader import Part
+from inl_scale.sampling.plan import Step
+from inl_scale.training.step import Stepper
+
+
+class Trainer:
+    """Trainers that share a `source` can share their batches too."""
+
+    def __init__(self, model: Predictor, source: EnvironmentSource) -> None:
+        self.model = model
+        self.source = source
+        self.context = source.context
+        config = self.context.config
+        self.objective = OBJECTIVES[str(config.objective)](config, source.count)
+        self.objective.to(self.context.group.device, model.dtype)
+        groups = model.parameter_groups(config.lr)
+        self.optimizer = torch.optim.Adam(groups, weight_decay=config.weight_decay, fused=True)
+        self.stepper = Stepper(model, self.objective, self.context)
+
+    def sibling(self, candidate: Candidate) -> Trainer:
+        """Another model, from the same initial weights, for the same batches."""
+        device = self.context.group.device
+        seed_torch(key_of(self.context.config.seed, "weights"), device)
+        model = Predictor(candidate.architecture, self.model.schema).to(device)
+        for name, values in candidate.buffers.items():
+            model.get_buffer(name).copy_(torch.from_numpy(values.copy()))
+        return Trainer(model, self.source)
+
+    def refresh(self, epoch: int) -> dict[str, Any]:
+        """Bring the environments up to date with the model. Returns figures for `metrics.jsonl`."""
+        self.model.eval()
+        seed_torch(key_of(self.context.config.seed, "refresh", epoch), self.context.group.device)
+        refresh_masks(self.model, self.context, epoch)
+        figures = self.source.refresh(self.model, epoch)
+        if self.environments is not None:
+            figures["environment_sizes"] = self.environments.bincount(minlength=self.source.count).tolist()
+        return figures
+
+    @property
+    def environments(self) -> Tensor | None:
+        """The environment of each training node, for a method that gives them different ones."""
+        source = self.source
+        return source.table if source.splits_seeds and source.count > 1 else None
+
+    def plan(self, epoch: int) -> list[Step]:
+        if splits_steps(self.context.config):
+            return self.source.plan(epoch, self.objective.halves)
+        return self.source.plan_by(torch.zeros_like(self.source.table), epoch, halves=1)
+
+    def take_step(self, step: Step, parts: list[Part]) -> Tensor:
+        self.model.train()
+        self.optimizer.zero_grad()
+        values = self.stepper(step, self.source.edit(self.model, step, parts))
+        self.optimizer.step()
+        return values
+
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        return {"model.": self.model, "source.": self.source, "objective.": self.objective}
+
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        found = {"model_optimizer.": self.optimizer, "source_optimizer.": self.source.optimizer}
+        return {prefix: optimizer for prefix, optimizer in found.items() if optimizer is not None}
+
+    def state(self) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for prefix, module in self._modules().items():
+            tensors |= prefixed(module.state_dict(), prefix)
+        for prefix, optimizer in self._optimizers().items():
+            for index, moments in optimizer.state_dict()["state"].items():
+                tensors |= prefixed(moments, f"{prefix}{index}.")
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        if section(tensors, "model.").keys() != self.model.state_dict().keys():
+            raise InputError("the checkpoint is of another network: register its backbone as before, or pass --plugins")
+        for prefix, module in self._modules().items():
+            # Format 1 may lack a source's own state, and have an objective's for one environment only.
+            fresh = module.state_dict()
+            saved = section(tensors, prefix)
+            fitting = {
+                name: saved[name] for name in saved if name not in fresh or saved[name].shape == fresh[name].shape
+            }
+            module.load_state_dict(saved if module is self.model else fresh | fitting)
+        for prefix, optimizer in self._optimizers().items():
+            own = section(tensors, prefix)
+            indices = {name.split(".")[0] for name in own}
+            state = {int(index): section(own, f"{index}.") for index in indices}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
