@@ -13,7 +13,7 @@ import numpy as np
 import inl_scale
 from benchmarks.common import WORK, markdown, publish, saved
 from benchmarks.studies import main
-from inl_scale.methods.inl_plus import gating
+from inl_scale.methods.inl_plus import method as gating
 from inl_scale.printing import difference, points
 
 KINDS = {

@@ -93,3 +93,13 @@ def load(cli, tmp_path):
         return outcome
 
     return load
+
+
+SMALL = ("--hidden", 8, "--cluster-steps", 2, "--fanout", "3,2", "--batch-size", 30)
+
+
+@pytest.fixture
+def train(cli, toy, tmp_path):
+    return lambda *more, out="run", data=toy.path: cli(
+        "train", data, "--out", tmp_path / out, "--method", "inl", *SMALL, *more
+    )

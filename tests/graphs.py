@@ -12,7 +12,9 @@ from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.splits import Splits
 
 
-def toy_parts(count=90, features=6, classes=3, *, multilabel=False, sparse=False, weighted=False, seed=0):
+def toy_parts(
+    count=90, features=6, classes=3, *, multilabel=False, sparse=False, weighted=False, regression=False, seed=0
+):
     """Node 0 is a hub and node 1 has no edges. The first 60% train, and the next 20% validate."""
     random = np.random.default_rng(seed)
     y = np.arange(count) % classes
@@ -37,6 +39,9 @@ def toy_parts(count=90, features=6, classes=3, *, multilabel=False, sparse=False
         domain=random.choice(3, count, p=[0.5, 0.3, 0.2]),
         domains=["a", "b", "c"],
     )
+    if regression:
+        nodes.y = np.where(random.random(count) < 0.1, np.nan, 10.0 * y - 15 + random.normal(size=count))
+        nodes.classes = []
     return nodes, Edges(*ends, weight=random.uniform(0.2, 3, ends.shape[1]) if weighted else None)
 
 

@@ -13,21 +13,22 @@ import yaml
 
 from docs.settings import settings_page
 from inl_scale.cli import build_parser
+from inl_scale.methods.table import METHODS
 from tests.processes import ROOT, run
 
 LAYERS = [
     {"cli", "api", "__init__", "__main__"},
-    {"studies", "report"},
+    {"commands", "report"},
     {"engines"},
+    {"search"},
     {"training"},
     {"methods"},
-    {"environments", "objectives"},
     {"inference", "datasets"},
     {"importing"},
     {"models"},
     {"sampling"},
     {"graph", "tasks", "ops"},
-    {"config", "settings", "errors", "files", "outputs", "console", "printing", "spreadsheets"},
+    {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"},
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -46,9 +47,15 @@ def test_imports_point_down_the_layers_and_form_no_cycle():
         (name, other)
         for name in files
         for other in imports[name]
-        if depth[other] < depth[name] and name != "inl_scale.config"
+        if depth[other] < depth[name] and name not in ("inl_scale.config", "inl_scale.printing")
     ] == []
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(files) > 50
+
+
+def test_the_trainer_names_no_method():
+    names = "|".join(name.replace("-", ".") for name in METHODS.built_in)
+    for file in (ROOT / "inl_scale" / "training").glob("*.py"):
+        assert re.findall(rf"(?i)\b({names}|gate[ds]?|gating)\b", file.read_text()) == [], file
 
 
 def test_the_settings_page_is_current():
@@ -73,6 +80,7 @@ def test_the_examples_run(tmp_path):
     assert len((tmp_path / "tables" / "predictions.csv").read_text().splitlines()) == 401
     found = re.search(r"test accuracy (\S+),", run(sys.executable, "examples/python_api.py", tmp_path / "api"))
     assert float(found[1]) > 0.8
+    assert "edge mask cannot reach it" in run(sys.executable, "examples/pyg_layers.py", tmp_path / "layers")
     assert found[1] in run(sys.executable, "examples/demo_scores.py", tmp_path / "api")
 
 

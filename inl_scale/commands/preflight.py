@@ -45,8 +45,8 @@ def check_backbone(config: Config) -> None:
         notice(f"'{config.backbone}' trains without the edges, so it learns no edge mask.")
     if backbone.counts_neighbours and max(config.fanout) > 0:
         notice(
-            f"'{config.backbone}' changes with the number of neighbours, and sees fewer in training than in prediction. "
-            "--fanout -1,-1 samples them all."
+            f"'{config.backbone}' changes with the number of neighbours, and sees fewer in training "
+            "than in prediction. --fanout -1,-1 samples them all."
         )
 
 

@@ -118,7 +118,7 @@ def architecture_of(config: Config) -> Architecture:
         "edge_mask": method.edge_mask if learns_edges else None,
         "feature_mask": method.feature_mask if config.feature_mask else None,
     }
-    return Architecture(**config.model_dump(include=set(Architecture.model_fields)) | own)
+    return Architecture.model_validate(config.model_dump(include=set(Architecture.model_fields)) | own)
 
 
 def proposer_of(method: Method) -> Proposer:

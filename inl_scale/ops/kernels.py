@@ -11,7 +11,9 @@ import numpy as np
 from inl_scale.ops.simd import LANES, add_scaled, prefetch
 from inl_scale.ops.strips import STRIP, load, plus_product, store
 
-_AHEAD, _LINE, _PREFETCHED = 12, 16, 64  # entries; elements in a cache line; elements of a row
+_AHEAD = 12  # entries that are prefetched
+_LINE = 16  # elements in a cache line
+_PREFETCHED = 64  # elements of a row
 
 
 def _kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:

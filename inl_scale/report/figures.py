@@ -15,6 +15,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from inl_scale.printing import unit_of
+from inl_scale.tasks.settings import ERROR_METRICS, merit
+
 INVARIANT = "#1f6fb2"
 VARIANT = "#d9622b"
 MUTED = "#8a939c"
@@ -117,18 +120,22 @@ def shares(counts: np.ndarray, columns: Sequence[str], title: str) -> Picture:
 
 def comparison(summary: Mapping[str, Any], picture: Picture) -> Picture:
     methods = summary["methods"]
+    metric = summary["metric"]
+    scale = 1 if metric in ERROR_METRICS else 100
     with drawing(picture, 1.2 + 0.36 * len(methods), 2) as (left, right):
         for row, method in enumerate(methods.values()):
-            scores = 100 * np.array(method["mean_of_tests_by_seed"])
+            scores = scale * np.array(method["mean_of_tests_by_seed"])
             left.plot(scores, [row] * len(scores), "o", color=INVARIANT, alpha=0.55)
             if gap := method["against_erm"]:
                 low, high = (gap["mean"] if gap[end] is None else gap[end] for end in ("low", "high"))
-                colour = MUTED if gap["low"] is None or low <= 0 <= high else INVARIANT if low > 0 else VARIANT
-                right.plot([100 * low, 100 * high], [row, row], color=colour, linewidth=2)
-                right.plot(100 * gap["mean"], row, "o", color=colour)
+                colour = INVARIANT if merit(gap["mean"], metric) > 0 else VARIANT
+                if gap["low"] is None or low <= 0 <= high:
+                    colour = MUTED
+                right.plot([scale * low, scale * high], [row, row], color=colour, linewidth=2)
+                right.plot(scale * gap["mean"], row, "o", color=colour)
         right.axvline(0, color="black", linewidth=0.8)
-        left.set(title="Test score of each seed", xlabel=f"{summary['metric']}, in points")
-        right.set(title="Difference from erm, with its 95% interval", xlabel="points")
+        left.set(title="Test score of each seed", xlabel=f"{metric}, in {unit_of(metric)}")
+        right.set(title="Difference from erm, with its 95% interval", xlabel=unit_of(metric))
         for axes in (left, right):
             axes.set_yticks(range(len(methods)), list(map(short, methods)))
             axes.set_ylim(len(methods) - 0.5, -0.5)

@@ -67,7 +67,7 @@ class Regression(Task):
     @staticmethod
     def groupings(values: np.ndarray) -> list[np.ndarray]:
         known = ~np.isnan(values)
-        cuts = _cuts(values[known]) if known.any() else []
+        cuts = _cuts(values[known]) if known.any() else np.empty(0)
         return [np.where(known, np.searchsorted(cuts, values), -1)]
 
     @staticmethod
@@ -96,7 +96,7 @@ class Regression(Task):
         return _numbers(labels)
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """The squared error. Under `mae` it is the absolute error, rounded off near 0, whose best answer is a median."""
+        """The squared error; or for `mae` the absolute error, rounded off near 0, whose best answer is a median."""
         error = outputs[:, 0] - ((targets - self.center) / self.scale).to(outputs.dtype)
         return (error.square() + 0.01).sqrt() if self.metric == "mae" else error.square()
 

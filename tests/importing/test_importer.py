@@ -149,8 +149,7 @@ def test_ids_come_back_unchanged(load, cli, tmp_path, ids):
         ("id,label\n", EDGES, ("nodes.csv", "no rows")),
         ('id,label,x\na,u,"1,234"\nb,v,5\n', "a b\n", ("row 2", "--decimal")),
         ("id;label;x\na;u;1,5\nb;v;2.5\nc;v;3,5\n", "a b\n", ("row 3", "--decimal")),
-        ("id,label\na,0.5\nb,1.7\n", "a b\n", ("'label' is continuous", "classification")),
-        ("id,label\n" + "".join(f"{i},{i * 7}\n" for i in range(50)), "1 2\n", ("'label' looks continuous",)),
+        ("id,label\n" + "".join(f"{i},{i * 7}\n" for i in range(50)), "1 2\n", ("'label'", "--task regression")),
         ("id,label_a,label_b\na,0,1\nb,2,0\n", "a b\n", ("row 3", "0 or 1")),
         (
             "id,label,name\n" + "".join(f"{i},{i % 2},n{i // 2}\n" for i in range(2002)),

@@ -46,7 +46,7 @@ def _looks_like_training(x: np.ndarray, y: np.ndarray, sample: SearchSample, mix
 
 
 def validation_weights(valid: HeldOut, sample: SearchSample, mixture: Mixture) -> np.ndarray | None:
-    """P(environment) / P(environment | class), which makes the two independent. None if validation is unlike training."""
+    """P(environment) / P(environment | class), which makes the two independent. None for unlike validation."""
     if not len(valid.nodes):
         return None
     chunks = torch.as_tensor(valid.nodes).split(4096)

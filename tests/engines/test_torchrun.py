@@ -32,6 +32,9 @@ CASES = {method: {"method": method} for method in METHODS} | {
     "fewer nodes than workers, erm": {"data": "tiny", "method": "erm", "backbone": "gat"},
     "fewer nodes than workers, eerm": {"data": "tiny", "method": "eerm"},
     "fewer nodes than workers, gil": {"data": "tiny", "method": "gil"},
+    "regression": {"data": "numbers", "penalty": 1},
+    "a PyG layer with an edge mask": {"backbone": "graphconv", "plugins": "tests.pyg_plugins", "penalty": 1},
+    "a PyG layer on idle workers": {"backbone": "pna", "plugins": "tests.pyg_plugins", "data": "tiny"},
     "resumed on other workers": {"resume": True},
 }
 
@@ -41,6 +44,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
     toy_store(folder / "plain", count=122)  # 73 training nodes
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
+    toy_store(folder / "numbers", regression=True)
     shifted_store(folder / "shifted", 900)
     nodes, _ = toy_parts(count=6, classes=2)
     nodes.splits = Splits.of({"train": np.array([0, 1]), "valid": np.array([2, 3])}, 6)
@@ -71,7 +75,7 @@ def test_same_weights_losses_and_predictions(folder, name, workers):
     assert_same_run(ours, alone)
     for figure in ("loss", "penalty", "valid"):
         assert [line[figure] for line in history(ours)] == pytest.approx([line[figure] for line in history(alone)])
-    left, right = (pyarrow.parquet.read_table(f"{each}.parquet")["p_c1"].to_numpy() for each in (ours, alone))
+    left, right = (pyarrow.parquet.read_table(f"{each}.parquet").columns[-1].to_numpy() for each in (ours, alone))
     np.testing.assert_allclose(left, right, atol=1e-8)
 
 

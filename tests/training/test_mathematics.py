@@ -225,8 +225,8 @@ def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, ba
     )
     for tier, split in enumerate(("train", "valid", "test")):
         expected = oracle.logits(case.model, *case.dense(tier)).detach()
-        ours = Evaluator(case.store).probabilities(case.model, split)
-        close(torch.from_numpy(ours), case.model.probabilities(expected)[case.store.labelled(split)])
+        ours = Evaluator(case.store).predictions(case.model, split)
+        close(torch.from_numpy(ours), case.model.schema.task.predictions(expected)[case.store.labelled(split)])
     ends = torch.tensor(np.stack([case.edges.source, case.edges.target]))
     weight = None if case.edges.weight is None else torch.tensor(case.edges.weight).float()
     close(Model(case.model)(oracle.dense_graph(case.nodes, case.edges, 90)[0], ends, weight).detach(), expected)

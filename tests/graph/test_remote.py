@@ -8,9 +8,9 @@ import pyarrow.fs
 import pytest
 
 import inl_scale
+from tests.engines.test_ray import SETTINGS
 from tests.graphs import assert_same_run
 from tests.processes import INL_SCALE, Command, flags, free_port, run, wait_until
-from tests.test_ray import SETTINGS
 
 pytestmark = pytest.mark.xdist_group("storage")
 

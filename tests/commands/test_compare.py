@@ -5,9 +5,11 @@ import pytest
 import yaml
 from scipy import stats
 
+import inl_scale
 from inl_scale.commands.statistics import summarise, verdict
 from inl_scale.training.trainer import Trainer
-from tests.test_training import interrupt, stop_at
+from tests.graphs import shifted_store
+from tests.interruptions import interrupt, stop_at
 
 
 @pytest.fixture
@@ -87,12 +89,29 @@ def test_intervals_are_paired_and_the_verdict_follows_them():
         name: {seed: {"a": erm[seed] + gain, "b": erm[seed] + gain - 0.2, "c": None} for seed, gain in enumerate(own)}
         for name, own in gains.items()
     }
-    summary = summarise(scores, ["a", "b", "c"])
+    summary = summarise(scores, ["a", "b", "c"], "accuracy")
     expected = stats.ttest_rel([a + b for a, b in zip(erm, gains["steady"])], erm).confidence_interval()
     assert [summary["steady"]["against_erm"][end] for end in ("low", "high")] == pytest.approx(list(expected))
     assert summary["steady"]["worst_test_set"] == "b"
-    assert [line.split(" plain")[0] for line in verdict(summary)[:3]] == [
+    assert [line.split(" plain")[0] for line in verdict(summary, "accuracy")[:3]] == [
         "steady: better than",
         "noisy: no detectable difference from",
         "bad: worse than",
     ]
+
+
+def test_a_runs_config_does_not_give_every_method_its_penalty_of_0(cli, compare, toy, tmp_path):
+    cli("train", toy.path, "--out", tmp_path / "run", "--epochs", 1).ok()
+    compare("--config", tmp_path / "run" / "config.yaml", "--trials", 1, "--seeds", 1).ok()
+    for method in ("vrex", "inl"):
+        assert read(tmp_path / "study" / "runs" / method / "trial-0-seed-0", "config.yaml")["penalty"] > 0
+
+
+def test_trials_of_inl_plus_are_picked_by_its_reweighted_validation(tmp_path):
+    store = shifted_store(tmp_path / "store", 900)
+    summary = inl_scale.compare(store, tmp_path / "study", trials=4, seeds=1, epochs=3, quiet=True)
+    results = [read(tmp_path / "study" / "runs" / "inl-plus" / f"trial-{n}", "result.json") for n in range(4)]
+    assert all(each["selection"]["reweighted"] for each in results)
+    assert all(each["selection"]["score"] != each["scores"]["valid"] for each in results)
+    best = max(range(4), key=lambda number: results[number]["selection"]["score"])
+    assert summary["methods"]["inl-plus"]["runs"] == [f"runs/inl-plus/trial-{best}-seed-0"]

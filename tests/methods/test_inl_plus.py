@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from inl_scale.methods.inl_plus.gating import fit_gating
 from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 from sklearn.metrics import normalized_mutual_info_score
@@ -16,8 +15,17 @@ from inl_scale.graph.store import Store
 from inl_scale.methods.inl_plus.class_conditional import ClassConditional, _even_sample
 from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
 from inl_scale.methods.inl_plus.streamed import TrainingNodes
-from inl_scale.search.selection import Best, choose_strength
-from tests.graphs import assert_same_run, shifted_parts, shifted_store, toy_parts
+from inl_scale.methods.method import PLAIN, Proposal
+from inl_scale.search.race import propose
+from inl_scale.search.selection import Standing, choose
+from tests.graphs import assert_same_run, history, shifted_parts, shifted_store, toy_parts
+from tests.oracle import BACKBONES
+
+
+def proposed(store, **settings):
+    plain = trainer_for(store, **settings)
+    proposal = propose(plain, store)
+    return proposal, {PLAIN: plain} | {name: plain.sibling(each) for name, each in proposal.others.items()}
 
 
 def gating_of(run):
@@ -80,7 +88,7 @@ def test_the_shortcut_of_a_rare_class_is_found(tmp_path):
     nodes.x = np.hstack([nodes.y[:, None], np.repeat(2 * environment[:, None], 8, axis=1)]) + random.normal(
         size=(20_000, 9)
     )
-    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, [edges]), method="inl-plus"))
+    gating, trainers = proposed(write_store(tmp_path / "store", nodes, [edges]), method="inl-plus")
     kept = trainers["features"].model.feature_mask.invariance()
     assert gating.findings["tied_to_classes"] and kept[0] > 0.9 and kept[1:].max() < 0.1
 
@@ -90,7 +98,7 @@ def test_like_validation_passes_though_the_sample_has_another_mix_of_classes(tmp
     nodes.y = (random.random(20_000) < 0.15).astype(int)
     environment = nodes.y ^ (random.random(20_000) < np.where(nodes.y, 0.3, 0.05))
     nodes.x = np.c_[nodes.y, np.tile(2 * environment, (8, 1)).T] + random.normal(size=(20_000, 9))
-    gating, _ = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, [edges])))
+    gating, _ = proposed(write_store(tmp_path / "store", nodes, [edges]))
     assert gating.findings["validation_reweighted"]
 
 
@@ -107,7 +115,7 @@ def test_random_links_are_told_from_real_edges_by_the_invariant_features(tmp_pat
 
 
 def test_the_edge_gate_is_its_dense_formula(tmp_path):
-    trainer = fit_gating(trainer_for(shifted_store(tmp_path / "store", 900), dtype="float64"))[1]["features and edges"]
+    trainer = proposed(shifted_store(tmp_path / "store", 900), dtype="float64")[1]["features and edges"]
     mask, (_, batch) = trainer.model.edge_mask, next(trainer.context.ego_graphs.own_steps(trainer.plan(1)))[0]
     readings = (batch.x @ mask.network.reader - mask.network.center).numpy()
     log_odds = 0
@@ -158,7 +166,7 @@ def test_a_resumed_run_does_not_search_again(tmp_path, monkeypatch):
 def test_environments_with_no_tie_are_gated_only_on_like_validation(tmp_path, shifted_validation, strengths):
     nodes, edges = shifted_parts(1500, tied=0)
     nodes.x[900:1200, :3] += shifted_validation
-    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges)))
+    gating, trainers = proposed(write_store(tmp_path / "store", nodes, edges))
     assert list(trainers) == strengths and gating.valid_weight is None
 
 
@@ -170,7 +178,7 @@ def test_communities_of_the_real_graph_are_not_gated(tmp_path, real):
     shared = np.empty((1500, 40))
     shared[order] = uniform_filter1d(random.normal(size=shared.shape), 5, axis=0) * 5**0.5
     nodes.x = np.hstack([nodes.x, shared if real else random.permutation(shared)])
-    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges)))
+    gating, trainers = proposed(write_store(tmp_path / "store", nodes, edges))
     assert gating.findings["tied_to_classes"] and gating.findings["real_communities"] == real
     assert len(trainers) == (1 if real else 3) and (gating.valid_weight is None) == real
 
@@ -178,20 +186,30 @@ def test_communities_of_the_real_graph_are_not_gated(tmp_path, real):
 @pytest.mark.parametrize("seed", [3, 5])
 def test_the_topics_of_cora_are_not_gated(shared, tmp_path, seed):
     store = Store(inl_scale.import_graph("cora", tmp_path / "store", from_dir=shared / "planetoid"))
-    assert list(fit_gating(trainer_for(store, seed=seed))[1]) == ["none"]
+    assert list(proposed(store, seed=seed)[1]) == ["none"]
 
 
 def test_most_training_nodes_may_have_no_label(tmp_path):
     nodes, edges = shifted_parts(4000)
     nodes.y[300:2400] = -1
-    gating, trainers = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges)))
+    gating, trainers = proposed(write_store(tmp_path / "store", nodes, edges))
     assert len(trainers) == 3 and len(gating.findings["environment_sizes"]) == 3
 
 
 def test_settings_that_it_does_not_use_are_pointed_out(cli, toy, tmp_path):
     flags = ("train", toy.path, "--epochs", 1, "--penalty", 1, "--environments", 4)
-    assert "inl-plus does not use --penalty or --environments" in cli(*flags, "--out", tmp_path / "plus").ok().err
+    assert "inl-plus does not use --environments or --penalty" in cli(*flags, "--out", tmp_path / "plus").ok().err
     assert "does not use" not in cli(*flags, "--method", "inl", "--out", tmp_path / "inl").ok().err
+
+
+def test_an_objective_that_the_user_names_has_its_penalty(toy, tmp_path):
+    run = inl_scale.train(toy, tmp_path, objective="vrex", environment_source="known", epochs=2, quiet=True)
+    assert all(line["penalty"] > 0 for line in history(run.path))
+
+
+def test_a_registered_source_is_refreshed(toy, tmp_path):
+    run = inl_scale.train(toy, tmp_path, environment_source="by-degree", plugins="tests.plugins", epochs=2, quiet=True)
+    assert all(line["median_degree"] > 0 for line in history(run.path))
 
 
 def test_with_no_environments_it_is_erm(tmp_path):
@@ -209,7 +227,7 @@ def test_wide_sparse_features_many_labels_and_known_environments(tmp_path, sourc
     nodes, edges = shifted_parts(1500, multilabel=multilabel)
     nodes.x = sp.hstack([sp.csr_matrix(nodes.x), sp.random(1500, 600, 0.01, random_state=0)], format="csr")
     store = write_store(tmp_path / "store", nodes, edges)
-    gating, trainers = fit_gating(trainer_for(store, method="inl-plus", environment_source=source))
+    gating, trainers = proposed(store, method="inl-plus", environment_source=source)
     kept = trainers["features"].model.feature_mask.invariance()
     assert store.features.sparse is not None and len(gating.findings["environment_sizes"]) == 3
     assert kept[6:14].max() < 0.2 and kept[:6].min() > 0.7 and kept[14:].mean() > 0.95
@@ -224,7 +242,7 @@ def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
     design = np.hstack([np.eye(3)[nodes.domain[:900]], np.eye(3)[nodes.y[:900]]])
     offsets = np.linalg.lstsq(design, nodes.x[:900].astype(np.float32), rcond=None)[0][:3]
     np.testing.assert_allclose(fitted.offsets, offsets[1:] - offsets[0], atol=1e-8)
-    gated = fitted.offsets * fitted.gate
+    gated = fitted.offsets * fitted.kept_share
     assert fitted.mixed and np.linalg.norm(
         gated - gated @ fitted.directions @ fitted.directions.T
     ) < 0.05 * np.linalg.norm(gated)
@@ -234,7 +252,7 @@ def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
 def test_validation_is_reweighted_only_when_it_looks_like_training(tmp_path, change):
     nodes, edges = shifted_parts(3000, shortcut_in_validation=change != "correlation")
     nodes.x[1800:2400, :3] += change == "features"
-    weight = fit_gating(trainer_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus"))[0].valid_weight
+    weight = proposed(write_store(tmp_path / "store", nodes, edges), method="inl-plus")[0].valid_weight
     assert (weight is not None) == (change == "nothing")
     if weight is not None:
         agree = (nodes.domain == nodes.y)[1800:2400]
@@ -250,5 +268,15 @@ def test_validation_is_reweighted_only_when_it_looks_like_training(tmp_path, cha
     ],
 )
 def test_a_clear_winner_is_kept_and_a_tie_goes_to_gating_only_under_a_shortcut(by_fold, chosen):
-    bests = {"none": Best(1, 0.5, [0.4, 0.6, 0.5, 0.5]), "features": Best(1, np.mean(by_fold), by_fold)}
-    assert [choose_strength(bests, shortcut) for shortcut in (False, True)] == chosen
+    standings = {"none": Standing(0.5, [0.4, 0.6, 0.5, 0.5]), "features": Standing(np.mean(by_fold), by_fold)}
+    for valid_weight, expected in zip((None, np.ones(4)), chosen):
+        preference = Proposal({"features": None}, valid_weight).preference
+        assert choose({name: standings[name] for name in preference}, "accuracy") == expected
+
+
+@pytest.mark.parametrize("backbone", list(BACKBONES))
+def test_it_gates_the_shortcut_under_every_backbone(tmp_path, backbone):
+    store = shifted_store(tmp_path / "store", 1500)
+    run = inl_scale.train(store, tmp_path / "run", backbone=backbone, epochs=15, batch_size=300, lr=0.02, quiet=True)
+    assert gating_of(run)["strength"] != "none"
+    assert run.scores["test"] > gating_of(run)["erm_by_the_same_rule"]["test"] + 0.03

@@ -36,7 +36,6 @@ def test_data_goes_in_and_a_module_comes_back(data, tmp_path, method):
 
 def test_bad_data_objects(data, tmp_path):
     for change, words in (
-        ({"y": data.y / 7}, "continuous"),
         ({"x": data.x / 0}, "not finite"),
         ({"edge_index": data.edge_index + 5}, "outside"),
         ({"val_mask": data.train_mask}, "apart"),
@@ -54,7 +53,7 @@ def test_a_users_backbone_objective_source_and_method(data, tmp_path):
     try:
         run = inl_scale.train(data, tmp_path, method="mine", backbone="smoother", epochs=15, quiet=True)
     finally:
-        del inl_scale.methods.table.METHODS["mine"]
+        del inl_scale.methods.table.METHODS.added["mine"]
     assert isinstance(run.model.predictor.backbone, tests.plugins.Smoother) and run.scores["valid"] > 0.6
     assert history(run.path)[0]["median_degree"] > 0 and history(run.path)[0]["penalty"] > 0
     with pytest.raises(inl_scale.InputError, match="built-in"):

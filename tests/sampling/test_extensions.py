@@ -8,7 +8,7 @@ import torch
 from benchmarks.common import trainer_for
 from inl_scale.sampling.extensions import ExtensionSampler
 from tests.graphs import assert_same_run, history, toy_store
-from tests.test_sampling import check_sample
+from tests.sampling.test_samplers import check_sample
 
 
 @pytest.fixture(params=["pyg-lib", "torch-sparse"])

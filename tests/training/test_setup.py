@@ -1,0 +1,60 @@
+
+import numpy as np
+import pytest
+import torch
+
+import inl_scale
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import write_store
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.splits import Splits
+from inl_scale.methods.table import METHODS
+from tests.graphs import assert_same_run, toy_parts
+
+
+@pytest.mark.parametrize("method", list(METHODS))
+def test_test_nodes_change_no_trained_weight(train, tmp_path, method):
+    for name, count in (("before", 90), ("after", 100)):
+        nodes, edges = toy_parts(weighted=True)
+        nodes.features = Features.numbered(6, "number")
+        chunks = [edges]
+        if name == "after":  # other features, labels, domains and edges, a new class, and ten more nodes
+            random = np.random.default_rng(5)
+            nodes.ids, nodes.classes = np.arange(count), [*nodes.classes, "new"]
+            nodes.x = np.vstack([nodes.x[:72], 50 * random.normal(size=(28, 6))])
+            nodes.y, nodes.domain = (
+                np.r_[old[:72], random.integers(top, size=28)] for old, top in ((nodes.y, 4), (nodes.domain, 3))
+            )
+            nodes.splits = Splits(np.r_[nodes.splits.member_of, [2] * 10], nodes.splits.tiers)
+            kept = np.maximum(edges.source, edges.target) < 72
+            chunks = [Edges(edges.source[kept], edges.target[kept], edges.weight[kept])]
+            chunks.append(
+                Edges(random.integers(72, count, size=200), random.integers(count, size=200), np.full(200, 99))
+            )
+        train(
+            "--method",
+            method,
+            "--epochs",
+            3,
+            data=write_store(tmp_path / f"{name} store", nodes, chunks).path,
+            out=name,
+        ).ok()
+    assert_same_run(tmp_path / "before", tmp_path / "after", tolerance=0)
+
+
+def test_validation_nodes_reach_training_only_when_transductive(train, tmp_path):
+    for name in ("before", "after"):
+        nodes, edges = toy_parts()
+        nodes.x[54:72] += name == "after"
+        store = write_store(tmp_path / f"{name} store", nodes, [edges]).path
+        train("--epochs", 1, data=store, out=name).ok()
+        train("--epochs", 1, "--transductive", data=store, out=f"{name} seen").ok()
+    assert_same_run(tmp_path / "before", tmp_path / "after", tolerance=0)
+    with pytest.raises(AssertionError):
+        assert_same_run(tmp_path / "before seen", tmp_path / "after seen")
+
+
+def test_training_leaves_the_callers_random_state_alone(toy, tmp_path):
+    state = torch.get_rng_state()
+    inl_scale.train(toy.path, tmp_path / "run", epochs=1, quiet=True)
+    assert torch.equal(torch.get_rng_state(), state)
