@@ -9,15 +9,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inl_scale.commands.settings import CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.commands.settings import AutoOptions, CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
 from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
 
 if TYPE_CHECKING:
+    from inl_scale.commands.auto import AutoRun
     from inl_scale.commands.train import Run
-    from inl_scale.inference.module import Model
 
 Location = str | Path
 
@@ -62,16 +62,24 @@ def train(data: Any, out: Location, *, config: Location | None = None, resume: b
     return train_on(data, Path(out), resolved, resume)
 
 
+def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> AutoRun:
+    """Train several kinds of model into `out`, and keep the best or a blend. The result lists the `candidates` too."""
+    parsed = AutoOptions.parse(options)
+    from inl_scale.commands.auto import auto_on
+
+    return auto_on(data, Path(out), parsed, resume)
+
+
 def predict(run: Location, data: Any, out: Location | None = None, **options: Any) -> Any:
     """Write every node's prediction to a CSV or Parquet file, and return its path.
 
     With no `out`, return them as a table: of the same library as the tables in `data`, or else Arrow's.
     """
     parsed = PredictOptions.parse(options)
-    from inl_scale.commands.applying import prediction_table, write_predictions
+    from inl_scale.commands.applying import load_saved, prediction_table, write_predictions
 
     if out is None:
-        return prediction_table(Path(run), data, parsed)
+        return prediction_table(load_saved(Path(run), parsed), data, parsed)
     write_predictions(Path(run), data, Path(out), parsed)
     return Path(out)
 
@@ -104,9 +112,8 @@ def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str
     return write_explanation(Path(run), data, Path(out), parsed)
 
 
-def load_model(run: Location) -> Model:
-    """A run's model, as an `nn.Module` that is called on `x` and `edge_index`."""
-    from inl_scale.inference.module import Model
-    from inl_scale.inference.saved import SavedModel
+def load_model(run: Location) -> Any:
+    """A run's model, with `predict(data)`. A plain network is also an `nn.Module` on `x` and `edge_index`."""
+    from inl_scale.commands.loaded import load_model
 
-    return Model(SavedModel.load(run).predictor)
+    return load_model(run)

@@ -14,7 +14,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from inl_scale import api, printing
-from inl_scale.commands.settings import CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.commands.settings import AutoOptions, CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
 from inl_scale.config import Config
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
 from inl_scale.engines.rank import is_follower
@@ -23,7 +23,7 @@ from inl_scale.importing.options import TABLE_NAMES
 from inl_scale.settings import Settings, as_flag_value, choices_of, flag
 
 _PATHS = {
-    "run": "folder written by `train`",
+    "run": "folder written by `auto` or `train`",
     "data": "a store's path or URI, or a folder that holds `nodes` and `edges` tables",
 }
 
@@ -96,8 +96,11 @@ def build_parser() -> _Parser:
     makers(command("generate", "make a store with a generated shift"), GENERATORS)
     info = command("info", "show what a graph holds, and what in it will hurt", "data")
     info.add_argument("--run", help="read the tables as this run's were read")
+    auto = command("auto", "train several kinds of model, and keep the best or a blend", "data", out="the run folder")
+    auto.add_settings(AutoOptions)
     train = command("train", "train one model", "data", out="the run folder")
-    train.add_argument("--resume", action="store_true", help="continue the run in --out")
+    for own in (auto, train):
+        own.add_argument("--resume", action="store_true", help="continue the run in --out")
     command("predict", "write every node's prediction", "run", "data", out="CSV or Parquet file").add_settings(
         PredictOptions
     )
@@ -133,6 +136,8 @@ def _run(command: str, **values: Any) -> str:
         return json.dumps(result, indent=1)
     if command == "train":
         return f"Kept epoch {result.best_epoch} in {result.path}\n{printing.scores_text(result.metric, result.scores)}"
+    if command == "auto":
+        return f"{result.leaderboard}\n\nKept in {result.path}\n{printing.scores_text(result.metric, result.scores)}"
     if command == "evaluate":
         return printing.scores_text(result["metric"], result["scores"])
     if command == "info":

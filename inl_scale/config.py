@@ -11,14 +11,14 @@ from pydantic import model_validator
 
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
+from inl_scale.graph.settings import SchemaSettings
 from inl_scale.importing.options import ReadingSettings
 from inl_scale.methods.eerm.settings import EermSettings
 from inl_scale.methods.inl.settings import InlSettings
 from inl_scale.methods.settings import MethodSettings
-from inl_scale.models.settings import ModelSettings
+from inl_scale.models.settings import ModelSettings, TreeSettings
 from inl_scale.sampling.settings import SamplingSettings
 from inl_scale.search.settings import RaceSettings
-from inl_scale.tasks.settings import TaskSettings
 from inl_scale.training.settings import TrainingSettings
 
 
@@ -29,10 +29,11 @@ class Config(
     InlSettings,
     SamplingSettings,
     TrainingSettings,
+    TreeSettings,
     ModelSettings,
     MethodSettings,
     ReadingSettings,
-    TaskSettings,
+    SchemaSettings,
 ):
     """`model_fields_set` holds what was asked for. `methods.table.resolve` adds what that implies."""
 

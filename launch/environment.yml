@@ -10,6 +10,7 @@ dependencies:
   - pytorch_sparse
   - filelock
   - jinja2
+  - lightgbm
   - matplotlib-base
   - numba
   - pandas
@@ -17,6 +18,7 @@ dependencies:
   - psutil
   - pyarrow
   - pydantic
+  - pymetis
   - pytest
   - pyyaml
   - rich

@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet
+import pyarrow as pa
 
 from inl_scale.commands.preflight import point_out_chance
 from inl_scale.commands.settings import EvaluateOptions, PredictOptions, ScoreOptions
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
-from inl_scale.engines.job import Handler, Job
+from inl_scale.engines.job import Handler, Job, local_device
 from inl_scale.engines.launch import launch, wants_ray
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob, PredictionJob
@@ -26,15 +26,19 @@ from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.drift import unfamiliar_columns
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.predictions import predict_all, prediction_rows
 from inl_scale.inference.saved import SavedModel, model_file
 from inl_scale.methods.table import import_plugins
+from inl_scale.models.blend import network_in
+from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_not_an_input
 from inl_scale.spreadsheets import table_writer
 from inl_scale.tasks.task import listing
 from inl_scale.training.events import Event, Rows
 
 
-def _load(run: Path, options: EvaluateOptions) -> SavedModel:
+def load_saved(run: Path, options: EvaluateOptions) -> SavedModel:
     import_plugins(options.plugins)
     return SavedModel.load(run)
 
@@ -42,7 +46,7 @@ def _load(run: Path, options: EvaluateOptions) -> SavedModel:
 @contextmanager
 def opened_for(saved: SavedModel, data: Any) -> Iterator[Store]:
     """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
-    schema = saved.predictor.schema
+    schema = saved.model.schema
     with opened(data, Reading(schema)) as store:
         schema.columns_in(store)
         schema.check_conventions(store)
@@ -65,11 +69,11 @@ def _apply(job: Job, store: Store, options: EvaluateOptions, handle: Handler, sh
 def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
     if is_follower():
         return torchrun.follow(options)
-    saved = _load(run, options)
-    schema = saved.predictor.schema
+    saved = load_saved(run, options)
+    schema = saved.model.schema
     if options.metric:
         task = schema.task.model_copy(update={"metric": schema.task.checked_metric(options.metric)})
-        saved.predictor.schema = schema.with_task(task)
+        saved.model.schema = schema.with_task(task)
     job = EvaluationJob(saved.to_bytes(), options.standardize_domains, options.resident)
     with opened_for(saved, data) as store:
         result = _apply(job, store, options, lambda event: None, run)
@@ -81,14 +85,20 @@ def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
     return result
 
 
+def _check_can_predict(saved: SavedModel, options: PredictOptions) -> None:
+    if options.embeddings and network_in(saved.model) is None:
+        raise InputError("--embeddings needs a network, and this model is of trees or linear models alone: drop it")
+
+
 def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
     if is_follower():
         torchrun.follow(options)
         return
-    saved = _load(run, options)
+    saved = load_saved(run, options)
     paths = {"predictions": out, "embeddings": options.embeddings}
     if options.embeddings and options.embeddings.resolve() == out.resolve():
         raise InputError(f"--out and --embeddings both name {out}: give two files")
+    _check_can_predict(saved, options)
     job = PredictionJob(saved.to_bytes(), options.standardize_domains, options.resident, options.embeddings is not None)
     with ExitStack() as stack:
         store = stack.enter_context(opened_for(saved, data))
@@ -107,8 +117,13 @@ def write_predictions(run: Path, data: Any, out: Path, options: PredictOptions) 
         _apply(job, store, options, handle, out.parent)
 
 
-def prediction_table(run: Path, data: Any, options: PredictOptions) -> Any:
-    with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
-        file = Path(folder) / "predictions.parquet"
-        write_predictions(run, data, file, options)
-        return None if is_follower() else like(pyarrow.parquet.read_table(file), data)
+def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> Any:
+    """Computed in this process."""
+    if options.embeddings:
+        raise InputError("embeddings are written beside a file of predictions: give `out`")
+    standardize = saved.standardize_domains if options.standardize_domains is None else options.standardize_domains
+    with opened_for(saved, data) as store:
+        group = Group(device=local_device(options))
+        evaluator = Evaluator(store, group, saved.transductive, standardize, options.resident)
+        (predictions,) = predict_all(evaluator, saved.model, embeddings=False)
+        return like(pa.concat_tables(prediction_rows(store, saved.model.schema, predictions)), data)

@@ -86,7 +86,7 @@ def _check_model_fits(config: Config, schema: Schema) -> None:
         )
 
 
-def prepare(store: Store, config: Config) -> Schema:
+def prepare(store: Store, config: Config, may_be_transductive: bool = True) -> Schema:
     """Fit the schema, refuse what cannot be trained, and point out what will hurt."""
     if config.sampler != "compiled":
         require_extension(config.sampler)
@@ -110,7 +110,7 @@ def prepare(store: Store, config: Config) -> Schema:
     degree = store.adjacency.degree
     seen = degree[store.tier_of(TRAIN, config.transductive), nodes].sum()
     all_edges = degree[-1, nodes].sum()
-    if 2 * seen < all_edges:
+    if 2 * seen < all_edges and may_be_transductive:
         notice(
             f"Without validation and test nodes, the training nodes keep {seen / all_edges:.0%} of their edges. "
             "--transductive lets training see those nodes' features and edges, never their labels."

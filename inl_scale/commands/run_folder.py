@@ -101,7 +101,7 @@ class RunFolder:
             return snapshot.schema
         for best in snapshot.bests.values():
             if best.model:
-                return SavedModel.from_bytes(best.model).predictor.schema
+                return SavedModel.from_bytes(best.model).model.schema
         return Schema.model_validate_json((self.path / SCHEMA_FILE).read_bytes())
 
     def check_may_start_afresh(self, config: Config) -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from inl_scale.engines.settings import Resources
+from inl_scale.importing.options import ReadingSettings
 from inl_scale.settings import Names, Settings, setting
-from inl_scale.tasks.settings import MetricName
+from inl_scale.tasks.settings import MetricName, TaskSettings
 
 
 class EvaluateOptions(Resources):
@@ -24,6 +25,13 @@ class Escaping(Settings):
 
 class PredictOptions(EvaluateOptions, Escaping):
     embeddings: Path | None = setting(None, "also write each node's embedding to this CSV or Parquet file")
+
+
+class AutoOptions(Resources, ReadingSettings, TaskSettings):
+    minutes: float | None = setting(
+        None, "stop by then, with the best so far (default: no limit, and repeatable)", gt=0
+    )
+    seed: int = setting(0, "seed of everything random", ge=0, lt=2**63)
 
 
 class CompareOptions(Escaping):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from inl_scale.commands.loaded import load_model
 from inl_scale.commands.mirror import Mirror
 from inl_scale.commands.preflight import check_backbone, point_out_chance, point_out_unused, prepare
 from inl_scale.commands.progress import Display
@@ -20,10 +22,9 @@ from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
-from inl_scale.inference.module import Model
-from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve
-from inl_scale.search.race import TrainingJob
+from inl_scale.search.budget import Budget
+from inl_scale.search.job import TrainingJob
 from inl_scale.training.events import Event
 
 
@@ -41,12 +42,14 @@ class Run:
         return cls(path, result["metric"], result["scores"], result["best_epoch"])
 
     @cached_property
-    def model(self) -> Model:
-        return Model(SavedModel.load(self.path).predictor)
+    def model(self) -> Any:
+        return load_model(self.path)
 
 
-def run_training(store: Store, out: Path, config: Config, resume: bool, local: bool = False) -> Run:
-    """With `local`, the run is one of a study: already checked, and kept in this process whatever cluster there is."""
+def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_study: Budget | None = None) -> Run:
+    """A run that is part of a study is already checked, and stays in this process whatever cluster there is."""
+    started = time.perf_counter()
+    local = part_of_study is not None
     config = resolve(config)
     schema = fit_schema(store, config, config.transductive) if local else prepare(store, config)
     folder = RunFolder(out)
@@ -61,7 +64,7 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, local: b
             schema = folder.schema_of(snapshot)
         else:
             folder.check_may_start_afresh(config)
-        job = TrainingJob(schema, config, payload)
+        job = TrainingJob(schema, config, payload, part_of_study or Budget())
         folder.begin(config, schema)
         if mirror:
             mirror.begin()
@@ -74,7 +77,7 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, local: b
                 display.handle(event)
 
             result = launch(job, store, config, handle, out, local)
-        folder.finish(result)
+        folder.finish(result | {"seconds": time.perf_counter() - started})
         if mirror:
             mirror.finish()
     if not local:

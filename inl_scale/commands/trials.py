@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from inl_scale.files import write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.printing import fraction
+from inl_scale.search.budget import Budget
 
 if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster
@@ -27,24 +28,25 @@ if TYPE_CHECKING:
 class Trial:
     folder: Path
     config: Config
+    budget: Budget = field(default_factory=Budget)
 
     def result(self) -> dict[str, Any] | None:
         path = self.folder / RESULT_FILE
         return json.loads(path.read_bytes()) if path.exists() else None
 
 
-def _train_elsewhere(config: Config, store: Store) -> dict[str, bytes]:
+def _train_elsewhere(config: Config, budget: Budget, store: Store) -> dict[str, bytes]:
     """The run's files, since a Ray node may not see the study's folder."""
     with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
-        run = run_training(store, Path(folder), config, resume=False, local=True).path
+        run = run_training(store, Path(folder), config, resume=False, part_of_study=budget).path
         files = {str(file.relative_to(run)): file for file in run.rglob("[!.]*") if file.is_file()}
         return {name: file.read_bytes() for name, file in files.items() if not name.startswith(CHECKPOINTS)}
 
 
-def _here(trials: list[Trial], store: Store) -> Iterator[tuple[Trial, BaseException | None]]:
+def _here(trials: Iterable[Trial], store: Store) -> Iterator[tuple[Trial, BaseException | None]]:
     for trial in trials:
         try:
-            run_training(store, trial.folder, trial.config, resume=True, local=True)
+            run_training(store, trial.folder, trial.config, resume=True, part_of_study=trial.budget)
         except OSError:  # a full disk would fail every other trial too
             raise
         except Exception as error:
@@ -56,7 +58,9 @@ def _here(trials: list[Trial], store: Store) -> Iterator[tuple[Trial, BaseExcept
 def _on_ray(trials: list[Trial], store: Store, cluster: Cluster) -> Iterator[tuple[Trial, BaseException | None]]:
     from inl_scale.engines.ray_tasks import spread
 
-    tasks = [partial(_train_elsewhere, trial.config.changed(cpus_per_worker=cluster.cpus)) for trial in trials]
+    tasks = [
+        partial(_train_elsewhere, trial.config.changed(cpus_per_worker=cluster.cpus), trial.budget) for trial in trials
+    ]
     for position, outcome in spread(tasks, store, cluster):
         if not isinstance(outcome, BaseException):
             for name in sorted(outcome, key=lambda name: name == RESULT_FILE):  # last, since it marks the run done
@@ -64,12 +68,18 @@ def _on_ray(trials: list[Trial], store: Store, cluster: Cluster) -> Iterator[tup
         yield trials[position], outcome if isinstance(outcome, BaseException) else None
 
 
+def outcomes(
+    trials: Iterable[Trial], store: Store, cluster: Cluster | None
+) -> Iterator[tuple[Trial, BaseException | None]]:
+    """Each trial as it ends, with its error if it failed. Here, the next is not asked for until then."""
+    return _on_ray(list(trials), store, cluster) if cluster else _here(trials, store)
+
+
 def run_trials(trials: list[Trial], store: Store, cluster: Cluster | None, quiet: bool) -> list[str]:
     """Returns a line for each that failed. The others go on."""
     waiting = [trial for trial in trials if trial.result() is None]
     failures = []
-    outcomes = _on_ray(waiting, store, cluster) if cluster else _here(waiting, store)
-    for done, (trial, error) in enumerate(outcomes, 1):
+    for done, (trial, error) in enumerate(outcomes(waiting, store, cluster), 1):
         name = f"{trial.config.method} {trial.folder.name}"
         if error is not None:
             failures.append(f"{name}: {type(error).__name__}: {error}")

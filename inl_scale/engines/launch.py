@@ -6,15 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import DirectLink, Handler, Job, local_device
 from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.memory import reuse_freed_memory
+from inl_scale.ops.memory import limited_threads, reuse_freed_memory
 
 
 def wants_ray(resources: Resources) -> bool:
@@ -32,10 +30,6 @@ def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder
             from inl_scale.engines.ray_driver import run_on_ray
 
             return run_on_ray(job, store, resources, handle, folder, cluster)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(resources.cpus_per_worker or threads)
     reuse_freed_memory()
-    try:
+    with limited_threads(resources.cpus_per_worker):
         return job(store, Group(device=local_device(resources)), DirectLink(handle))
-    finally:
-        torch.set_num_threads(threads)

@@ -9,7 +9,7 @@ from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.predictions import embedding_rows, predict_all, prediction_rows
 from inl_scale.inference.saved import SavedModel
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.blend import AnyModel
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import Link, Rows
 
@@ -20,10 +20,10 @@ class EvaluationJob:
     standardize_domains: bool | None
     resident: bool | None
 
-    def open(self, store: Store, group: Group) -> tuple[Evaluator, Predictor]:
+    def open(self, store: Store, group: Group) -> tuple[Evaluator, AnyModel]:
         saved = SavedModel.from_bytes(self.model)
         standardize = saved.standardize_domains if self.standardize_domains is None else self.standardize_domains
-        return Evaluator(store, group, saved.transductive, standardize, self.resident), saved.predictor
+        return Evaluator(store, group, saved.transductive, standardize, self.resident), saved.model
 
     def __call__(self, store: Store, group: Group, link: Link) -> Any:
         evaluator, model = self.open(store, group)

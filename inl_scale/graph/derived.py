@@ -6,6 +6,8 @@ import numpy as np
 
 from inl_scale.ops.kernels import compiled
 
+DEGREE_NAMES = ["log degree", *(f"{what} of neighbours' log degree" for what in ("mean", "spread", "min", "max"))]
+
 
 @compiled
 def prefix_sums(starts: np.ndarray, degree: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -32,9 +34,8 @@ def _degree_profile(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray,
 
 
 def degree_features(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Features for a graph that has none: a node's log degree, and a summary of its neighbours'."""
-    names = ["log degree", *(f"{what} of neighbours' log degree" for what in ("mean", "spread", "min", "max"))]
-    out = np.zeros((*degree.shape, len(names)), np.float32)
+    """A node's log degree, and a summary of its neighbours'."""
+    out = np.zeros((*degree.shape, len(DEGREE_NAMES)), np.float32)
     for tier in range(len(degree)):
         _degree_profile(indptr, indices, degree[tier], out[tier])
-    return names, out
+    return DEGREE_NAMES, out

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import Matrix
 from inl_scale.ops.memory import shared_tensor
 from inl_scale.ops.sparse import Pattern, expand_ranges, spmm
 
@@ -39,6 +41,13 @@ def dense(x: Rows) -> Tensor:
     return x.to_dense() if isinstance(x, SparseRows) else x
 
 
+def as_matrix(x: Rows) -> Matrix:
+    if isinstance(x, SparseRows):
+        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
+        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
+    return x.double().cpu().numpy()
+
+
 class Scaler:
     """A schema's scaling, for values from which `offsets` were already subtracted."""
 
@@ -50,6 +59,11 @@ class Scaler:
         self.scale = torch.tensor(scaling.scale, dtype=dtype, device=device)
         self.lower = torch.tensor(scaling.lower or [-np.inf] * schema.width, dtype=dtype, device=device)
         self.upper = torch.tensor(scaling.upper or [np.inf] * schema.width, dtype=dtype, device=device)
+        self.ranked = None
+        if scaling.quantiles and scaling.quantiles.inputs:
+            self.ranked = torch.tensor(scaling.quantiles.inputs, device=device)
+            self.knots = torch.tensor(scaling.quantiles.knots, dtype=dtype, device=device)
+            self.scores = torch.tensor(scaling.quantiles.scores, dtype=dtype, device=device)
 
     def standardise(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
         """The last axis of `x` holds these `inputs`."""
@@ -58,7 +72,19 @@ class Scaler:
         return ((x - self.center[inputs]) / self.scale[inputs]).nan_to_num(nan=0.0)
 
     def bound(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
-        return x.clamp(self.lower[inputs], self.upper[inputs])
+        """And map through the quantiles. A vector holds sparse entries, which are never numbers."""
+        x = x.clamp(self.lower[inputs], self.upper[inputs])
+        if self.ranked is None or x.ndim == 1:
+            return x
+        columns = self.ranked if isinstance(inputs, slice) else torch.searchsorted(inputs, self.ranked)
+        return x.index_copy(1, columns, self._normal_scores(x[:, columns].T.contiguous()).T)
+
+    def _normal_scores(self, values: Tensor) -> Tensor:
+        above = torch.searchsorted(self.knots, values.detach()).clamp(1, self.knots.shape[1] - 1)
+        low = self.knots.gather(1, above - 1)
+        high = self.knots.gather(1, above)
+        share = ((values - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
+        return self.scores.gather(1, above - 1).lerp(self.scores.gather(1, above), share)
 
     def __call__(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
         return self.bound(self.standardise(x, inputs), inputs)
@@ -68,6 +94,7 @@ class FeatureReader:
     """Called with nodes, it gives their inputs."""
 
     def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device) -> None:
+        store = schema.source(store)
         stored = store.features
         self.dtype = dtype
         self.width = schema.width

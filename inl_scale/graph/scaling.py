@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.special import ndtri
 
 from inl_scale.graph.moments import Moments
 
 # A value is cut back to this many deviations from the mean, or to training's own extreme if that lies further out.
 FURTHEST = 6
+
+
+QUANTILES = 32
+
+
+class Quantiles(BaseModel):
+    """For each of some inputs, a piecewise linear map from standardised values to their ranks' normal scores."""
+
+    inputs: list[int]
+    knots: list[list[float]]
+    scores: list[list[float]]
 
 
 class Scaling(BaseModel):
@@ -20,6 +32,7 @@ class Scaling(BaseModel):
     upper: list[float] | None = None
     mean: list[float]  # of what the model reads, over the nodes that training saw
     deviation: list[float]
+    quantiles: Quantiles | None = None
 
 
 def varies(moments: Moments) -> np.ndarray:
@@ -42,3 +55,19 @@ def fit_scaling(moments: Moments, is_number: np.ndarray, offsets: np.ndarray, ke
         mean=(moments.mean - center)[kept].tolist(),
         deviation=(moments.deviation / scale * np.sqrt(present_share))[kept].tolist(),
     )
+
+
+def fit_quantiles(standardised: np.ndarray, inputs: np.ndarray) -> Quantiles:
+    """From a sample with a column for each of `inputs`. Equal values share the middle of their ranks."""
+    levels = (np.arange(QUANTILES) + 0.5) / QUANTILES
+    knots = []
+    scores = []
+    for column in standardised.T:
+        present = np.sort(column[~np.isnan(column)])
+        if not len(present):
+            present = np.zeros(1)
+        own = np.concatenate([present[:1], np.quantile(present, levels, method="lower"), present[-1:]])
+        rank = (np.searchsorted(present, own, "left") + np.searchsorted(present, own, "right")) / 2
+        knots.append(own.tolist())
+        scores.append(ndtri(rank / len(present)).clip(-3, 3).tolist())
+    return Quantiles(inputs=inputs.tolist(), knots=knots, scores=scores)

@@ -15,13 +15,15 @@ from inl_scale.errors import InputError
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.moments import Moments
-from inl_scale.graph.scaling import Scaling, fit_scaling, varies
+from inl_scale.graph.scaling import Quantiles, Scaling, fit_quantiles, fit_scaling, varies
+from inl_scale.graph.settings import SchemaSettings
 from inl_scale.graph.store import Store
-from inl_scale.tasks.settings import TaskSettings
+from inl_scale.graph.stored_features import at_most
 from inl_scale.tasks.table import SavedTask, fit_task
 from inl_scale.tasks.task import Task
 
 FEWEST_WITH_A_WORD = 2  # nodes in training; a rarer word could only be memorised
+_RANKED_CELLS = 1 << 23
 
 
 class Schema(BaseModel):
@@ -33,6 +35,7 @@ class Schema(BaseModel):
     weighted: bool
     weight_scale: float  # edge weights are divided by it, so that their unit does not matter
     origin: dict[str, Any]
+    degree_features: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -75,8 +78,13 @@ class Schema(BaseModel):
     def targets(self, store: Store, nodes: np.ndarray) -> np.ndarray:
         return self.task.targets(store.labels_of(nodes))
 
+    def source(self, store: Store) -> Store:
+        """`store`, with the features that the model derives from it."""
+        return store.with_degree_features if self.degree_features else store
+
     def columns_in(self, store: Store) -> np.ndarray:
         """The store's column for each input, or -1 for a category or a word that it happens not to have."""
+        store = self.source(store)
         stored = store.manifest.features
         kinds = store.manifest.origin.get("kinds", {})
         for column, kind in self.origin.get("kinds", {}).items():
@@ -111,7 +119,10 @@ class Schema(BaseModel):
             raise InputError(f"{store.name} has no edge weights, and the model was trained with them: add them")
 
 
-def fit_schema(store: Store, settings: TaskSettings, transductive: bool = False) -> Schema:
+def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = False) -> Schema:
+    adds_degrees = settings.degree_features and store.with_degree_features is not store
+    if adds_degrees:
+        store = store.with_degree_features
     labelled = store.labelled(TRAIN)
     if not len(labelled):
         raise InputError(f"{store.name} has no labelled node in the 'train' split: check the split and the labels")
@@ -128,16 +139,31 @@ def fit_schema(store: Store, settings: TaskSettings, transductive: bool = False)
         read[listed.argmax()] = True  # a network needs an input
     defaults = {} if settings.task else {"metric": store.manifest.metric, "positive": store.manifest.positive}
     asked = settings.model_copy(update={name: getattr(settings, name) or value for name, value in defaults.items()})
+    scaling = fit_scaling(moments, is_number, stored.offsets(), read)
+    if settings.scaling == "quantile":
+        scaling.quantiles = _quantiles(store, tier, scaling, read)
     return Schema(
         features=stored.keeping(listed),
         inputs=np.flatnonzero(read[listed]).tolist(),
-        scaling=fit_scaling(moments, is_number, stored.offsets(), read),
+        scaling=scaling,
         task=fit_task(store.labels_of(labelled), asked),
         directed=store.manifest.directed,
         weighted=store.adjacency.weight is not None,
         weight_scale=_mean_weight(store, tier),
         origin=store.manifest.origin,
+        degree_features=adds_degrees,
     )
+
+
+def _quantiles(store: Store, tier: int, scaling: Scaling, read: np.ndarray) -> Quantiles:
+    stored = store.manifest.features
+    inputs = np.flatnonzero(stored.of_kind("number")[read])
+    columns = np.flatnonzero(read)[inputs]
+    nodes = at_most(np.arange(store.manifest.tier_sizes[tier]), max(500, _RANKED_CELLS // store.features.cells_a_row))
+    sample = store.features.rows(nodes, tier)[:, columns]
+    values = sample if isinstance(sample, np.ndarray) else sample.toarray()
+    center = np.array(scaling.center)[inputs] - stored.offsets()[columns]
+    return fit_quantiles((values - center) / np.array(scaling.scale)[inputs], inputs)
 
 
 def _occurring(features: Features, moments: Moments) -> np.ndarray:

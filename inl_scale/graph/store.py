@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
+from inl_scale.graph.derived import DEGREE_NAMES, degree_features
+from inl_scale.graph.feature_names import Features
 from inl_scale.graph.integrity import check_contents, check_sizes
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, ArrayInfo, Manifest
 from inl_scale.graph.moments import Moments, column_moments
@@ -117,6 +120,22 @@ class Store:
         if tier not in self._moments:
             self._moments[tier] = column_moments(self.features, np.arange(self.manifest.tier_sizes[tier]), tier)
         return self._moments[tier]
+
+    @cached_property
+    def with_degree_features(self) -> Store:
+        """The same graph, with each tier's degrees after its own features. One imported with none has them already."""
+        described = self.manifest.features
+        if any(group.names == DEGREE_NAMES for group in described.groups):
+            return self
+        names, values = degree_features(self.adjacency.indptr, self.adjacency.indices, self.adjacency.degree)
+        if self.features.by_tier is not None:
+            values = np.concatenate([self.features.by_tier, values], axis=-1)
+        described = Features.joined([described, Features.named(names, "number")])
+        extended = copy.copy(self)
+        extended.manifest = self.manifest.model_copy(update={"features": described})
+        extended.features = StoredFeatures(described, self.arrays | {"x_by_tier": values})
+        extended._moments = {}
+        return extended
 
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)

@@ -17,6 +17,9 @@ _BECOMES = {
     "vector": ("{:,} numbers", "--ignore"),
     "text": ("{:,} words", "--categorical, --ignore"),
 }
+from inl_scale.graph.store import Store
+
+_FOR_EDGE_NUMBERS = "--edge-summaries, --weight, --edge-time"
 
 
 def role_fate(table: str, column: str, role: str, change: str) -> ColumnFate:
@@ -51,7 +54,7 @@ def edge_fates(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnFate
         elif name in edges.ignored:
             fates.append(unused_fate("edges", name, Unused("ignored", "--ignore")))
         elif name in numeric or edges.sample.headerless:
-            why = Unused("no flag names it", "--edge-summaries, --weight, --edge-time")
+            why = Unused("no flag names it", _FOR_EDGE_NUMBERS)
             fates.append(unused_fate("edges", name, why))
             overlooked.append(name)
         else:
@@ -63,3 +66,7 @@ def edge_fates(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnFate
         f"{edges.options.edges}: column {listed} is not used. --edge-summaries makes node features of it, "
         f"and an import with --weight or --edge-time {overlooked[0]} reads it as one of those."
     ]
+
+
+def has_unused_edge_numbers(store: Store) -> bool:
+    return any(fate.change == _FOR_EDGE_NUMBERS for fate in store.manifest.report.columns)

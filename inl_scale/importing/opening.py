@@ -45,6 +45,11 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
         yield store
 
 
+def is_stored(data: Any) -> bool:
+    """Whether `data` is a store already, so that how its tables were read is settled."""
+    return isinstance(data, Store) or (isinstance(data, str | PathLike) and (is_uri(data) or is_store(Path(data))))
+
+
 def _with_notices(store: Store, reading: Reading | None) -> Store:
     if reading and reading.to_apply:  # otherwise they come with the store's other warnings
         for warning in store.manifest.report.warnings:

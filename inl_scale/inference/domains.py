@@ -43,6 +43,7 @@ class DomainStandardiser:
 
     def __init__(self, reader: FeatureReader, store: Store, schema: Schema, tier: int) -> None:
         self.reader = reader
+        store = schema.source(store)
         domain = _domain_of_each_node(store, tier)
         gain = np.ones((domain.max() + 1, schema.width))
         offset = np.zeros_like(gain)

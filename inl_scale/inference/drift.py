@@ -14,6 +14,7 @@ LOST_SHARE = 0.3
 
 
 def unfamiliar_columns(schema: Schema, store: Store) -> list[str]:
+    store = schema.source(store)
     moments = column_moments(store.features, at_most(np.arange(store.num_nodes), 20_000), store.last_tier)
     columns = schema.columns_in(store)
     scaling = schema.scaling

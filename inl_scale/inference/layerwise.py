@@ -52,7 +52,7 @@ class Layerwise:
             return None
         inputs = self.view.features if summary is None else partial(summary.index_select, 0)
         fields = receptive_fields(self.view, nodes, mask.network.shape.layers)
-        return self._run(mask.network, inputs, fields, None, unmasked, lambda h: (mask.output(h),))[0]
+        return self._run(mask.network, inputs, fields, None, unmasked, lambda h, _: (mask.output(h),))[0]
 
     @torch.no_grad()
     def edge_weights(self, block: Block, z: Tensor | None) -> Tensor | None:
@@ -60,12 +60,13 @@ class Layerwise:
         return None if z is None or mask is None else mask.weigh(mask.products(block.pattern, block.own(z), z))
 
     @torch.no_grad()
-    def predict(self, nodes: Tensor, embeddings: bool = False) -> State:
+    def predict(self, nodes: Tensor, embeddings: bool = False, labels: Tensor | None = None) -> State:
         """The table of predictions, and that of embeddings if asked for."""
         model = self.model
 
-        def finish(h: Tensor) -> State:
-            predictions = model.schema.task.predictions(model.classify(h))
+        def finish(h: Tensor, chunk: Tensor) -> State:
+            outputs = model.classify(h, None if labels is None else labels[chunk])
+            predictions = model.schema.task.predictions(outputs)
             return (predictions, h) if embeddings else (predictions,)
 
         fields = receptive_fields(self.view, nodes, model.architecture.layers)
@@ -80,7 +81,7 @@ class Layerwise:
         fields: list[Tensor],
         z: Tensor | None,
         fold: Fold,
-        finish: Callable[[Tensor], State],
+        finish: Callable[[Tensor, Tensor], State],
     ) -> State:
         def advance(rounds: int, state: State, chunk: Tensor) -> State:
             if rounds:
@@ -88,7 +89,7 @@ class Layerwise:
                 state = network.step(rounds - 1, block.masked(self.edge_weights(block, z)), state, fold)
             else:
                 state = network.start(inputs(chunk), fold)
-            return finish(state[0]) if rounds == network.shape.layers else state
+            return finish(state[0], chunk) if rounds == network.shape.layers else state
 
         state: State = ()
         for rounds, nodes in enumerate(reversed(fields)):

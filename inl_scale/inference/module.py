@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -18,8 +21,9 @@ class Model(nn.Module):
     Edges are cleaned as at import.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor, predict: Callable[..., Any] | None = None) -> None:
         super().__init__()
+        self.predict = predict  # from tables, for a model that was loaded from a run
         self.predictor = predictor
         self.features = predictor.schema.features.names
         self.classes = predictor.schema.task.classes

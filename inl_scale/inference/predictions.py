@@ -6,28 +6,25 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.backbone import State
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.blend import AnyModel
 
 _ROWS_AT_ONCE = 1 << 15
 
 
-def predict_all(evaluator: Evaluator, model: Predictor, embeddings: bool) -> State:
+def predict_all(evaluator: Evaluator, model: AnyModel, embeddings: bool) -> State:
     """Tables over all nodes, on the whole graph. A test set that may not see later ones does not."""
     store = evaluator.store
-    exact = evaluator.at(model, store.last_tier)
-    tables = exact.predict(exact.view.all_nodes(), embeddings)
+    tables = evaluator.tables(model, None, np.arange(store.num_nodes), embeddings)
     for split in store.test_sets:
-        tier = store.tier_of(split, evaluator.transductive)
-        if tier < store.last_tier:
-            nodes = torch.as_tensor(store.members(split), device=exact.view.device)
-            for table, earlier in zip(tables, evaluator.at(model, tier).predict(nodes, embeddings)):
+        if store.tier_of(split, evaluator.transductive) < store.last_tier:
+            nodes = store.members(split)
+            for table, earlier in zip(tables, evaluator.tables(model, split, nodes, embeddings)):
                 table[nodes] = earlier[nodes]
     return tables
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
-from inl_scale.inference.tensor_file import pack, unpack
+from inl_scale.inference.tensor_file import pack, prefixed, section, unpack
+from inl_scale.models.blend import AnyModel, Blend, Member
 from inl_scale.models.predictor import Architecture, Predictor
+from inl_scale.models.tabular import TABULAR_MODELS, TabularModel
 
 MODEL_FORMAT = 2
 MODEL_FILE = "model.safetensors"
@@ -19,35 +22,65 @@ _ENVIRONMENTS = "training_environments"
 _FIX = "copy it again, or restore it from a checkpoint with `inl-scale train --resume`"
 
 
+def _taken_apart(model: AnyModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    record: dict[str, Any] = {"schema": model.schema.model_dump()}
+    if isinstance(model, Predictor):
+        return model.state_dict(), {"architecture": model.architecture.model_dump()} | record
+    if isinstance(model, TabularModel):
+        return model.tensors(), {"tabular": model.kind, "reads_labels": model.reads_labels} | record
+    tensors: dict[str, Tensor] = {}
+    record["members"] = []
+    for number, member in enumerate(model.members):
+        own_tensors, own_record = _taken_apart(member.model)
+        tensors |= prefixed(own_tensors, f"{number}.")
+        record["members"].append({"name": member.name, "attached": member.attached, "apart": member.apart} | own_record)
+    return tensors, record
+
+
+def _single(tensors: dict[str, Tensor], record: dict[str, Any]) -> Predictor | TabularModel:
+    schema = Schema.model_validate(record["schema"])
+    if "tabular" in record:
+        return TABULAR_MODELS[record["tabular"]].restored(schema, record, tensors)
+    with torch.random.fork_rng(devices=[]):
+        predictor = Predictor(Architecture(**record["architecture"]), schema)
+    predictor.load_state_dict(tensors)
+    return predictor.eval()
+
+
+def _put_together(tensors: dict[str, Tensor], record: dict[str, Any]) -> AnyModel:
+    if "members" not in record:
+        return _single(tensors, record)
+    members = [
+        Member(own["name"], _single(section(tensors, f"{number}."), own), own["attached"], own["apart"])
+        for number, own in enumerate(record["members"])
+    ]
+    return Blend(Schema.model_validate(record["schema"]), members)
+
+
 @dataclass
 class SavedModel:
-    predictor: Predictor
+    model: AnyModel
     transductive: bool
     standardize_domains: bool
     trained_on: str  # the store's fingerprint
     environments: Tensor | None  # of that store's labelled training nodes
 
     def to_bytes(self) -> bytes:
-        record = {
-            "architecture": self.predictor.architecture.model_dump(),
-            "schema": self.predictor.schema.model_dump(),
+        tensors, record = _taken_apart(self.model)
+        record |= {
             "transductive": self.transductive,
             "standardize_domains": self.standardize_domains,
             "trained_on": self.trained_on,
         }
         extra = {} if self.environments is None else {_ENVIRONMENTS: self.environments}
-        return pack(self.predictor.state_dict() | extra, record, MODEL_FORMAT)
+        return pack(tensors | extra, record, MODEL_FORMAT)
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the model") -> SavedModel:
         tensors, record = unpack(payload, MODEL_FORMAT, where, _FIX)
-        with torch.random.fork_rng(devices=[]):
-            predictor = Predictor(Architecture(**record["architecture"]), Schema.model_validate(record["schema"]))
         environments = tensors.pop(_ENVIRONMENTS, None)
-        predictor.load_state_dict(tensors)
-        return cls(
-            predictor.eval(), record["transductive"], record["standardize_domains"], record["trained_on"], environments
-        )
+        model = _put_together(tensors, record)
+        return cls(model, record["transductive"], record["standardize_domains"], record["trained_on"], environments)
 
     @classmethod
     def load(cls, run: str | Path) -> SavedModel:
@@ -58,7 +91,7 @@ class SavedModel:
 def model_file(run: str | Path) -> Path:
     path = Path(run) if Path(run).is_file() else Path(run) / MODEL_FILE
     if not path.is_file():
-        raise InputError(f"no model at {path}: give the --out folder of `inl-scale train`")
+        raise InputError(f"no model at {path}: give the --out folder of `inl-scale train` or `auto`")
     return path
 
 

@@ -24,6 +24,7 @@ class Method:
     feature_mask: FeatureMaskKind = None
     penalties: tuple[float, ...] = ()  # what `compare` tries
     gated: bool = False  # it also proposes the fixed gates of `inl-plus`, fitted from its environments
+    tabular: str | None = None  # a model of neighbourhood summaries takes the network's place
 
 
 @dataclass

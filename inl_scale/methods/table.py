@@ -25,10 +25,12 @@ from inl_scale.methods.irm import IRM, Irm
 from inl_scale.methods.method import Method, Proposer
 from inl_scale.methods.objective import MeanRisk, Objective
 from inl_scale.methods.source import EnvironmentSource
+from inl_scale.methods.tabular import LINEAR, TREES
 from inl_scale.methods.vrex import VREX, Vrex
 from inl_scale.models.backbone import Backbone
 from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
+from inl_scale.models.settings import TreeSettings
 from inl_scale.registry import Registry
 
 _OBJECTIVES: dict[str, type[Objective]] = {
@@ -57,6 +59,8 @@ _METHODS = {
     "gil": GIL,
     "inl": INL,
     "inl-plus": INL_PLUS,
+    "linear": LINEAR,
+    "trees": TREES,
 }
 # A new built-in is not added to `reserved`: a user may already have its name.
 OBJECTIVES = Registry("objective", _OBJECTIVES, reserved=list(_OBJECTIVES)[:6])
@@ -87,6 +91,8 @@ def resolve(config: Config) -> Config:
     layers = config.layers or backbone.default_layers
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
+    if method.tabular:
+        config = config.changed(scaling="quantile", degree_features=True)
     return config.changed(
         environment_source=source,
         objective=objective,
@@ -151,8 +157,10 @@ def unused_settings(config: Config) -> list[str]:
         read |= {"mask_network", "mask_hidden"}
     if architecture_of(config).edge_mask == "top":
         read.add("keep_edges")
+    if method.tabular == "trees":
+        read |= set(TreeSettings.model_fields)
     optional = {setting for table in tables for part in table.built_in.values() for setting in part.settings_read}
-    optional |= {"edge_mask", "feature_mask", "mask_network", "keep_edges"}
+    optional |= {"edge_mask", "feature_mask", "mask_network", "keep_edges", *TreeSettings.model_fields}
     changed = [name for name in optional - read if getattr(config, name) != Config.default_of(name)]
     return sorted(name for name in changed if name != "penalty" or config.penalty)
 

@@ -78,6 +78,7 @@ class Backbone(nn.Module):
     reads_edge_weights = True  # otherwise no edge mask can reach it
     trains_on_edges = True  # otherwise it passes messages only when it predicts
     counts_neighbours = False  # in a way that a sample cannot be scaled up for
+    needs_hidden_head = True  # otherwise the head is one linear layer
     twice_differentiable = True
     settings_read: tuple[str, ...] = ()
 

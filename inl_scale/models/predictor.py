@@ -18,15 +18,19 @@ from inl_scale.models.gcn import Gcn
 from inl_scale.models.gcnii import Gcnii
 from inl_scale.models.gpr import Gpr
 from inl_scale.models.masks import EdgeMask, FeatureMask, SoftEdgeMask, SoftFeatureMask, TopEdgeMask
+from inl_scale.models.residual import Residual
 from inl_scale.models.sage import Sage
+from inl_scale.models.smoothed import Smoothed
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import widened
 from inl_scale.registry import Registry
 from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.summary import Summariser
 
 _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
+_BACKBONES |= {"residual": Residual, "smoothed": Smoothed}
 BACKBONES = Registry("backbone", _BACKBONES, reserved=("gcn", "sage", "gat", "gcnii", "gpr"))
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
 EDGE_MASK_RATE = 0.1
@@ -48,6 +52,7 @@ class Architecture(BaseModel):
     mask_network: str
     mask_hidden: int
     dtype: str
+    neighbour_labels: bool = False
     projected_directions: int = 0
     similarity_widths: tuple[int, ...] = ()
 
@@ -61,8 +66,9 @@ class Predictor(nn.Module):
         features = schema.width
         shape = Shape(features=features, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads)
         self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape)
-        self.head_hidden = Affine(spec.hidden, spec.hidden)
-        self.head_output = Affine(spec.hidden, len(schema.task.classes))
+        width = spec.hidden + (label_width(schema.task) if spec.neighbour_labels else 0)
+        self.head_hidden = Affine(width, spec.hidden) if self.backbone.needs_hidden_head else None
+        self.head_output = Affine(spec.hidden if self.head_hidden else width, len(schema.task.classes))
         self.feature_mask: FeatureMask | None = None
         if spec.feature_mask:
             fixed = spec.feature_mask == "fixed"
@@ -99,13 +105,20 @@ class Predictor(nn.Module):
         mask = None if self.edge_mask is None else self.edge_mask(batch, self.architecture.layers - 1)
         return fusion.embed(self.backbone, batch, mask, self.fold)
 
-    def classify(self, embedding: Tensor) -> Tensor:
-        hidden = activate_(self.head_hidden(embedding), self.architecture.dropout if self.training else 0.0)
-        return widened(self.head_output(hidden))
+    def classify(self, embedding: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Neighbours' `labels` enter only here: through the backbone, a node's own would come back to it."""
+        h = embedding if labels is None else torch.cat([embedding, labels], dim=1)
+        if self.head_hidden:
+            h = activate_(self.head_hidden(h), self.architecture.dropout if self.training else 0.0)
+        return widened(self.head_output(h))
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits of the seeds."""
-        return self.classify(self.embed(batch))
+        return self.classify(self.embed(batch), batch.labels)
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.architecture.neighbour_labels
 
     @torch.no_grad()
     def variant_part(self, batch: Batch, layers: int) -> tuple[Tensor | None, Fold]:

@@ -6,15 +6,16 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from inl_scale.settings import Settings, setting
+from inl_scale.settings import Among, Between, Settings, setting
 
 
 class ModelSettings(Settings):
-    backbone: str = setting("gcn", "gcn, sage, gat, gcnii or gpr")
+    backbone: str = setting("gcn", "gcn, sage, gat, gcnii, gpr, residual or smoothed")
     hidden: int = setting(32, "width of the backbone and the head", ge=1)
-    layers: int | None = setting(None, "rounds of message passing (default: 2; 10 for gcnii and gpr)", ge=1)
+    layers: int | None = setting(None, "rounds of message passing (default: 2; 10 for gcnii, gpr and smoothed)", ge=1)
     heads: int = setting(4, "attention heads of gat", ge=1)
     dropout: float = setting(0.2, "dropout rate", ge=0, lt=1)
+    neighbour_labels: bool = setting(False, "give each node the known labels around it, never its own or a test node's")
     dtype: Literal["float32", "float64"] = setting("float32", "type of the weights")
     mask_network: Literal["precomputed", "ego"] = setting("precomputed", "what scores the edges")
     mask_hidden: int = setting(32, "width of the mask and clustering networks", ge=1)
@@ -24,3 +25,8 @@ class ModelSettings(Settings):
         if self.backbone == "gat" and self.hidden % self.heads:
             raise ValueError(f"--hidden {self.hidden} must be a multiple of --heads {self.heads}")
         return self
+
+
+class TreeSettings(Settings):
+    leaves: int = setting(12, "most leaves of each of the boosted trees", ge=2, search=Among((4, 8, 16, 32, 64)))
+    shrinkage: float = setting(0.06, "weight of each of the boosted trees", gt=0, search=Between(0.02, 0.2))

@@ -7,6 +7,8 @@ import os
 import platform
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -32,6 +34,16 @@ def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not a bus error later
             os.posix_fallocate(file.fileno(), 0, size)
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
+
+
+@contextmanager
+def limited_threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def reuse_freed_memory() -> None:

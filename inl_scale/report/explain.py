@@ -104,7 +104,7 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
 def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) -> dict[str, Any]:
     """Scores, curves and findings. A model file that was copied alone has only the scores."""
     result = json.loads((run / RESULT_FILE).read_bytes()) if (run / RESULT_FILE).exists() else {}
-    metric = saved.predictor.schema.task.metric
+    metric = saved.model.schema.task.metric
     history = read_history(run)
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):

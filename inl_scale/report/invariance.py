@@ -22,7 +22,7 @@ BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holdin
 
 def feature_invariance(saved: SavedModel) -> np.ndarray:
     """0 for a feature that is switched off. A model with no feature mask has 1 for all others."""
-    schema = saved.predictor.schema
+    schema = saved.model.schema
     mask = saved.predictor.feature_mask
     invariance = np.zeros(len(schema.features))
     invariance[schema.inputs] = 1 if mask is None else mask.invariance().detach().double().numpy()

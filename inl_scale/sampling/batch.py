@@ -111,6 +111,7 @@ class Batch:
     x: Rows
     summary: Tensor | None = None
     sample_scale: Tensor | None = None
+    labels: Tensor | None = None  # the known ones around each seed
     may_repeat: bool = False  # an edge, or a self-loop, which only an editor adds
 
     @property

@@ -77,6 +77,7 @@ class EgoGraphs:
         self.fanout = fanout
         self.group = group
         self.summary: Tensor | None = None
+        self.labels: Tensor | None = None
         self.seconds = 0.0
         self.sampler: Sampler
         if sampler != "compiled":
@@ -105,6 +106,7 @@ class EgoGraphs:
             x=self.features.get_tensor(group_name=None, attr_name="x", index=nodes),
             sample_scale=scale,
             summary=None if self.summary is None else self.summary.index_select(0, nodes),
+            labels=None if self.labels is None else self.labels.index_select(0, nodes[: nodes_within[0]]),
         ).to(self.group.device)
 
     def batches(self, plan: Sequence[MicroBatch]) -> Iterator[Batch]:
@@ -134,7 +136,7 @@ class EgoGraphs:
 
 
 def _prefetched(batches: Iterator[Batch], count: int, device: torch.device) -> Iterator[Batch]:
-    """SampledGraph, pin and copy ahead on one thread while the GPU computes."""
+    """Sample, pin and copy ahead on one thread while the GPU computes."""
     use_device = (lambda: torch.cuda.set_device(device)) if device.type == "cuda" else None
     with ThreadPoolExecutor(1, initializer=use_device) as pool:
         ready: deque[Future[Batch]] = deque(pool.submit(next, batches) for _ in range(min(PREFETCH, count)))

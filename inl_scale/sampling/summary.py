@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -12,8 +10,8 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
-from inl_scale.sampling.batch import Block, full_block
-from inl_scale.sampling.tables import map_nodes
+from inl_scale.sampling.batch import Block
+from inl_scale.sampling.tables import map_nodes, neighbour_means
 
 WIDEST = 128
 PROJECTED = 32
@@ -43,12 +41,9 @@ class Summariser(torch.nn.Module):
 
     @torch.no_grad()
     def table(self, view: View, group: Group) -> Tensor:
-        def for_all(compute: Callable[[Tensor], Tensor]) -> Tensor:
-            return map_nodes(view, view.all_nodes(), lambda chunk: (compute(chunk),), group)[0]
-
-        own = for_all(lambda chunk: self.narrow(view.features(chunk)))
-        near = for_all(lambda chunk: full_block(view, chunk).mean(own))
-        far = for_all(lambda chunk: full_block(view, chunk).mean(near))
+        (own,) = map_nodes(view, view.all_nodes(), lambda chunk: (self.narrow(view.features(chunk)),), group)
+        near = neighbour_means(view, own, group)
+        far = neighbour_means(view, near, group)
         return torch.cat(
             [own, near, far, own.new_ones(len(own), 1)],
             dim=1,

@@ -10,6 +10,7 @@ from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
 from inl_scale.ops.sparse import widened
+from inl_scale.sampling.batch import full_block
 
 
 def map_nodes(
@@ -32,3 +33,8 @@ def map_nodes(
                     rows = group.share(rows.contiguous().to(group.device), owner)
                 table.index_copy_(0, chunk, rows.to(table.device))
     return tables
+
+
+def neighbour_means(view: View, table: Tensor, group: Group) -> Tensor:
+    """For every node, the weighted mean of its neighbours' rows."""
+    return map_nodes(view, view.all_nodes(), lambda chunk: (full_block(view, chunk).mean(table),), group)[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,6 +21,7 @@ from inl_scale.methods.context import HeldOut
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.ops.collectives import Group
+from inl_scale.search.budget import Budget
 from inl_scale.search.checkpoint import Snapshot
 from inl_scale.search.selection import choose
 from inl_scale.search.validation import Best, Validator
@@ -29,28 +29,6 @@ from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event, 
 from inl_scale.training.loop import DivergenceError, Position, train_epoch
 from inl_scale.training.setup import new_trainer
 from inl_scale.training.trainer import Trainer
-
-
-@dataclass
-class TrainingJob:
-    """What is sent to each worker. `config` is resolved."""
-
-    schema: Schema
-    config: Config
-    checkpoint: bytes | None = None
-
-    def __call__(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
-        precision = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("high" if self.config.precision == "tf32" else precision)
-        try:
-            with torch.random.fork_rng([group.device] if group.device.type == "cuda" else []), torch.enable_grad():
-                checkpoint = link.restart_point() or self.checkpoint
-                snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
-                race = Race(store, self.schema, self.config, group, link, snapshot)
-                race.run()
-                return race.result()
-        finally:
-            torch.set_float32_matmul_precision(precision)
 
 
 def propose(plain: Trainer, store: Store) -> Proposal:
@@ -71,13 +49,22 @@ class Race:
     """Each candidate trains until its own patience runs out."""
 
     def __init__(
-        self, store: Store, schema: Schema, config: Config, group: Group, link: Link, snapshot: Snapshot | None = None
+        self,
+        store: Store,
+        schema: Schema,
+        config: Config,
+        group: Group,
+        link: Link,
+        snapshot: Snapshot | None,
+        budget: Budget,
     ) -> None:
         self.store = store
         self.schema = schema
         self.config = config
         self.group = group
         self.link = link
+        self.budget = budget
+        self.out_of_time = False
         self.proposer = proposer_of(METHODS[config.method])
         plain = new_trainer(store, schema, config, group, snapshot.environments if snapshot else None)
         self.proposal = snapshot.proposal if snapshot else propose(plain, store)
@@ -123,12 +110,12 @@ class Race:
         return result
 
     def _scores(self, name: str) -> dict[str, Any]:
-        return self.evaluator.results(SavedModel.from_bytes(self.bests[name].model).predictor)
+        return self.evaluator.results(SavedModel.from_bytes(self.bests[name].model).model, self.budget.splits)
 
     def _running(self) -> dict[str, Trainer]:
         done = self.position.epoch - 1
         patience = self.config.patience or math.inf
-        if done >= self.config.epochs:
+        if done >= self.config.epochs or self.out_of_time:
             return {}
         return {name: self.trainers[name] for name, best in self.bests.items() if done - best.epoch < patience}
 
@@ -136,6 +123,13 @@ class Race:
         for _ in train_epoch(self.trainers[PLAIN], running, self.position, self._send):
             if self.group.any(time.monotonic() - self.saved_at >= self.config.checkpoint_seconds):
                 self._save()
+            if self._time_is_up():
+                return
+        self._time_is_up()
+
+    def _time_is_up(self) -> bool:
+        self.out_of_time = math.isfinite(self.budget.deadline) and self.group.any(self.budget.is_spent)
+        return self.out_of_time
 
     def _close_epoch(self, running: dict[str, Trainer]) -> None:
         position = self.position

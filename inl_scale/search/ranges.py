@@ -11,6 +11,8 @@ from inl_scale.methods.table import METHODS
 from inl_scale.ops.keys import stream
 from inl_scale.settings import Among, Between
 
+_SEARCHED = {"linear": ("weight_decay",), "trees": ("shrinkage", "leaves")}
+
 
 def draw(values: Between | Among, random: np.random.Generator) -> float:
     if isinstance(values, Among):
@@ -23,7 +25,8 @@ def trial_settings(base: Config, method: str, trial: int) -> dict[str, Any]:
     """What a trial changes. The first changes nothing, and a setting that the user gave is never searched."""
     if trial == 0:
         return {}
-    ranges = {name: Config.search_range_of(name) for name in ("lr", "weight_decay")}
+    searched = _SEARCHED.get(METHODS[method].tabular or "", ("lr", "weight_decay"))
+    ranges = {name: Config.search_range_of(name) for name in searched}
     if penalties := METHODS[method].penalties:
         ranges["environments"] = Config.search_range_of("environments")
         ranges["penalty"] = Among(tuple(map(float, penalties)))

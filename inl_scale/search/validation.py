@@ -33,7 +33,7 @@ class Validator:
 
     def judge(self, trainer: Trainer, epoch: int, best: Best) -> tuple[float | None, Best]:
         """The score, and the best so far. With no validation, that is the last."""
-        model = copy.copy(trainer.model)
+        model = copy.copy(trainer.kept_model())
         evaluator = self.evaluator
         # One worker's figures decide for all, so that rounding can never send them different ways.
         share = evaluator.group.share_object
@@ -53,7 +53,7 @@ class Validator:
                 by_fold = share(fold_scores(task, predictions, self.targets, self.weight))
             model.schema = model.schema.with_task(task.tuned(predictions, self.targets))
         saved = SavedModel(
-            predictor=model,
+            model=model,
             transductive=evaluator.transductive,
             standardize_domains=evaluator.standardize_domains,
             trained_on=evaluator.store.fingerprint,

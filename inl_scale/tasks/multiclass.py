@@ -87,6 +87,14 @@ class Multiclass(Task):
     def constant_answer(self) -> np.ndarray:
         return np.array(self.class_shares)
 
+    def constant_outputs(self) -> np.ndarray:
+        return np.log(self.class_shares)
+
+    def curvature(self, outputs: Tensor) -> Tensor:
+        # The outputs move together and have one degree of freedom too many (Friedman, 2001).
+        chances = outputs.softmax(dim=1)
+        return chances * (1 - chances) * len(self.classes) / (len(self.classes) - 1)
+
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(axis=1)
 

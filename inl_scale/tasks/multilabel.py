@@ -104,6 +104,17 @@ class Multilabel(Task):
     def constant_answer(self) -> np.ndarray:
         return np.array(self.class_shares)
 
+    def constant_outputs(self) -> np.ndarray:
+        shares = np.clip(self.class_shares, 1e-6, 1 - 1e-6)
+        return np.log(shares / (1 - shares))
+
+    def curvature(self, outputs: Tensor) -> Tensor:
+        chances = outputs.sigmoid()
+        return chances * (1 - chances) / len(self.classes)
+
+    def centred(self, targets: np.ndarray) -> np.ndarray:
+        return super().centred(targets)[:, : self.centred_width]
+
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions >= np.array(self.thresholds or [0.5])
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 BINS = 5  # that stand in for classes
+FURTHEST = 6  # deviations, for a label that serves as an input
 
 
 def _cuts(values: np.ndarray) -> np.ndarray:
@@ -108,6 +109,15 @@ class Regression(Task):
 
     def constant_answer(self) -> np.ndarray:
         return np.array([self.center])
+
+    def constant_outputs(self) -> np.ndarray:
+        return np.zeros(1)
+
+    def curvature(self, outputs: Tensor) -> Tensor:
+        return outputs.new_full(outputs.shape, 2.0)
+
+    def centred(self, targets: np.ndarray) -> np.ndarray:
+        return ((targets[:, None] - self.center) / self.scale).clip(-FURTHEST, FURTHEST)
 
     def score(
         self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None

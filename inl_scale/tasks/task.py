@@ -124,6 +124,22 @@ class Task(BaseModel):
         """`as_classes`, as columns that span a constant. A missing or unseen class gets the training shares."""
         raise NotImplementedError
 
+    def centred(self, targets: np.ndarray) -> np.ndarray:
+        """The targets as inputs: columns in which 0 says nothing."""
+        return self.indicators(targets) - self.indicators(np.full_like(targets[:1], -1))
+
+    @property
+    def centred_width(self) -> int:
+        return min(len(self.classes), MOST_INDICATORS + 1)
+
+    def constant_outputs(self) -> np.ndarray:
+        """Those that give `constant_answer`."""
+        raise NotImplementedError
+
+    def curvature(self, outputs: Tensor) -> Tensor:
+        """The second derivative of `loss` by each output, up to a constant, for boosting."""
+        raise NotImplementedError
+
     @classmethod
     def checked_metric(cls, metric: str) -> str:
         if metric not in cls.metrics:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from inl_scale.config import Config
@@ -15,6 +16,7 @@ from inl_scale.methods.table import SOURCES, architecture_of
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.sampling.known_labels import KnownLabels
 from inl_scale.sampling.loader import EgoGraphs
 from inl_scale.training.trainer import Trainer
 
@@ -38,6 +40,10 @@ def new_trainer(
     ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
     ego_graphs.summary = model.summaries(view, group)
     nodes = store.labelled(TRAIN)
+    if model.reads_labels:
+        ego_graphs.labels = KnownLabels.of(store, view, nodes).inputs(
+            view, torch.as_tensor(nodes).to(view.device), group
+        )
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     domains = None if store.domains is None else store.domains[nodes]

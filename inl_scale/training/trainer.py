@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -32,6 +33,17 @@ class Trainer:
         groups = model.parameter_groups(config.lr)
         self.optimizer = torch.optim.Adam(groups, weight_decay=config.weight_decay, fused=True)
         self.stepper = Stepper(model, self.objective, self.context)
+        self.average = None
+        if config.average_steps:
+            self.average = copy.deepcopy(model, {id(model.schema): model.schema})
+
+    def kept_model(self) -> Predictor:
+        """The one to judge and to save."""
+        if self.average is None:
+            return self.model
+        for ours, latest in zip(self.average.buffers(), self.model.buffers()):
+            ours.copy_(latest)
+        return self.average
 
     def sibling(self, candidate: Candidate) -> Trainer:
         """Another model, from the same initial weights, for the same batches."""
@@ -68,10 +80,15 @@ class Trainer:
         self.optimizer.zero_grad()
         values = self.stepper(step, self.source.edit(self.model, step, parts))
         self.optimizer.step()
+        if self.average is not None:
+            with torch.no_grad():
+                for mean, latest in zip(self.average.parameters(), self.model.parameters()):
+                    mean.lerp_(latest, 1 / self.context.config.average_steps)
         return values
 
     def _modules(self) -> dict[str, torch.nn.Module]:
-        return {"model.": self.model, "source.": self.source, "objective.": self.objective}
+        modules = {"model.": self.model, "source.": self.source, "objective.": self.objective, "average.": self.average}
+        return {prefix: module for prefix, module in modules.items() if module is not None}
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
         found = {"model_optimizer.": self.optimizer, "source_optimizer.": self.source.optimizer}

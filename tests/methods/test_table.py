@@ -1,4 +1,3 @@
-
 import pytest
 import yaml
 from safetensors.torch import load_file

@@ -6,23 +6,15 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 
-from inl_scale.graph.features import Rows, SparseRows
+from inl_scale.graph.features import as_matrix
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.methods.context import Context
 from inl_scale.ops.keys import stream
 
 CHUNK_CELLS = 1 << 21
 _POWER_STEPS = 4
-
-
-def as_matrix(x: Rows) -> Matrix:
-    if isinstance(x, SparseRows):
-        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
-        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
-    return x.double().cpu().numpy()
 
 
 class TrainingNodes:

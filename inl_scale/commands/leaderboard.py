@@ -1,0 +1,64 @@
+"""What `auto` chose and why, as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from inl_scale.printing import aligned, fraction
+from inl_scale.tasks.settings import merit
+
+_KINDS = {
+    "linear": "a linear model of each node and its neighbours' means",
+    "trees": "boosted trees on each node and its neighbours' means",
+    "residual": "a residual graph network",
+    "smoothed": "a model of each node alone, smoothed over the graph",
+    "inl-plus": "a graph convolution that may gate out shortcuts",
+}
+
+
+def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:
+    metric = result["metric"]
+    lines = sorted(result["candidates"], key=lambda line: -merit(line["valid"] or 0, metric))
+    rows = [["candidate", f"valid {metric}", "valid apart", "weight attached", "weight apart", "seconds"]]
+    for line in lines:
+        apart = "-" if line["valid_apart"] is None else fraction(line["valid_apart"])
+        weights = [f"{line[key]:.2f}" if line[key] else "-" for key in ("weight_attached", "weight_apart")]
+        rows.append([line["name"], fraction(line["valid"]), apart, *weights, f"{line['seconds']:.1f}"])
+    return rows
+
+
+def _team(result: dict[str, Any], regime: str) -> str:
+    names = [line["name"] for line in result["candidates"] if line[f"weight_{regime}"]]
+    if len(names) > 1:
+        return f"the mean of {', '.join(names[:-1])} and {names[-1]}"
+    kind, _, labels = names[0].partition("+")
+    return f"{names[0]}, {_KINDS[kind]}{', with the known labels around it' if labels else ''}"
+
+
+def reasons(result: dict[str, Any]) -> list[str]:
+    validation = result["validation"]
+    attached = _team(result, "attached")
+    apart = _team(result, "apart")
+    lines = [f"Chose {attached}."]
+    if attached != apart:
+        lines = [
+            f"A node with known labels within reach (attached) gets {attached}.",
+            f"Any other (apart) gets {apart}.",
+        ]
+    if name := validation["reweighted_by"]:
+        lines.append(
+            f"{name} found a shortcut that validation shares with training. So validation was reweighted against it, "
+            f"and {name} was to be kept unless clearly beaten."
+        )
+    else:
+        lines.append("A choice is the widest mean of the best candidates that no narrower one clearly beat.")
+    share = f"{validation['attached_share']:.0%} of the validation nodes are attached"
+    if validation["held_out_communities"]:
+        lines.append(f"{share}, so the choice for the others was made by training again with communities held out.")
+    else:
+        lines.append(f"{share}.")
+    return lines + [f"Left out: {line}" for line in result["left_out"]]
+
+
+def leaderboard(result: dict[str, Any]) -> str:
+    return "\n".join([aligned(leaderboard_rows(result)), "", *reasons(result)])

@@ -1,0 +1,34 @@
+"""A run's model in the caller's own process."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from inl_scale.commands.applying import prediction_table
+from inl_scale.commands.settings import PredictOptions
+from inl_scale.inference.module import Model
+from inl_scale.inference.saved import SavedModel
+from inl_scale.models.predictor import Predictor
+
+
+class Pipeline:
+    """Any saved model, from tables to predictions."""
+
+    def __init__(self, saved: SavedModel) -> None:
+        self._saved = saved
+        self.features = saved.model.schema.features.names
+        self.classes = saved.model.schema.task.classes
+
+    def predict(self, data: Any, **options: Any) -> Any:
+        """As `inl_scale.predict` with no `out`, but always in this process."""
+        return prediction_table(self._saved, data, PredictOptions.parse(options))
+
+
+def load_model(run: str | Path) -> Model | Pipeline:
+    """An `nn.Module` too, where the model is one network that reads nothing but `x` and the edges."""
+    saved = SavedModel.load(run)
+    model = saved.model
+    if not isinstance(model, Predictor) or model.reads_labels or model.schema.degree_features:
+        return Pipeline(saved)
+    return Model(model, Pipeline(saved).predict)

@@ -1,0 +1,36 @@
+"""A residual network that keeps a node's own state apart from its neighbours' (after Platonov et al., 2023).
+
+h <- h + MLP([g, mean_u g_u]), with g = LayerNorm(h).
+"""
+
+from __future__ import annotations
+
+from torch import nn
+
+from inl_scale.graph.features import Rows
+from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State
+from inl_scale.models.sage import own_and_mean
+from inl_scale.ops.sparse import widened
+from inl_scale.sampling.batch import Block
+
+
+class Residual(Backbone):
+    """The state is (g, h)."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        hidden = shape.hidden
+        self.entry = Affine(shape.features, hidden)
+        self.norm = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(shape.layers + 1))
+        self.inner = nn.ModuleList(Affine(2 * hidden, hidden) for _ in range(shape.layers))
+        self.outer = nn.ModuleList(Affine(hidden, hidden) for _ in range(shape.layers))
+
+    def start(self, x: Rows, fold: Fold) -> State:
+        h = widened(self.activate(self.entry(x, fold)))
+        return self.norm[0](h), h
+
+    def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
+        normalised, h = state
+        mixed = self.activate(self.inner[layer](own_and_mean(block, normalised)))
+        h = block.own(h) + self.outer[layer](mixed)
+        return self.norm[layer + 1](h), h

@@ -1,0 +1,155 @@
+"""What `linear` and `trees` share: a node's features, beside their means one and two hops away."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.graph.features import Rows, SparseRows, as_matrix, dense
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.stored_features import at_most
+from inl_scale.graph.view import View
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.tables import map_nodes, neighbour_means
+
+WIDEST = 128  # inputs that are summarised as they are
+COMPONENTS = 64  # that stand for any others
+_FITTED_NODES = 20_000
+
+
+@dataclass
+class Narrower:
+    """Wide inputs, such as words, are weighted by their rarity, scaled to length 1 and projected (LSA)."""
+
+    kept: Tensor  # the inputs that pass as they are
+    rarity: Tensor  # [inputs]: 0 for those
+    components: Tensor  # [inputs, a few]
+
+    @classmethod
+    def fit(cls, view: View) -> Narrower:
+        schema = view.schema
+        if schema.width <= WIDEST:
+            return cls(torch.arange(schema.width), torch.zeros(schema.width), torch.zeros(schema.width, 0))
+        from scipy.sparse import csr_matrix
+        from sklearn.preprocessing import normalize
+        from sklearn.utils.extmath import randomized_svd
+
+        nodes = at_most(np.arange(view.num_nodes), _FITTED_NODES)
+        x = csr_matrix(as_matrix(view.features(torch.as_tensor(nodes, device=view.device))))
+        numbers = np.flatnonzero(schema.features.of_kind("number")[schema.inputs])
+        kept = numbers[-WIDEST:] if len(numbers) < schema.width else numbers[:0]
+        rarity = 1 + np.log((1 + len(nodes)) / (1 + np.bincount(x.indices, minlength=schema.width)))
+        rarity[kept] = 0
+        _, _, components = randomized_svd(normalize(x.multiply(rarity)), min(COMPONENTS, len(nodes)), random_state=0)
+        return cls(torch.from_numpy(kept), torch.from_numpy(rarity).float(), torch.from_numpy(components.T).float())
+
+    @property
+    def is_wide(self) -> bool:
+        return self.components.shape[1] > 0
+
+    def unit_rows(self, x: Rows) -> Rows:
+        """The wide inputs, before they are projected."""
+        if isinstance(x, Tensor):
+            return torch.nn.functional.normalize(x * self.rarity.to(x))
+        values = x.values * self.rarity.to(x.values)[x.pattern.col]
+        lengths = values.new_zeros(len(x)).index_add_(0, x.pattern.row, values.square()).sqrt()
+        return SparseRows(x.pattern, values / lengths.clamp(min=1e-12)[x.pattern.row])
+
+    def __call__(self, x: Rows) -> Tensor:
+        if not self.is_wide:
+            return dense(x)
+        like = x if isinstance(x, Tensor) else x.values
+        picker = like.new_zeros(len(self.rarity), len(self.kept))
+        picker[self.kept, torch.arange(len(self.kept))] = 1
+        return torch.cat([x @ picker, self.unit_rows(x) @ self.components.to(like)], dim=1)
+
+
+@dataclass
+class Examples:
+    """Some nodes, as a model of summaries reads them."""
+
+    summaries: Tensor
+    wide: Rows | None
+
+
+class Summaries:
+    """Of every node of one view."""
+
+    def __init__(self, view: View, narrower: Narrower, labels: Tensor | None, group: Group) -> None:
+        self.view = view
+        self.narrower = narrower
+        (own,) = map_nodes(view, view.all_nodes(), lambda chunk: (narrower(view.features(chunk)),), group)
+        near = neighbour_means(view, own, group)
+        self.tables = [own, near, neighbour_means(view, near, group)]
+        if labels is not None:
+            self.tables.append(labels)
+
+    @property
+    def width(self) -> int:
+        return sum(table.shape[1] for table in self.tables)
+
+    def of(self, nodes: Tensor) -> Examples:
+        wide = self.narrower.unit_rows(self.view.features(nodes)) if self.narrower.is_wide else None
+        return Examples(torch.cat([table[nodes] for table in self.tables], dim=1), wide)
+
+
+@dataclass
+class TabularModel:
+    """`fitted` holds the tensors of the subclass."""
+
+    kind: ClassVar[str]
+    dtype: ClassVar[torch.dtype] = torch.float32
+
+    schema: Schema
+    narrower: Narrower
+    reads_labels: bool
+    fitted: dict[str, Tensor]
+
+    def outputs(self, examples: Examples) -> Tensor:
+        raise NotImplementedError
+
+    def with_fitted(self, **tensors: Tensor) -> Self:
+        return replace(self, fitted=tensors)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.fitted | vars(self.narrower)
+
+    @classmethod
+    def restored(cls, schema: Schema, record: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        narrower = Narrower(tensors.pop("kept"), tensors.pop("rarity"), tensors.pop("components"))
+        return cls(schema, narrower, record["reads_labels"], tensors)
+
+
+class Linear(TabularModel):
+    kind = "linear"
+
+    def outputs(self, examples: Examples) -> Tensor:
+        own = {name: tensor.to(examples.summaries.device) for name, tensor in self.fitted.items()}
+        outputs = examples.summaries @ own["weight"] + own["bias"]
+        return outputs if examples.wide is None else outputs + examples.wide @ own["wide_weight"]
+
+
+class Trees(TabularModel):
+    """`text` is LightGBM's own model file."""
+
+    kind = "trees"
+    _booster: Any = None
+
+    def outputs(self, examples: Examples) -> Tensor:
+        import lightgbm
+
+        summaries = examples.summaries
+        start = self.fitted["bias"].to(summaries)
+        if not len(summaries):
+            return start.expand(0, -1)
+        if self._booster is None:
+            self._booster = lightgbm.Booster(model_str=self.fitted["text"].numpy().tobytes().decode())
+        steps = self._booster.predict(summaries.cpu().numpy(), raw_score=True, num_threads=torch.get_num_threads())
+        return start + torch.from_numpy(steps).to(summaries).reshape(len(summaries), -1)
+
+
+TABULAR_MODELS: dict[str, type[TabularModel]] = {"linear": Linear, "trees": Trees}

@@ -1,0 +1,44 @@
+"""Which candidates to average, from their predictions on one set of validation nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from inl_scale.search.selection import Standing, best_first, choose
+from inl_scale.tasks.noise import fold_scores
+from inl_scale.tasks.task import Task
+
+
+@dataclass
+class Jury:
+    """Some validation nodes, and each candidate's predictions on them."""
+
+    task: Task
+    targets: np.ndarray
+    weight: np.ndarray | None = None
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def part(self, rows: np.ndarray) -> Jury:
+        weight = None if self.weight is None else self.weight[rows]
+        return Jury(self.task, self.targets[rows], weight, {name: own[rows] for name, own in self.predictions.items()})
+
+    def standing(self, *names: str) -> Standing:
+        """Of the mean of these candidates."""
+        mean = np.mean([self.predictions[name] for name in names], axis=0)
+        task = self.task.tuned(mean, self.targets) if self.task.scores_decisions else self.task
+        score = task.score(mean, self.targets, self.weight)
+        return Standing(score, fold_scores(task, mean, self.targets, self.weight))
+
+    def team(self, eligible: list[str], favourite: str | None = None) -> tuple[str, ...]:
+        """The mean of the k best, for the largest k that no other k clearly beats.
+
+        Weights fitted to validation would follow its quirks, and a wider mean is the safer under a shift.
+        A `favourite` stands alone unless it is clearly beaten.
+        """
+        ranked = list(best_first({name: self.standing(name) for name in eligible}, self.task.metric))
+        teams = [tuple(ranked[:size]) for size in range(len(ranked), 0, -1)] or [tuple(eligible)]
+        if favourite:
+            teams.insert(0, (favourite,))
+        return choose({team: self.standing(*team) for team in teams}, self.task.metric)

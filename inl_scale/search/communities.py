@@ -1,0 +1,108 @@
+"""Validation apart from the labelled nodes, for a graph whose own validation nodes lie among them.
+
+Whole communities of the training and validation nodes are held out, and the edges to them are cut. They then stand
+to the rest as a new region, school or species would.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from inl_scale.errors import InputError
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.splits import Splits
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
+from inl_scale.ops.keys import stream
+from inl_scale.tasks.settings import TaskSettings
+from inl_scale.tasks.table import task_storing
+
+COMMUNITIES = 48
+SMALLEST_COMMUNITY = 20
+HELD_OUT_SHARE = 0.3
+MOST_ENTRIES = 4_000_000  # a larger graph is stood in for by a random part of its nodes
+MOST_NODES = 200_000
+
+
+def _visible_part(store: Store, tier: int) -> tuple[np.ndarray, sp.csr_matrix]:
+    """Some nodes, and the weighted adjacency among them."""
+    adjacency = store.adjacency
+    count = store.manifest.tier_sizes[tier]
+    share = min(1.0, MOST_ENTRIES / max(1, adjacency.degree[tier, :count].sum())) ** 0.5
+    nodes = at_most(np.arange(count), min(MOST_NODES, round(share * count)))
+    degree = adjacency.degree[tier, nodes]
+    bounds = np.concatenate([[0], degree.cumsum()])
+    entries = np.repeat(adjacency.indptr[nodes] - bounds[:-1], degree) + np.arange(bounds[-1])
+    weight = np.ones(len(entries), np.float32) if adjacency.weight is None else adjacency.weight[entries]
+    return nodes, sp.csr_matrix((weight, adjacency.indices[entries], bounds), (len(nodes), count))[:, nodes]
+
+
+def _held_out(adjacency: sp.csr_matrix, seed: int) -> np.ndarray:
+    """A mask of the nodes in some of METIS's parts, which are of equal size and have few edges between them."""
+    import pymetis
+
+    both_ways = (adjacency + adjacency.T).tocsr()
+    count = int(np.clip(both_ways.shape[0] // SMALLEST_COMMUNITY, 3, COMMUNITIES))
+    graph = pymetis.CSRAdjacency(both_ways.indptr, both_ways.indices)
+    community = np.asarray(pymetis.part_graph(count, graph).vertex_part)
+    return np.isin(community, stream(seed, "communities").permutation(count)[: round(HELD_OUT_SHARE * count)])
+
+
+def _last_of_their_class(labels: np.ndarray, usable: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """A mask of the nodes of any class that training would otherwise lose."""
+    classes = task_storing(labels).groupings(labels)[0]
+    return usable & ~np.isin(classes, classes[usable & ~held_out])
+
+
+def with_communities_held_out(store: Store, out: Path, seed: int) -> Store:
+    """A store of what validation may see, whose own 'valid' split is the held-out communities."""
+    tier = store.tier_of(VALID)
+    nodes, adjacency = _visible_part(store, tier)
+    held_out = _held_out(adjacency, seed)
+    usable = np.isin(nodes, np.concatenate([store.labelled(TRAIN), store.labelled(VALID)]))
+    if store.labels.ndim == 1 and store.manifest.classes:  # a class that only validation has would be a new output
+        usable &= np.isin(store.labels[nodes], store.labels[store.labelled(TRAIN)])
+    held_out &= ~_last_of_their_class(store.labels[nodes], usable, held_out)
+    member_of = np.where(usable, held_out, -1).astype(np.int16)
+    edges = adjacency.tocoo()
+    uncut = held_out[edges.row] == held_out[edges.col]
+    weight = None if store.adjacency.weight is None else edges.data[uncut]
+    parts = Nodes(
+        ids=nodes,
+        splits=Splits(member_of, {TRAIN: 0, VALID: 1}, context_tier=held_out),
+        y=store.labels[nodes],
+        classes=store.manifest.classes,
+        x=store.features.rows(nodes, tier),
+        features=store.manifest.features,
+    )
+    manifest = store.manifest
+    return write_store(
+        out,
+        parts,
+        [Edges(edges.col[uncut], edges.row[uncut], weight)],
+        directed=manifest.directed,
+        metric=manifest.metric,
+        positive=manifest.positive,
+        origin=manifest.origin,
+    )
+
+
+def can_stand_in(communities: Store, schema: Schema) -> bool:
+    """Whether its models have the same outputs as those of the whole graph, and its validation a score."""
+    training = communities.labelled(TRAIN)
+    valid = communities.labelled(VALID)
+    if not len(training) or not len(valid):
+        return False
+    try:
+        task = type(schema.task).fit(communities.labels_of(training), TaskSettings())
+    except InputError:
+        return False
+    outputs = np.zeros((len(valid), len(task.classes)))
+    is_scored = task.classes == schema.task.classes
+    return is_scored and schema.task.score(outputs, schema.targets(communities, valid)) is not None

@@ -1,0 +1,47 @@
+"""What is sent to each worker of a training run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from inl_scale.config import Config
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.methods.table import METHODS
+from inl_scale.ops.collectives import Group
+from inl_scale.search.budget import Budget
+from inl_scale.search.checkpoint import Snapshot
+from inl_scale.search.race import Race
+from inl_scale.search.stages import fit_in_stages
+from inl_scale.training.events import Link
+
+
+@dataclass
+class TrainingJob:
+    """`config` is resolved."""
+
+    schema: Schema
+    config: Config
+    checkpoint: bytes | None = None
+    budget: Budget = field(default_factory=Budget)
+
+    def __call__(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
+        precision = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("high" if self.config.precision == "tf32" else precision)
+        try:
+            with torch.random.fork_rng([group.device] if group.device.type == "cuda" else []), torch.enable_grad():
+                return self._run(store, group, link)
+        finally:
+            torch.set_float32_matmul_precision(precision)
+
+    def _run(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
+        if METHODS[self.config.method].tabular:
+            return fit_in_stages(store, self.schema, self.config, group, link, self.budget)
+        checkpoint = link.restart_point() or self.checkpoint
+        snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
+        race = Race(store, self.schema, self.config, group, link, snapshot, self.budget)
+        race.run()
+        return race.result()

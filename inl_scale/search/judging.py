@@ -1,0 +1,128 @@
+"""From finished candidates to one blend, by validation that mirrors use.
+
+A node is attached if it has known labels within reach, and otherwise apart. What does best differs between the two,
+so each has its own validation nodes and its own choice, and a predicted node's own reach picks between them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.graph.view import View
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.models.blend import Blend, Member
+from inl_scale.models.predictor import Predictor
+from inl_scale.models.tabular import TabularModel
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.known_labels import is_attached
+from inl_scale.search.blending import Jury
+
+FEWEST_JUDGES = 50  # validation nodes, for a choice of their own
+FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
+
+
+@dataclass
+class Entrant:
+    model: Predictor | TabularModel
+    seconds: float
+
+
+class Judge:
+    def __init__(self, store: Store, schema: Schema, group: Group) -> None:
+        self.store = store
+        self.schema = schema
+        self.group = group
+        self.entrants: dict[str, Entrant] = {}
+        self.favourite: str | None = None
+        self.own = self._jury_of(store)
+        self.held_out: Jury | None = None
+        view = View(store, schema, store.tier_of(VALID), torch.float32)
+        self.attached = is_attached(view, store.labelled(TRAIN), Group()).numpy()[store.labelled(VALID)]
+
+    def _jury_of(self, store: Store) -> Jury:
+        return Jury(self.schema.task, self.schema.targets(store, store.labelled(VALID)))
+
+    @property
+    def can_judge_labels(self) -> bool:
+        return self.attached.sum() >= min(FEWEST_JUDGES, len(self.attached) / 2)
+
+    @property
+    def needs_communities(self) -> bool:
+        """Where most validation nodes are attached, the rest are stragglers, and not like a separate graph."""
+        labelled = len(self.store.labelled(TRAIN)) + len(self.attached)
+        return self.attached.mean() > 0.5 and labelled >= FEWEST_FOR_COMMUNITIES and self.favourite is None
+
+    def enter(self, name: str, model: Predictor | TabularModel, seconds: float) -> None:
+        self.entrants[name] = Entrant(model, seconds)
+        self.own.predictions[name] = Evaluator(self.store, self.group).predictions(model, VALID)
+
+    def reweigh(self, weight: np.ndarray | None, by: str) -> None:
+        """Validation holds a shortcut, and still rewards it in part, so the candidate that gates it wins a draw."""
+        self.own.weight = weight
+        self.favourite = by
+
+    def enter_held_out(self, name: str, model: Predictor | TabularModel, communities: Store) -> None:
+        """`model` is the same candidate, trained without those communities."""
+        if self.held_out is None:
+            self.held_out = self._jury_of(communities)
+        self.held_out.predictions[name] = Evaluator(communities, self.group).predictions(model, VALID)
+
+    def _juries(self) -> dict[str, Jury]:
+        own = self.own
+        splits = self.favourite is None and min(self.attached.sum(), (~self.attached).sum()) >= FEWEST_JUDGES
+        juries = {"attached": own.part(self.attached) if splits else own, "apart": own}
+        if self.held_out and len(self.held_out.predictions) > 1:
+            juries["apart"] = self.held_out
+        elif splits and self.attached.mean() <= 0.5:
+            juries["apart"] = own.part(~self.attached)
+        return juries
+
+    def _teams(self) -> dict[str, tuple[str, ...]]:
+        juries = self._juries()
+        names = sorted(self.entrants)  # so that the order in which they finished decides nothing
+        without_labels = [name for name in names if not self.entrants[name].model.reads_labels]
+        judged_apart = [name for name in without_labels if name in juries["apart"].predictions]
+        return {
+            "attached": juries["attached"].team(names, self.favourite),
+            "apart": juries["apart"].team(judged_apart or names, self.favourite),
+        }
+
+    def verdict(self) -> tuple[Blend, dict[str, Any]]:
+        """The blend, and what `result.json` says of the choice."""
+        juries = self._juries()
+        teams = self._teams()
+        members = []
+        lines = []
+        mean = 0.0
+        for name, entrant in sorted(self.entrants.items()):
+            attached, apart = ((name in team) / len(team) for team in teams.values())
+            if attached or apart:
+                members.append(Member(name, entrant.model, attached, apart))
+            weight = np.where(self.attached, attached, apart)
+            mean = mean + weight[:, None] * self.own.predictions[name]
+            judged_apart = juries["apart"] is not self.own and name in juries["apart"].predictions
+            lines.append(
+                {
+                    "name": name,
+                    "valid": self.own.standing(name).score,
+                    "weight": float(weight.mean()),
+                    "seconds": entrant.seconds,
+                    "valid_apart": juries["apart"].standing(name).score if judged_apart else None,
+                    "weight_attached": attached,
+                    "weight_apart": apart,
+                }
+            )
+        task = self.schema.task.tuned(np.asarray(mean), self.own.targets)
+        validation = {
+            "attached_share": float(self.attached.mean()),
+            "held_out_communities": juries["apart"] is self.held_out,
+            "reweighted_by": self.favourite,
+        }
+        return Blend(self.schema.with_task(task), members), {"candidates": lines, "validation": validation}

@@ -1,0 +1,30 @@
+"""The candidates of `auto`. They differ in how they use the graph, so that one of them fits most data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
+
+
+def candidates(training_nodes: int, with_labels: bool) -> dict[str, dict[str, Any]]:
+    """Their settings by name, the most needed first. Names are `built-in:`, since a user's own may hide the plain ones."""
+    batch = int(np.clip(training_nodes // STEPS_AN_EPOCH, 32, 1024))
+    network = {"method": "erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
+    network |= {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
+    residual = network | {"backbone": "built-in:residual", "degree_features": True, "dropout": 0.3, "fanout": (15, 10)}
+    smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "weight_decay": 5e-3, "fanout": (1,)}
+    found: dict[str, dict[str, Any]] = {
+        "linear": {"method": "built-in:linear"},
+        "residual": residual,
+        "trees": {"method": "built-in:trees"},
+        "inl-plus": {"method": "inl-plus"},
+        "smoothed": smoothed,
+    }
+    if with_labels:
+        found |= {
+            f"{name}+labels": found[name] | {"neighbour_labels": True} for name in ("linear", "trees", "residual")
+        }
+    return found

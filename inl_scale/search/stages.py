@@ -1,0 +1,87 @@
+"""Fitting a model of neighbourhood summaries, and keeping the stage that validation chooses."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from inl_scale.config import Config
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
+from inl_scale.graph.view import View
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.table import METHODS
+from inl_scale.methods.tabular import STAGES, Problem
+from inl_scale.models.tabular import TABULAR_MODELS, Narrower
+from inl_scale.ops.collectives import Group
+from inl_scale.search.budget import Budget
+from inl_scale.tasks.settings import merit
+from inl_scale.training.events import BestModel, EpochsDone, Link
+
+MOST_CELLS = 1 << 25  # of the training nodes' summaries and outputs, which are held at once
+PATIENCE = 8
+
+
+def _problem(evaluator: Evaluator, schema: Schema, config: Config) -> Problem:
+    store = evaluator.store
+    kind = TABULAR_MODELS[str(METHODS[config.method].tabular)]
+    narrower = Narrower.fit(View(store, schema, store.tier_of(TRAIN, config.transductive), kind.dtype))
+    model = kind(schema, narrower, config.neighbour_labels, {})
+
+    nodes = store.labelled(TRAIN)
+    summaries = evaluator.summaries(model, TRAIN, nodes)
+    nodes = at_most(nodes, MOST_CELLS // (summaries.width + 4 * len(schema.task.classes)))
+    device = summaries.view.device
+    training = summaries.of(torch.as_tensor(nodes, device=device))
+    targets = torch.as_tensor(schema.targets(store, nodes), device=device)
+    weights = None
+    if config.class_weight == "balanced":
+        weights = torch.as_tensor(schema.task.class_weights(), dtype=kind.dtype, device=device)
+
+    nodes = store.labelled(VALID)
+    valid = evaluator.summaries(model, VALID, nodes).of(torch.as_tensor(nodes, device=device))
+    return Problem(model, training, lambda outputs: schema.task.loss(outputs, targets, weights), valid, config)
+
+
+def fit_in_stages(
+    store: Store, schema: Schema, config: Config, group: Group, link: Link, budget: Budget
+) -> dict[str, Any]:
+    """Workers share the summaries, and then each fits the same model."""
+    started = time.perf_counter()
+    evaluator = Evaluator(store, group, config.transductive, config.standardize_domains, config.resident)
+    problem = _problem(evaluator, schema, config)
+    targets = schema.targets(store, store.labelled(VALID))
+    history: list[dict[str, Any]] = []
+    best_score = None
+    for number, stage in enumerate(STAGES[problem.model.kind](problem), 1):
+        task = schema.task
+        score = None
+        if len(targets):
+            predictions = task.predictions(stage.valid_outputs).cpu().numpy()
+            task = task.tuned(predictions, targets)
+            score = group.share_object(task.score(predictions, targets))
+        if score is None or best_score is None or merit(score, task.metric) > merit(best_score, task.metric):
+            best_score = score
+            best_number = number
+            best_stage = stage
+            best_task = task
+        seconds = time.perf_counter() - started - np.sum([line["train_seconds"] for line in history])
+        history.append({"epoch": number, "train_seconds": seconds, "loss": stage.loss, "penalty": 0, "valid": score})
+        if number - best_number >= PATIENCE or group.any(budget.is_spent):
+            break
+
+    model = best_stage.model()
+    model.schema = schema.with_task(best_task)
+    saved = SavedModel(model, config.transductive, config.standardize_domains, store.fingerprint, None)
+    payload = group.share_object(saved.to_bytes())
+    if group.rank == 0:
+        link.send(EpochsDone(history))
+        link.send(BestModel(payload))
+    result = evaluator.results(SavedModel.from_bytes(payload).model, budget.splits)
+    return result | {"best_epoch": best_number, "selection": {"score": best_score, "reweighted": False}}
