@@ -25,10 +25,16 @@ def dense_graph(nodes, edges, visible, directed=False):
 
 def inputs(x):
     """Without the columns that never vary in training, and within six deviations or training's own range."""
-    seen = x[:54]
-    reach = 6 * seen.std(0, correction=0)
-    bounded = x.clamp(seen.amin(0).minimum(seen.mean(0) - reach), seen.amax(0).maximum(seen.mean(0) + reach))
-    return bounded[:, reach > 0]
+    columns = []
+    for column in x.T:
+        seen = column[:54].sort().values
+        low, high = seen[1], seen[-2]
+        if high > low:  # a value twenty times the others' range away is wild, and sets no bound
+            seen = seen[(seen >= low - 20 * (high - low)) & (seen <= high + 20 * (high - low))]
+        reach = 6 * seen.std(correction=0)
+        if reach > 0:
+            columns.append(column.clamp(min(seen[0], seen.mean() - reach), max(seen[-1], seen.mean() + reach)))
+    return torch.stack(columns, 1)
 
 
 def mean_matrix(a):
@@ -76,7 +82,20 @@ def gpr(net, x, a, unmasked):
     return sum(gamma * gcn_matrix(a, unmasked).matrix_power(k) @ h for k, gamma in enumerate(net.gamma)).relu()
 
 
-BACKBONES = {"sage": sage, "gcn": gcn, "gat": gat, "gcnii": gcnii, "gpr": gpr}
+def residual(net, x, a, unmasked):
+    def normalised(h, norm):
+        return (h - h.mean(1, keepdim=True)) / (
+            h.var(1, keepdim=True, correction=0) + 1e-5
+        ).sqrt() * norm.weight + norm.bias
+
+    h = (x @ net.entry.weight + net.entry.bias).relu()
+    for norm, inner, outer in zip(net.norm, net.inner, net.outer):
+        g = normalised(h, norm)
+        h = h + (torch.cat([g, mean_matrix(a) @ g], 1) @ inner.weight + inner.bias).relu() @ outer.weight + outer.bias
+    return normalised(h, net.norm[-1])
+
+
+BACKBONES = {"sage": sage, "gcn": gcn, "gat": gat, "gcnii": gcnii, "gpr": gpr, "residual": residual}
 
 
 def edge_mask(model, x, a):
@@ -101,7 +120,7 @@ def feature_mask(model):
 def logits(model, x, a, stored=None):
     """`stored` is the graph before an editor changed it."""
     stored = a if stored is None else stored
-    backbone = BACKBONES[model.architecture.backbone]
+    backbone = BACKBONES[model.architecture.backbone.removeprefix("built-in:")]
     h = backbone(model.backbone, x * feature_mask(model), a * edge_mask(model, x, a), stored)
     h = (h @ model.head_hidden.weight + model.head_hidden.bias).relu()
     return h @ model.head_output.weight + model.head_output.bias

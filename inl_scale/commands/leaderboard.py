@@ -14,6 +14,7 @@ _KINDS = {
     "smoothed": "a model of each node alone, smoothed over the graph",
     "inl-plus": "a graph convolution that may gate out shortcuts",
 }
+_EXTRAS = {"": "", "labels": ", with the known labels around it", "degrees": ", with absolute degrees"}
 
 
 def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:
@@ -31,8 +32,8 @@ def _team(result: dict[str, Any], regime: str) -> str:
     names = [line["name"] for line in result["candidates"] if line[f"weight_{regime}"]]
     if len(names) > 1:
         return f"the mean of {', '.join(names[:-1])} and {names[-1]}"
-    kind, _, labels = names[0].partition("+")
-    return f"{names[0]}, {_KINDS[kind]}{', with the known labels around it' if labels else ''}"
+    kind, _, extra = names[0].partition("+")
+    return f"{names[0]}, {_KINDS[kind]}{_EXTRAS[extra]}"
 
 
 def reasons(result: dict[str, Any]) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from inl_scale.ops.kernels import compiled
 
 DEGREE_NAMES = ["log degree", *(f"{what} of neighbours' log degree" for what in ("mean", "spread", "min", "max"))]
+RELATIVE_DEGREE = "log degree less neighbours'"
 
 
 @compiled

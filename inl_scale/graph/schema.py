@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 
 from inl_scale.errors import InputError
+from inl_scale.graph.derived import DEGREE_NAMES
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.moments import Moments
@@ -120,8 +121,7 @@ class Schema(BaseModel):
 
 
 def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = False) -> Schema:
-    adds_degrees = settings.degree_features and store.with_degree_features is not store
-    if adds_degrees:
+    if settings.degree_features:
         store = store.with_degree_features
     labelled = store.labelled(TRAIN)
     if not len(labelled):
@@ -135,6 +135,8 @@ def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = Fals
     is_number = stored.of_kind("number")
     # A constant 1 is a bias that a graph convolution turns into a degree, so only what always reads 0 is left out.
     read = listed & (varies(moments) | (~is_number & (moments.mean != 0)))
+    if settings.degree_features == "relative":
+        read &= ~_is_absolute_degree(stored)
     if not read.any():
         read[listed.argmax()] = True  # a network needs an input
     defaults = {} if settings.task else {"metric": store.manifest.metric, "positive": store.manifest.positive}
@@ -151,7 +153,7 @@ def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = Fals
         weighted=store.adjacency.weight is not None,
         weight_scale=_mean_weight(store, tier),
         origin=store.manifest.origin,
-        degree_features=adds_degrees,
+        degree_features=bool(settings.degree_features),
     )
 
 
@@ -164,6 +166,15 @@ def _quantiles(store: Store, tier: int, scaling: Scaling, read: np.ndarray) -> Q
     values = sample if isinstance(sample, np.ndarray) else sample.toarray()
     center = np.array(scaling.center)[inputs] - stored.offsets()[columns]
     return fit_quantiles((values - center) / np.array(scaling.scale)[inputs], inputs)
+
+
+def _is_absolute_degree(features: Features) -> np.ndarray:
+    """Training sees only part of the graph, so these grow afterwards. A ratio to the neighbours' does not."""
+    mask = np.zeros(len(features), bool)
+    for group, span in features.spans():
+        if not group.column and group.names:
+            mask[span] = np.isin(group.names, DEGREE_NAMES)
+    return mask
 
 
 def _occurring(features: Features, moments: Moments) -> np.ndarray:

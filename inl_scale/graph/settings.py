@@ -10,4 +10,6 @@ from inl_scale.tasks.settings import TaskSettings
 
 class SchemaSettings(TaskSettings):
     scaling: Literal["standard", "quantile"] = setting("standard", "by mean and deviation, or by rank in training")
-    degree_features: bool = setting(False, "add each node's log degree, and a summary of its neighbours'")
+    degree_features: Literal["relative", "all"] | None = setting(
+        None, "read a node's degree only relative to its neighbours', or as it is too"
+    )

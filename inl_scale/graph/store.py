@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
-from inl_scale.graph.derived import DEGREE_NAMES, degree_features
+from inl_scale.graph.derived import DEGREE_NAMES, RELATIVE_DEGREE, degree_features
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.integrity import check_contents, check_sizes
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, ArrayInfo, Manifest
@@ -123,14 +123,18 @@ class Store:
 
     @cached_property
     def with_degree_features(self) -> Store:
-        """The same graph, with each tier's degrees after its own features. One imported with none has them already."""
+        """The same graph, with each tier's relative degrees after its features, and the degrees if it lacks them."""
         described = self.manifest.features
-        if any(group.names == DEGREE_NAMES for group in described.groups):
+        if described.groups[-1].names[:1] == [RELATIVE_DEGREE]:
             return self
-        names, values = degree_features(self.adjacency.indptr, self.adjacency.indices, self.adjacency.degree)
+        _, profile = degree_features(self.adjacency.indptr, self.adjacency.indices, self.adjacency.degree)
+        added = {RELATIVE_DEGREE: profile[..., 0] - profile[..., 1]}
+        if described.groups[-1].names != DEGREE_NAMES:
+            added[DEGREE_NAMES[0]] = profile[..., 0]
+        values = np.stack(list(added.values()), axis=-1)
         if self.features.by_tier is not None:
             values = np.concatenate([self.features.by_tier, values], axis=-1)
-        described = Features.joined([described, Features.named(names, "number")])
+        described = Features.joined([described, Features.named(added, "number")])
         extended = copy.copy(self)
         extended.manifest = self.manifest.model_copy(update={"features": described})
         extended.features = StoredFeatures(described, self.arrays | {"x_by_tier": values})

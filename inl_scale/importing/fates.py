@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inl_scale.graph.manifest import ColumnFate
+from inl_scale.graph.store import Store
 from inl_scale.importing.columns import Encoded
 from inl_scale.importing.edges import EdgeTable
 from inl_scale.importing.kinds import ColumnKind, Unused
@@ -17,8 +18,6 @@ _BECOMES = {
     "vector": ("{:,} numbers", "--ignore"),
     "text": ("{:,} words", "--categorical, --ignore"),
 }
-from inl_scale.graph.store import Store
-
 _FOR_EDGE_NUMBERS = "--edge-summaries, --weight, --edge-time"
 
 

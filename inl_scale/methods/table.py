@@ -91,8 +91,8 @@ def resolve(config: Config) -> Config:
     layers = config.layers or backbone.default_layers
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
-    if method.tabular:
-        config = config.changed(scaling="quantile", degree_features=True)
+    if method.tabular and not config.degree_features:
+        config = config.changed(degree_features="relative")
     return config.changed(
         environment_source=source,
         objective=objective,

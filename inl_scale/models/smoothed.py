@@ -1,6 +1,7 @@
 """An MLP that trains without the graph, and predicts with its hidden layer smoothed over it (after Liu et al., 2024).
 
 It trains as relu(x W + b) and predicts as relu(P^k (x W + b)), so it cannot memorise the training graph.
+P is the mean over a node and its neighbours, which keeps the scale that the head was trained on.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from torch import Tensor
 
 from inl_scale.graph.features import Rows
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
-from inl_scale.models.gcn import propagate
 from inl_scale.sampling.batch import Batch, Block
 
 
@@ -27,7 +27,7 @@ class Smoothed(Backbone):
         return (self.entry(x, fold),)
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
-        h = propagate(block, state[0])
+        h = (block.own(state[0]) + block.gather(state[0])) / (1 + block.degree)[:, None]
         return (h if layer + 1 < self.shape.layers else self.activate(h),)
 
     def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:

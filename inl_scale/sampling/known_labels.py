@@ -25,7 +25,7 @@ from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import Task
 
 HOPS = (1, 2, 4, 8)
-PRIOR = 0.02
+PRIOR = 0.001
 FOLDS = 5
 
 

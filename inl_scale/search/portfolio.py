@@ -9,19 +9,28 @@ import numpy as np
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
 
-def candidates(training_nodes: int, with_labels: bool) -> dict[str, dict[str, Any]]:
-    """Their settings by name, the most needed first. Names are `built-in:`, since a user's own may hide the plain ones."""
+def candidates(training_nodes: int, with_labels: bool, has_classes: bool = True) -> dict[str, dict[str, Any]]:
+    """Their settings, the most needed first. `built-in:` keeps a user's own names from hiding these parts."""
     batch = int(np.clip(training_nodes // STEPS_AN_EPOCH, 32, 1024))
     network = {"method": "erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
     network |= {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
-    residual = network | {"backbone": "built-in:residual", "degree_features": True, "dropout": 0.3, "fanout": (15, 10)}
+    residual = network | {
+        "backbone": "built-in:residual",
+        "degree_features": "relative",
+        "dropout": 0.3,
+        "fanout": (15, 10),
+    }
+    residual |= {"weight_decay": 0.01}
     smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "weight_decay": 5e-3, "fanout": (1,)}
+    if has_classes:  # smoothing pulls every node towards the commonest class
+        smoothed["class_weight"] = "balanced"
     found: dict[str, dict[str, Any]] = {
         "linear": {"method": "built-in:linear"},
         "residual": residual,
         "trees": {"method": "built-in:trees"},
         "inl-plus": {"method": "inl-plus"},
         "smoothed": smoothed,
+        "trees+degrees": {"method": "built-in:trees", "degree_features": "all"},
     }
     if with_labels:
         found |= {

@@ -117,7 +117,7 @@ def test_free_text_becomes_words_that_training_saw(tmp_path):
         tmp_path / "later", note=["a REFUND please", "many thanks"], edges={"source": ["n0"], "target": ["n0"]}
     )
     p = read_table(inl_scale.predict(run.path, later, tmp_path / "p.parquet"))["p_1"]
-    assert p[0].as_py() > p[1].as_py() + 0.1
+    assert p[0] > p[1] + 0.1
 
 
 def test_a_code_is_the_same_with_a_decimal_point(tmp_path):
