@@ -127,9 +127,15 @@ def comparison_rows(summary: dict[str, Any]) -> list[Sequence[str]]:
         row.append(difference(method["against_erm"], metric))
         row.append("-" if method["seconds_per_epoch"] is None else f"{method['seconds_per_epoch']:.2f}")
         rows.append(row)
+    splits = ("valid", *sets)
+    blank = [""] * (len(overall) + 2)
+    if "sizes" in summary:
+        chance = [{"mean": summary["chance"].get(split), "deviation": None} for split in splits]
+        rows.append(["a constant answer", *(points(each, metric) for each in chance), *blank])
+        rows.append(["labelled nodes", *(f"{summary['sizes'][split]:,}" for split in splits), *blank])
     return rows
 
 
 def comparison_text(summary: dict[str, Any]) -> str:
-    heading = f"{summary['metric']}, in {unit_of(summary['metric'])}"
+    heading = f"{summary['data']}: {summary['metric']}, in {unit_of(summary['metric'])}"
     return "\n".join([heading, aligned(comparison_rows(summary)), "", *summary["verdict"]])

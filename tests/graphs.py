@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.splits import Splits
+from inl_scale.methods.table import METHODS
 
 
 def toy_parts(
@@ -81,3 +82,14 @@ def assert_same_run(ours, theirs, tolerance=1e-8):
         )
         torch.testing.assert_close(left, right, atol=tolerance, rtol=0)
     assert [line["epoch"] for line in history(ours)] == list(range(1, len(history(theirs)) + 1))
+
+
+NETWORK_METHODS = [name for name, method in METHODS.built_in.items() if not method.tabular]
+
+
+def village_parts(count=1200, classes=3, seed=0, **options):
+    """Features say little, and nodes of one class form small cliques. The splits are at random."""
+    (nodes, _), random = toy_parts(count, classes=classes, seed=seed, **options), np.random.default_rng(seed)
+    nodes.x = 0.15 * nodes.x + random.normal(size=nodes.x.shape)
+    order = np.lexsort((random.random(count), np.arange(count) % classes))
+    return nodes, [Edges(order[:-gap], order[gap:]) for gap in (1, 2)]

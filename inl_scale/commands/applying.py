@@ -33,6 +33,7 @@ from inl_scale.methods.table import import_plugins
 from inl_scale.models.blend import network_in
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_not_an_input
+from inl_scale.sampling.known_labels import may_be_inputs
 from inl_scale.spreadsheets import table_writer
 from inl_scale.tasks.task import listing
 from inl_scale.training.events import Event, Rows
@@ -53,6 +54,8 @@ def opened_for(saved: SavedModel, data: Any) -> Iterator[Store]:
         if not store.has_fingerprint(saved.trained_on):
             if store.adjacency.weight is not None and not schema.weighted:
                 notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
+            if saved.model.reads_labels and not len(may_be_inputs(store, None)):
+                notice(f"The model reads known labels, and {store.name} has none in a 'train' or 'valid' split.")
             for warning in unfamiliar_columns(schema, store):
                 notice(warning)
         yield store

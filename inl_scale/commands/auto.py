@@ -13,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
+
 from inl_scale.commands.leaderboard import leaderboard
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.preflight import point_out_chance, prepare
@@ -86,6 +88,7 @@ class Search:
         has_classes = "accuracy" in schema.task.metrics
         self.candidates = candidates(len(store.labelled(TRAIN)), self.judge.can_judge_labels, has_classes)
         self.left_out: list[str] = []
+        self.environments: Tensor | None = None  # that a candidate found, for `explain`
 
     def run(self) -> dict[str, Any]:
         judge = self.judge
@@ -106,8 +109,11 @@ class Search:
         started = time.time()
         name = trial.folder.name
         result = trial.result() or {}
-        model = SavedModel.load(trial.folder).model
+        saved = SavedModel.load(trial.folder)
+        model = saved.model
         assert not isinstance(model, Blend)
+        if saved.environments is not None:
+            self.environments = saved.environments
         self.judge.enter(name, model, result["seconds"])
         if result["selection"]["reweighted"]:
             trainer = new_trainer(self.store, model.schema, trial.config, self.group)
@@ -158,7 +164,9 @@ class Search:
     def _save(self) -> tuple[Blend, dict[str, Any]]:
         blend, choice = self.judge.verdict()
         (self.out / RESULT_FILE).unlink(missing_ok=True)  # it described the model being replaced
-        write_whole(self.out / MODEL_FILE, SavedModel(blend, False, False, self.store.fingerprint, None).to_bytes())
+        write_whole(
+            self.out / MODEL_FILE, SavedModel(blend, False, False, self.store.fingerprint, self.environments).to_bytes()
+        )
         return blend, choice
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from inl_scale.commands.preflight import check_backbone, prepare
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import CompareOptions
-from inl_scale.commands.statistics import BASELINE, summarise, verdict
+from inl_scale.commands.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.commands.trials import Trial, run_trials
 from inl_scale.config import Config
 from inl_scale.engines.launch import wants_ray
@@ -22,7 +22,7 @@ from inl_scale.files import exclusive, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
-from inl_scale.methods.table import resolve
+from inl_scale.methods.table import METHODS, resolve
 from inl_scale.outputs import check_replaceable, starts_like
 from inl_scale.report.pages import REPORT_FILE, write_comparison_page
 from inl_scale.search.checkpoint import check_same_settings
@@ -66,7 +66,7 @@ class Study:
         own |= {"workers": 1, "min_workers": None, "storage": None, "quiet": True}
         if "checkpoint_epochs" not in base.model_fields_set:
             own |= {"checkpoint_epochs": 10, "keep_checkpoints": 1}
-        if method == BASELINE:  # a changed part would turn it into something else
+        if method == BASELINE or METHODS[method].tabular:  # a changed part would turn it into something else
             own |= {"objective": None, "environment_source": None}
         settings = own | trial_settings(base, method, number)
         return Trial(self.out / "runs" / method / name, resolve(base.changed(**settings)))
@@ -75,7 +75,9 @@ class Study:
         """More methods, seeds or trials may be added to a study; nothing else may change."""
         path = self.out / STUDY_FILE
         base = self.base
-        pinned = sorted(base.model_fields_set & {"lr", "weight_decay", "penalty", "environments"})
+        pinned = sorted(
+            base.model_fields_set & {"lr", "weight_decay", "penalty", "environments", "leaves", "shrinkage"}
+        )
         record = {
             "data": self.store.fingerprint,
             "budget": [base.epochs, base.patience, pinned],
@@ -139,6 +141,8 @@ class Study:
         for method, own in methods.items():
             seconds = [line["train_seconds"] for trial in finals[method] for line in read_history(trial.folder)]
             own["seconds_per_epoch"] = float(np.median(seconds)) if seconds else None
+            runs = [sum(line["train_seconds"] for line in read_history(trial.folder)) for trial in finals[method]]
+            own["seconds"] = float(np.median(runs)) if seconds else None
             number = chosen[method]
             own["settings"] = None if number is None else trial_settings(self.base, method, number)
             own["runs"] = [str(trial.folder.relative_to(self.out)) for trial in finals[method] if trial.result()]
@@ -154,9 +158,12 @@ class Study:
             "trials": self.options.trials,
             "seeds": self.options.seeds,
             "test_sets": test_sets,
+            "data": self.store.name,
+            "sizes": {split: len(self.store.labelled(split)) for split in (VALID, *test_sets)},
+            "chance": finished[0].get("chance", {}),
             "methods": methods,
             "failures": failures,
-            "verdict": verdict(methods, finished[0]["metric"]),
+            "verdict": verdict(methods, finished[0]["metric"]) + against_baselines(methods, finished[0]["metric"]),
         }
 
 

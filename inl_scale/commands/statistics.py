@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from inl_scale.printing import difference
+from inl_scale.methods.table import METHODS
+from inl_scale.printing import difference, points
 from inl_scale.tasks.settings import ERROR_METRICS, merit
 
 BASELINE = "erm"
@@ -89,3 +90,20 @@ def verdict(methods: dict[str, dict[str, Any]], metric: str) -> list[str]:
     elif lines and not winners:
         lines.append("Nothing here is shown to beat plain training on this graph.")
     return lines
+
+
+def against_baselines(methods: dict[str, dict[str, Any]], metric: str) -> list[str]:
+    """Whether the best network was worth its time, beside the best model of neighbourhood summaries."""
+    means = {name: own["mean_of_tests"]["mean"] for name, own in methods.items()}
+    ranked = sorted((name for name in means if means[name] is not None), key=lambda name: -merit(means[name], metric))
+    baseline = next((name for name in ranked if METHODS[name].tabular), None)
+    network = next((name for name in ranked if not METHODS[name].tabular), None)
+    if baseline is None or network is None:
+        return []
+    quick, slow = (
+        f"{name} ({points(methods[name]['mean_of_tests'], metric)}, fitted in {methods[name]['seconds']:.2g} s)"
+        for name in (baseline, network)
+    )
+    if ranked[0] == baseline:
+        return [f"A simple model wins: {quick} has a better mean than any network. The best of those is {slow}."]
+    return [f"The best network, {slow}, has a better mean than the best simple model, {quick}."]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from inl_scale.graph.schema import Schema
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
+from inl_scale.registry import BUILT_IN
 
 
 @dataclass
@@ -37,3 +38,11 @@ def network_in(model: AnyModel) -> Predictor | None:
         return model if isinstance(model, Predictor) else None
     by_weight = sorted(model.members, key=lambda member: -(member.attached + member.apart))
     return next((member.model for member in by_weight if isinstance(member.model, Predictor)), None)
+
+
+def description_of(model: AnyModel) -> str:
+    if isinstance(model, Predictor):
+        return f"backbone {model.architecture.backbone.removeprefix(BUILT_IN)}"
+    if isinstance(model, TabularModel):
+        return f"{model.kind} on neighbourhood summaries"
+    return ", ".join(member.name for member in model.members)

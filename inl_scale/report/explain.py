@@ -12,6 +12,7 @@ import pyarrow as pa
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 
 from inl_scale.commands.applying import opened_for
+from inl_scale.commands.leaderboard import leaderboard_rows, reasons
 from inl_scale.commands.run_folder import CONFIG_FILE, RESULT_FILE, read_history
 from inl_scale.commands.settings import ExplainOptions
 from inl_scale.config import load_config
@@ -24,6 +25,7 @@ from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.inl_plus.method import Gates
 from inl_scale.methods.table import import_plugins
+from inl_scale.models.blend import description_of, network_in
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable
 from inl_scale.report import figures
@@ -46,16 +48,18 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
     import_plugins(options.plugins)
     saved = SavedModel.load(run)
     device = local_device(Resources(device=options.device))
-    model = saved.predictor
+    network = network_in(saved.model)
+    schema = (network or saved.model).schema
+    has_feature_mask = bool(network and network.feature_mask)
+    has_edge_mask = bool(network and network.edge_mask)
     suffix = ".parquet" if options.parquet else ".csv"
     check_replaceable(out, {f"{name}{suffix}": has_columns(names) for name, names in _TABLES.items()} | REPORT_FILE)
     with opened_for(saved, data) as store:
         for name in _TABLES:
             check_spares_the_data(out / f"{name}{suffix}", data, store)
         centres = find_nodes(store, options.nodes)
-        columns = model.schema.columns_in(store)
-        names = model.schema.features.names
-        invariance = feature_invariance(saved)
+        names = schema.features.names
+        invariance = feature_invariance(schema, network)
         write_table(out / f"features{suffix}", [pa.table({"feature": names, "invariance": invariance})], options.escape)
         edges = EdgeInvariance(saved, store, device)
         with table_writer(out / f"edges{suffix}", options.escape) as write:
@@ -68,28 +72,24 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
         write_table(out / f"environments{suffix}", [table.take(np.argsort(store.table_rows[nodes]))], options.escape)
 
         truth = {}
-        if (
-            model.feature_mask
-            and store.truth.invariant_features is not None
-            and not store.truth.invariant_features[columns].all()
-        ):
-            truth["feature mask ROC-AUC"] = float(
-                roc_auc_score(store.truth.invariant_features[columns], invariance[model.schema.inputs])
-            )
-        if model.edge_mask and (recovery := weights.recovery()) is not None:
+        if has_feature_mask and store.truth.invariant_features is not None and not schema.degree_features:
+            is_invariant = store.truth.invariant_features[schema.columns_in(store)]
+            if not is_invariant.all():
+                truth["feature mask ROC-AUC"] = float(roc_auc_score(is_invariant, invariance[schema.inputs]))
+        if has_edge_mask and (recovery := weights.recovery()) is not None:
             truth["edge mask ROC-AUC"] = recovery
         if environment.any() and store.truth.environment is not None:
             truth["environment NMI"] = float(normalized_mutual_info_score(store.truth.environment[nodes], environment))
         ranked = sorted(zip(names, invariance.tolist()), key=lambda pair: pair[1])
         shown = min(FEATURES_SHOWN, (len(ranked) + 1) // 2)
-        cut = weights.typical_cut() if model.edge_mask else 0
+        cut = weights.typical_cut() if has_edge_mask else 0
         write_page(
             out,
             "explain.html",
             **_training_story(run, saved, store, Group(device=device)),
             truth=truth,
-            features=(ranked[::-1][:shown], ranked[:shown]) if model.feature_mask else None,
-            edge_picture=figures.edge_histogram(weights.counts, cut) if model.edge_mask else None,
+            features=(ranked[::-1][:shown], ranked[:shown]) if has_feature_mask else None,
+            edge_picture=figures.edge_histogram(weights.counts, cut) if has_edge_mask else None,
             cut=cut,
             crossings=_crossings(store, nodes, environment) if environment.any() else [],
             other_data=found is None,
@@ -108,19 +108,19 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
     history = read_history(run)
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
-        scores = Evaluator(store, group, saved.transductive, saved.standardize_domains).results(saved.predictor)[
-            "scores"
-        ]
+        evaluator = Evaluator(store, group, saved.transductive, saved.standardize_domains)
+        scores = evaluator.results(saved.model)["scores"]
     history = Gates().own_history(history, result)
     titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}
     panels = {name: title for name, title in titles.items() if any(line.get(name) for line in history)}
     return {
         "run": run.resolve().name,
         "method": load_config(run / CONFIG_FILE, {}).method if (run / CONFIG_FILE).exists() else None,
-        "backbone": saved.predictor.architecture.backbone,
+        "model": description_of(saved.model),
+        "leaderboard": leaderboard_rows(result) if "candidates" in result else None,
         "metric": metric,
         "scores": scores,
-        "finding": Gates().describe(result),
+        "finding": " ".join(reasons(result)) if "candidates" in result else Gates().describe(result),
         "panels": panels,
         "curves": figures.curves(history, panels, result.get("best_epoch")) if panels else None,
     }

@@ -11,19 +11,22 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
+from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
+from inl_scale.models.blend import network_in
+from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.sampling.batch import block_of
 
 BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holding them
 
 
-def feature_invariance(saved: SavedModel) -> np.ndarray:
+def feature_invariance(schema: Schema, network: Predictor | None) -> np.ndarray:
     """0 for a feature that is switched off. A model with no feature mask has 1 for all others."""
-    schema = saved.model.schema
-    mask = saved.predictor.feature_mask
+    mask = network.feature_mask if network else None
     invariance = np.zeros(len(schema.features))
     invariance[schema.inputs] = 1 if mask is None else mask.invariance().detach().double().numpy()
     return invariance
@@ -43,23 +46,25 @@ class EdgeInvariance:
     def __init__(self, saved: SavedModel, store: Store, device: torch.device) -> None:
         evaluator = Evaluator(store, Group(device=device), standardize_domains=saved.standardize_domains)
         self.store = store
-        self.exact = evaluator.at(saved.predictor, store.last_tier)
-        self.z = self.exact.mask_embeddings(self.exact.view.all_nodes())
+        network = network_in(saved.model)
+        self.exact = evaluator.at(network, store.last_tier) if network else None
+        self.view = self.exact.view if self.exact else View(store, saved.model.schema, store.last_tier, torch.float32)
+        self.z = self.exact.mask_embeddings(self.view.all_nodes()) if self.exact else None
 
     def into(self, nodes: np.ndarray | Tensor) -> tuple[np.ndarray, ...]:
         """Sources, targets, entries and weights of the edges into `nodes`."""
-        view = self.exact.view
+        view = self.view
         nodes = torch.as_tensor(nodes, device=view.device)
         target, source, entries = view.incoming(nodes)
         block = block_of(view, nodes, target, source, entries)
-        weight = self.exact.edge_weights(block, self.z)
+        weight = self.exact.edge_weights(block, self.z) if self.exact else None
         weight = torch.ones_like(block.weight) if weight is None else weight
         return tuple(each.cpu().numpy() for each in (source, nodes[target], entries, weight))
 
     def stream(self, write: Callable[[pa.Table], None]) -> WeightHistogram:
         """Write each edge once."""
         store = self.store
-        view = self.exact.view
+        view = self.view
         counts = np.zeros((2, BINS), np.int64)
         for chunk in view.chunks(view.all_nodes()):
             source, target, entries, weight = self.into(chunk)

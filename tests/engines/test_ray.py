@@ -1,5 +1,6 @@
 """Embedded Ray, and a real two-node cluster."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -86,6 +87,7 @@ launch/submit.sh {train} --out {tmp_path / "run"} --workers 2
 inl-scale {train} --out {tmp_path / "many"} --workers 3 || echo "status $?"
 inl-scale {train} --out {store.parent / "run"} --epochs 1 || true
 inl-scale compare {store} --out {tmp_path / "study"} --methods erm,vrex --trials 1 --seeds 2 --epochs 2
+inl-scale auto {store} --out {tmp_path / "auto"} --workers 2
 """
     variables = {"INL_SCALE_CACHE": tmp_path / "cache"} | ({"SECOND_NODE_WRAPPER": wrapper} if wrapper else {})
     output = run(CLUSTER, "bash", "-c", script, **variables)
@@ -98,3 +100,7 @@ inl-scale compare {store} --out {tmp_path / "study"} --methods erm,vrex --trials
     here = inl_scale.compare(store, tmp_path / "here", methods="erm,vrex", trials=1, seeds=2, epochs=2)
     assert here["failures"] == []
     assert (tmp_path / "study" / "results.csv").read_text() == (tmp_path / "here" / "results.csv").read_text()
+    spread = json.loads((tmp_path / "auto" / "result.json").read_text())
+    assert (
+        spread["scores"] == inl_scale.auto(store, tmp_path / "auto here", quiet=True).scores and not spread["left_out"]
+    )

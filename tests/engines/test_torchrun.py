@@ -11,16 +11,15 @@ import pytest
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
-from inl_scale.methods.table import METHODS
 from tests import many_runs
-from tests.graphs import assert_same_run, history, shifted_store, toy_parts, toy_store
+from tests.graphs import NETWORK_METHODS, assert_same_run, history, shifted_store, toy_parts, toy_store
 from tests.processes import free_port, run
 
 pytestmark = pytest.mark.xdist_group("workers")
 
 COMMON = {"dtype": "float64", "epochs": 3, "batch_size": 40, "micro_batch": 6, "fanout": [3, 2], "hidden": 8}
 COMMON |= {"cluster_steps": 3, "quiet": True, "dropout": 0.3, "method": "inl"}
-CASES = {method: {"method": method} for method in METHODS} | {
+CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
     "sampled clustering": {"whole_graph_entries": 0, "penalty": 1, "mask_network": "ego", "backbone": "gat"},
     "sampled cut": {"whole_graph_entries": 0, "method": "gil", "backbone": "sage"},
     "recomputed": {"recompute": True, "unbiased_penalty": True, "penalty": 1, "backbone": "gcnii", "layers": 3},
@@ -35,6 +34,9 @@ CASES = {method: {"method": method} for method in METHODS} | {
     "regression": {"data": "numbers", "penalty": 1},
     "a PyG layer with an edge mask": {"backbone": "graphconv", "plugins": "tests.pyg_plugins", "penalty": 1},
     "a PyG layer on idle workers": {"backbone": "pna", "plugins": "tests.pyg_plugins", "data": "tiny"},
+    "stronger parts": {"backbone": "residual", "penalty": 1, "neighbour_labels": True, "average_steps": 3}
+    | {"scaling": "quantile", "degree_features": "all"},
+    "smoothed": {"backbone": "smoothed", "penalty": 1, "layers": 3},
     "resumed on other workers": {"resume": True},
 }
 

@@ -2,13 +2,12 @@ import pytest
 import yaml
 from safetensors.torch import load_file
 
-from inl_scale.methods.table import METHODS
-from tests.graphs import history
+from tests.graphs import NETWORK_METHODS, history
 from tests.oracle import BACKBONES
 
 
 @pytest.mark.parametrize("backbone", list(BACKBONES))
-@pytest.mark.parametrize("method", list(METHODS))
+@pytest.mark.parametrize("method", NETWORK_METHODS)
 def test_every_method_learns_with_every_backbone(train, tmp_path, method, backbone):
     train(
         "--method",

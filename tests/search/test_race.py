@@ -2,8 +2,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from inl_scale.methods.table import METHODS
-from tests.graphs import assert_same_run, history, last_checkpoint, shifted_store
+from tests.graphs import NETWORK_METHODS, assert_same_run, history, last_checkpoint, shifted_store
 from tests.interruptions import interrupt, stop_at
 
 
@@ -16,7 +15,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_model(tr
     cli("evaluate", tmp_path / "run", toy.path).ok()
 
 
-@pytest.mark.parametrize("method", list(METHODS))
+@pytest.mark.parametrize("method", NETWORK_METHODS)
 def test_ctrl_c_in_mid_epoch_then_resume(train, tmp_path, monkeypatch, method):
     monkeypatch.setattr("inl_scale.training.loop.STEPS_BETWEEN_CHECKS", 1)
     flags = ("--method", method, "--epochs", 3, "--batch-size", 18, "--checkpoint-seconds", 0, "--environments", 2)

@@ -7,11 +7,10 @@ from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.splits import Splits
-from inl_scale.methods.table import METHODS
-from tests.graphs import assert_same_run, toy_parts
+from tests.graphs import NETWORK_METHODS, assert_same_run, toy_parts
 
 
-@pytest.mark.parametrize("method", list(METHODS))
+@pytest.mark.parametrize("method", NETWORK_METHODS)
 def test_test_nodes_change_no_trained_weight(train, tmp_path, method):
     for name, count in (("before", 90), ("after", 100)):
         nodes, edges = toy_parts(weighted=True)
