@@ -1,6 +1,7 @@
 """What the benchmarks share: cached stores, fair timing, and writing tables into the docs."""
 
 import json
+import os
 import platform
 import re
 import statistics
@@ -20,7 +21,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.training.setup import new_trainer
 
 ROOT = Path(__file__).parent.parent
-WORK = ROOT / "benchmarks" / "work"
+WORK = Path(os.environ.get("BENCHMARK_WORK") or ROOT / "benchmarks" / "work")
 DOCS = ROOT / "docs"
 PROTEINS = {"backbone": "sage", "hidden": 256, "batch_size": 1024, "fanout": (25, 10), "environments": 4}
 FOLDERS = {"twitch": "twitch", "facebook100": "facebook100", "webkb": "webkb", "photo": "amazon"}

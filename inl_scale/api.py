@@ -71,17 +71,18 @@ def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> A
 
 
 def predict(run: Location, data: Any, out: Location | None = None, **options: Any) -> Any:
-    """Write every node's prediction to a CSV or Parquet file, and return its path.
+    """Write every node's prediction to a CSV or Parquet file, or to `folder/` or a URI in parts, and return its path.
 
     With no `out`, return them as a table: of the same library as the tables in `data`, or else Arrow's.
     """
     parsed = PredictOptions.parse(options)
-    from inl_scale.commands.applying import load_saved, prediction_table, write_predictions
+    from inl_scale.commands.applying import load_saved
+    from inl_scale.commands.predict import prediction_table, write_predictions
 
     if out is None:
         return prediction_table(load_saved(Path(run), parsed), data, parsed)
-    write_predictions(Path(run), data, Path(out), parsed)
-    return Path(out)
+    write_predictions(Path(run), data, out, parsed)
+    return out if "://" in str(out) else Path(out)
 
 
 def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:

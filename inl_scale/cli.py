@@ -101,9 +101,13 @@ def build_parser() -> _Parser:
     train = command("train", "train one model", "data", out="the run folder")
     for own in (auto, train):
         own.add_argument("--resume", action="store_true", help="continue the run in --out")
-    command("predict", "write every node's prediction", "run", "data", out="CSV or Parquet file").add_settings(
-        PredictOptions
-    )
+    command(
+        "predict",
+        "write every node's prediction",
+        "run",
+        "data",
+        out="CSV or Parquet file; or folder/ or a URI, for a Parquet part from each worker",
+    ).add_settings(PredictOptions)
     evaluate = command("evaluate", "score a model on each split", "run", "data")
     evaluate.add_settings(ScoreOptions)
     compare = command(

@@ -25,6 +25,7 @@ from inl_scale.config import Config
 from inl_scale.console import console, notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.launch import wants_ray
+from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError, TrainingError
@@ -35,6 +36,7 @@ from inl_scale.graph.store import Store
 from inl_scale.importing.fates import has_unused_edge_numbers
 from inl_scale.importing.opening import is_stored, opened
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import MODEL_FILE, SavedModel
 from inl_scale.methods.table import resolve
 from inl_scale.models.blend import Blend
@@ -96,14 +98,17 @@ class Search:
         later = len(label_free) if judge.needs_communities else 0
         for trial in self._finished(list(self.candidates), self.store, self.out / "candidates", later):
             self._enter(trial)
-            self._save()
+            self._save(self._verdict()[0])
         if not judge.entrants:
             raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
         if judge.needs_communities and time.time() < self.deadline:
             self._judge_apart([name for name in label_free if name in judge.entrants])
-        blend, choice = self._save()
+        saved, choice = self._verdict()
+        evaluator = Evaluator.of(saved, self.store, self.group)
+        finish(saved, evaluator)
+        self._save(saved)
         # The first look at the test nodes.
-        return Evaluator(self.store, self.group).results(blend) | choice | {"left_out": self.left_out}
+        return evaluator.results(saved.model) | choice | {"left_out": self.left_out}
 
     def _enter(self, trial: Trial) -> None:
         started = time.time()
@@ -155,19 +160,19 @@ class Search:
             if left <= 0 and (self.judge.entrants or position):
                 self.left_out.append(f"{trial.folder.relative_to(self.out)}: no time was left")
                 continue
-            turns = math.ceil((len(trials) + later - position) / side_by_side)
+            turns: float = math.ceil((len(trials) + later - position) / side_by_side)
             if self.cluster:  # all are sent at once, and wait their turn
                 turns = math.ceil((len(trials) + later) / side_by_side) / (1 + position // side_by_side)
             trial.budget = Budget(time.time() + left / turns, splits=(VALID,))
             yield trial
 
-    def _save(self) -> tuple[Blend, dict[str, Any]]:
+    def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
         blend, choice = self.judge.verdict()
+        return SavedModel(blend, False, False, self.store.fingerprint, self.environments), choice
+
+    def _save(self, saved: SavedModel) -> None:
         (self.out / RESULT_FILE).unlink(missing_ok=True)  # it described the model being replaced
-        write_whole(
-            self.out / MODEL_FILE, SavedModel(blend, False, False, self.store.fingerprint, self.environments).to_bytes()
-        )
-        return blend, choice
+        write_whole(self.out / MODEL_FILE, saved.to_bytes())
 
 
 def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:
@@ -221,7 +226,7 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
     if under_torchrun():
         raise InputError("`auto` does not run under torchrun: start it once, with --workers for Ray")
     options = _with_earlier_settings(out, options, resume)
-    with _opened_whole(data, options) as store, ExitStack() as stack:
+    with placed(data, options) as placed_data, _opened_whole(placed_data, options) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)):
             raise InputError(f"{store.name} has no labelled 'valid' node, and `auto` chooses by them: add that split")
         schema = prepare(store, config_of(options, {"method": "erm"}), may_be_transductive=False)

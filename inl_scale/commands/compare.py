@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from inl_scale.commands.preflight import check_backbone, prepare
+from inl_scale.commands.preflight import check_backbone, prepare, suited_to
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import CompareOptions
 from inl_scale.commands.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.commands.trials import Trial, run_trials
 from inl_scale.config import Config
 from inl_scale.engines.launch import wants_ray
+from inl_scale.engines.placing import placed
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.files import exclusive, write_whole
 from inl_scale.graph.manifest import VALID
@@ -69,7 +70,7 @@ class Study:
         if method == BASELINE or METHODS[method].tabular:  # a changed part would turn it into something else
             own |= {"objective": None, "environment_source": None}
         settings = own | trial_settings(base, method, number)
-        return Trial(self.out / "runs" / method / name, resolve(base.changed(**settings)))
+        return Trial(self.out / "runs" / method / name, resolve(suited_to(self.store, base.changed(**settings))))
 
     def check_folder(self) -> None:
         """More methods, seeds or trials may be added to a study; nothing else may change."""
@@ -173,7 +174,7 @@ def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) 
     if out.is_dir() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a study: choose another --out")
     check_replaceable(out, _STUDY_FILES)
-    with opened(data, settings=base) as store, ExitStack() as stack:
+    with placed(data, base) as placed_data, opened(placed_data, settings=base) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)) or not any(len(store.labelled(name)) for name in store.test_sets):
             raise InputError(
                 f"{store.name} needs labelled 'valid' and test nodes for a comparison: give it both splits"

@@ -56,6 +56,7 @@ def reasons(result: dict[str, Any]) -> list[str]:
     share = f"{validation['attached_share']:.0%} of the validation nodes are attached"
     if validation["held_out_communities"]:
         lines.append(f"{share}, so the choice for the others was made by training again with communities held out.")
+        lines.append("Those have training's features and a separate graph has not, so it includes a simple model.")
     else:
         lines.append(f"{share}.")
     return lines + [f"Left out: {line}" for line in result["left_out"]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from inl_scale.commands.applying import prediction_table
+from inl_scale.commands.predict import prediction_table
 from inl_scale.commands.settings import PredictOptions
 from inl_scale.inference.module import Model
 from inl_scale.inference.saved import SavedModel

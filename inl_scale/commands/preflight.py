@@ -21,7 +21,18 @@ from inl_scale.methods.table import METHODS, OBJECTIVES, resolve, splits_steps, 
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.sampling.extensions import require_extension
 from inl_scale.sampling.plan import FEWEST_SEEDS, MOST_RARE, step_count
+from inl_scale.sampling.summary import summary_width
 from inl_scale.settings import flag
+
+MOST_SUMMARY_BYTES = 1 << 30
+
+
+def suited_to(store: Store, config: Config) -> Config:
+    """`config`, with the defaults that depend on the data."""
+    summary_bytes = 4 * summary_width(store.features.width) * store.num_nodes
+    if "mask_network" not in config.model_fields_set and summary_bytes > MOST_SUMMARY_BYTES:
+        return config.changed(mask_network="own")
+    return config
 
 
 def point_out_unused(config: Config) -> None:

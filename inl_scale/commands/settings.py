@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from inl_scale.engines.settings import Resources
 from inl_scale.importing.options import ReadingSettings
+from inl_scale.sampling.settings import Fanout
 from inl_scale.settings import Names, Settings, setting
 from inl_scale.tasks.settings import MetricName, TaskSettings
 
 
 class EvaluateOptions(Resources):
     standardize_domains: bool | None = setting(None, "match each domain's features to training's (default: as trained)")
+    eval_fanout: Fanout = setting((), "neighbours at each hop; -1 takes all (default: as trained)")
 
 
 class ScoreOptions(EvaluateOptions):
@@ -25,6 +29,14 @@ class Escaping(Settings):
 
 class PredictOptions(EvaluateOptions, Escaping):
     embeddings: Path | None = setting(None, "also write each node's embedding to this CSV or Parquet file")
+    nodes: Names = setting((), "ids of the only nodes to predict")
+    split: str | None = setting(None, "the only split to predict")
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.nodes and self.split:
+            raise ValueError("give either --nodes or --split, not both")
+        return self
 
 
 class AutoOptions(Resources, ReadingSettings, TaskSettings):

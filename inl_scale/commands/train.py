@@ -10,12 +10,13 @@ from typing import Any
 
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.mirror import Mirror
-from inl_scale.commands.preflight import check_backbone, point_out_chance, point_out_unused, prepare
+from inl_scale.commands.preflight import check_backbone, point_out_chance, point_out_unused, prepare, suited_to
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
+from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.schema import fit_schema
@@ -98,5 +99,5 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     checkpoint = folder.last_checkpoint() if resume else None
     # Tables are read again by the rules that the run began under, which a later release may have changed.
     reading = Reading(folder.schema_of(checkpoint[1]), to_apply=False) if checkpoint else None
-    with opened(data, reading, config) as store:
-        return run_training(store, out, config, resume)
+    with placed(data, config) as placed_data, opened(placed_data, reading, config) as store:
+        return run_training(store, out, suited_to(store, config), resume)

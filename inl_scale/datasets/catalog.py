@@ -65,6 +65,11 @@ class ProteinsLikeOptions(Settings):
     seed: int = setting(0, "seed of everything random", ge=0)
 
 
+class PapersLikeOptions(Settings):
+    nodes: int = setting(1_000_000, "number of papers", ge=2000, lt=2**31)
+    seed: int = setting(0, "seed of everything random", ge=0)
+
+
 @dataclass(frozen=True)
 class Maker:
     """`function(options, out)` writes a store. It is named, not imported, so that `--help` stays quick."""
@@ -94,4 +99,5 @@ GENERATORS = {
     "shift": Maker(ShiftOptions, "datasets.shift:shift", "a base graph plus variant features and edges (INL)"),
     "eerm-shift": Maker(EermShiftOptions, "datasets.eerm_shift:eerm_shift", "ten copies with spurious features (EERM)"),
     "proteins-like": Maker(ProteinsLikeOptions, "datasets.proteins_like:proteins_like", "the shape of OGB-Proteins"),
+    "papers-like": Maker(PapersLikeOptions, "datasets.papers_like:papers_like", "the shape of OGB-Papers100M"),
 }

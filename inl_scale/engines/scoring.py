@@ -1,44 +1,48 @@
-"""The jobs that apply a trained model, which workers share as they do training."""
+"""The jobs that apply a trained model."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.predictions import embedding_rows, predict_all, prediction_rows
+from inl_scale.inference.parts import Parts
+from inl_scale.inference.predictions import in_chunks, prediction_rows
 from inl_scale.inference.saved import SavedModel
-from inl_scale.models.blend import AnyModel
 from inl_scale.ops.collectives import Group
-from inl_scale.training.events import Link, Rows
+from inl_scale.training.events import Link, Predicted
 
 
 @dataclass
 class EvaluationJob:
     model: bytes
-    standardize_domains: bool | None
     resident: bool | None
 
-    def open(self, store: Store, group: Group) -> tuple[Evaluator, AnyModel]:
-        saved = SavedModel.from_bytes(self.model)
-        standardize = saved.standardize_domains if self.standardize_domains is None else self.standardize_domains
-        return Evaluator(store, group, saved.transductive, standardize, self.resident), saved.model
-
     def __call__(self, store: Store, group: Group, link: Link) -> Any:
-        evaluator, model = self.open(store, group)
-        return evaluator.results(model)
+        saved = SavedModel.from_bytes(self.model)
+        return Evaluator.of(saved, store, group, self.resident).results(saved.model)
 
 
 @dataclass
 class PredictionJob(EvaluationJob):
-    embeddings: bool
+    """Each worker predicts its own share of the nodes from their neighbourhoods, so no table passes between them."""
+
+    nodes: np.ndarray | None  # in the order to write; None for all
+    embeddings: bool = False
+    parts: Parts | None = None  # otherwise the first worker passes all rows on
 
     def __call__(self, store: Store, group: Group, link: Link) -> None:
-        evaluator, model = self.open(store, group)
-        tables = predict_all(evaluator, model, self.embeddings)
-        if group.rank == 0:
-            for chunk in prediction_rows(store, model.schema, tables[0]):
-                link.send(Rows("predictions", chunk))
-            for chunk in embedding_rows(store, tables[1]) if self.embeddings else ():
-                link.send(Rows("embeddings", chunk))
+        saved = SavedModel.from_bytes(self.model)
+        evaluator = Evaluator.of(saved, store, Group(device=group.device), self.resident)
+        nodes = np.argsort(store.table_rows) if self.nodes is None else self.nodes
+        chunks = in_chunks(evaluator, saved.model, np.array_split(nodes, group.size)[group.rank], self.embeddings)
+        if self.parts:
+            task = saved.model.schema.task
+            self.parts.write(group.rank, (prediction_rows(store, task, own, rows[0]) for own, rows in chunks))
+            group.any(False)  # waits for every part
+            return
+        for own, rows in group.relayed(chunks):
+            link.send(Predicted(own, rows))

@@ -18,6 +18,9 @@ class Resources(Settings):
     cpus_per_worker: int | None = setting(None, "threads of a worker (default: its share of the machine)", ge=1)
     gpus_per_worker: float = setting(1, "GPUs that Ray reserves for a CUDA worker", gt=0, le=1)
     resident: bool | None = setting(None, "keep the graph on the GPU (default: when it fits)")
+    share_features: bool | None = setting(
+        None, "share a URI's features out among a Ray cluster's hosts (default: when they do not fit one)"
+    )
     max_failures: int = setting(3, "times that Ray restarts the workers after a loss", ge=0)
     wait_for_workers: float = setting(0, "seconds to wait for a cluster that autoscales", ge=0)
     storage: str | None = setting(None, "shared path or URI for Ray's checkpoints and a copy of the run")

@@ -14,9 +14,12 @@ import numpy as np
 
 from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.simd import prefetch
 
 ENTRIES_IN_MEMORY = 96 << 20
+ENTRIES_A_NODE = 8  # or more, so that the passes over the spool do not grow with the nodes
 _READ_EDGES = 4 << 20
+_AHEAD = 32
 
 
 @dataclass
@@ -118,6 +121,9 @@ def _finish_rows(
         target = first + row
         count = 0
         for entry in range(bounds[row], bounds[row + 1]):
+            soon = indices[min(entry + _AHEAD, len(indices) - 1)]
+            prefetch(slot_of, soon)
+            prefetch(node_tier, soon)
             source = indices[entry]
             number = numbers[entry] if len(numbers) else 0
             tier = max(node_tier[source], node_tier[target], edge_tier[number] if len(edge_tier) else 0)
@@ -186,7 +192,7 @@ class AdjacencyBuilder:
         invariant = self._spooled("invariant", np.bool_)
         edge_tier = self._spooled("tier", np.int8)
         numbered = bool(len(weight) or len(invariant) or len(edge_tier))
-        room = ENTRIES_IN_MEMORY // (3 if numbered else 1)
+        room = max(ENTRIES_IN_MEMORY, ENTRIES_A_NODE * len(self.counts)) // (3 if numbered else 1)
         offsets = np.concatenate([[0], self.counts.cumsum()])
         slot_of = np.full(len(self.counts), -1, np.int32)
         first = 0

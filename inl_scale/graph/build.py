@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,15 @@ SPARSE_DENSITY = 0.1
 _CELLS_AT_ONCE = 1 << 24
 
 
+class LazyMatrix(Protocol):
+    """A dense matrix that is never in memory whole."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(kw_only=True)
 class Nodes:
     """Everything known about the nodes, in the user's row order."""
@@ -36,7 +45,7 @@ class Nodes:
     splits: Splits
     y: np.ndarray  # class numbers, or a 0/1 column for each label; -1 where missing
     classes: Sequence[str]
-    x: Matrix | None = None
+    x: Matrix | LazyMatrix | None = None
     features: Features | None = None
     domain: np.ndarray | None = None  # the known environment; -1 where missing
     domains: Sequence[str] = ()
@@ -152,14 +161,19 @@ def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndar
     return indptr, degree
 
 
-def _write_features(arrays: ArrayFiles, x: Matrix, order: np.ndarray, in_training: np.ndarray) -> None:
+def _in_steps(order: np.ndarray, x: Matrix | LazyMatrix) -> list[np.ndarray]:
+    cells = x.nnz if isinstance(x, sp.csr_matrix) else x.shape[0] * x.shape[1]
+    return np.array_split(order, min(len(order), cells // _CELLS_AT_ONCE + 1))
+
+
+def _write_features(arrays: ArrayFiles, x: Matrix | LazyMatrix, order: np.ndarray, in_training: np.ndarray) -> None:
     if not _better_sparse(x[np.flatnonzero(in_training)[:4096]]):
-        step = max(1, _CELLS_AT_ONCE // max(1, x.shape[1]))
-        for start in range(0, len(order), step):
-            rows = x[order[start : start + step]]
-            arrays.append("x", rows if isinstance(rows, np.ndarray) else rows.toarray(), "<f4")
+        stored_type = "<f2" if x.dtype == np.float16 else "<f4"
+        for own in _in_steps(order, x):
+            rows = x[own]
+            arrays.append("x", rows if isinstance(rows, np.ndarray) else rows.toarray(), stored_type)
         return
-    matrix = sp.csr_matrix(x, dtype=np.float32)[order]
+    matrix = sp.vstack([sp.csr_matrix(x[rows].astype(np.float32)) for rows in _in_steps(order, x)], format="csr")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     arrays.append("x_indptr", matrix.indptr, "<i8")
@@ -169,7 +183,7 @@ def _write_features(arrays: ArrayFiles, x: Matrix, order: np.ndarray, in_trainin
 
 def _better_sparse(sample: Matrix) -> bool:
     """Judged on training rows and the columns they use, so that test nodes cannot change the arithmetic."""
-    matrix = sp.csr_matrix(sample, dtype=np.float32)
+    matrix = sp.csr_matrix(sample.astype(np.float32))
     width = len(np.unique(matrix.indices))
     mostly_empty = matrix.shape[1] > 64 * SPARSE_WIDTH and matrix.nnz < matrix.shape[0] * SPARSE_WIDTH
     return mostly_empty or (width > SPARSE_WIDTH and matrix.nnz < SPARSE_DENSITY * width * matrix.shape[0])

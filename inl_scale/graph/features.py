@@ -11,8 +11,8 @@ from torch import Tensor
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import Matrix
-from inl_scale.ops.memory import shared_tensor
+from inl_scale.graph.stored_features import Matrix, SharedOutRows
+from inl_scale.ops.memory import sent, shared_tensor
 from inl_scale.ops.sparse import Pattern, expand_ranges, spmm
 
 
@@ -39,6 +39,13 @@ Rows = Tensor | SparseRows
 
 def dense(x: Rows) -> Tensor:
     return x.to_dense() if isinstance(x, SparseRows) else x
+
+
+def moved(x: Rows, device: torch.device) -> Rows:
+    if isinstance(x, Tensor):
+        return sent(x, device)
+    pattern = Pattern(sent(x.pattern.row, device), sent(x.pattern.col, device), x.pattern.shape)
+    return SparseRows(pattern, sent(x.values, device))
 
 
 def as_matrix(x: Rows) -> Matrix:
@@ -104,8 +111,9 @@ class FeatureReader:
         self.columns = torch.as_tensor(columns, device=device)
 
         visible = slice(store.manifest.tier_sizes[tier])
+        self.shared_out = stored.dense if isinstance(stored.dense, SharedOutRows) else None
         matrices = [stored.dense, None if stored.by_tier is None else stored.by_tier[tier]]
-        self.matrices = [shared_tensor(matrix[visible]).to(device) for matrix in matrices if matrix is not None]
+        self.matrices = [shared_tensor(each[visible]).to(device) for each in matrices if isinstance(each, np.ndarray)]
         self.sparse = None
         if stored.sparse is not None:
             self.sparse = [shared_tensor(array).to(device) for array in stored.sparse]
@@ -149,6 +157,8 @@ class FeatureReader:
 
     def _dense_values(self, nodes: Tensor) -> Tensor:
         parts = [matrix.index_select(0, nodes).to(self.dtype) for matrix in self.matrices]
+        if self.shared_out:
+            parts.insert(0, torch.from_numpy(self.shared_out[nodes.numpy()]).to(self.dtype))
         x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         return torch.where(self.columns >= 0, x[:, self.columns], 0) if self.selects else x
 

@@ -96,6 +96,11 @@ class Manifest(BaseModel):
             raise damaged
         return manifest
 
+    def without_dense_features(self) -> Manifest:
+        arrays = {name: info for name, info in self.arrays.items() if name != "x"}
+        files = {name: info for name, info in self.files.items() if name != "x.bin"}
+        return self.model_copy(update={"arrays": arrays, "files": files})
+
     def format_1_fingerprint(self) -> str:
         """What format 1 would call this graph: older runs know the data that they were trained on by it."""
         record = self.model_dump(mode="json")

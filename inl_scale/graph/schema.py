@@ -19,7 +19,7 @@ from inl_scale.graph.moments import Moments
 from inl_scale.graph.scaling import Quantiles, Scaling, fit_quantiles, fit_scaling, varies
 from inl_scale.graph.settings import SchemaSettings
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
+from inl_scale.graph.stored_features import some_of
 from inl_scale.tasks.table import SavedTask, fit_task
 from inl_scale.tasks.task import Task
 
@@ -69,7 +69,7 @@ class Schema(BaseModel):
 
     def readable(self) -> dict[str, Any]:
         """What `schema.json` holds."""
-        task = self.task.model_dump(exclude={"kind", "thresholds"})
+        task = self.task.model_dump(exclude={"kind", "thresholds", "slope", "shift"})
         rest = self.model_dump(exclude={"features", "inputs", "scaling", "task"})
         inputs = np.zeros(len(self.features), bool)
         inputs[self.inputs] = True
@@ -161,7 +161,7 @@ def _quantiles(store: Store, tier: int, scaling: Scaling, read: np.ndarray) -> Q
     stored = store.manifest.features
     inputs = np.flatnonzero(stored.of_kind("number")[read])
     columns = np.flatnonzero(read)[inputs]
-    nodes = at_most(np.arange(store.manifest.tier_sizes[tier]), max(500, _RANKED_CELLS // store.features.cells_a_row))
+    nodes = some_of(store.manifest.tier_sizes[tier], max(500, _RANKED_CELLS // store.features.cells_a_row))
     sample = store.features.rows(nodes, tier)[:, columns]
     values = sample if isinstance(sample, np.ndarray) else sample.toarray()
     center = np.array(scaling.center)[inputs] - stored.offsets()[columns]

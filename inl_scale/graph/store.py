@@ -17,9 +17,11 @@ from inl_scale.graph.integrity import check_contents, check_sizes
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, ArrayInfo, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder
-from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.graph.stored_features import SharedOutRows, StoredFeatures, some_of
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import StoredLabels
+
+MOST_FITTED_CELLS = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -47,17 +49,21 @@ class Store:
 
     uri: str | None = None  # where it was copied from, if anywhere
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, shared_out: SharedOutRows | None = None) -> None:
+        """With `shared_out`, the folder need not hold the dense features."""
         if not is_store(Path(path)):
             raise InputError(f"no graph store at {path}: make one with `inl-scale import` or `inl-scale generate`")
         self.path = store_folder(Path(path).absolute())
         self.name = str(path)  # what messages call it: the user may have given tables, and know of no store
         manifest_file = current_file(self.path, MANIFEST)
         self.manifest = Manifest.from_bytes(manifest_file.read_bytes() if manifest_file.exists() else b"", path)
-        check_sizes(self.path, self.manifest)
+        local = self.manifest.without_dense_features() if shared_out else self.manifest
+        check_sizes(self.path, local)
         # Mapped now, so that a later import over this path cannot mix two graphs.
-        self.arrays = {name: self._map(name, info) for name, info in self.manifest.arrays.items()}
-        check_contents(self.path, self.manifest, self.arrays)
+        self.arrays = {name: self._map(name, info) for name, info in local.arrays.items()}
+        dense = self.manifest.arrays["x"] if shared_out else None
+        stand_in = {"x": np.broadcast_to(0, dense.shape)} if dense else {}
+        check_contents(self.path, local, self.arrays | stand_in)
         self._ids = pa.memory_map(str(current_file(self.path, IDS)))
         self._moments: dict[int, Moments] = {}
 
@@ -66,6 +72,7 @@ class Store:
             arrays["indptr"], arrays["indices"], arrays["degree"], arrays.get("weight"), arrays.get("strength")
         )
         self.features = StoredFeatures(self.manifest.features, arrays)
+        self.features.dense = shared_out or self.features.dense
         self.labels = arrays["y"]
         self.split_numbers = arrays["split"]  # positions in `manifest.splits`, or -1
         self.domains = arrays.get("domain")
@@ -97,9 +104,17 @@ class Store:
         return [name for name in self.manifest.splits if name not in (TRAIN, VALID)]
 
     @cached_property
+    def _keys(self) -> pa.Table:
+        return pa.ipc.open_file(self._ids).read_all()
+
+    @property
     def ids(self) -> pa.ChunkedArray:
         """The user's own id of each node."""
-        return pa.ipc.open_file(self._ids).read_all()["id"]
+        return self._keys.column(0)
+
+    def keys_of(self, nodes: np.ndarray) -> dict[str, pa.ChunkedArray]:
+        """The columns that tell the user which nodes these are: `id`, and in linked tables, the task's time."""
+        return {name: self._keys[name].take(nodes) for name in self._keys.column_names}
 
     def members(self, split: str) -> np.ndarray:
         if split not in self.manifest.splits:
@@ -116,9 +131,11 @@ class Store:
         return StoredLabels(self.labels[nodes], self.manifest.classes, self.name, listed)
 
     def moments(self, tier: int) -> Moments:
-        """Of all the nodes that a tier sees, labelled or not."""
+        """Of all the nodes that a tier sees, labelled or not; or of a sample, where they are dense and very many."""
         if tier not in self._moments:
-            self._moments[tier] = column_moments(self.features, np.arange(self.manifest.tier_sizes[tier]), tier)
+            count = self.manifest.tier_sizes[tier]
+            most = count if self.features.sparse else max(100_000, MOST_FITTED_CELLS // self.features.width)
+            self._moments[tier] = column_moments(self.features, some_of(count, most), tier)
         return self._moments[tier]
 
     @cached_property
@@ -138,6 +155,7 @@ class Store:
         extended = copy.copy(self)
         extended.manifest = self.manifest.model_copy(update={"features": described})
         extended.features = StoredFeatures(described, self.arrays | {"x_by_tier": values})
+        extended.features.dense = self.features.dense
         extended._moments = {}
         return extended
 

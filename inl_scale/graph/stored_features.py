@@ -14,13 +14,20 @@ Matrix: TypeAlias = np.ndarray | sp.csr_matrix
 _CELLS_AT_ONCE = 1 << 22
 
 
+class SharedOutRows:
+    """A dense matrix of which this machine holds only a part."""
+
+    def __getitem__(self, nodes: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
 class StoredFeatures:
     """Values are as stored, so without their offsets."""
 
     def __init__(self, described: Features, arrays: Mapping[str, np.ndarray]) -> None:
         self.described = described
         self.width = len(described)
-        self.dense = arrays.get("x")
+        self.dense: np.ndarray | SharedOutRows | None = arrays.get("x")
         self.by_tier = arrays.get("x_by_tier")  # [tiers, nodes, features]
         self.sparse = None
         if "x_indptr" in arrays:
@@ -55,9 +62,12 @@ class StoredFeatures:
 
 def at_most(nodes: np.ndarray, most: int) -> np.ndarray:
     """At most `most` of `nodes`, in their order. Random, since a table's rows may repeat a pattern."""
-    if len(nodes) <= most:
-        return nodes
-    return nodes[np.sort(np.random.default_rng(0).choice(len(nodes), most, replace=False))]
+    return nodes if len(nodes) <= most else nodes[some_of(len(nodes), most)]
+
+
+def some_of(count: int, most: int) -> np.ndarray:
+    """At most `most` of the numbers under `count`, ascending."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def offsets_for(values: np.ndarray) -> np.ndarray:

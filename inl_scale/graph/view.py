@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from inl_scale.graph.features import FeatureReader, Rows
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import SharedOutRows
 from inl_scale.ops.memory import shared_tensor
 from inl_scale.ops.sparse import expand_ranges
 
@@ -36,20 +38,40 @@ class View:
         self.indptr = load(store.adjacency.indptr[: self.num_nodes + 1])
         self.indices = load(store.adjacency.indices[:entries])
         self.degree = load(store.adjacency.degree[tier, : self.num_nodes])
-        self._weight = None
-        self.weighted_degree = self.degree.to(dtype)
+        self._weight: Tensor | None = None
+        self._total_weight: Tensor | None = None
         adjacency = store.adjacency
         if schema.weighted and adjacency.weight is not None and adjacency.weighted_degree is not None:
             self._weight = load(adjacency.weight[:entries])
-            total_weight = load(adjacency.weighted_degree[tier, : self.num_nodes])
-            self.weighted_degree = (total_weight / schema.weight_scale).to(dtype)
-        self.num_entries = int(self.degree.sum())
+            self._total_weight = load(adjacency.weighted_degree[tier, : self.num_nodes])
         self.reader = FeatureReader(store, schema, tier, dtype, device)
         self.features: Callable[[Tensor], Rows] = self.reader
 
     @property
     def weighted(self) -> bool:
         return self._weight is not None
+
+    @cached_property
+    def num_entries(self) -> int:
+        return int(self._row_ends[-1]) if self.num_nodes else 0
+
+    @cached_property
+    def _row_ends(self) -> Tensor:
+        return self.degree.to(torch.long, copy=True).cumsum_(0)
+
+    @cached_property
+    def free_positions(self) -> Tensor:
+        """-1 for each node. Whoever numbers some nodes in it puts that back: it is far quicker than a hash map."""
+        return torch.full((self.num_nodes,), -1, dtype=torch.int32, device=self.device)
+
+    def weighted_degree_of(self, nodes: Tensor) -> Tensor:
+        if self._total_weight is None:
+            return self.degree.index_select(0, nodes).to(self.dtype)
+        return (self._total_weight.index_select(0, nodes) / self.schema.weight_scale).to(self.dtype)
+
+    @cached_property
+    def weighted_degree(self) -> Tensor:
+        return self.weighted_degree_of(self.all_nodes())
 
     def all_nodes(self) -> Tensor:
         return torch.arange(self.num_nodes, device=self.device)
@@ -59,9 +81,25 @@ class View:
             return torch.ones(len(entries), dtype=self.dtype, device=self.device)
         return self._weight.index_select(0, entries).to(self.dtype) / self.schema.weight_scale
 
-    def incoming(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Every visible edge into `nodes`: its target's position among them, its source, and its entry."""
-        target, entries = expand_ranges(self.indptr[nodes], self.degree[nodes])
+    def taken(self, nodes: Tensor, most: int) -> Tensor:
+        """How many edges into each node `incoming` gives."""
+        return self.degree[nodes] if most < 0 else self.degree[nodes].clamp(max=most)
+
+    def sample_scale(self, nodes: Tensor, most: int) -> Tensor:
+        """How many edges each of those stands for."""
+        return self.degree[nodes].to(self.dtype) / self.taken(nodes, most)
+
+    def incoming(self, nodes: Tensor, most: int = -1) -> tuple[Tensor, Tensor, Tensor]:
+        """Each visible edge into `nodes`: its target's position among them, its source, and its entry.
+
+        With `most`, a longer row gives that many at even steps. Rows are in hashed order, so that is a fair sample.
+        """
+        starts = self.indptr[nodes]
+        taken = self.taken(nodes, most)
+        target, entries = expand_ranges(starts, taken)
+        if most > 0:
+            turn = entries - starts[target]
+            entries = starts[target] + (2 * turn + 1) * self.degree[nodes][target] // (2 * taken[target])
         return target, self.indices.index_select(0, entries).long(), entries
 
     def chunks(self, nodes: Tensor) -> Iterator[Tensor]:
@@ -72,7 +110,7 @@ class View:
     def draw_edges(self, count: int, random: np.random.Generator, into: Tensor | None = None) -> tuple[Tensor, ...]:
         """Visible edges, or those `into` some nodes, drawn uniformly with replacement: targets, sources, entries."""
         degree = self.degree if into is None else self.degree[into]
-        ends = degree.cumsum(0)
+        ends = self._row_ends if into is None else degree.cumsum(0)
         ranks = torch.as_tensor(random.integers(int(ends[-1]), size=count), device=self.device)
         place = torch.searchsorted(ends, ranks, right=True)
         target = place if into is None else into[place]
@@ -82,7 +120,7 @@ class View:
 
 def home_for(store: Store, device: torch.device, resident: bool | None, node_bytes: int) -> torch.device:
     """Where the graph should live: on the GPU if two views and `node_bytes` a node fit in most of it."""
-    if device.type == "cpu" or resident is False:
+    if device.type == "cpu" or resident is False or isinstance(store.features.dense, SharedOutRows):
         return CPU
     needed = 2 * sum(file.size for file in store.manifest.files.values()) + node_bytes * store.num_nodes
     return device if resident or needed < 0.6 * torch.cuda.get_device_properties(device).total_memory else CPU

@@ -7,7 +7,7 @@ import numpy as np
 from inl_scale.graph.moments import column_moments
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
+from inl_scale.graph.stored_features import some_of
 
 FAR_DEVIATIONS = 4
 LOST_SHARE = 0.3
@@ -15,7 +15,7 @@ LOST_SHARE = 0.3
 
 def unfamiliar_columns(schema: Schema, store: Store) -> list[str]:
     store = schema.source(store)
-    moments = column_moments(store.features, at_most(np.arange(store.num_nodes), 20_000), store.last_tier)
+    moments = column_moments(store.features, some_of(store.num_nodes, 20_000), store.last_tier)
     columns = schema.columns_in(store)
     scaling = schema.scaling
     stored_mean = np.where(columns >= 0, (moments.mean + store.manifest.features.offsets())[columns], 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,19 +11,24 @@ import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
+from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import CPU, View, home_for
 from inl_scale.inference.domains import DomainStandardiser
-from inl_scale.inference.layerwise import Layerwise
+from inl_scale.inference.saved import SavedModel
+from inl_scale.inference.scene import Scene, in_pieces
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel, Blend, network_in
 from inl_scale.models.predictor import Predictor
-from inl_scale.models.tabular import WIDEST, Summaries, TabularModel
+from inl_scale.models.tabular import WIDEST, TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
-from inl_scale.sampling.known_labels import KnownLabels, is_attached, may_be_inputs
-from inl_scale.sampling.tables import map_nodes
+from inl_scale.sampling.known_labels import HOPS, KnownLabels, may_be_inputs
 from inl_scale.tasks.noise import against_chance
+
+LARGE_GRAPH = 2_000_000  # nodes; the training score of a larger one is taken on a sample
+SCORED_TRAINING_NODES = 20_000
 
 
 def open_view(store: Store, model: Predictor | TabularModel, tier: int, group: Group, resident: bool | None) -> View:
@@ -34,127 +39,140 @@ def open_view(store: Store, model: Predictor | TabularModel, tier: int, group: G
 
 @dataclass
 class Evaluator:
+    """A split of None stands for the whole graph. With no `fanout`, every neighbour counts."""
+
     store: Store
     group: Group = field(default_factory=Group)
     transductive: bool = False
     standardize_domains: bool = False
     resident: bool | None = None
-    _view: View | None = None  # the last one, which validation reuses
-    _summaries: tuple[Tensor | None, Tensor] | None = None  # a projection, and its table on that view
-    _labels: tuple[np.ndarray, np.ndarray, Tensor] | None = None  # labelled nodes, wanted ones, and their table
+    fanout: tuple[int, ...] = ()
+    _view: View | None = field(default=None, init=False)  # the last ones, which validation reuses
+    _scene: tuple[object, Scene] | None = field(default=None, init=False)
 
-    def at(self, model: Predictor, tier: int) -> Layerwise:
-        view = self._view_for(model, tier)
-        return Layerwise(model, view, self._summaries_for(model, view), self.group)
+    @classmethod
+    def of(cls, saved: SavedModel, store: Store, group: Group, resident: bool | None = None) -> Evaluator:
+        """As the model was validated."""
+        return cls(store, group, saved.transductive, saved.standardize_domains, resident, saved.eval_fanout)
 
-    def _view_for(self, model: Predictor | TabularModel, tier: int) -> View:
+    def tier_for(self, split: str | None) -> int:
+        return self.store.last_tier if split is None else self.store.tier_of(split, self.transductive)
+
+    def view_for(self, model: Predictor | TabularModel, split: str | None) -> View:
         view = self._view
+        tier = self.tier_for(split)
         if view and (view.tier, view.dtype) == (tier, model.dtype) and view.schema.reads_like(model.schema):
             return view
         self._view = None  # freed before the next is made
-        self._summaries = None
-        self._labels = None
+        self._scene = None
         self._view = view = open_view(self.store, model, tier, self.group, self.resident)
         if self.standardize_domains:
             view.features = DomainStandardiser(view.reader, self.store, model.schema, tier)
         return view
 
-    def _summaries_for(self, model: Predictor, view: View) -> Tensor | None:
-        """They depend on the model only through its projection."""
-        if model.summariser is None:
-            return None
-        projection = model.summariser.projection
-        if self._summaries:
-            earlier, table = self._summaries
-            if projection is None or (earlier is not None and torch.equal(earlier, projection.cpu())):
-                return table
-        table = model.summariser.table(view, self.group)
-        self._summaries = None if projection is None else projection.to("cpu", copy=True), table
-        return table
+    def known_labels(self, view: View, split: str | None) -> KnownLabels:
+        return KnownLabels.of(self.store, view, may_be_inputs(self.store, split))
 
-    def _tier_for(self, split: str | None) -> int:
-        return self.store.last_tier if split is None else self.store.tier_of(split, self.transductive)
+    def over_scenes(
+        self,
+        model: Predictor | TabularModel,
+        split: str | None,
+        nodes: np.ndarray,
+        compute: Callable[[Scene], State],
+        with_labels: bool = False,
+    ) -> State:
+        """The rows that `compute` gives, for all of `nodes`, on every worker."""
+        view = self.view_for(model, split)
+        with_labels |= model.reads_labels
+        hops = max(model.hops, HOPS[-1] * with_labels)
+        asked = (split, hops, with_labels, len(nodes), hash(nodes.tobytes()))
+        if self._scene and self._scene[0] == asked:
+            return compute(self._scene[1])
+        self._scene = None
+        known = self.known_labels(view, split) if with_labels else None
+        pieces = in_pieces(view, nodes, hops, self.fanout)
+        if len(pieces) == 1:  # the workers then share its chunks
+            self._scene = asked, Scene.around(view, nodes, hops, known, self.group, self.fanout)
+            return compute(self._scene[1])
 
-    def _labels_for(self, view: View, split: str | None, nodes: np.ndarray) -> Tensor:
-        labelled = may_be_inputs(self.store, split)
-        if not (self._labels and np.array_equal(self._labels[0], labelled) and np.array_equal(self._labels[1], nodes)):
-            wanted = torch.as_tensor(nodes, device=view.device)
-            self._labels = labelled, nodes, KnownLabels.of(self.store, view, labelled).inputs(view, wanted, self.group)
-        return self._labels[2]
-
-    def summaries(self, model: TabularModel, split: str | None, nodes: np.ndarray) -> Summaries:
-        view = self._view_for(model, self._tier_for(split))
-        labels = self._labels_for(view, split, nodes) if model.reads_labels else None
-        return Summaries(view, model.narrower, labels, self.group)
+        alone = Group(device=self.group.device)
+        nothing = compute(Scene.around(view, nodes[:0], hops, known, alone, self.fanout))
+        tables = tuple(scratch((len(nodes), *each.shape[1:]), each.dtype, each.device).zero_() for each in nothing)
+        starts = np.cumsum([0, *map(len, pieces)])
+        for number in range(self.group.rank, len(pieces), self.group.size):
+            own = compute(Scene.around(view, pieces[number], hops, known, alone, self.fanout))
+            for table, rows in zip(tables, own):
+                table[starts[number] : starts[number + 1]] = rows
+        return tuple(map(self.group.sum_, tables))
 
     def attached(self, model: Predictor | TabularModel, split: str | None, nodes: np.ndarray) -> Tensor:
         """Which of `nodes` have known labels within reach."""
-        view = self._view_for(model, self._tier_for(split))
-        return is_attached(view, may_be_inputs(self.store, split), self.group)[nodes]
+
+        def reach(scene: Scene) -> State:
+            assert scene.known
+            return (scene.known.attached(scene.view, scene.group)[scene.wanted].int(),)
+
+        return self.over_scenes(model, split, nodes, reach, with_labels=True)[0].bool().cpu()
 
     @torch.no_grad()
-    def tables(self, model: AnyModel, split: str | None, nodes: np.ndarray, embeddings: bool = False) -> State:
-        """Predictions, and embeddings if asked for, with the rows of `nodes` filled from what `split` may see.
-
-        With no split, that is the whole graph.
-        """
+    def rows(self, model: AnyModel, split: str | None, nodes: np.ndarray, embeddings: bool = False) -> State:
+        """The predictions of `nodes`, and their embeddings if asked for, from what `split` may see."""
         if isinstance(model, Blend):
             return self._blended(model, split, nodes, embeddings)
-        view = self._view_for(model, self._tier_for(split))
-        wanted = torch.as_tensor(nodes, device=view.device)
-        if isinstance(model, Predictor):
-            labels = self._labels_for(view, split, nodes) if model.reads_labels else None
-            return self.at(model, view.tier).predict(wanted, embeddings, labels)
-        summaries = self.summaries(model, split, nodes)
-        task = model.schema.task
-        return map_nodes(
-            view, wanted, lambda chunk: (task.predictions(model.outputs(summaries.of(chunk))),), self.group
-        )
+        return self.over_scenes(model, split, nodes, lambda scene: scene.predict(model, embeddings))
 
-    def _blended(self, blend: Blend, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
+    def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:
+        """[members, nodes]"""
         attached = torch.ones(len(nodes), dtype=torch.bool)
         if blend.reads_labels:
-            attached = self.attached(blend.members[0].model, split, nodes).cpu()
-        shape = (self.store.manifest.tier_sizes[self._tier_for(split)], len(blend.schema.task.classes))
-        total = scratch(shape, torch.float64, CPU).zero_()
-        for member in blend.members:
-            weight = torch.tensor([member.apart, member.attached], dtype=total.dtype)[attached.long()]
-            own = nodes[weight.numpy() > 0]
-            if len(own):
-                total[own] += weight[weight > 0, None] * self.tables(member.model, split, own)[0][own].cpu()
+            attached = self.attached(blend.members[0].model, split, nodes)
+        weights = torch.tensor([[member.apart, member.attached] for member in blend.members], dtype=torch.float64)
+        return weights[:, attached.long()]
+
+    def _blended(self, blend: Blend, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
+        total = scratch((len(nodes), len(blend.schema.task.classes)), torch.float64, CPU).zero_()
+        for member, weight in zip(blend.members, self.member_weights(blend, split, nodes)):
+            counts = weight > 0
+            if counts.any():
+                total[counts] += weight[counts, None] * self.rows(member.model, split, nodes[counts.numpy()])[0].cpu()
+        total = blend.schema.task.recalibrate(total)
         network = network_in(blend)
-        return (total, self.tables(network, split, nodes, True)[1]) if network and embeddings else (total,)
+        return (total, self.rows(network, split, nodes, True)[1]) if network and embeddings else (total,)
 
     def predictions(self, model: AnyModel, split: str) -> np.ndarray:
         """Of the split's labelled nodes."""
-        nodes = self.store.labelled(split)
-        return self.tables(model, split, nodes)[0][nodes].cpu().numpy()
+        return self.rows(model, split, self.store.labelled(split))[0].cpu().numpy()
 
-    def _predictions_by_split(self, model: AnyModel, splits: list[str]) -> dict[str, np.ndarray]:
+    def _scored_nodes(self, split: str) -> np.ndarray:
+        nodes = self.store.labelled(split)
+        is_sampled = split == TRAIN and self.store.num_nodes > LARGE_GRAPH
+        return at_most(nodes, SCORED_TRAINING_NODES) if is_sampled else nodes
+
+    def _predictions_by_split(self, model: AnyModel, scored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Test sets that see the same graph are predicted together."""
         together: dict[object, list[str]] = {}
-        for split in splits:
-            together.setdefault(self._tier_for(split) if split in self.store.test_sets else split, []).append(split)
-        found = {}
+        for split in scored:
+            together.setdefault(self.tier_for(split) if split in self.store.test_sets else split, []).append(split)
+        found: dict[str, np.ndarray] = {}
         for names in together.values():
-            labelled = {name: self.store.labelled(name) for name in names}
-            table = self.tables(model, names[0], np.sort(np.concatenate(list(labelled.values()))))[0]
-            found |= {name: table[nodes].cpu().numpy() for name, nodes in labelled.items()}
+            nodes = np.sort(np.concatenate([scored[name] for name in names]))
+            rows = self.rows(model, names[0], nodes)[0].cpu().numpy()
+            found |= {name: rows[np.searchsorted(nodes, scored[name])] for name in names}
         return found
 
     def results(self, model: AnyModel, only: Collection[str] | None = None) -> dict[str, Any]:
         """The metric, and its score on every split that has labels."""
         schema = model.schema
         store = self.store
-        splits = [name for name in store.manifest.splits if only is None or name in only]
-        splits = [name for name in splits if len(store.labelled(name))]
-        if not splits:
+        scored = {name: self._scored_nodes(name) for name in store.manifest.splits if only is None or name in only}
+        scored = {name: nodes for name, nodes in scored.items() if len(nodes)}
+        if not scored:
             raise InputError(f"{store.name} has no labelled node in any split: use `inl-scale predict` on it")
         task = schema.task
         result: dict[str, Any] = {"metric": task.metric, "scores": {}, "chance": {}, "no_better_than_chance": []}
-        by_split = self._predictions_by_split(model, splits)
-        for split in splits:
-            targets = schema.targets(store, store.labelled(split))
+        by_split = self._predictions_by_split(model, scored)
+        for split, nodes in scored.items():
+            targets = schema.targets(store, nodes)
             predictions = by_split[split]
             result["scores"][split] = task.score(predictions, targets)
             result["chance"][split], is_better = against_chance(task, predictions, targets)
@@ -162,4 +180,4 @@ class Evaluator:
                 result["no_better_than_chance"].append(split)
             if task.metric == "f1":
                 result.setdefault("macro-f1", {})[split] = task.score(predictions, targets, metric="macro-f1")
-        return result
+        return result | task.decision_rule()

@@ -1,4 +1,4 @@
-"""Exact prediction with all neighbours, one layer at a time, in memory that does not grow with the edges."""
+"""Prediction one layer at a time, in memory that does not grow with the edges."""
 
 from __future__ import annotations
 
@@ -38,11 +38,14 @@ def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
 class Layerwise:
     """One model on one view. Tables have a row for each node of the view; only those asked for are filled."""
 
-    def __init__(self, model: Predictor, view: View, summary: Tensor | None, group: Group) -> None:
+    def __init__(
+        self, model: Predictor, view: View, summary: Tensor | None, group: Group, fanout: tuple[int, ...]
+    ) -> None:
         self.model = copy.deepcopy(model, {id(model.schema): model.schema}).to(view.device).eval()
         self.view = view
         self.summary = summary
         self.group = group
+        self.fanout = fanout or (-1,)
 
     @torch.no_grad()
     def mask_embeddings(self, nodes: Tensor) -> Tensor | None:
@@ -85,7 +88,8 @@ class Layerwise:
     ) -> State:
         def advance(rounds: int, state: State, chunk: Tensor) -> State:
             if rounds:
-                block = full_block(self.view, chunk)
+                hop = min(network.shape.layers - rounds, len(self.fanout) - 1)
+                block = full_block(self.view, chunk, self.fanout[hop])
                 state = network.step(rounds - 1, block.masked(self.edge_weights(block, z)), state, fold)
             else:
                 state = network.start(inputs(chunk), fold)

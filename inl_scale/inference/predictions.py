@@ -1,44 +1,97 @@
-"""Every node's prediction, under the user's own ids and class names, in the user's own order."""
+"""Predictions under the user's own ids and class names, in the user's own order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
+import pyarrow.compute as pc
 
-from inl_scale.graph.schema import Schema
+from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel
+from inl_scale.ops.memory import scratch
+from inl_scale.tasks.task import Task, listing
 
 _ROWS_AT_ONCE = 1 << 15
 
 
-def predict_all(evaluator: Evaluator, model: AnyModel, embeddings: bool) -> State:
-    """Tables over all nodes, on the whole graph. A test set that may not see later ones does not."""
+def nodes_with_ids(store: Store, ids: Sequence[str]) -> np.ndarray:
+    """Those of the first id, then those of the second, and so on. In linked tables an id may have several."""
+    asked = pa.array(dict.fromkeys(ids), pa.string())
+    comparable = asked
+    if pa.types.is_integer(store.ids.type):  # far cheaper than spelling out every id of the store
+        is_whole = pc.match_substring_regex(asked, r"^(0|-?[1-9]\d{0,19})$")
+        comparable = pc.if_else(is_whole, asked, None).cast(pa.decimal128(20)).cast(store.ids.type, safe=False)
+    place = pc.index_in(store.ids, comparable.cast(store.ids.type))
+    nodes = pc.indices_nonzero(place.is_valid()).to_numpy().astype(np.int64)
+    unknown = asked.filter(pc.invert(pc.is_in(asked, store.ids.take(nodes).cast(pa.string()))))
+    if len(unknown):
+        raise InputError(
+            f"--nodes: {store.name} has no node with the id '{unknown[0]}': its ids look like '{store.ids[0]}'"
+        )
+    return nodes[np.lexsort((store.table_rows[nodes], place.drop_null().to_numpy()))]
+
+
+def chosen_nodes(store: Store, ids: Sequence[str], split: str | None) -> np.ndarray:
+    """In the order in which they are written. With neither `ids` nor `split`, all of them."""
+    if ids:
+        return nodes_with_ids(store, ids)
+    if split is None:
+        return np.argsort(store.table_rows)
+    nodes = store.members(split)
+    if not len(nodes):
+        raise InputError(f"--split {split}: {store.name} has only {listing(list(store.manifest.splits))}: name one")
+    return nodes[np.argsort(store.table_rows[nodes])]
+
+
+def limited_splits(evaluator: Evaluator) -> list[str]:
+    """The test sets that may not see later ones. Any other node is predicted on the whole graph."""
     store = evaluator.store
-    tables = evaluator.tables(model, None, np.arange(store.num_nodes), embeddings)
-    for split in store.test_sets:
-        if store.tier_of(split, evaluator.transductive) < store.last_tier:
-            nodes = store.members(split)
-            for table, earlier in zip(tables, evaluator.tables(model, split, nodes, embeddings)):
-                table[nodes] = earlier[nodes]
+    return [split for split in store.test_sets if evaluator.tier_for(split) < store.last_tier]
+
+
+def predict_nodes(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embeddings: bool = False) -> State:
+    """A row for each of `nodes`, which are ascending."""
+    store = evaluator.store
+    splits = list(store.manifest.splits)
+    masks: dict[str | None, np.ndarray] = {
+        split: store.split_numbers[nodes] == splits.index(split) for split in limited_splits(evaluator)
+    }
+    masks = {split: mask for split, mask in masks.items() if mask.any()}
+    if not masks:
+        return evaluator.rows(model, None, nodes, embeddings)
+    masks[None] = ~np.any(list(masks.values()), axis=0)
+    tables: State = ()
+    for split, mask in masks.items():
+        if mask.any():
+            own = evaluator.rows(model, split, nodes[mask], embeddings)
+            tables = tables or tuple(scratch((len(nodes), each.shape[1]), each.dtype, each.device) for each in own)
+            for table, rows in zip(tables, own):
+                table[mask] = rows.to(table.device)
     return tables
 
 
-def _in_user_order(store: Store, table: Tensor, columns: Callable[[np.ndarray], dict]) -> Iterator[pa.Table]:
-    order = np.argsort(store.table_rows)
-    for start in range(0, len(order), _ROWS_AT_ONCE):
-        nodes = order[start : start + _ROWS_AT_ONCE]
-        yield pa.table({"id": store.ids.take(nodes), **columns(table[nodes].cpu().numpy())})
+def in_chunks(
+    evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embeddings: bool = False
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """Some of `nodes` at a time, in their order, with their predictions and embeddings."""
+    if not len(nodes):
+        return
+    ascending = np.sort(nodes)
+    tables = predict_nodes(evaluator, model, ascending, embeddings)
+    for start in range(0, len(nodes), _ROWS_AT_ONCE):
+        chunk = nodes[start : start + _ROWS_AT_ONCE]
+        rows = np.searchsorted(ascending, chunk)
+        yield chunk, [table[rows].cpu().numpy() for table in tables]
 
 
-def prediction_rows(store: Store, schema: Schema, probabilities: Tensor) -> Iterator[pa.Table]:
-    return _in_user_order(store, probabilities, schema.task.columns)
+def prediction_rows(store: Store, task: Task, nodes: np.ndarray, predictions: np.ndarray) -> pa.Table:
+    return pa.table(store.keys_of(nodes) | task.columns(predictions))
 
 
-def embedding_rows(store: Store, embeddings: Tensor) -> Iterator[pa.Table]:
-    return _in_user_order(store, embeddings, lambda h: {f"e{index}": column for index, column in enumerate(h.T)})
+def embedding_rows(store: Store, nodes: np.ndarray, embeddings: np.ndarray) -> pa.Table:
+    return pa.table(store.keys_of(nodes) | {f"e{index}": column for index, column in enumerate(embeddings.T)})

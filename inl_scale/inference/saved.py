@@ -64,6 +64,7 @@ class SavedModel:
     standardize_domains: bool
     trained_on: str  # the store's fingerprint
     environments: Tensor | None  # of that store's labelled training nodes
+    eval_fanout: tuple[int, ...] = ()
 
     def to_bytes(self) -> bytes:
         tensors, record = _taken_apart(self.model)
@@ -71,6 +72,7 @@ class SavedModel:
             "transductive": self.transductive,
             "standardize_domains": self.standardize_domains,
             "trained_on": self.trained_on,
+            "eval_fanout": self.eval_fanout,
         }
         extra = {} if self.environments is None else {_ENVIRONMENTS: self.environments}
         return pack(tensors | extra, record, MODEL_FORMAT)
@@ -80,7 +82,14 @@ class SavedModel:
         tensors, record = unpack(payload, MODEL_FORMAT, where, _FIX)
         environments = tensors.pop(_ENVIRONMENTS, None)
         model = _put_together(tensors, record)
-        return cls(model, record["transductive"], record["standardize_domains"], record["trained_on"], environments)
+        return cls(
+            model=model,
+            transductive=record["transductive"],
+            standardize_domains=record["standardize_domains"],
+            trained_on=record["trained_on"],
+            environments=environments,
+            eval_fanout=tuple(record.get("eval_fanout", ())),
+        )
 
     @classmethod
     def load(cls, run: str | Path) -> SavedModel:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
+from inl_scale.ops import sparse
 from inl_scale.ops.thin_layer import ThinLayer, read
 from inl_scale.sampling.batch import Block
 
@@ -18,6 +19,8 @@ def propagate(block: Block, h: Tensor | ThinLayer) -> Tensor:
     """
     own = (1 + block.degree).rsqrt()
     source = (1 + block.source_degree.index_select(0, block.pattern.col)).rsqrt()
+    if isinstance(h, Tensor) and not sparse.uses_kernels(h):  # a GPU would have to sort a pattern with loops
+        return (read(h, block.pattern, block.weight * source) + block.own(h) * own[:, None]) * own[:, None]
     return read(h, block.with_loops(), torch.cat([block.weight * source, own])) * own[:, None]
 
 

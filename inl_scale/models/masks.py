@@ -65,7 +65,7 @@ class EdgeMask(nn.Module):
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         """The weights of the edges into the nodes within `hops` of a seed."""
-        pattern = batch.block(hops).pattern
+        pattern = batch.pattern(hops)
         z = self.output(self.hidden(batch, hops + 1))
         return self.weigh(self.products(pattern, z[: pattern.shape[0]], z))
 
@@ -85,7 +85,8 @@ class SoftEdgeMask(EdgeMask):
     """Eq. 2: sigmoid(z_u . z_v).
 
     The `ego` network passes messages inside the batch. The `precomputed` one is an MLP on each
-    node's summary, so it is cheaper, and the same in any batch.
+    node's summary, so it is cheaper, and the same in any batch. The `own` one reads a node's own features,
+    and so needs no table of all nodes.
     """
 
     output: nn.Linear
@@ -93,10 +94,10 @@ class SoftEdgeMask(EdgeMask):
     def __init__(self, schema: Schema, network: str, hidden: int) -> None:
         super().__init__()
         self.summariser = Summariser(schema) if network == "precomputed" else None
-        if self.summariser is None:
+        if network == "ego":
             self.network = Sage(Shape(features=schema.width, hidden=hidden, layers=2))
         else:
-            self.network = _PerNode(Shape(features=self.summariser.width, hidden=hidden, layers=0))
+            self.network = _PerNode(Shape(features=(self.summariser or schema).width, hidden=hidden, layers=0))
         self.output = nn.Linear(hidden, hidden, bias=False)
         nn.init.normal_(self.output.weight, std=1 / hidden)  # so that no edge starts in the sigmoid's flat tails
 
@@ -105,7 +106,7 @@ class SoftEdgeMask(EdgeMask):
 
     def forward(self, batch: Batch, hops: int) -> Tensor:
         # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
-        pattern = batch.block(hops).pattern
+        pattern = batch.pattern(hops)
         gram = self.output.weight.T @ self.output.weight
         shape = self.network.shape
         if batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):

@@ -117,6 +117,13 @@ class Predictor(nn.Module):
         return self.classify(self.embed(batch), batch.labels)
 
     @property
+    def hops(self) -> int:
+        """How far a prediction reads, but for neighbours' labels."""
+        if self.edge_mask is None:
+            return self.architecture.layers
+        return self.architecture.layers + (2 if self.summariser else self.edge_mask.network.shape.layers)
+
+    @property
     def reads_labels(self) -> bool:
         return self.architecture.neighbour_labels
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.features import Rows, dense
 from inl_scale.models.backbone import Backbone, Fold, Shape, State, affine, glorot, unmasked
+from inl_scale.ops import sparse
 from inl_scale.ops.sparse import Pattern, spmm
 from inl_scale.ops.thin_layer import ThinLayer, read
 from inl_scale.sampling.batch import Block
@@ -19,9 +20,9 @@ def _own_and_mean_entries(block: Block) -> tuple[Pattern, Tensor, Tensor]:
 
 
 def own_and_mean(block: Block, h: Tensor | ThinLayer) -> Tensor:
-    if isinstance(h, Tensor) and not h.requires_grad:
+    if isinstance(h, Tensor) and not (h.requires_grad and sparse.uses_kernels(h)):
         return torch.cat([block.own(h), block.mean(h)], dim=1)
-    # One product fetches both: slicing h would cost passes over all of it in every derivative.
+    # One product fetches both: on a CPU, slicing h would cost passes over all of it in every derivative.
     looped, weight, is_edge = _own_and_mean_entries(block)
     pattern = looped.rearranged(2 * looped.row + is_edge, looped.col, (2 * block.num_targets, len(h)))
     return read(h, pattern, weight).unflatten(0, (block.num_targets, 2)).flatten(1)
@@ -29,6 +30,9 @@ def own_and_mean(block: Block, h: Tensor | ThinLayer) -> Tensor:
 
 def own_plus_mean(block: Block, h: Tensor) -> Tensor:
     """For h of two halves side by side: a target's own first half, plus the mean of its neighbours' second."""
+    if not sparse.uses_kernels(h):
+        own, near = h.chunk(2, dim=1)
+        return block.own(own) + block.mean(near)
     looped, weight, is_edge = _own_and_mean_entries(block)
     pattern = looped.rearranged(looped.row, 2 * looped.col + is_edge, (block.num_targets, 2 * len(h)))
     return spmm(pattern, weight, h.view(2 * len(h), h.shape[1] // 2))

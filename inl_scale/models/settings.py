@@ -17,7 +17,9 @@ class ModelSettings(Settings):
     dropout: float = setting(0.2, "dropout rate", ge=0, lt=1)
     neighbour_labels: bool = setting(False, "give each node the known labels around it, never its own or a test node's")
     dtype: Literal["float32", "float64"] = setting("float32", "type of the weights")
-    mask_network: Literal["precomputed", "ego"] = setting("precomputed", "what scores the edges")
+    mask_network: Literal["precomputed", "ego", "own"] = setting(
+        "precomputed", "what scores the edges; own by default where a table of all nodes would pass 1 GiB"
+    )
     mask_hidden: int = setting(32, "width of the mask and clustering networks", ge=1)
 
     @model_validator(mode="after")

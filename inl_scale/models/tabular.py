@@ -11,9 +11,10 @@ from torch import Tensor
 
 from inl_scale.graph.features import Rows, SparseRows, as_matrix, dense
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.stored_features import at_most
+from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
+from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.tables import map_nodes, neighbour_means
 
 WIDEST = 128  # inputs that are summarised as they are
@@ -38,7 +39,7 @@ class Narrower:
         from sklearn.preprocessing import normalize
         from sklearn.utils.extmath import randomized_svd
 
-        nodes = at_most(np.arange(view.num_nodes), _FITTED_NODES)
+        nodes = some_of(view.num_nodes, _FITTED_NODES)
         x = csr_matrix(as_matrix(view.features(torch.as_tensor(nodes, device=view.device))))
         numbers = np.flatnonzero(schema.features.of_kind("number")[schema.inputs])
         kept = numbers[-WIDEST:] if len(numbers) < schema.width else numbers[:0]
@@ -58,6 +59,9 @@ class Narrower:
         values = x.values * self.rarity.to(x.values)[x.pattern.col]
         lengths = values.new_zeros(len(x)).index_add_(0, x.pattern.row, values.square()).sqrt()
         return SparseRows(x.pattern, values / lengths.clamp(min=1e-12)[x.pattern.row])
+
+    def wide_part(self, view: View, nodes: Tensor) -> Rows | None:
+        return self.unit_rows(view.features(nodes)) if self.is_wide else None
 
     def __call__(self, x: Rows) -> Tensor:
         if not self.is_wide:
@@ -88,13 +92,11 @@ class Summaries:
         if labels is not None:
             self.tables.append(labels)
 
-    @property
-    def width(self) -> int:
-        return sum(table.shape[1] for table in self.tables)
+    def rows(self, nodes: Tensor) -> Tensor:
+        return torch.cat([table[nodes] for table in self.tables], dim=1)
 
     def of(self, nodes: Tensor) -> Examples:
-        wide = self.narrower.unit_rows(self.view.features(nodes)) if self.narrower.is_wide else None
-        return Examples(torch.cat([table[nodes] for table in self.tables], dim=1), wide)
+        return Examples(self.rows(nodes), self.narrower.wide_part(self.view, nodes))
 
 
 @dataclass
@@ -103,6 +105,7 @@ class TabularModel:
 
     kind: ClassVar[str]
     dtype: ClassVar[torch.dtype] = torch.float32
+    hops: ClassVar[int] = 2
 
     schema: Schema
     narrower: Narrower
@@ -111,6 +114,12 @@ class TabularModel:
 
     def outputs(self, examples: Examples) -> Tensor:
         raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """Of its summaries."""
+        own = len(self.narrower.kept) + self.narrower.components.shape[1]
+        return (1 + self.hops) * own + (label_width(self.schema.task) if self.reads_labels else 0)
 
     def with_fitted(self, **tensors: Tensor) -> Self:
         return replace(self, fitted=tensors)

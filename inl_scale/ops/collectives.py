@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
@@ -54,3 +55,17 @@ class Group:
         if self.size > 1:
             dist.broadcast(tensor, owner)
         return tensor
+
+    def relayed(self, items: Iterable[Any]) -> Iterator[Any]:
+        """On the first worker, every worker's items in the order of the workers. On the others, nothing."""
+        if self.rank:
+            for item in chain(items, [None]):
+                dist.send_object_list([item], 0)
+            return
+        yield from items
+        for sender in range(1, self.size):
+            held = [None]
+            dist.recv_object_list(held, sender)
+            while held[0] is not None:
+                yield held[0]
+                dist.recv_object_list(held, sender)

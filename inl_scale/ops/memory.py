@@ -25,6 +25,13 @@ def shared_tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.asarray(array))
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor` on `device`. A copy to a GPU from memory that is not pinned would make the host wait."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """An uninitialised per-node table. A large one lives in a nameless file that the system can page out."""
     size = int(np.prod(shape)) * dtype.itemsize

@@ -7,8 +7,7 @@ edges-by-features tensor is ever built. torch's own sparse second derivatives ar
 from __future__ import annotations
 
 import warnings
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,43 +22,60 @@ def uses_kernels(tensor: Tensor) -> bool:
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return tensor.contiguous().numpy(force=True)
+
+
+class _Layout(NamedTuple):
+    order: Tensor | None  # the permutation that puts the entries in CSR order, unless they are in it
+    indptr: Tensor
+    indices: Tensor
 
 
 class Pattern:
-    """The positions (row[i], col[i]) of a sparse matrix, in any order.
+    """The positions (row[i], col[i]) of a sparse matrix, in any order unless `in_order` says that it is CSR's.
 
     cuSPARSE forbids a position to repeat, and finding repeats would make the host wait. So a pattern
     that may have them says so, and a GPU then gathers and scatters its entries one by one.
     """
 
-    def __init__(self, row: Tensor, col: Tensor, shape: tuple[int, int], may_repeat: bool = False) -> None:
+    def __init__(
+        self, row: Tensor, col: Tensor, shape: tuple[int, int], may_repeat: bool = False, in_order: bool = False
+    ) -> None:
         self.row = row
         self.col = col
         self.shape = shape
         self.may_repeat = may_repeat
+        self.in_order = in_order
+        self._is_transposed = False
+        self._layouts: dict[bool, _Layout] = {}  # shared with its transpose
 
     def rearranged(self, row: Tensor, col: Tensor, shape: tuple[int, int]) -> Pattern:
         """A pattern made from this one's entries, which repeats a position only if this one does."""
         return Pattern(row, col, shape, self.may_repeat)
 
-    @cached_property
+    @property
     def transposed(self) -> Pattern:
-        return self.rearranged(self.col, self.row, (self.shape[1], self.shape[0]))
+        other = self.rearranged(self.col, self.row, (self.shape[1], self.shape[0]))
+        other._is_transposed = not self._is_transposed
+        other._layouts = self._layouts
+        return other
 
-    @cached_property
-    def order(self) -> Tensor:
-        """The permutation that puts the entries in CSR order."""
-        return torch.argsort(self.row * self.shape[1] + self.col)
+    @property
+    def layout(self) -> _Layout:
+        if self._is_transposed not in self._layouts:
+            order = None if self.in_order else torch.argsort(self.row * self.shape[1] + self.col)
+            row, col = (self.row, self.col) if order is None else (self.row[order], self.col[order])
+            indptr = torch.searchsorted(row, torch.arange(self.shape[0] + 1, device=row.device))
+            self._layouts[self._is_transposed] = _Layout(order, indptr, col)
+        return self._layouts[self._is_transposed]
 
-    @cached_property
-    def _compressed(self) -> tuple[Tensor, Tensor]:
-        rows = torch.arange(self.shape[0] + 1, device=self.row.device)
-        return torch.searchsorted(self.row[self.order], rows), self.col[self.order]
+    def compress(self) -> tuple[_Layout, _Layout]:
+        return self.layout, self.transposed.layout
 
     def csr(self, sorted_values: Tensor) -> Tensor:
+        _, indptr, indices = self.layout
         with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"
-            return torch.sparse_csr_tensor(*self._compressed, sorted_values, self.shape, check_invariants=False)
+            return torch.sparse_csr_tensor(indptr, indices, sorted_values, self.shape, check_invariants=False)
 
 
 def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
@@ -68,7 +84,8 @@ def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
         return x.new_zeros(pattern.shape[0], x.shape[1]).index_add_(0, pattern.row, messages)
     if len(weight) and not uses_kernels(x):
         with torch.autocast(x.device.type, enabled=False):
-            return pattern.csr(weight[pattern.order]) @ x.contiguous()
+            order = pattern.layout.order
+            return pattern.csr(weight.contiguous() if order is None else weight[order]) @ x.contiguous()
     out = x.new_zeros(pattern.shape[0], x.shape[1])
     if len(weight):
         kernels.accumulate(*map(as_array, (pattern.row, pattern.col, weight, x, out)))
@@ -84,7 +101,8 @@ def _dots(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
     elif len(out):
         with torch.autocast(a.device.type, enabled=False):
             sampled = torch.sparse.sampled_addmm(pattern.csr(torch.zeros_like(out)), a.contiguous(), b.T, beta=0)
-        out.index_copy_(0, pattern.order, sampled.values())
+        order = pattern.layout.order
+        return sampled.values() if order is None else out.index_copy_(0, order, sampled.values())
     return out
 
 

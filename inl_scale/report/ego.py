@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from inl_scale.errors import InputError
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
+from inl_scale.inference.predictions import nodes_with_ids
 from inl_scale.report.figures import INVARIANT, MUTED, VARIANT, Picture, drawing, short
 from inl_scale.report.invariance import EdgeInvariance
 from inl_scale.tasks.table import task_storing
@@ -25,13 +23,7 @@ def find_nodes(store: Store, ids: Sequence[str]) -> list[int]:
     if not ids:
         nodes = store.members(TRAIN) if len(store.members(TRAIN)) else np.arange(store.num_nodes)
         return nodes[np.argsort(np.abs(store.adjacency.degree[-1, nodes] - 7), kind="stable")[:3]].tolist()
-    found = pc.index_in(pa.array(ids), store.ids.cast(pa.string()).combine_chunks()).to_pylist()
-    if None in found:
-        raise InputError(
-            f"--nodes: {store.name} has no node with the id '{ids[found.index(None)]}': "
-            f"its ids look like '{store.ids[0]}'"
-        )
-    return found
+    return nodes_with_ids(store, ids).tolist()
 
 
 def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:

@@ -108,7 +108,7 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
     history = read_history(run)
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
-        evaluator = Evaluator(store, group, saved.transductive, saved.standardize_domains)
+        evaluator = Evaluator.of(saved, store, group)
         scores = evaluator.results(saved.model)["scores"]
     history = Gates().own_history(history, result)
     titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}

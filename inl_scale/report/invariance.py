@@ -16,6 +16,7 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
+from inl_scale.inference.scene import Scene
 from inl_scale.models.blend import network_in
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
@@ -47,7 +48,11 @@ class EdgeInvariance:
         evaluator = Evaluator(store, Group(device=device), standardize_domains=saved.standardize_domains)
         self.store = store
         network = network_in(saved.model)
-        self.exact = evaluator.at(network, store.last_tier) if network else None
+        self.exact = (
+            Scene(evaluator.view_for(network, None), torch.arange(0), None, evaluator.group).layerwise(network)
+            if network
+            else None
+        )
         self.view = self.exact.view if self.exact else View(store, saved.model.schema, store.last_tier, torch.float32)
         self.z = self.exact.mask_embeddings(self.view.all_nodes()) if self.exact else None
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import Rows, SparseRows
+from inl_scale.graph.features import Rows, SparseRows, moved
 from inl_scale.graph.view import View
 from inl_scale.ops.sparse import Pattern, spmm, widened
+
+
+def first(rows: Tensor, count: int) -> Tensor:
+    """Even a slice of all rows would cost a pass over them in each derivative."""
+    return rows if len(rows) == count else rows[:count]
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Block:
         """The targets' rows of a per-source tensor."""
         if self.own_rows is not None:
             return h.index_select(0, self.own_rows)
-        return h if len(h) == self.num_targets else h[: self.num_targets]
+        return first(h, self.num_targets)
 
     def gather(self, h: Tensor) -> Tensor:
         """The weighted sum of h over each target's neighbours."""
@@ -86,9 +91,12 @@ class Block:
         return self if mask is None else replace(self, weight=self.weight * widened(mask))
 
 
-def full_block(view: View, targets: Tensor) -> Block:
-    """All visible edges into `targets`, with sources under their numbers in the view."""
-    return block_of(view, targets, *view.incoming(targets))
+def full_block(view: View, targets: Tensor, most: int = -1) -> Block:
+    """The visible edges into `targets`, or `most` for each, with sources under their numbers in the view."""
+    block = block_of(view, targets, *view.incoming(targets, most))
+    if most < 0:
+        return block
+    return replace(block, weight=block.weight * view.sample_scale(targets, most)[block.pattern.row])
 
 
 def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entries: Tensor) -> Block:
@@ -113,35 +121,43 @@ class Batch:
     sample_scale: Tensor | None = None
     labels: Tensor | None = None  # the known ones around each seed
     may_repeat: bool = False  # an edge, or a self-loop, which only an editor adds
+    in_order: bool = False  # of their sources too
+    _patterns: dict[int, Pattern] = field(default_factory=dict, init=False)
 
     @property
     def num_seeds(self) -> int:
         return self.nodes_within[0]
 
-    def block(self, hops: int, mask: Tensor | None = None) -> Block:
+    def pattern(self, hops: int) -> Pattern:
         """The edges into the nodes within `hops` of a seed. The outermost nodes have none."""
         last = len(self.nodes_within) - 1
-        shape = (self.nodes_within[min(hops, last)], self.nodes_within[min(hops + 1, last)])
-        edges = self.edges_within[min(hops, last)]
-        block = Block(
-            Pattern(self.target[:edges], self.source[:edges], shape, self.may_repeat),
-            self.weight[:edges],
-            self.degree[: shape[1]],
-            sample_scale=None if self.sample_scale is None else self.sample_scale[:edges],
-        )
-        return block.masked(mask if mask is None or len(mask) == edges else mask[:edges])
+        hops = min(hops, last)
+        if hops not in self._patterns:
+            shape = (self.nodes_within[hops], self.nodes_within[min(hops + 1, last)])
+            row, col = (first(ends, self.edges_within[hops]) for ends in (self.target, self.source))
+            self._patterns[hops] = Pattern(row, col, shape, self.may_repeat, self.in_order)
+        return self._patterns[hops]
+
+    def block(self, hops: int, mask: Tensor | None = None) -> Block:
+        pattern = self.pattern(hops)
+        edges = len(pattern.row)
+        sample_scale = None if self.sample_scale is None else first(self.sample_scale, edges)
+        block = Block(pattern, first(self.weight, edges), first(self.degree, pattern.shape[1]), None, sample_scale)
+        return block.masked(None if mask is None else first(mask, edges))
 
     def to(self, device: torch.device) -> Batch:
-        """Copy to a GPU through pinned memory, without making the host wait."""
         if self.nodes.device == device:
             return self
+        own: dict[str, Any] = {name: moved(each, device) for name, each in vars(self).items() if isinstance(each, Rows)}
+        return replace(self, **own)
 
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.pin_memory().to(device, non_blocking=True)
-
-        moved: dict[str, Any] = {name: move(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        batch = replace(self, **moved)
-        if isinstance(self.x, SparseRows):
-            pattern = self.x.pattern
-            batch.x = SparseRows(Pattern(move(pattern.row), move(pattern.col), pattern.shape), move(self.x.values))
+    def compressed(self) -> Batch:
+        """With its edges in CSR order and each block's CSR and CSC ready, so that a step on a GPU sorts nothing."""
+        order = torch.argsort(self.target * len(self.nodes) + self.source)
+        names = [name for name in ("source", "target", "weight", "sample_scale") if getattr(self, name) is not None]
+        batch = replace(self, in_order=True, **{name: getattr(self, name)[order] for name in names})
+        for hops in range(len(self.nodes_within)):
+            batch.pattern(hops).compress()
+        if isinstance(batch.x, SparseRows):
+            batch.x.pattern.compress()
         return batch

@@ -54,16 +54,24 @@ def _walks(view: View, nodes: Tensor, values: Tensor, group: Group) -> Iterator[
 
 @dataclass
 class KnownLabels:
-    nodes: np.ndarray  # ascending
+    nodes: np.ndarray
     centred: np.ndarray
+    folds: np.ndarray
 
     @classmethod
     def of(cls, store: Store, view: View, nodes: np.ndarray) -> KnownLabels:
+        """`nodes` are ascending."""
         visible = nodes[nodes < view.num_nodes]
         task = view.schema.task
+        folds = stream("label folds").integers(FOLDS, size=len(visible))
         if not len(visible):
-            return cls(visible, np.zeros((0, task.centred_width)))
-        return cls(visible, task.centred(view.schema.targets(store, visible)))
+            return cls(visible, np.zeros((0, task.centred_width)), folds)
+        return cls(visible, task.centred(view.schema.targets(store, visible)), folds)
+
+    def among(self, members: np.ndarray) -> KnownLabels:
+        """Those of an excerpt, under its numbers."""
+        _, rows, own = np.intersect1d(members, self.nodes, assume_unique=True, return_indices=True)
+        return KnownLabels(rows, self.centred[own], self.folds[own])
 
     def inputs(self, view: View, wanted: Tensor, group: Group) -> Tensor:
         """A table whose rows are filled for `wanted`. A labelled node gets only the labels of the other folds."""
@@ -71,7 +79,7 @@ class KnownLabels:
         nodes = as_tensor(self.nodes)
         values = as_tensor(np.hstack([self.centred, np.ones((len(nodes), 1))]), dtype=view.dtype)
         fold_of = torch.full((view.num_nodes,), FOLDS, device=view.device)
-        fold_of[nodes] = as_tensor(stream("label folds").integers(FOLDS, size=len(nodes)))
+        fold_of[nodes] = as_tensor(self.folds)
         table = scratch((view.num_nodes, len(HOPS), self.centred.shape[1]), view.dtype, view.device)
         for fold in fold_of[wanted].unique().tolist():
             rows = wanted[fold_of[wanted] == fold]
@@ -80,12 +88,11 @@ class KnownLabels:
                 table[rows, index] = h[rows, :-1] / (h[rows, -1:] + PRIOR)
         return table.flatten(1)
 
-
-def is_attached(view: View, labelled: np.ndarray, group: Group) -> Tensor:
-    """A mask of the nodes that have labels within reach: enough for some input to be at half its strength."""
-    nodes = torch.as_tensor(labelled[labelled < view.num_nodes], device=view.device)
-    ones = torch.ones(len(nodes), 1, dtype=view.dtype, device=view.device)
-    attached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device)
-    for share in _walks(view, nodes, ones, group):
-        attached |= share[:, 0] >= PRIOR
-    return attached
+    def attached(self, view: View, group: Group) -> Tensor:
+        """A mask of the nodes that have labels within reach: enough for some input to be at half its strength."""
+        nodes = torch.as_tensor(self.nodes, device=view.device)
+        ones = torch.ones(len(nodes), 1, dtype=view.dtype, device=view.device)
+        attached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device)
+        for share in _walks(view, nodes, ones, group):
+            attached |= share[:, 0] >= PRIOR
+        return attached

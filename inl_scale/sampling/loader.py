@@ -71,7 +71,9 @@ class _EgoLoader(NeighborLoader):
 class EgoGraphs:
     """Turns planned micro-batches into batches on the worker's device."""
 
-    def __init__(self, view: View, fanout: Sequence[int], group: Group, sampler: str = "compiled") -> None:
+    def __init__(
+        self, view: View, fanout: Sequence[int], group: Group, sampler: str = "compiled", sampling: str = "uniform"
+    ) -> None:
         self.view = view
         self.features = ViewFeatures(view)
         self.fanout = fanout
@@ -83,9 +85,11 @@ class EgoGraphs:
         if sampler != "compiled":
             self.sampler = ExtensionSampler(sampler, view, fanout)
         else:
-            self.sampler = (CompiledSampler if sparse.uses_kernels(view.indices) else DeviceSampler)(view, fanout)
+            kind = CompiledSampler if sparse.uses_kernels(view.indices) else DeviceSampler
+            self.sampler = kind(view, fanout, by_layer=sampling == "layer")
         # The extensions seed the global generator, which dropout uses too, so they stay on this thread.
-        self.prefetches = view.device != group.device and sampler == "compiled"
+        waits = view.device != group.device or view.reader.shared_out is not None
+        self.prefetches = waits and sampler == "compiled"
 
     def assemble(self, out: SamplerOutput) -> Batch:
         view = self.view
@@ -95,12 +99,12 @@ class EgoGraphs:
         sampled = torch.bincount(out.col, minlength=len(degree))
         scale = (degree / sampled).index_select(0, out.col)
         edges_within = list(accumulate(out.num_sampled_edges))
-        return Batch(
+        batch = Batch(
             nodes=nodes,
             source=out.row,
             target=out.col,
             weight=scale * view.weights(out.edge) if view.weighted else scale,
-            degree=view.weighted_degree.index_select(0, nodes),
+            degree=view.weighted_degree_of(nodes),
             nodes_within=nodes_within,
             edges_within=[*edges_within, edges_within[-1]],
             x=self.features.get_tensor(group_name=None, attr_name="x", index=nodes),
@@ -108,6 +112,7 @@ class EgoGraphs:
             summary=None if self.summary is None else self.summary.index_select(0, nodes),
             labels=None if self.labels is None else self.labels.index_select(0, nodes[: nodes_within[0]]),
         ).to(self.group.device)
+        return batch if sparse.uses_kernels(batch.nodes) else batch.compressed()
 
     def batches(self, plan: Sequence[MicroBatch]) -> Iterator[Batch]:
         if not plan:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from inl_scale.search.selection import Standing, best_first, choose
+from inl_scale.search.selection import Standing, best_first, choose, clearly_better
 from inl_scale.tasks.noise import fold_scores
 from inl_scale.tasks.task import Task
+
+MOST_ERRORS_BEHIND = 2  # standard errors; a mean can hide a poor member on validation, and not under a shift
 
 
 @dataclass
@@ -31,14 +34,28 @@ class Jury:
         score = task.score(mean, self.targets, self.weight)
         return Standing(score, fold_scores(task, mean, self.targets, self.weight))
 
-    def team(self, eligible: list[str], favourite: str | None = None) -> tuple[str, ...]:
-        """The mean of the k best, for the largest k that no other k clearly beats.
+    def contenders(self, eligible: list[str], readers_of_labels: Collection[str]) -> list[str]:
+        """Those within `MOST_ERRORS_BEHIND` of the best, the best first.
+
+        If the best reads labels, the others must too: validation lies next to training, and so shows too little of
+        what a model loses without them.
+        """
+        ranked = best_first({name: self.standing(name) for name in eligible}, self.task.metric)
+        if not ranked:
+            return eligible
+        leader, best = next(iter(ranked.items()))
+        names = [
+            name for name in ranked if not clearly_better(best, ranked[name], self.task.metric, MOST_ERRORS_BEHIND)
+        ]
+        return [name for name in names if name in readers_of_labels or leader not in readers_of_labels]
+
+    def team(self, contenders: list[str], favourite: str | None = None) -> tuple[str, ...]:
+        """The mean of the first k, for the largest k that no other k clearly beats.
 
         Weights fitted to validation would follow its quirks, and a wider mean is the safer under a shift.
         A `favourite` stands alone unless it is clearly beaten.
         """
-        ranked = list(best_first({name: self.standing(name) for name in eligible}, self.task.metric))
-        teams = [tuple(ranked[:size]) for size in range(len(ranked), 0, -1)] or [tuple(eligible)]
+        teams = [tuple(contenders[:size]) for size in range(len(contenders), 0, -1)]
         if favourite:
             teams.insert(0, (favourite,))
         return choose({team: self.standing(*team) for team in teams}, self.task.metric)

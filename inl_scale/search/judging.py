@@ -21,8 +21,9 @@ from inl_scale.models.blend import Blend, Member
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.known_labels import is_attached
+from inl_scale.sampling.known_labels import KnownLabels
 from inl_scale.search.blending import Jury
+from inl_scale.search.portfolio import STIFF
 
 FEWEST_JUDGES = 50  # validation nodes, for a choice of their own
 FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
@@ -44,7 +45,9 @@ class Judge:
         self.own = self._jury_of(store)
         self.held_out: Jury | None = None
         view = View(store, schema, store.tier_of(VALID), torch.float32)
-        self.attached = is_attached(view, store.labelled(TRAIN), Group()).numpy()[store.labelled(VALID)]
+        self.attached = (
+            KnownLabels.of(store, view, store.labelled(TRAIN)).attached(view, Group()).numpy()[store.labelled(VALID)]
+        )
 
     def _jury_of(self, store: Store) -> Jury:
         return Jury(self.schema.task, self.schema.targets(store, store.labelled(VALID)))
@@ -87,12 +90,16 @@ class Judge:
     def _teams(self) -> dict[str, tuple[str, ...]]:
         juries = self._juries()
         names = sorted(self.entrants)  # so that the order in which they finished decides nothing
-        without_labels = [name for name in names if not self.entrants[name].model.reads_labels]
-        judged_apart = [name for name in without_labels if name in juries["apart"].predictions]
-        return {
-            "attached": juries["attached"].team(names, self.favourite),
-            "apart": juries["apart"].team(judged_apart or names, self.favourite),
-        }
+        readers = [name for name in names if self.entrants[name].model.reads_labels]
+        judged_apart = [name for name in names if name not in readers and name in juries["apart"].predictions]
+        teams = {}
+        for regime, eligible in (("attached", names), ("apart", judged_apart or names)):
+            teams[regime] = juries[regime].team(juries[regime].contenders(eligible, readers), self.favourite)
+        # Held-out communities still have training's features. A separate graph has not, and there a flexible model
+        # loses more than validation can show.
+        if juries["apart"] is self.held_out and not set(STIFF) & set(teams["apart"]) and STIFF[0] in names:
+            teams["apart"] += (STIFF[0],)
+        return teams
 
     def verdict(self) -> tuple[Blend, dict[str, Any]]:
         """The blend, and what `result.json` says of the choice."""

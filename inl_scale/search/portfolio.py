@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
 

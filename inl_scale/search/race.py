@@ -15,6 +15,7 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.tensor_file import prefixed, section
 from inl_scale.methods.context import HeldOut
@@ -69,7 +70,9 @@ class Race:
         plain = new_trainer(store, schema, config, group, snapshot.environments if snapshot else None)
         self.proposal = snapshot.proposal if snapshot else propose(plain, store)
         self.trainers = {PLAIN: plain} | {name: plain.sibling(each) for name, each in self.proposal.others.items()}
-        self.evaluator = Evaluator(store, group, config.transductive, config.standardize_domains, config.resident)
+        self.evaluator = Evaluator(
+            store, group, config.transductive, config.standardize_domains, config.resident, config.eval_fanout
+        )
         self.validator = Validator(self.evaluator, schema, self.proposal.valid_weight, len(self.trainers) > 1)
         self.position = Position()
         self.bests = {name: Best() for name in self.trainers}
@@ -100,7 +103,14 @@ class Race:
         """The chosen model's scores. This is the first look at the test nodes."""
         chosen = self.leader
         best = self.bests[chosen]
-        results = {name: self._scores(name) for name in dict.fromkeys([chosen, PLAIN])}
+        saved = SavedModel.from_bytes(best.model)
+        finish(saved, self.evaluator)
+        self._send(BestModel(saved.to_bytes()))
+        results = {chosen: self.evaluator.results(saved.model, self.budget.splits)}
+        if chosen != PLAIN:
+            results[PLAIN] = self.evaluator.results(
+                SavedModel.from_bytes(self.bests[PLAIN].model).model, self.budget.splits
+            )
         result = results[chosen] | {"best_epoch": best.epoch}
         result["selection"] = {"score": best.score, "reweighted": self.proposal.valid_weight is not None}
         scores = {name: each.score for name, each in self.bests.items()}
@@ -108,9 +118,6 @@ class Race:
         if not self.config.quiet and (text := self.proposer.describe(result)):
             self._send(Notice(text))
         return result
-
-    def _scores(self, name: str) -> dict[str, Any]:
-        return self.evaluator.results(SavedModel.from_bytes(self.bests[name].model).model, self.budget.splits)
 
     def _running(self) -> dict[str, Trainer]:
         done = self.position.epoch - 1

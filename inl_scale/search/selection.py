@@ -20,12 +20,12 @@ class Standing:
     by_fold: list[float | None] = field(default_factory=list)
 
 
-def clearly_better(one: Standing, other: Standing, metric: str) -> bool:
-    """By more than one standard error."""
+def clearly_better(one: Standing, other: Standing, metric: str, errors: float = 1) -> bool:
+    """By more than so many standard errors."""
     noise = standard_error(one.by_fold, other.by_fold)
     if noise is None or one.score is None or other.score is None:
         return False
-    return merit(one.score, metric) - merit(other.score, metric) > noise
+    return merit(one.score, metric) - merit(other.score, metric) > errors * noise
 
 
 def unbeaten(standings: Mapping[Name, Standing], metric: str) -> list[Name]:

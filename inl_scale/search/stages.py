@@ -15,10 +15,11 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
 from inl_scale.methods.tabular import STAGES, Problem
-from inl_scale.models.tabular import TABULAR_MODELS, Narrower
+from inl_scale.models.tabular import TABULAR_MODELS, Examples, Narrower, TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.search.budget import Budget
 from inl_scale.tasks.settings import merit
@@ -28,24 +29,31 @@ MOST_CELLS = 1 << 25  # of the training nodes' summaries and outputs, which are 
 PATIENCE = 8
 
 
+def _examples(evaluator: Evaluator, model: TabularModel, split: str, nodes: np.ndarray) -> Examples:
+    (summaries,) = evaluator.over_scenes(
+        model, split, nodes, lambda scene: (scene.summaries(model).rows(scene.wanted),)
+    )
+    view = evaluator.view_for(model, split)
+    wide = model.narrower.wide_part(view, torch.as_tensor(nodes, device=view.device))
+    return Examples(summaries.to(view.device), wide)
+
+
 def _problem(evaluator: Evaluator, schema: Schema, config: Config) -> Problem:
     store = evaluator.store
     kind = TABULAR_MODELS[str(METHODS[config.method].tabular)]
     narrower = Narrower.fit(View(store, schema, store.tier_of(TRAIN, config.transductive), kind.dtype))
     model = kind(schema, narrower, config.neighbour_labels, {})
 
-    nodes = store.labelled(TRAIN)
-    summaries = evaluator.summaries(model, TRAIN, nodes)
-    nodes = at_most(nodes, MOST_CELLS // (summaries.width + 4 * len(schema.task.classes)))
-    device = summaries.view.device
-    training = summaries.of(torch.as_tensor(nodes, device=device))
+    cells = model.width + 4 * len(schema.task.classes)
+    nodes = at_most(store.labelled(TRAIN), MOST_CELLS // cells)
+    training = _examples(evaluator, model, TRAIN, nodes)
+    device = training.summaries.device
     targets = torch.as_tensor(schema.targets(store, nodes), device=device)
     weights = None
     if config.class_weight == "balanced":
         weights = torch.as_tensor(schema.task.class_weights(), dtype=kind.dtype, device=device)
 
-    nodes = store.labelled(VALID)
-    valid = evaluator.summaries(model, VALID, nodes).of(torch.as_tensor(nodes, device=device))
+    valid = _examples(evaluator, model, VALID, store.labelled(VALID))
     return Problem(model, training, lambda outputs: schema.task.loss(outputs, targets, weights), valid, config)
 
 
@@ -54,7 +62,9 @@ def fit_in_stages(
 ) -> dict[str, Any]:
     """Workers share the summaries, and then each fits the same model."""
     started = time.perf_counter()
-    evaluator = Evaluator(store, group, config.transductive, config.standardize_domains, config.resident)
+    evaluator = Evaluator(
+        store, group, config.transductive, config.standardize_domains, config.resident, config.eval_fanout
+    )
     problem = _problem(evaluator, schema, config)
     targets = schema.targets(store, store.labelled(VALID))
     history: list[dict[str, Any]] = []
@@ -78,10 +88,13 @@ def fit_in_stages(
 
     model = best_stage.model()
     model.schema = schema.with_task(best_task)
-    saved = SavedModel(model, config.transductive, config.standardize_domains, store.fingerprint, None)
-    payload = group.share_object(saved.to_bytes())
+    saved = SavedModel(
+        model, config.transductive, config.standardize_domains, store.fingerprint, None, config.eval_fanout
+    )
+    saved = SavedModel.from_bytes(group.share_object(saved.to_bytes()))
+    finish(saved, evaluator)
     if group.rank == 0:
         link.send(EpochsDone(history))
-        link.send(BestModel(payload))
-    result = evaluator.results(SavedModel.from_bytes(payload).model, budget.splits)
+        link.send(BestModel(saved.to_bytes()))
+    result = evaluator.results(saved.model, budget.splits)
     return result | {"best_epoch": best_number, "selection": {"score": best_score, "reweighted": False}}

@@ -58,5 +58,6 @@ class Validator:
             standardize_domains=evaluator.standardize_domains,
             trained_on=evaluator.store.fingerprint,
             environments=trainer.environments,
+            eval_fanout=evaluator.fanout,
         )
         return score, Best(score, by_fold, epoch, saved.to_bytes())

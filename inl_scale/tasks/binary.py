@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from inl_scale.errors import InputError
+from inl_scale.tasks.calibration import log_of, platt_scaling
 from inl_scale.tasks.multiclass import Multiclass, training_classes
 from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds
 from inl_scale.tasks.settings import TaskSettings
@@ -44,9 +45,17 @@ class Binary(Multiclass):
             metric=cls.checked_metric(settings.metric or "roc-auc"),
         )
 
+    def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        logits = log_of(predictions[:, 1:]) - log_of(predictions[:, :1])
+        (slope,), (shift,) = platt_scaling(logits, targets[:, None] == 1, targets[:, None] < 2)
+        return self.model_copy(update={"slope": [float(slope)] * 2, "shift": [0.0, float(shift)]})
+
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         says_yes = predictions[:, self.positive] >= np.array(self.thresholds or [0.5])
         return np.where(says_yes, self.positive, 1 - self.positive)
+
+    def decision_rule(self) -> dict[str, Any]:
+        return {"thresholds": {self.classes[self.positive]: (self.thresholds or [0.5])[0]}}
 
     def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
         yield Questions(predictions[None, :, self.positive], targets[None] == self.positive, weight[None])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
+from inl_scale.tasks.calibration import log_of, temperature_scaling
 from inl_scale.tasks.questions import RANKING_METRICS, Questions, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
@@ -82,7 +83,15 @@ class Multiclass(Task):
         return 1 / (len(self.classes) * np.array(self.class_shares))
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(dim=1)
+        return self.rescaled(outputs).softmax(dim=1)
+
+    def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        seen = targets < len(self.classes)
+        slope = temperature_scaling(log_of(predictions[seen]), targets[seen])
+        return self.model_copy(update={"slope": [slope] * len(self.classes), "shift": [0.0] * len(self.classes)})
+
+    def recalibrate(self, predictions: Tensor) -> Tensor:
+        return predictions if self.slope is None else self.predictions(predictions.clamp(min=1e-15).log())
 
     def constant_answer(self) -> np.ndarray:
         return np.array(self.class_shares)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
+from inl_scale.tasks.calibration import log_of, platt_scaling
 from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
@@ -99,7 +100,20 @@ class Multilabel(Task):
         return 1 / (2 * np.stack([1 - shares, shares]).clip(min=1e-12))
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
+        return self.rescaled(outputs).sigmoid()
+
+    def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        slope = []
+        shift = []
+        for labels in question_groups(len(self.classes), len(targets)):
+            logits = log_of(predictions[:, labels]) - log_of(1 - predictions[:, labels])
+            own_slope, own_shift = platt_scaling(logits, targets[:, labels] == 1, targets[:, labels] >= 0)
+            slope += own_slope.tolist()
+            shift += own_shift.tolist()
+        return self.model_copy(update={"slope": slope, "shift": shift})
+
+    def recalibrate(self, predictions: Tensor) -> Tensor:
+        return predictions if self.slope is None else self.predictions(predictions.logit(eps=1e-15))
 
     def constant_answer(self) -> np.ndarray:
         return np.array(self.class_shares)
@@ -117,6 +131,9 @@ class Multilabel(Task):
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions >= np.array(self.thresholds or [0.5])
+
+    def decision_rule(self) -> dict[str, Any]:
+        return {"thresholds": dict(zip(self.classes, self.thresholds or [0.5] * len(self.classes)))}
 
     def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
         for labels in question_groups(len(self.classes), len(targets)):

@@ -37,6 +37,8 @@ class Task(BaseModel):
     kind: str
     classes: list[str]  # the name of each output
     metric: str
+    slope: list[float] | None = None  # of the calibration: outputs become slope * outputs + shift
+    shift: list[float] | None = None
 
     # Stored labels, before any model exists.
 
@@ -91,7 +93,20 @@ class Task(BaseModel):
 
     def module_outputs(self, outputs: Tensor) -> Tensor:
         """What `load_model`'s module gives."""
-        return outputs
+        return self.rescaled(outputs)
+
+    def rescaled(self, outputs: Tensor) -> Tensor:
+        if self.slope is None or self.shift is None:
+            return outputs
+        return outputs * outputs.new_tensor(self.slope) + outputs.new_tensor(self.shift)
+
+    def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        """With probabilities that come true on these validation nodes. `predictions` are not yet calibrated."""
+        return self
+
+    def recalibrate(self, predictions: Tensor) -> Tensor:
+        """The calibration, for predictions that have no outputs behind them, such as a mean of several."""
+        return predictions
 
     def constant_answer(self) -> np.ndarray:
         """The prediction of a model that knows only the training labels."""
@@ -111,6 +126,10 @@ class Task(BaseModel):
     def scores_decisions(self) -> bool:
         """Whether the metric depends on `tuned`."""
         return False
+
+    def decision_rule(self) -> dict[str, Any]:
+        """For `result.json`."""
+        return {}
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         """The columns that `predict` writes after `id`."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 
 @dataclass
 class Stepped:
@@ -35,12 +37,12 @@ class Notice:
 
 
 @dataclass
-class Rows:
-    table: str  # "predictions" or "embeddings"
-    chunk: Any  # a pyarrow Table
+class Predicted:
+    nodes: np.ndarray
+    rows: list[np.ndarray]  # their predictions, and their embeddings if asked for
 
 
-Event = Stepped | EpochsDone | BestModel | Checkpoint | Notice | Rows
+Event = Stepped | EpochsDone | BestModel | Checkpoint | Notice | Predicted
 
 
 class Link(Protocol):

@@ -37,7 +37,7 @@ def new_trainer(
     model = Predictor(architecture_of(config), schema).to(group.device)
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
-    ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler)
+    ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, config.sampling)
     ego_graphs.summary = model.summaries(view, group)
     nodes = store.labelled(TRAIN)
     if model.reads_labels:

@@ -16,6 +16,7 @@ from inl_scale.methods.objective import MeanRisk, Objective
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import seed_torch
+from inl_scale.ops.memory import sent
 from inl_scale.sampling.loader import Part
 from inl_scale.sampling.plan import Step
 
@@ -90,15 +91,10 @@ class Stepper:
 
     def _evaluate(self, sums: Tensor, counts: np.ndarray, present: list[int]) -> tuple[Tensor, Tensor]:
         """The objective and its penalty, and the objective's derivative by each sum."""
-        scale = self._send(torch.from_numpy(1 / counts.clip(min=1)[..., None]).to(sums.dtype))
+        scale = sent(torch.from_numpy(1 / counts.clip(min=1)[..., None]).to(sums.dtype), sums.device)
         means = sums.mul_(scale).requires_grad_()
-        loss, penalty = self.objective(means.squeeze(1), self._send(torch.tensor(present)))
+        loss, penalty = self.objective(means.squeeze(1), sent(torch.tensor(present), sums.device))
         return torch.stack([loss, penalty]).detach(), torch.autograd.grad(loss, means)[0] * scale
-
-    def _send(self, tensor: Tensor) -> Tensor:
-        """A copy from unpinned memory would make the host wait for the GPU."""
-        device = self.context.group.device
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
     def _forward_and_backward(self, parts: list[Part], slopes: list[Tensor]) -> list[Tensor]:
         """One micro-batch at a time; only the last backward pass exchanges gradients."""

@@ -128,7 +128,7 @@ class Editors(EnvironmentSource):
             with torch.no_grad():
                 seed_torch(micro.key, context.group.device)
                 losses[micro.environment, places[micro.key]] = context.node_loss(model(edited), edited)
-            drawn.append((micro, edited.block(0).pattern, log_chance))
+            drawn.append((micro, edited.pattern(0), log_chance))
         risks = context.group.sum_(losses).mean(dim=1)
         # dVar/dR_k times each seed's loss, with the same seed's mean loss over the views as the baseline.
         advantage = (risks - risks.mean())[:, None] * (losses - losses.mean(dim=0)) * (2 / losses.numel())

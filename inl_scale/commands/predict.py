@@ -1,0 +1,93 @@
+"""`predict`: to a file, to a folder of parts, or to a table in memory."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from inl_scale.commands.applying import as_asked, load_saved, opened_for, run_job
+from inl_scale.commands.settings import PredictOptions
+from inl_scale.engines import torchrun
+from inl_scale.engines.job import local_device
+from inl_scale.engines.rank import is_follower
+from inl_scale.engines.scoring import PredictionJob
+from inl_scale.errors import InputError
+from inl_scale.graph.remote import is_uri
+from inl_scale.graph.store import Store
+from inl_scale.importing.in_memory import like
+from inl_scale.importing.source_tables import check_spares_the_data
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.parts import Parts, names_parts
+from inl_scale.inference.predictions import chosen_nodes, embedding_rows, in_chunks, prediction_rows
+from inl_scale.inference.saved import SavedModel, model_file
+from inl_scale.models.blend import network_in
+from inl_scale.ops.collectives import Group
+from inl_scale.outputs import check_not_an_input
+from inl_scale.spreadsheets import table_writer
+from inl_scale.training.events import Event, Predicted
+
+
+def _job(saved: SavedModel, store: Store, options: PredictOptions, parts: Parts | None = None) -> PredictionJob:
+    nodes = chosen_nodes(store, options.nodes, options.split) if options.nodes or options.split else None
+    return PredictionJob(saved.to_bytes(), options.resident, nodes, options.embeddings is not None, parts)
+
+
+def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOptions) -> None:
+    if is_follower():
+        torchrun.follow(options)
+    elif names_parts(out):
+        _write_parts(run, data, str(out), options)
+    else:
+        _write_file(run, data, Path(out), options)
+
+
+def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> None:
+    if options.embeddings:
+        raise InputError(f"--embeddings needs --out to be one file, and {out} is a folder of parts: name a file")
+    saved = load_saved(run, options)
+    with opened_for(saved, data, options) as store:
+        if not is_uri(out):
+            check_spares_the_data(Path(out), data, store)
+        parts = Parts(out)
+        job = _job(saved, store, options, parts)
+        parts.prepare()
+        run_job(job, store, options, lambda event: None, run if is_uri(out) else Path(out).parent)
+        parts.commit()
+
+
+def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
+    saved = load_saved(run, options)
+    paths = {"--out": out} | ({"--embeddings": options.embeddings} if options.embeddings else {})
+    if options.embeddings and options.embeddings.resolve() == out.resolve():
+        raise InputError(f"--out and --embeddings both name {out}: give two files")
+    if options.embeddings and network_in(saved.model) is None:
+        raise InputError("--embeddings needs a network, and this model is of trees or linear models alone: drop it")
+    with ExitStack() as stack:
+        store = stack.enter_context(opened_for(saved, data, options))
+        for flag, path in paths.items():
+            check_spares_the_data(path, data, store, flag)
+            check_not_an_input(path, [model_file(run)], flag)
+        writers = [stack.enter_context(table_writer(path, options.escape)) for path in paths.values()]
+
+        def handle(event: Event) -> None:
+            if isinstance(event, Predicted):
+                writers[0](prediction_rows(store, saved.model.schema.task, event.nodes, event.rows[0]))
+                if options.embeddings:
+                    writers[1](embedding_rows(store, event.nodes, event.rows[1]))
+
+        run_job(_job(saved, store, options), store, options, handle, out.parent)
+
+
+def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> Any:
+    """Computed in this process."""
+    if options.embeddings:
+        raise InputError("embeddings are written beside a file of predictions: give `out`")
+    saved = as_asked(saved, options)
+    with opened_for(saved, data) as store:
+        evaluator = Evaluator.of(saved, store, Group(device=local_device(options)), options.resident)
+        chunks = in_chunks(evaluator, saved.model, chosen_nodes(store, options.nodes, options.split))
+        tables = [prediction_rows(store, saved.model.schema.task, nodes, rows[0]) for nodes, rows in chunks]
+        return like(pa.concat_tables(tables), data)

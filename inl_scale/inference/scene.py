@@ -1,0 +1,116 @@
+"""One model's predictions for some nodes, on as much of the graph as they depend on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.graph.excerpt import excerpt_around
+from inl_scale.graph.stored_features import at_most
+from inl_scale.graph.view import View
+from inl_scale.inference.layerwise import Layerwise
+from inl_scale.models.backbone import State
+from inl_scale.models.predictor import Predictor
+from inl_scale.models.tabular import Summaries, TabularModel
+from inl_scale.ops.collectives import Group
+from inl_scale.sampling.known_labels import KnownLabels
+from inl_scale.sampling.plan import cut
+from inl_scale.sampling.tables import map_nodes
+
+NODES_IN_A_PIECE = 1 << 16  # about; its tables then stay in memory
+MOST_OVERLAP = 8  # times that pieces may go over the graph, before one pass over it is the cheaper
+MOST_MOVED_ENTRIES = 1 << 26  # to a GPU, of a graph that lives on the host
+_PROBED_NODES = 32
+
+
+def _sampled(fanout: tuple[int, ...], hops: int) -> list[int]:
+    """Every node keeps the same neighbours wherever it lies, so a prediction never depends on the others asked for."""
+    return [-1 if min(fanout, default=-1) < 0 else max(fanout)] * hops
+
+
+def in_pieces(view: View, nodes: np.ndarray, hops: int, fanout: tuple[int, ...]) -> list[np.ndarray]:
+    """`nodes`, cut so that each piece's surroundings are small. They stay together where those overlap too much."""
+    if view.num_nodes <= NODES_IN_A_PIECE or len(nodes) <= _PROBED_NODES:
+        return [nodes]
+    probed = torch.as_tensor(at_most(nodes, _PROBED_NODES), device=view.device)
+    probe = excerpt_around(view, probed, _sampled(fanout, hops), 8 * NODES_IN_A_PIECE)
+    if probe is None:
+        return [nodes]
+    reach = probe.num_nodes / _PROBED_NODES
+    if reach * len(nodes) > MOST_OVERLAP * view.num_nodes:
+        return [nodes]
+    return cut(nodes, int(NODES_IN_A_PIECE / reach))
+
+
+@dataclass
+class Scene:
+    """`wanted` are numbered as in `view`. It keeps what the next epoch's model can use again."""
+
+    view: View
+    wanted: Tensor
+    known: KnownLabels | None
+    group: Group
+    fanout: tuple[int, ...] = ()
+    _labels: Tensor | None = field(default=None, init=False)
+    _summaries: tuple[Tensor | None, Tensor] | None = field(default=None, init=False)  # a projection, and its table
+
+    @classmethod
+    def around(
+        cls, view: View, nodes: np.ndarray, hops: int, known: KnownLabels | None, group: Group, fanout: tuple[int, ...]
+    ) -> Scene:
+        wanted = torch.as_tensor(nodes, device=view.device)
+        sampled = _sampled(fanout, hops)
+        most_nodes = torch.inf if max(sampled, default=-1) > 0 else view.num_nodes / 2  # past that, copying won't pay
+        excerpt = excerpt_around(view, wanted, sampled, most_nodes) if len(nodes) <= most_nodes else None
+        if excerpt is None:
+            return cls(view, wanted, known, group, fanout)
+        if len(excerpt.indices) <= MOST_MOVED_ENTRIES and excerpt.num_nodes <= 16 * NODES_IN_A_PIECE:
+            excerpt.move_to(group.device)
+        first_rows = torch.arange(len(nodes), device=excerpt.device)
+        return cls(excerpt, first_rows, known and known.among(excerpt.members.cpu().numpy()), group, fanout)
+
+    def labels(self, model: Predictor | TabularModel) -> Tensor | None:
+        if model.reads_labels and self.known and self._labels is None:
+            self._labels = self.known.inputs(self.view, self.wanted, self.group)
+        return self._labels if model.reads_labels else None
+
+    def layerwise(self, model: Predictor) -> Layerwise:
+        return Layerwise(model, self.view, self._mask_inputs(model), self.group, self.fanout)
+
+    def _mask_inputs(self, model: Predictor) -> Tensor | None:
+        """They depend on the model only through its projection."""
+        if model.summariser is None:
+            return None
+        projection = model.summariser.projection
+        if self._summaries:
+            earlier, table = self._summaries
+            if projection is None or (earlier is not None and torch.equal(earlier, projection.cpu())):
+                return table
+        table = model.summariser.table(self.view, self.group)
+        self._summaries = None if projection is None else projection.to("cpu", copy=True), table
+        return table
+
+    def summaries(self, model: TabularModel) -> Summaries:
+        return Summaries(self.view, model.narrower, self.labels(model), self.group)
+
+    def predict(self, model: Predictor | TabularModel, embeddings: bool = False) -> State:
+        """A row for each wanted node."""
+        if isinstance(model, Predictor):
+            tables = self.layerwise(model).predict(self.wanted, embeddings, self.labels(model))
+        else:
+            summaries = self.summaries(model)
+
+            def predictions(chunk: Tensor) -> State:
+                return (model.schema.task.predictions(model.outputs(summaries.of(chunk))),)
+
+            tables = map_nodes(self.view, self.wanted, predictions, self.group)
+        return tuple(map(self._wanted_rows, tables))
+
+    def _wanted_rows(self, table: Tensor) -> Tensor:
+        """With no copy where they come first, since they may be all the nodes of a large graph."""
+        count = len(self.wanted)
+        come_first = torch.equal(self.wanted, torch.arange(count, device=self.wanted.device))
+        return table[:count] if come_first else table[self.wanted]
