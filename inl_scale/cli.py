@@ -24,7 +24,7 @@ from inl_scale.settings import Settings, as_flag_value, choices_of, flag
 
 _PATHS = {
     "run": "folder written by `auto` or `train`",
-    "data": "a store's path or URI, or a folder that holds `nodes` and `edges` tables",
+    "data": "a store's path or URI, a folder of `nodes` and `edges` tables, or the YAML file of linked tables",
 }
 
 
@@ -132,6 +132,8 @@ def _run(command: str, **values: Any) -> str:
     as_json = values.pop("json", False)
     if command in ("import", "generate"):
         store = (api.generate if command == "generate" else api.import_graph)(**values)
+        if not (store / "store.json").exists():  # raw tables
+            return f"Wrote {store}"
         facts = api.info(store)
         unsaid = facts["warnings"][facts["import_warnings"] :]
         return printing.info_text(facts | {"warnings": unsaid})

@@ -57,6 +57,19 @@ def _fates_text(fates: list[dict[str, str]]) -> str:
     return aligned(rows)
 
 
+def _drawn(facts: dict[str, Any]) -> str:
+    """Each table, with an arrow for each of its links."""
+    rows = [("task", f"{facts['nodes']:,} rows", ""), (f"  `--> {facts['entity']}", "", "")]
+    for name, table in facts["tables"].items():
+        timed = "" if table["timed"] else ", no time"
+        rows.append((name, f"{table['rows']:,} rows", f"{table['features']:,} features{timed}"))
+        links = [link for link in facts["links"] if link["child"] == name]
+        for link in links:
+            corner = "`" if link is links[-1] else "|"
+            rows.append((f"  {corner}- {link['column']} --> {link['parent']}", f"{link['edges']:,} links", ""))
+    return aligned(rows)
+
+
 def info_text(facts: dict[str, Any]) -> str:
     kind = "directed" if facts["directed"] else "undirected"
     if facts["weighted"]:
@@ -81,6 +94,10 @@ def info_text(facts: dict[str, Any]) -> str:
         homophily = "-" if split["homophily"] is None else f"{split['homophily']:.2f}"
         counts = (f"{split[what]:,}" for what in ("nodes", "labelled"))
         rows.append((name, *counts, degrees, f"{split['isolated']:,}", homophily, _balance(split)))
+    if "tables" in facts:
+        lines = [f"Linked tables, {facts['features']:,} summaries of them, {labels}, {facts['bytes'] / 1e6:,.1f} MB"]
+        lines += ["", _drawn(facts)]
+        rows = [(*row[:3], row[-1]) for row in rows]
     if facts["columns"]:
         lines += ["", _fates_text(facts["columns"])]
     return "\n".join([*lines, "", aligned(rows), *(f"Warning: {text}" for text in facts["warnings"])])

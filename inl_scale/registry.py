@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
@@ -51,3 +52,11 @@ class Registry(Mapping[str, T]):
                 f"the model uses a registered {self.kind}, '{name}': register it first, or name its module in --plugins"
             )
         return self.named(name)
+
+
+def import_plugins(modules: tuple[str, ...]) -> None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise InputError(f"--plugins {module}: {error}: install it, or put its folder on PYTHONPATH") from None

@@ -20,6 +20,7 @@ dependencies:
   - pydantic
   - pymetis
   - pytest
+  - python-duckdb
   - pyyaml
   - rich
   - safetensors

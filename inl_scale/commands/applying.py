@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from inl_scale.commands.preflight import point_out_chance
 from inl_scale.commands.settings import EvaluateOptions, ScoreOptions
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
@@ -20,12 +19,13 @@ from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob
 from inl_scale.engines.settings import Resources
+from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.drift import unfamiliar_columns
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.table import import_plugins
+from inl_scale.registry import import_plugins
 from inl_scale.sampling.known_labels import may_be_inputs
 from inl_scale.tasks.task import listing
 
@@ -45,8 +45,8 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None)
     """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
     schema = saved.model.schema
     with placed(data, resources) as placed_data, opened(placed_data, Reading(schema)) as store:
-        schema.columns_in(store)
         schema.check_conventions(store)
+        schema.columns_in(store)
         if not store.has_fingerprint(saved.trained_on):
             if store.adjacency.weight is not None and not schema.weighted:
                 notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
@@ -82,3 +82,14 @@ def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
         )
     point_out_chance(result)
     return result
+
+
+def point_out_chance(result: dict[str, Any]) -> None:
+    """`result` is an evaluation's."""
+    splits = [name for name in result["no_better_than_chance"] if name != TRAIN or len(result["scores"]) == 1]
+    if splits:
+        figures = [f"'{name}' ({result['scores'][name]:.3f} against {result['chance'][name]:.3f})" for name in splits]
+        notice(
+            f"The model is no better than a constant answer, to within the noise, on {', '.join(figures)}. "
+            "`inl-scale info` shows what became of each column."
+        )

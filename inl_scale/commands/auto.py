@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from inl_scale.commands.applying import point_out_chance
 from inl_scale.commands.leaderboard import leaderboard
 from inl_scale.commands.loaded import load_model
-from inl_scale.commands.preflight import point_out_chance, prepare
+from inl_scale.commands.preflight import prepare
 from inl_scale.commands.run_folder import RESULT_FILE, RUN_FILES, SCHEMA_FILE
 from inl_scale.commands.settings import AutoOptions
 from inl_scale.commands.trials import Trial, outcomes
@@ -47,7 +48,7 @@ from inl_scale.printing import fraction
 from inl_scale.search.budget import Budget
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
 from inl_scale.search.judging import Judge
-from inl_scale.search.portfolio import candidates
+from inl_scale.search.portfolio import candidates, linked_candidates
 from inl_scale.search.race import propose
 from inl_scale.settings import flag
 from inl_scale.training.setup import new_trainer
@@ -89,6 +90,8 @@ class Search:
         self.judge = Judge(store, schema, self.group)
         has_classes = "accuracy" in schema.task.metrics
         self.candidates = candidates(len(store.labelled(TRAIN)), self.judge.can_judge_labels, has_classes)
+        if store.linked:
+            self.candidates = linked_candidates(len(store.labelled(TRAIN)))
         self.left_out: list[str] = []
         self.environments: Tensor | None = None  # that a candidate found, for `explain`
 

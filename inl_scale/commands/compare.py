@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from inl_scale.commands.preflight import check_backbone, prepare, suited_to
+from inl_scale.commands.defaults import for_linked_tables, suited_to
+from inl_scale.commands.preflight import check_backbone, prepare
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import CompareOptions
 from inl_scale.commands.statistics import BASELINE, against_baselines, summarise, verdict
@@ -22,6 +23,7 @@ from inl_scale.errors import InputError, TrainingError
 from inl_scale.files import exclusive, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
+from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.methods.table import METHODS, resolve
 from inl_scale.outputs import check_replaceable, starts_like
@@ -32,6 +34,7 @@ from inl_scale.search.selection import Standing, best_first, choose
 from inl_scale.spreadsheets import has_columns, write_table
 
 STUDY_FILE = "study.json"
+LINKED_METHODS = ("inl", "linear", "trees")  # the default for linked tables
 SEARCH_SEEDS_FROM = 1_000_000  # so that no final run shares a seed with the search
 _STUDY_FILES = REPORT_FILE | {
     STUDY_FILE: starts_like(rb'\{\s*"data": "[0-9a-f]{64}",\s*"budget": '),
@@ -57,7 +60,8 @@ class Study:
         self.out = out
         self.base = base
         self.options = options
-        self.methods = list(dict.fromkeys([BASELINE, *options.methods]))
+        is_asked = "methods" in options.model_fields_set or not store.linked
+        self.methods = list(dict.fromkeys([BASELINE, *(options.methods if is_asked else LINKED_METHODS)]))
 
     def trial(self, method: str, number: int, seed: int | None = None) -> Trial:
         """A trial of the search, or with `seed`, a final run of that trial's settings."""
@@ -170,6 +174,8 @@ class Study:
 
 def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) -> dict[str, Any]:
     for method in options.methods:
+        if description_file(data) and "methods" in options.model_fields_set:
+            for_linked_tables(base.changed(method=method))
         check_backbone(resolve(base.changed(method=method)))
     if out.is_dir() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a study: choose another --out")

@@ -8,13 +8,19 @@ from inl_scale.printing import aligned, fraction
 from inl_scale.tasks.settings import merit
 
 _KINDS = {
-    "linear": "a linear model of each node and its neighbours' means",
-    "trees": "boosted trees on each node and its neighbours' means",
+    "linear": "a linear model of each node and summaries of its neighbours",
+    "trees": "boosted trees on each node and summaries of its neighbours",
     "residual": "a residual graph network",
+    "network": "a graph network over the linked tables",
     "smoothed": "a model of each node alone, smoothed over the graph",
     "inl-plus": "a graph convolution that may gate out shortcuts",
 }
-_EXTRAS = {"": "", "labels": ", with the known labels around it", "degrees": ", with absolute degrees"}
+_EXTRAS = {
+    "": "",
+    "labels": ", with the known labels around it",
+    "degrees": ", with absolute degrees",
+    "inl": ", trained with INL",
+}
 
 
 def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:
@@ -25,7 +31,11 @@ def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:
         apart = "-" if line["valid_apart"] is None else fraction(line["valid_apart"])
         weights = [f"{line[key]:.2f}" if line[key] else "-" for key in ("weight_attached", "weight_apart")]
         rows.append([line["name"], fraction(line["valid"]), apart, *weights, f"{line['seconds']:.1f}"])
-    return rows
+    return (
+        [[row[0], row[1], row[3].removesuffix(" attached"), row[5]] for row in rows]
+        if result["validation"]["linked"]
+        else rows
+    )
 
 
 def _team(result: dict[str, Any], regime: str) -> str:
@@ -57,7 +67,7 @@ def reasons(result: dict[str, Any]) -> list[str]:
     if validation["held_out_communities"]:
         lines.append(f"{share}, so the choice for the others was made by training again with communities held out.")
         lines.append("Those have training's features and a separate graph has not, so it includes a simple model.")
-    else:
+    elif not validation["linked"]:
         lines.append(f"{share}.")
     return lines + [f"Left out: {line}" for line in result["left_out"]]
 

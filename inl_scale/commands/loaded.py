@@ -29,6 +29,6 @@ def load_model(run: str | Path) -> Model | Pipeline:
     """An `nn.Module` too, where the model is one network that reads nothing but `x` and the edges."""
     saved = SavedModel.load(run)
     model = saved.model
-    if not isinstance(model, Predictor) or model.reads_labels or model.schema.degree_features:
+    if not isinstance(model, Predictor) or model.reads_labels or model.schema.degree_features or model.schema.linked:
         return Pipeline(saved)
     return Model(model, Pipeline(saved).predict)

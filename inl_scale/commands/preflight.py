@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import psutil
 
@@ -21,18 +19,7 @@ from inl_scale.methods.table import METHODS, OBJECTIVES, resolve, splits_steps, 
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.sampling.extensions import require_extension
 from inl_scale.sampling.plan import FEWEST_SEEDS, MOST_RARE, step_count
-from inl_scale.sampling.summary import summary_width
 from inl_scale.settings import flag
-
-MOST_SUMMARY_BYTES = 1 << 30
-
-
-def suited_to(store: Store, config: Config) -> Config:
-    """`config`, with the defaults that depend on the data."""
-    summary_bytes = 4 * summary_width(store.features.width) * store.num_nodes
-    if "mask_network" not in config.model_fields_set and summary_bytes > MOST_SUMMARY_BYTES:
-        return config.changed(mask_network="own")
-    return config
 
 
 def point_out_unused(config: Config) -> None:
@@ -72,17 +59,6 @@ def _point_out_environments(store: Store, config: Config) -> None:
     elif rare and splits_steps(config):
         notice(
             f"Too rare to be in every step, and so repeated within an epoch: the nodes of {rare} of the 'env' values."
-        )
-
-
-def point_out_chance(result: dict[str, Any]) -> None:
-    """`result` is an evaluation's."""
-    splits = [name for name in result["no_better_than_chance"] if name != TRAIN or len(result["scores"]) == 1]
-    if splits:
-        figures = [f"'{name}' ({result['scores'][name]:.3f} against {result['chance'][name]:.3f})" for name in splits]
-        notice(
-            f"The model is no better than a constant answer, to within the noise, on {', '.join(figures)}. "
-            "`inl-scale info` shows what became of each column."
         )
 
 

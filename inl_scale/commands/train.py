@@ -8,9 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from inl_scale.commands.applying import point_out_chance
+from inl_scale.commands.defaults import for_linked_tables, suited_to
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.mirror import Mirror
-from inl_scale.commands.preflight import check_backbone, point_out_chance, point_out_unused, prepare, suited_to
+from inl_scale.commands.preflight import check_backbone, point_out_unused, prepare
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
 from inl_scale.config import Config, load_config, overlaid
@@ -21,6 +23,7 @@ from inl_scale.engines.rank import is_follower
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
+from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.methods.table import resolve
@@ -94,6 +97,8 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     if resume and (out / CONFIG_FILE).exists():  # what is not given again stays as it was, but for where it runs
         saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins"})
         config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
+    if description_file(data):
+        config = for_linked_tables(config)
     point_out_unused(config)  # it also checks the names, which should not wait for an import of tables
     check_backbone(resolve(config))
     checkpoint = folder.last_checkpoint() if resume else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inl_scale.importing.options import TableOptions
+from inl_scale.importing.options import LinkedOptions, TableOptions
 from inl_scale.settings import Counts, Settings, setting
 
 
@@ -70,6 +70,12 @@ class PapersLikeOptions(Settings):
     seed: int = setting(0, "seed of everything random", ge=0)
 
 
+class PaymentsOptions(Settings):
+    accounts: int = setting(10_000, "number of accounts", ge=100)
+    payments_each: int = setting(30, "mean number of payments of an account", ge=1)
+    seed: int = setting(0, "seed of everything random", ge=0)
+
+
 @dataclass(frozen=True)
 class Maker:
     """`function(options, out)` writes a store. It is named, not imported, so that `--help` stays quick."""
@@ -84,6 +90,7 @@ class Maker:
 
 IMPORTS = {
     "tables": Maker(TableOptions, "importing.importer:import_tables", "your own node and edge tables"),
+    "linked": Maker(LinkedOptions, "importing.linked.importer:import_linked", "your own linked tables, with times"),
     "twitch": Maker(Origin, "datasets.twitch:twitch", "streamers in seven languages"),
     "facebook100": Maker(FacebookOptions, "datasets.facebook:facebook100", "friendships at US universities"),
     "elliptic": Maker(Origin, "datasets.elliptic:elliptic", "Bitcoin transactions over 49 time steps"),
@@ -100,4 +107,5 @@ GENERATORS = {
     "eerm-shift": Maker(EermShiftOptions, "datasets.eerm_shift:eerm_shift", "ten copies with spurious features (EERM)"),
     "proteins-like": Maker(ProteinsLikeOptions, "datasets.proteins_like:proteins_like", "the shape of OGB-Proteins"),
     "papers-like": Maker(PapersLikeOptions, "datasets.papers_like:papers_like", "the shape of OGB-Papers100M"),
+    "payments": Maker(PaymentsOptions, "datasets.payments:payments", "raw linked tables, with a shortcut that fades"),
 }

@@ -83,7 +83,8 @@ def shared_out(uri: str, manifest: Manifest) -> Iterator[FetchedRows]:
     """If a host is lost, Ray starts its server on another, which fetches that share too."""
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     nodes.sort(key=lambda node: node["NodeManagerAddress"])  # so that a host keeps its share from job to job
-    server = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Server)
+    # Ray would place an actor that asks for nothing at random.
+    server = ray.remote(num_cpus=0, memory=1 << 20, max_restarts=-1, max_task_retries=-1)(_Server)
     servers = []
     for number, node in enumerate(nodes):
         strategy = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)

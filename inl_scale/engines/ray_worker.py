@@ -20,6 +20,7 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, get_device
 
 from inl_scale.engines.ray_messages import Failure, Order, fetch_through
+from inl_scale.registry import import_plugins
 from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -94,7 +95,7 @@ def _is_a_lost_peer(error: Exception) -> bool:
 
 def work(order: Order, host: Any) -> Any:
     # Imported here, so that Ray's controller, which loads this module, need not load PyG.
-    from inl_scale.methods.table import adopt, import_plugins
+    from inl_scale.methods.table import adopt
     from inl_scale.ops.collectives import Group
     from inl_scale.ops.memory import reuse_freed_memory
 

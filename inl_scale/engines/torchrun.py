@@ -13,9 +13,9 @@ from inl_scale.engines.job import DirectLink, Handler, Job, local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
-from inl_scale.methods.table import import_plugins
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
+from inl_scale.registry import import_plugins
 
 
 def _join(resources: Resources) -> Group:

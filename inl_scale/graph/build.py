@@ -16,6 +16,7 @@ from inl_scale.graph.adjacency import AdjacencyBuilder, Edges
 from inl_scale.graph.derived import degree_features, prefix_sums
 from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.graph.feature_names import FeatureGroup, Features
+from inl_scale.graph.linked import LinkedInfo
 from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Manifest, describe_file
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
@@ -51,6 +52,10 @@ class Nodes:
     domains: Sequence[str] = ()
     true_environment: np.ndarray | None = None
     invariant_features: np.ndarray | None = None
+    # For the task rows of linked tables.
+    entity: np.ndarray | None = None
+    time: np.ndarray | None = None
+    more_keys: dict[str, pa.Array] = field(default_factory=dict)  # that follow `id` in predictions
 
 
 @dataclass
@@ -68,6 +73,14 @@ class ArrayFiles:
         before = self.written[name].shape[0] if name in self.written else 0
         self.written[name] = ArrayInfo(dtype=dtype, shape=(before + len(values), *values.shape[1:]))
 
+    def mapped(self) -> dict[str, np.ndarray]:
+        return {name: info.mapped(self.folder / f"{name}.bin") for name, info in self.written.items()}
+
+    def take_over(self, other: ArrayFiles) -> None:
+        for file in other.folder.iterdir():
+            shutil.move(file, self.folder / file.name)
+        self.written |= other.written
+
 
 def write_store(
     out: str | Path,
@@ -82,6 +95,7 @@ def write_store(
     positive: str | None = None,
     origin: dict[str, Any] | None = None,
     report: ImportReport | None = None,
+    linked: tuple[LinkedInfo, ArrayFiles] | None = None,
 ) -> Store:
     """Write a store whole, or leave `out` as it was.
 
@@ -119,6 +133,8 @@ def write_store(
             features.append(Features.named(names, "number"))
             arrays.append("x_by_tier", values, "<f4")
         _write_nodes(arrays, nodes, order)
+        if linked:
+            arrays.take_over(linked[1])
 
         repeats = builder.edge_rows - builder.self_loops - int(indptr[-1]) // (1 if directed else 2)
         manifest = Manifest(
@@ -135,6 +151,7 @@ def write_store(
             origin=origin or {},
             arrays=arrays.written,
             files={file.name: describe_file(file) for file in sorted(folder.iterdir())},
+            linked=linked[0] if linked else None,
             report=report or ImportReport(),
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
@@ -194,8 +211,13 @@ def _write_nodes(arrays: ArrayFiles, nodes: Nodes, order: np.ndarray) -> None:
     arrays.append("split", nodes.splits.member_of[order], "<i2")
     arrays.append("y", nodes.y[order], task_storing(nodes.y).stored_type)
     arrays.append("truth_features", nodes.invariant_features, "|b1")
-    for name, values in (("domain", nodes.domain), ("truth_environment", nodes.true_environment)):
+    for name, values in (
+        ("domain", nodes.domain),
+        ("truth_environment", nodes.true_environment),
+        ("entity", nodes.entity),
+    ):
         arrays.append(name, None if values is None else values[order], "<i4")
-    table = pa.table({"id": pa.array(nodes.ids).take(order)})
+    arrays.append("time", None if nodes.time is None else nodes.time[order], "<f8")
+    table = pa.table({"id": pa.array(nodes.ids)} | nodes.more_keys).take(order)
     with pa.ipc.new_file(str(arrays.folder / IDS), table.schema) as writer:
         writer.write_table(table)

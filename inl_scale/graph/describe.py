@@ -33,7 +33,19 @@ def describe(store: Store) -> dict[str, Any]:
         "splits": {name: _describe_split(store, name) for name in manifest.splits},
         "warnings": hazards(store),
         "import_warnings": len(manifest.report.warnings),  # they come first
+    } | _describe_links(store)
+
+
+def _describe_links(store: Store) -> dict[str, Any]:
+    if store.linked is None:
+        return {}
+    info = store.linked.info
+    tables = {
+        name: {"rows": table.rows, "features": len(table.features), "timed": table.timed}
+        for name, table in info.tables.items()
     }
+    links = [link.model_dump() | {"edges": len(arrays.children)} for link, arrays in store.linked.links.items()]
+    return {"entity": info.entity, "tables": tables, "links": links}
 
 
 def _describe_split(store: Store, name: str) -> dict[str, Any]:

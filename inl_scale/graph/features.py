@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from inl_scale.graph.schema import Schema
+from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix, SharedOutRows
 from inl_scale.ops.memory import sent, shared_tensor
@@ -58,7 +58,7 @@ def as_matrix(x: Rows) -> Matrix:
 class Scaler:
     """A schema's scaling, for values from which `offsets` were already subtracted."""
 
-    def __init__(self, schema: Schema, offsets: np.ndarray | float, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, schema: Columns, offsets: np.ndarray | float, dtype: torch.dtype, device: torch.device) -> None:
         scaling = schema.scaling
         self.is_number = schema.features.of_kind("number")[schema.inputs]
         self.standardises = bool(self.is_number.any() or np.any(offsets))
@@ -100,7 +100,7 @@ class Scaler:
 class FeatureReader:
     """Called with nodes, it gives their inputs."""
 
-    def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, store: Store, schema: Columns, tier: int, dtype: torch.dtype, device: torch.device) -> None:
         store = schema.source(store)
         stored = store.features
         self.dtype = dtype

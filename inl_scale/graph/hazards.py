@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,13 +26,18 @@ def hazards(store: Store) -> list[str]:
     found = list(store.manifest.report.warnings)
     if not len(store.labelled(TRAIN)):
         return [*found, "There is no labelled training node, so this store serves only `predict` and `evaluate`."]
-    return [*found, *_split_hazards(store), *_scaling_hazards(store), *_leaks(store)]
+    if store.linked:  # its features are summaries, and its tables' columns have their fates
+        return [*found, *_absent_classes(store), *islice(_leaks(store), 1)]
+    return [*found, *_absent_classes(store), *_isolated_nodes(store), *_scaling_hazards(store), *_leaks(store)]
 
 
-def _split_hazards(store: Store) -> Iterator[str]:
+def _absent_classes(store: Store) -> Iterator[str]:
     training = task_storing(store.labels).describe(store.labels_of(store.labelled(TRAIN)))
     if absent := [name for name, count in training["class_counts"].items() if not count]:
         yield f"Absent from training, and so never predicted: class {listing(absent, _MOST_NAMED)}."
+
+
+def _isolated_nodes(store: Store) -> Iterator[str]:
     for name in store.test_sets:
         degree = store.adjacency.degree[store.tier_of(name), store.members(name)]
         if isolated := (degree == 0).sum():
@@ -96,7 +102,7 @@ def _leaks(store: Store) -> Iterator[str]:
     for name, values, categories in _columns(store, x):
         known = ~np.isnan(values)
         filled = int(np.count_nonzero(values[known]))
-        if _is_like_an_id(values[known], categories):
+        if not store.linked and _is_like_an_id(values[known], categories):
             found.append(f"The feature '{name}' differs for every node, like an id: drop it with --ignore.")
         elif any(_gives_away(values[known], filled, classes[known], categories) for classes in groupings):
             found.append(

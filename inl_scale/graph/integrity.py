@@ -13,6 +13,7 @@ import numpy as np
 
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, write_whole
+from inl_scale.graph.linked import LinkedTables
 from inl_scale.graph.manifest import Manifest, describe_file
 from inl_scale.graph.store_folder import current_file
 
@@ -47,7 +48,8 @@ def check_contents(folder: Path, manifest: Manifest, arrays: Mapping[str, np.nda
             raise _damaged(folder / name, "damaged, since it fails its checksum")
     try:
         consistent = _shapes_agree(manifest, arrays) and _indices_in_range(manifest, arrays)
-    except LookupError:
+        consistent = consistent and (not manifest.linked or _links_hold(LinkedTables(manifest.linked, arrays)))
+    except (LookupError, TypeError):
         consistent = False
     if not consistent:
         raise _damaged(folder / "store.json", "damaged, since it does not agree with the arrays beside it")
@@ -81,7 +83,7 @@ def _shapes_agree(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
     tiers = len(manifest.tier_sizes)
     entries = len(arrays["indices"])
     leading: dict[str, tuple[int, ...]] = dict.fromkeys(
-        ("x", "y", "row", "split", "domain", "truth_environment"), (nodes,)
+        ("x", "y", "row", "split", "domain", "truth_environment", "entity", "time"), (nodes,)
     )
     leading |= dict.fromkeys(("degree", "strength", "x_by_tier"), (tiers, nodes))
     leading |= dict.fromkeys(("indptr", "x_indptr"), (nodes + 1,))
@@ -138,3 +140,22 @@ def _tier_is_closed(arrays: Mapping[str, np.ndarray], tier: int, size: int) -> b
             if np.maximum.reduceat(arrays["indices"][: ends[-1]], cuts)[::2].max() >= size:
                 return False
     return True
+
+
+def _links_hold(linked: LinkedTables) -> bool:
+    sizes = {name: table.rows for name, table in linked.info.tables.items()}
+    for name, table in linked.tables.items():
+        sparse = table.features.sparse
+        lengths = [
+            len(each) for each in (table.time, table.file_rows, table.features.dense) if isinstance(each, np.ndarray)
+        ]
+        if set(lengths) != {sizes[name]} or not _within(table.file_rows, 0, sizes[name]):
+            return False
+        if sparse and not (len(sparse[0]) == sizes[name] + 1 and _is_csr(sparse[0], sparse[1], table.features.width)):
+            return False
+    return _within(linked.entity_rows, -1, sizes[linked.info.entity]) and all(
+        (len(arrays.parent), len(arrays.indptr)) == (sizes[link.child], sizes[link.parent] + 1)
+        and _within(arrays.parent, -1, sizes[link.parent])
+        and _is_csr(arrays.indptr, arrays.children, sizes[link.child])
+        for link, arrays in linked.links.items()
+    )

@@ -7,11 +7,13 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BaseModel, StringConstraints
 
 from inl_scale.errors import InputError, check_format
 from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 from inl_scale.graph.feature_names import Features
+from inl_scale.graph.linked import LinkedInfo
 
 STORE_FORMAT = 2
 MANIFEST = "store.json"
@@ -29,6 +31,11 @@ _FORMAT_1_ORIGIN = ("options", "kinds", "edge_features", "weighted", "ids")
 class ArrayInfo(BaseModel):
     dtype: str
     shape: tuple[int, ...]
+
+    def mapped(self, file: Path) -> np.ndarray:
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        return np.asarray(np.memmap(file, self.dtype, "r", shape=self.shape))
 
 
 class FileInfo(BaseModel):
@@ -71,6 +78,7 @@ class Manifest(BaseModel):
     origin: dict[str, Any]  # how the tables were read, so that later ones are read alike
     arrays: dict[str, ArrayInfo]
     files: dict[FileName, FileInfo]
+    linked: LinkedInfo | None = None
     report: ImportReport = ImportReport()
 
     def to_bytes(self) -> bytes:

@@ -14,7 +14,8 @@ from inl_scale.errors import InputError
 from inl_scale.graph.derived import DEGREE_NAMES, RELATIVE_DEGREE, degree_features
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.integrity import check_contents, check_sizes
-from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, ArrayInfo, Manifest
+from inl_scale.graph.linked import LinkedTables
+from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder
 from inl_scale.graph.stored_features import SharedOutRows, StoredFeatures, some_of
@@ -60,7 +61,7 @@ class Store:
         local = self.manifest.without_dense_features() if shared_out else self.manifest
         check_sizes(self.path, local)
         # Mapped now, so that a later import over this path cannot mix two graphs.
-        self.arrays = {name: self._map(name, info) for name, info in local.arrays.items()}
+        self.arrays = {name: info.mapped(current_file(self.path, f"{name}.bin")) for name, info in local.arrays.items()}
         dense = self.manifest.arrays["x"] if shared_out else None
         stand_in = {"x": np.broadcast_to(0, dense.shape)} if dense else {}
         check_contents(self.path, local, self.arrays | stand_in)
@@ -77,12 +78,8 @@ class Store:
         self.split_numbers = arrays["split"]  # positions in `manifest.splits`, or -1
         self.domains = arrays.get("domain")
         self.table_rows = arrays["row"]  # where each node stands in the user's table
+        self.linked = LinkedTables(self.manifest.linked, arrays) if self.manifest.linked else None
         self.truth = Truth(arrays.get("truth_environment"), arrays.get("truth_features"), arrays.get("truth_edges"))
-
-    def _map(self, name: str, info: ArrayInfo) -> np.ndarray:
-        if 0 in info.shape:
-            return np.empty(info.shape, info.dtype)
-        return np.asarray(np.memmap(current_file(self.path, f"{name}.bin"), info.dtype, "r", shape=info.shape))
 
     @property
     def fingerprint(self) -> str:
@@ -158,6 +155,32 @@ class Store:
         extended.features.dense = self.features.dense
         extended._moments = {}
         return extended
+
+    def table(self, name: str) -> Store:
+        """One of the linked tables, to read features from. Its first tier holds the rows from before validation."""
+        assert self.linked
+        info = self.linked.info.tables[name]
+        own = copy.copy(self)
+        changes = {
+            "features": info.features,
+            "tier_sizes": [info.early_rows, info.rows],
+            "origin": {"kinds": info.kinds},
+        }
+        own.manifest = self.manifest.model_copy(update=changes)
+        own.features = self.linked.tables[name].features
+        own.name = f"'{name}' in {self.name}"
+        own._moments = {}
+        return own
+
+    def row_names(self, name: str, rows: np.ndarray) -> list[str]:
+        """What the user calls some rows of a linked table: by their ids, or by their places in its file."""
+        assert self.linked
+        places = self.linked.tables[name].file_rows[rows]
+        file = f"table{list(self.linked.tables).index(name)}_{IDS}"
+        if file not in self.manifest.files:
+            return [f"{name} row {place + 1}" for place in places]
+        ids = pa.ipc.open_file(pa.memory_map(str(current_file(self.path, file)))).read_all()["id"]
+        return [f"{name} {each}" for each in ids.take(places).to_pylist()]
 
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)

@@ -20,7 +20,10 @@ from inl_scale.graph.manifest import IDS, MANIFEST, Manifest
 
 _DRAFT = ".inl-scale-draft"
 _INCOMING = ".inl-scale-incoming"
-_ARRAY_FILE = r"(ind(ptr|ices)|degree|weight|strength|row|split|domain|y|x|x_\w+|truth_\w+)\.bin"
+_ARRAY_FILE = (
+    r"(ind(ptr|ices)|degree|weight|strength|row|split|domain|y|x|x_\w+|truth_\w+|entity|time)\.bin"
+    r"|(table|link)\d+_\w+\.(bin|arrow)"
+)
 
 
 def current_file(folder: Path, name: str) -> Path:
@@ -47,7 +50,7 @@ def is_store(path: Path) -> bool:
 def _holds_our_arrays(folder: Path) -> bool:
     with suppress(OSError, pa.ArrowException):
         ids = pa.ipc.open_file(pa.memory_map(str(folder / IDS))).read_all()
-        return ids.column_names == ["id"] and (folder / "indptr.bin").stat().st_size == 8 * (len(ids) + 1)
+        return ids.column_names[:1] == ["id"] and (folder / "indptr.bin").stat().st_size == 8 * (len(ids) + 1)
     return False
 
 
@@ -58,7 +61,7 @@ def own_files(folder: Path) -> set[str]:
     try:
         listed = set(Manifest.from_bytes((folder / MANIFEST).read_bytes(), folder).files)
     except (InputError, OSError):  # the record is lost, and importing again is the cure that we advise
-        listed = {file.name for file in folder.glob("*.bin") if re.fullmatch(_ARRAY_FILE, file.name)}
+        listed = {file.name for file in folder.iterdir() if re.fullmatch(_ARRAY_FILE, file.name)}
     return listed | {IDS, MANIFEST}
 
 

@@ -120,7 +120,7 @@ class View:
 
 def home_for(store: Store, device: torch.device, resident: bool | None, node_bytes: int) -> torch.device:
     """Where the graph should live: on the GPU if two views and `node_bytes` a node fit in most of it."""
-    if device.type == "cpu" or resident is False or isinstance(store.features.dense, SharedOutRows):
+    if device.type == "cpu" or resident is False or store.linked or isinstance(store.features.dense, SharedOutRows):
         return CPU
     needed = 2 * sum(file.size for file in store.manifest.files.values()) + node_bytes * store.num_nodes
     return device if resident or needed < 0.6 * torch.cuda.get_device_properties(device).total_memory else CPU

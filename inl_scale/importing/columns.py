@@ -58,6 +58,7 @@ class ColumnEncoder:
     decimal_mark: str | None
     most_categories: float
     warnings: list[str] = field(default_factory=list)
+    offsets: dict[str, list[float]] = field(default_factory=dict)  # by column; the first rows encoded settle them
 
     def encode(self, name: str, column: str, kind: ColumnKind) -> list[Encoded]:
         """The features of the sheet's column `name`, which they call `column`."""
@@ -113,9 +114,11 @@ class ColumnEncoder:
 
     def _numbers(self, values: np.ndarray, names: list[str], column: str) -> list[Encoded]:
         group = FeatureGroup(kind="number", column=column, names=names)
-        if not self.sheet.as_format_1 and (offsets := offsets_for(values[self.seen])).any():
-            group.offsets = offsets.tolist()
-            values = values - offsets
+        if column not in self.offsets:
+            self.offsets[column] = offsets_for(values[self.seen]).tolist()
+        if not self.sheet.as_format_1 and any(self.offsets[column]):
+            group.offsets = self.offsets[column]
+            values = values - group.offsets
         encoded = [Encoded(values.astype(np.float32), Features(groups=[group]))]
         missing = np.isnan(values).all(axis=1, keepdims=True)
         if missing.any():

@@ -52,6 +52,10 @@ def time_kind(values: pa.Array) -> TimeKind | Literal["ambiguous date"] | None:
 
 def read_times(values: pa.Array, kind: TimeKind) -> np.ndarray:
     """float64, with NaN for a value that is missing or cannot be read."""
+    return read_seconds(values, kind) / (1 if kind == "duration" else _SECONDS_A_DAY)
+
+
+def read_seconds(values: pa.Array, kind: TimeKind) -> np.ndarray:
     if is_text(values.type):
         values = _parsed(values, kind)
     if pa.types.is_date(values.type):
@@ -59,8 +63,7 @@ def read_times(values: pa.Array, kind: TimeKind) -> np.ndarray:
     if not hasattr(values.type, "unit"):
         return np.full(len(values), np.nan)
     ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
-    seconds = ticks.to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[values.type.unit]
-    return seconds if kind == "duration" else seconds / _SECONDS_A_DAY
+    return ticks.to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[values.type.unit]
 
 
 def _parsed(text: pa.Array, kind: TimeKind) -> pa.Array:

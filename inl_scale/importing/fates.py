@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from inl_scale.graph.manifest import ColumnFate
 from inl_scale.graph.store import Store
-from inl_scale.importing.columns import Encoded
 from inl_scale.importing.edges import EdgeTable
 from inl_scale.importing.kinds import ColumnKind, Unused
 
@@ -29,9 +28,9 @@ def unused_fate(table: str, column: str, why: Unused) -> ColumnFate:
     return role_fate(table, column, f"unused: {why.reason}", why.change)
 
 
-def feature_fate(column: str, kind: ColumnKind, encoded: Encoded) -> ColumnFate:
+def feature_fate(column: str, kind: ColumnKind, features: int, table: str = "nodes") -> ColumnFate:
     became, change = _BECOMES[kind]
-    return role_fate("nodes", column, became.format(len(encoded.features)), change)
+    return role_fate(table, column, became.format(features), change)
 
 
 def edge_fates(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnFate], list[str]]:

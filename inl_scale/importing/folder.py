@@ -1,4 +1,4 @@
-"""A folder of tables given as DATA: imported on first use, and again when the tables change."""
+"""A folder of tables or a YAML file, given as DATA: imported on first use, and again when the tables change."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,8 @@ from inl_scale.files import cache_folder, write_whole
 from inl_scale.graph.manifest import STORE_FORMAT
 from inl_scale.graph.store import Store
 from inl_scale.importing.importer import import_tables
-from inl_scale.importing.options import TABLE_NAMES, TableOptions
+from inl_scale.importing.linked.description import read_description
+from inl_scale.importing.options import TABLE_NAMES, LinkedOptions, TableOptions
 from inl_scale.importing.reader import files_of
 from inl_scale.importing.recipe import Reading
 
@@ -45,16 +48,52 @@ def open_tables(folder: Path, reading: Reading | None, asked: dict[str, Any]) ->
             f"{folder} is no graph store, and holds no 'nodes' and 'edges' tables: make a store with `inl-scale import`"
         )
     options = TableOptions.parse((reading.recipe.options if reading else asked) | tables)
+    return cached_import(folder, options.paths(), reading, asked, partial(_imported, options, reading))
+
+
+def _imported(options: TableOptions, reading: Reading | None, out: Path) -> Store:
+    try:
+        return import_tables(options, out, reading)
+    except InputError as error:
+        if not re.search(r" --[a-z]", str(error)) or "python -c" in str(error):
+            raise
+        for_a_model = "" if reading else ", and `inl-scale info --run RUN` reads tables as a model's were read"
+        raise InputError(f"{error}. `inl-scale import tables` takes such flags{for_a_model}") from None
+
+
+def open_linked(file: Path, reading: Reading | None, asked: dict[str, Any]) -> Store:
+    from inl_scale.importing.linked.importer import import_linked  # DuckDB is needed only here
+
+    options = LinkedOptions.parse({"tables": file, "task": asked.get("task")})
+    paths = [file, *read_description(file).files]
+    return cached_import(file, paths, reading, asked, lambda out: import_linked(options, out, reading))
+
+
+def cached_import(
+    data: Path, paths: list[Path], reading: Reading | None, asked: dict[str, Any], write: Callable[[Path], Store]
+) -> Store:
     purpose: object = asked
     if reading:
-        purpose = [reading.to_apply, reading.schema.task.kind, reading.recipe.model_dump(), reading.schema.width]
-    out = cache_folder("tables", _digest([str(folder.resolve()), purpose]))
-    states = [(str(file), file.stat()) for path in options.paths() for file in files_of(path)]
+        purpose = [
+            reading.to_apply,
+            reading.schema.task.kind,
+            reading.schema.origin,
+            reading.recipe.model_dump(),
+            reading.schema.width,
+        ]
+    out = cache_folder("tables", _digest([str(data.resolve()), purpose]))
+    states = [(str(file), file.stat()) for path in paths for file in files_of(path)]
     stamp = _digest([STORE_FORMAT, [(file, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for file, each in states]])
+
     out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(out.with_suffix(".import")):  # commands that share a folder wait for one import
-        store = _cached(out, stamp) or _imported(options, out, reading, stamp)
-    store.name = str(folder)
+    with FileLock(out.with_suffix(".import")):  # commands that share their data wait for one import
+        store = _cached(out, stamp)
+        if store is None:
+            out.with_suffix(".stamp").unlink(missing_ok=True)
+            shutil.rmtree(out, ignore_errors=True)
+            store = write(out)
+            write_whole(out.with_suffix(".stamp"), stamp)
+    store.name = str(data)
     return store
 
 
@@ -62,17 +101,3 @@ def _cached(out: Path, stamp: str) -> Store | None:
     with suppress(InputError, OSError):  # a damaged copy is simply made again
         return Store(out) if out.with_suffix(".stamp").read_bytes() == stamp.encode() else None
     return None
-
-
-def _imported(options: TableOptions, out: Path, reading: Reading | None, stamp: str) -> Store:
-    out.with_suffix(".stamp").unlink(missing_ok=True)
-    shutil.rmtree(out, ignore_errors=True)
-    try:
-        store = import_tables(options, out, reading)
-    except InputError as error:
-        if not re.search(r" --[a-z]", str(error)) or "python -c" in str(error):
-            raise
-        for_a_model = "" if reading else ", and `inl-scale info --run RUN` reads tables as a model's were read"
-        raise InputError(f"{error}. `inl-scale import tables` takes such flags{for_a_model}") from None
-    write_whole(out.with_suffix(".stamp"), stamp)
-    return store

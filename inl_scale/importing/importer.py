@@ -234,7 +234,7 @@ class _Import:
         blocks = []
         for column, kind in kinds.items():
             encoded = encoder.encode(found[column], column, kind)
-            self.fates[found[column]] = fates.feature_fate(found[column], kind, encoded[0])
+            self.fates[found[column]] = fates.feature_fate(found[column], kind, len(encoded[0].features))
             blocks += encoded
         for name in self.sheet.names:
             if name not in self.fates:

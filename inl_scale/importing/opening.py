@@ -14,16 +14,19 @@ from inl_scale.errors import InputError
 from inl_scale.graph.remote import fetch_from, is_uri, local_copy
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
-from inl_scale.importing.folder import open_tables
+from inl_scale.importing.folder import open_linked, open_tables
 from inl_scale.importing.importer import import_tables
 from inl_scale.importing.in_memory import spooled, tables_in
+from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.options import ReadingSettings, TableOptions
 from inl_scale.importing.recipe import Reading
 
 
 @contextmanager
 def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings | None = None) -> Iterator[Store]:
-    """`data` is a store's path or URI, a folder of tables, tables in memory, or a PyG `Data`."""
+    """`data` is a store's path or URI, a folder of tables, a YAML file, tables in memory, or a PyG `Data`."""
+    if reading and reading.schema.linked and not (is_stored(data) or description_file(data)):
+        raise InputError("the model reads linked tables: give their YAML file, or a store that was imported from it")
     asked = settings.model_dump(include=set(ReadingSettings.model_fields), exclude_defaults=True) if settings else {}
     if tables := tables_in(data):
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
@@ -36,6 +39,8 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
 
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
             yield store_from_pyg(data, Path(folder) / "store", reading, asked)
+    elif file := description_file(data):
+        yield _with_notices(open_linked(file, reading, asked), reading)
     elif not isinstance(data, Store) and not is_uri(data) and Path(data).is_dir() and not is_store(Path(data)):
         yield _with_notices(open_tables(Path(data), reading, asked), reading)
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -124,6 +124,11 @@ class Sheet:
         if keep.all():
             return self
         return replace(self, table=self.table.filter(keep), rows=self.rows[keep], files=self.files[keep])
+
+    def pieces(self, most: int) -> Iterator[Sheet]:
+        for start in range(0, len(self), most):
+            own = slice(start, start + most)
+            yield replace(self, table=self.table[own], rows=self.rows[own], files=self.files[own])
 
     def with_only(self, name: str, cells: pa.Array) -> Sheet:
         """The same rows, with this one column."""

@@ -16,10 +16,12 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import CPU, View, home_for
 from inl_scale.inference.domains import DomainStandardiser
+from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.scene import Scene, in_pieces
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel, Blend, network_in
+from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import WIDEST, TabularModel
 from inl_scale.ops.collectives import Group
@@ -119,6 +121,9 @@ class Evaluator:
         """The predictions of `nodes`, and their embeddings if asked for, from what `split` may see."""
         if isinstance(model, Blend):
             return self._blended(model, split, nodes, embeddings)
+        if isinstance(model, LinkedPredictor):
+            inference = LinkedInference(self.store, self.view_for(model, split), model, self.fanout, self.group)
+            return inference.rows(nodes, embeddings)
         return self.over_scenes(model, split, nodes, lambda scene: scene.predict(model, embeddings))
 
     def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:

@@ -13,6 +13,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
 from inl_scale.inference.tensor_file import pack, prefixed, section, unpack
 from inl_scale.models.blend import AnyModel, Blend, Member
+from inl_scale.models.linked import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.models.tabular import TABULAR_MODELS, TabularModel
 
@@ -42,7 +43,7 @@ def _single(tensors: dict[str, Tensor], record: dict[str, Any]) -> Predictor | T
     if "tabular" in record:
         return TABULAR_MODELS[record["tabular"]].restored(schema, record, tensors)
     with torch.random.fork_rng(devices=[]):
-        predictor = Predictor(Architecture(**record["architecture"]), schema)
+        predictor = new_predictor(Architecture(**record["architecture"]), schema)
     predictor.load_state_dict(tensors)
     return predictor.eval()
 

@@ -29,6 +29,7 @@ class KMeans(EnvironmentSource):
     """Each worker keeps the embeddings of its own nodes, and centroids come from all-reduced sums."""
 
     follows_the_model = True
+    reads_one_graph = True
     keeps_rare_environments = False
     settings_read = ("environments", "cluster_steps")
 

@@ -25,6 +25,7 @@ class EnvironmentSource(nn.Module):
     optimizer: torch.optim.Optimizer | None = None
     splits_seeds = True  # False when every environment sees all the seeds
     follows_the_model = False  # its environments mean nothing until the model has learned
+    reads_one_graph = False  # its features or edges, and so cannot work on linked tables
     keeps_rare_environments = True  # by repeating their seeds; otherwise they are merged into others
     settings_read: tuple[str, ...] = ("environments",)
 

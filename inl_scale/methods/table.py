@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -31,7 +30,7 @@ from inl_scale.models.backbone import Backbone
 from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
 from inl_scale.models.settings import TreeSettings
-from inl_scale.registry import Registry
+from inl_scale.registry import Registry, import_plugins
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "mean-risk": MeanRisk,
@@ -66,14 +65,6 @@ _METHODS = {
 OBJECTIVES = Registry("objective", _OBJECTIVES, reserved=list(_OBJECTIVES)[:6])
 SOURCES = Registry("source of environments", _SOURCES, reserved=list(_SOURCES)[:7])
 METHODS = Registry("method", _METHODS, reserved=list(_METHODS)[:8])
-
-
-def import_plugins(modules: tuple[str, ...]) -> None:
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise InputError(f"--plugins {module}: {error}: install it, or put its folder on PYTHONPATH") from None
 
 
 def resolve(config: Config) -> Config:
@@ -123,6 +114,7 @@ def architecture_of(config: Config) -> Architecture:
         "backbone": BACKBONES.lasting_name(config.backbone),
         "edge_mask": method.edge_mask if learns_edges else None,
         "feature_mask": method.feature_mask if config.feature_mask else None,
+        "latest": config.sampling == "latest",
     }
     return Architecture.model_validate(config.model_dump(include=set(Architecture.model_fields)) | own)
 

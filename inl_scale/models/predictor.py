@@ -55,6 +55,9 @@ class Architecture(BaseModel):
     neighbour_labels: bool = False
     projected_directions: int = 0
     similarity_widths: tuple[int, ...] = ()
+    # Linked tables are sampled in prediction too.
+    fanout: tuple[int, ...] = ()
+    latest: bool = False
 
 
 class Predictor(nn.Module):
@@ -62,27 +65,41 @@ class Predictor(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.schema = schema
+        self._build_body()
         spec = architecture
-        features = schema.width
-        shape = Shape(features=features, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads)
-        self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape)
         width = spec.hidden + (label_width(schema.task) if spec.neighbour_labels else 0)
-        self.head_hidden = Affine(width, spec.hidden) if self.backbone.needs_hidden_head else None
+        self.head_hidden = Affine(width, spec.hidden) if self._needs_hidden_head else None
         self.head_output = Affine(spec.hidden if self.head_hidden else width, len(schema.task.classes))
         self.feature_mask: FeatureMask | None = None
+        self.edge_mask: EdgeMask | None = None
+        self._build_masks()
+        self.dtype: torch.dtype = getattr(torch, spec.dtype)
+        self.to(self.dtype)
+
+    def _build_body(self) -> None:
+        spec = self.architecture
+        shape = Shape(
+            features=self.schema.width, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads
+        )
+        self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape)
+
+    @property
+    def _needs_hidden_head(self) -> bool:
+        return self.backbone.needs_hidden_head
+
+    def _build_masks(self) -> None:
+        spec = self.architecture
+        features = self.schema.width
         if spec.feature_mask:
             fixed = spec.feature_mask == "fixed"
             self.feature_mask = (
                 FixedFeatureMask(features, spec.projected_directions) if fixed else SoftFeatureMask(features)
             )
-        self.edge_mask: EdgeMask | None = None
         if spec.edge_mask == "similarity":
             self.edge_mask = SimilarityMask(features, spec.similarity_widths)
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
-            self.edge_mask = kind(schema, spec.mask_network, spec.mask_hidden)
-        self.dtype: torch.dtype = getattr(torch, spec.dtype)
-        self.to(self.dtype)
+            self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         slow = [parameter for name, parameter in self.named_parameters() if name.startswith("edge_mask.")]

@@ -22,6 +22,11 @@ COMPONENTS = 64  # that stand for any others
 _FITTED_NODES = 20_000
 
 
+def hops_of(schema: Schema) -> int:
+    """The features of linked tables' task rows are summaries already."""
+    return 0 if schema.linked else 2
+
+
 @dataclass
 class Narrower:
     """Wide inputs, such as words, are weighted by their rarity, scaled to length 1 and projected (LSA)."""
@@ -33,7 +38,7 @@ class Narrower:
     @classmethod
     def fit(cls, view: View) -> Narrower:
         schema = view.schema
-        if schema.width <= WIDEST:
+        if schema.width <= WIDEST or schema.linked:
             return cls(torch.arange(schema.width), torch.zeros(schema.width), torch.zeros(schema.width, 0))
         from scipy.sparse import csr_matrix
         from sklearn.preprocessing import normalize
@@ -87,8 +92,9 @@ class Summaries:
         self.view = view
         self.narrower = narrower
         (own,) = map_nodes(view, view.all_nodes(), lambda chunk: (narrower(view.features(chunk)),), group)
-        near = neighbour_means(view, own, group)
-        self.tables = [own, near, neighbour_means(view, near, group)]
+        self.tables = [own]
+        for _ in range(hops_of(view.schema)):
+            self.tables.append(neighbour_means(view, self.tables[-1], group))
         if labels is not None:
             self.tables.append(labels)
 
@@ -105,7 +111,6 @@ class TabularModel:
 
     kind: ClassVar[str]
     dtype: ClassVar[torch.dtype] = torch.float32
-    hops: ClassVar[int] = 2
 
     schema: Schema
     narrower: Narrower
@@ -114,6 +119,10 @@ class TabularModel:
 
     def outputs(self, examples: Examples) -> Tensor:
         raise NotImplementedError
+
+    @property
+    def hops(self) -> int:
+        return hops_of(self.schema)
 
     @property
     def width(self) -> int:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import platform
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SPILL_BYTES = 64 << 20
+from inl_scale.ops.spill import SPILL_BYTES, scratch_array
+
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
@@ -37,10 +36,7 @@ def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
     size = int(np.prod(shape)) * dtype.itemsize
     if device.type != "cpu" or size <= SPILL_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
-    with tempfile.TemporaryFile() as file:
-        if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not a bus error later
-            os.posix_fallocate(file.fileno(), 0, size)
-        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
+    return torch.from_numpy(scratch_array((size,), np.uint8)).view(dtype).view(shape)
 
 
 @contextmanager

@@ -35,6 +35,7 @@ class _Fixed:
     gate: np.ndarray
     u: np.ndarray  # [V, C]
     h: np.ndarray | None  # if it is kept
+    scratch: np.ndarray  # for one tile
     first: bool
 
 
@@ -42,11 +43,11 @@ def _derivatives(fixed: _Fixed, wanted: list[int], w: Tensor, g: Tensor, v: Tens
     def flat(tensor: Tensor) -> np.ndarray:
         return as_array(tensor).reshape(-1)
 
-    found = [each.new_zeros(each.shape if index in wanted else 0) for index, each in enumerate((w, g, v, matrix))]
-    by_w, by_g, by_v, by_matrix = map(flat, found)
+    found = {index: each.new_zeros(each.shape) for index, each in enumerate((w, g, v, matrix)) if index in wanted}
+    by_w, by_g, by_v, by_matrix = (flat(found[index]) if index in found else fixed.scratch[:0] for index in range(4))
     tiles = fixed.tiles
     values = (flat(w), flat(g), fixed.u, flat(matrix))
-    scratch = flat(w.new_empty(tiles.size, tiles.width))  # torch aligns it to cache lines
+    scratch = fixed.scratch
     if len(by_g) or len(by_w):
         mode = RECTIFY if fixed.first else COMPUTE if fixed.h is None else READ
         h = scratch if fixed.h is None else fixed.h
@@ -119,7 +120,10 @@ class ThinLayer:
         tiles = thin_kernel.tiled(as_array(pattern.row), as_array(pattern.col), len(self), width)
         u = torch.cat([self.inputs.detach(), self.constants], dim=1) if self.inputs.shape[1] else self.constants
         h = as_array(matrix.new_empty(len(gate))) if w.requires_grad or g.requires_grad else None
-        return _Derivatives.apply(_Fixed(tiles, gate, as_array(u), h, True), [by], w, g, self.inputs, matrix)[0]
+        scratch = as_array(matrix.new_empty(tiles.size * width))  # torch aligns it to cache lines
+        return _Derivatives.apply(_Fixed(tiles, gate, as_array(u), h, scratch, True), [by], w, g, self.inputs, matrix)[
+            0
+        ]
 
 
 def read(h: Tensor | ThinLayer, pattern: Pattern, weight: Tensor) -> Tensor:

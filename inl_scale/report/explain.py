@@ -24,10 +24,10 @@ from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.inl_plus.method import Gates
-from inl_scale.methods.table import import_plugins
 from inl_scale.models.blend import description_of, network_in
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable
+from inl_scale.registry import import_plugins
 from inl_scale.report import figures
 from inl_scale.report.ego import ego_graph, find_nodes
 from inl_scale.report.invariance import EdgeInvariance, feature_invariance, training_environments

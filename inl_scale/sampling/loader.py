@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate, islice
 from typing import Any
@@ -32,15 +32,12 @@ Part = tuple[MicroBatch, Batch]
 class _PlannedSampler(BaseSampler):
     """Finds a micro-batch's key from its place among the loader's inputs, so it keeps no random state."""
 
-    def __init__(self, sampler: Sampler, keys: dict[int, int]) -> None:
-        self.sampler = sampler
+    def __init__(self, sample: Callable[[Tensor, int], SamplerOutput], keys: dict[int, int]) -> None:
+        self.sample = sample
         self.keys = keys
 
     def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput:
-        sample = self.sampler(index.node, self.keys[int(index.input_id[0])] if len(index.node) else 0)
-        return SamplerOutput(
-            *sample[:4], num_sampled_nodes=sample.nodes_per_hop, num_sampled_edges=sample.edges_per_hop
-        )
+        return self.sample(index.node, self.keys[int(index.input_id[0])] if len(index.node) else 0)
 
     def sample_from_edges(self, *_: Any, **__: Any) -> SamplerOutput:
         raise NotImplementedError("inl_scale samples around nodes")
@@ -55,7 +52,7 @@ class _EgoLoader(NeighborLoader):
             (stream.features, ViewEdges(stream.view)),
             list(stream.fanout),
             input_nodes=torch.from_numpy(np.concatenate([micro.seeds for micro in plan])),
-            neighbor_sampler=_PlannedSampler(stream.sampler, keys),
+            neighbor_sampler=_PlannedSampler(stream.sample, keys),
             batch_sampler=[range(start, end) for start, end in zip(starts, starts[1:])],
             filter_per_worker=False,
             generator=torch.Generator(),  # or each iteration would advance the generator that keys dropout
@@ -90,6 +87,10 @@ class EgoGraphs:
         # The extensions seed the global generator, which dropout uses too, so they stay on this thread.
         waits = view.device != group.device or view.reader.shared_out is not None
         self.prefetches = waits and sampler == "compiled"
+
+    def sample(self, seeds: Tensor, key: int) -> SamplerOutput:
+        graph = self.sampler(seeds, key)
+        return SamplerOutput(*graph[:4], num_sampled_nodes=graph.nodes_per_hop, num_sampled_edges=graph.edges_per_hop)
 
     def assemble(self, out: SamplerOutput) -> Batch:
         view = self.view

@@ -23,8 +23,8 @@ class SamplingSettings(Settings):
     micro_batch: int = setting(256, "most seed nodes sampled together", ge=1)
     fanout: Fanout = setting((25, 10), "neighbours sampled at each hop; -1 takes all", min_length=1)
     eval_fanout: Fanout = setting((), "neighbours at each hop in validation and prediction (default: all)")
-    sampling: Literal["uniform", "layer"] = setting(
-        "uniform", "layer: a batch's nodes tend to choose the same neighbours"
+    sampling: Literal["uniform", "layer", "latest"] = setting(
+        "uniform", "layer: a batch's nodes tend to choose the same neighbours; latest: the default for linked tables"
     )
     sampler: Literal["compiled", "pyg-lib", "torch-sparse"] = setting("compiled", "neighbour sampler")
 

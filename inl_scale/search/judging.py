@@ -131,5 +131,6 @@ class Judge:
             "attached_share": float(self.attached.mean()),
             "held_out_communities": juries["apart"] is self.held_out,
             "reweighted_by": self.favourite,
+            "linked": self.store.linked is not None,
         }
         return Blend(self.schema.with_task(task), members), {"candidates": lines, "validation": validation}

@@ -10,11 +10,25 @@ STIFF = ("linear", "smoothed")  # the candidates that are least free to follow t
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
 
+def _network(training_nodes: int) -> dict[str, Any]:
+    batch = int(np.clip(training_nodes // STEPS_AN_EPOCH, 32, 1024))
+    sizes = {"method": "erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
+    return sizes | {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
+
+
+def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
+    network = _network(training_nodes) | {"sampling": "latest", "fanout": (16, 4), "dropout": 0.2, "patience": 6}
+    return {
+        "linear": {"method": "built-in:linear"},
+        "trees": {"method": "built-in:trees"},
+        "network": network,
+        "network+inl": network | {"method": "inl", "environment_source": "known"},
+    }
+
+
 def candidates(training_nodes: int, with_labels: bool, has_classes: bool = True) -> dict[str, dict[str, Any]]:
     """Their settings, the most needed first. `built-in:` keeps a user's own names from hiding these parts."""
-    batch = int(np.clip(training_nodes // STEPS_AN_EPOCH, 32, 1024))
-    network = {"method": "erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
-    network |= {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
+    network = _network(training_nodes)
     residual = network | {
         "backbone": "built-in:residual",
         "degree_features": "relative",

@@ -12,7 +12,7 @@ from inl_scale.errors import InputError
 from inl_scale.tasks.calibration import log_of, temperature_scaling
 from inl_scale.tasks.questions import RANKING_METRICS, Questions, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
-from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
+from inl_scale.tasks.task import MOST_INDICATORS, StoredLabels, Task, commonest, listing, refuse_positive
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,6 +57,12 @@ class Multiclass(Task):
     @staticmethod
     def groupings(values: np.ndarray) -> list[np.ndarray]:
         return [values]
+
+    @staticmethod
+    def as_columns(labels: StoredLabels) -> tuple[list[str], np.ndarray]:
+        shown = np.arange(max(1, min(len(labels.classes), MOST_INDICATORS)))
+        columns = np.where(labels.values[:, None] < 0, np.nan, labels.values[:, None] == shown)
+        return [f"label={name}" for name in labels.classes[: len(shown)] or [""]], columns
 
     @classmethod
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:

@@ -60,6 +60,10 @@ class Multilabel(Task):
         rarest = rarest_first[has[:, rarest_first].argmax(axis=1)]
         return np.where(has.any(axis=1), rarest, -1), labels.classes
 
+    @staticmethod
+    def as_columns(labels: StoredLabels) -> tuple[list[str], np.ndarray]:
+        return labels.classes, np.where(labels.values < 0, np.nan, labels.values)
+
     @classmethod
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
         refuse_positive(settings, training, "multilabel")

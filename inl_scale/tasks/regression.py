@@ -77,6 +77,10 @@ class Regression(Task):
         members = [labels.values[bins == each] for each in range(bins.max(initial=-1) + 1)]
         return bins, [f"{values.min():.3g} to {values.max():.3g}" for values in members]
 
+    @staticmethod
+    def as_columns(labels: StoredLabels) -> tuple[list[str], np.ndarray]:
+        return ["label"], labels.values[:, None]
+
     @classmethod
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
         refuse_positive(settings, training, "a regression")

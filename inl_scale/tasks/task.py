@@ -72,6 +72,11 @@ class Task(BaseModel):
         """One group for each node, or -1, and the groups' names, for pictures."""
         return labels.values, labels.classes
 
+    @staticmethod
+    def as_columns(labels: StoredLabels) -> tuple[list[str], np.ndarray]:
+        """The labels as named columns of numbers, with NaN for missing."""
+        raise NotImplementedError
+
     @classmethod
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
         raise NotImplementedError

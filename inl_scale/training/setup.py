@@ -13,10 +13,11 @@ from inl_scale.inference.evaluation import open_view
 from inl_scale.methods.context import Context
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.table import SOURCES, architecture_of
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.linked import new_predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.known_labels import KnownLabels
+from inl_scale.sampling.linked_loader import LinkedEgoGraphs
 from inl_scale.sampling.loader import EgoGraphs
 from inl_scale.training.trainer import Trainer
 
@@ -34,10 +35,15 @@ def new_trainer(
 ) -> Trainer:
     """Of the model that `config` describes. It must be resolved."""
     seed_torch(key_of(config.seed, "weights"), group.device)
-    model = Predictor(architecture_of(config), schema).to(group.device)
+    model = new_predictor(architecture_of(config), schema).to(group.device)
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
-    ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, config.sampling)
+    ego_graphs: EgoGraphs
+    if schema.linked:
+        spec = model.architecture
+        ego_graphs = LinkedEgoGraphs(store, view, spec.layers, spec.fanout, spec.latest, group)
+    else:
+        ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, config.sampling)
     ego_graphs.summary = model.summaries(view, group)
     nodes = store.labelled(TRAIN)
     if model.reads_labels:

@@ -88,6 +88,7 @@ class Editors(EnvironmentSource):
     optimizer: torch.optim.Optimizer
     splits_seeds = False
     follows_the_model = True
+    reads_one_graph = True
     settings_read = ("environments", "flips", "editor_steps", "editor_lr")
 
     def __init__(self, context: Context) -> None:

@@ -69,6 +69,7 @@ class ClusterNetwork(nn.Module):
 class Modularity(EnvironmentSource):
     optimizer: torch.optim.Optimizer
     follows_the_model = True
+    reads_one_graph = True
     keeps_rare_environments = False
     settings_read = ("environments", "cluster_steps", "balance", "mask_hidden")
 

@@ -51,6 +51,7 @@ class ClassConditional(EnvironmentSource):
     """It chooses K itself, and is a single environment where it finds no clear set of them."""
 
     keeps_rare_environments = False
+    reads_one_graph = True
     settings_read = ()
 
     def __init__(self, context: Context) -> None:

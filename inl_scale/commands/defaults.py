@@ -1,0 +1,41 @@
+"""The defaults that depend on the data, and the methods that linked tables do not take."""
+
+from __future__ import annotations
+
+from inl_scale.config import Config
+from inl_scale.errors import InputError
+from inl_scale.graph.store import Store
+from inl_scale.methods.table import METHODS, SOURCES
+from inl_scale.sampling.summary import summary_width
+from inl_scale.settings import flag
+
+MOST_SUMMARY_BYTES = 1 << 30
+_NOT_FOR_LINKED_TABLES = ("backbone", "neighbour_labels", "sampler", "standardize_domains", "transductive")
+
+
+def for_linked_tables(config: Config) -> Config:
+    """ERM on the latest neighbours, unless the user asked otherwise; and periods in place of inferred environments."""
+    defaults = {"method": "erm", "sampling": "latest"}
+    config = config.changed(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
+    method = METHODS.named(config.method)
+    source = config.environment_source or method.environments.replace("modularity", "known")
+    if method.gated or method.edge_mask == "top" or SOURCES.named(source).reads_one_graph:
+        what = f"--environment-source {source}" if config.environment_source else f"--method {config.method}"
+        raise InputError(f"{what} does not apply to linked tables: use erm, inl, irm, vrex, groupdro, linear or trees")
+    if config.sampling == "layer":
+        raise InputError("--sampling layer does not apply to linked tables: use latest or uniform")
+    for name in _NOT_FOR_LINKED_TABLES:
+        if getattr(config, name) != Config.default_of(name):
+            raise InputError(f"{flag(name)} does not apply to linked tables: drop it")
+    return config.changed(environment_source=source)
+
+
+def suited_to(store: Store, config: Config) -> Config:
+    if store.linked:
+        return for_linked_tables(config)
+    if config.sampling == "latest":
+        raise InputError(f"--sampling latest needs linked tables, and {store.name} is one graph: use uniform or layer")
+    summary_bytes = 4 * summary_width(store.features.width) * store.num_nodes
+    if "mask_network" not in config.model_fields_set and summary_bytes > MOST_SUMMARY_BYTES:
+        return config.changed(mask_network="own")
+    return config

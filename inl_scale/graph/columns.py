@@ -1,0 +1,126 @@
+"""Which features of a table a model reads, and how they are scaled. They are matched to any later store by name."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from inl_scale.errors import InputError
+from inl_scale.graph.derived import DEGREE_NAMES
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.moments import Moments
+from inl_scale.graph.scaling import Quantiles, Scaling, fit_quantiles, fit_scaling, varies
+from inl_scale.graph.settings import SchemaSettings
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import some_of
+
+FEWEST_WITH_A_WORD = 2  # nodes in training; a rarer word could only be memorised
+_RANKED_CELLS = 1 << 23
+
+
+class Columns(BaseModel):
+    features: Features  # those that a user gives
+    inputs: list[int]  # the positions of those that the model reads; the rest are switched off
+    scaling: Scaling
+    origin: dict[str, Any]
+    degree_features: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.inputs)
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        return self.features.names_at(self.inputs)
+
+    def source(self, store: Store) -> Store:
+        """`store`, with the features that the model derives from it."""
+        return store.with_degree_features if self.degree_features else store
+
+    def columns_in(self, store: Store) -> np.ndarray:
+        """The store's column for each input, or -1 for a category or a word that it happens not to have."""
+        store = self.source(store)
+        stored = store.manifest.features
+        kinds = store.manifest.origin.get("kinds", {})
+        for column, kind in self.origin.get("kinds", {}).items():
+            if kinds.get(column, kind) != kind:
+                raise InputError(
+                    f"{store.name} has '{column}' as a {kinds[column]}, and the model was trained on a {kind}: "
+                    "give the folder of tables itself, or import it again with --categorical"
+                )
+        if stored.groups == self.features.groups:
+            return np.array(self.inputs)
+        position = {name: index for index, name in enumerate(stored.names)}
+        columns = np.array([position.get(name, -1) for name in self.input_names])
+        absent = np.zeros(len(self.features), bool)
+        absent[self.inputs] = columns < 0
+        for group, span in self.features.spans():
+            may_be_absent = group.kind in ("flag", "word") and group.column in kinds
+            if absent[span].any() and not may_be_absent:
+                name = group.column or group.all_names()[absent[span].argmax()]
+                raise InputError(
+                    f"{store.name} lacks the feature '{name}' that the model was trained on: "
+                    "add it, or train again without it" + (", or give the YAML file itself" if store.linked else "")
+                )
+        return columns
+
+
+def fit_columns(store: Store, tier: int, settings: SchemaSettings) -> Columns | None:
+    """On all the nodes that a tier sees. None if they have no feature."""
+    if settings.degree_features:
+        store = store.with_degree_features
+    stored = store.manifest.features
+    if not len(stored) or not store.manifest.tier_sizes[tier]:
+        return None
+    moments = store.moments(tier)
+    listed = _occurring(stored, moments)
+    if not listed.any():
+        return None
+    is_number = stored.of_kind("number")
+    # A constant 1 is a bias that a graph convolution turns into a degree, so only what always reads 0 is left out.
+    read = listed & (varies(moments) | (~is_number & (moments.mean != 0)))
+    if settings.degree_features == "relative":
+        read &= ~_is_absolute_degree(stored)
+    if not read.any():
+        read[listed.argmax()] = True  # a network needs an input
+    scaling = fit_scaling(moments, is_number, stored.offsets(), read)
+    if settings.scaling == "quantile":
+        scaling.quantiles = _quantiles(store, tier, scaling, read)
+    return Columns(
+        features=stored.keeping(listed),
+        inputs=np.flatnonzero(read[listed]).tolist(),
+        scaling=scaling,
+        origin=store.manifest.origin,
+        degree_features=bool(settings.degree_features),
+    )
+
+
+def _quantiles(store: Store, tier: int, scaling: Scaling, read: np.ndarray) -> Quantiles:
+    stored = store.manifest.features
+    inputs = np.flatnonzero(stored.of_kind("number")[read])
+    columns = np.flatnonzero(read)[inputs]
+    nodes = some_of(store.manifest.tier_sizes[tier], max(500, _RANKED_CELLS // store.features.cells_a_row))
+    sample = store.features.rows(nodes, tier)[:, columns]
+    values = sample if isinstance(sample, np.ndarray) else sample.toarray()
+    center = np.array(scaling.center)[inputs] - stored.offsets()[columns]
+    return fit_quantiles((values - center) / np.array(scaling.scale)[inputs], inputs)
+
+
+def _is_absolute_degree(features: Features) -> np.ndarray:
+    """Training sees only part of the graph, so these grow afterwards. A ratio to the neighbours' does not."""
+    mask = np.zeros(len(features), bool)
+    for group, span in features.spans():
+        if not group.column and group.names:
+            mask[span] = np.isin(group.names, DEGREE_NAMES)
+    return mask
+
+
+def _occurring(features: Features, moments: Moments) -> np.ndarray:
+    """A mask of the features that a model knows of: not the categories and words that training never saw."""
+    occurrences = np.rint(moments.mean * moments.count)
+    unseen_category = features.of_kind("flag") & (occurrences < 1)
+    rare_word = features.of_kind("word") & (occurrences < FEWEST_WITH_A_WORD)
+    return ~(unseen_category | rare_word)

@@ -1,0 +1,101 @@
+"""Linked tables in a store. Its nodes are then the task's rows, and these tables lie behind them.
+
+Each table's rows are numbered by time, so those visible at a time are the first so many, and later rows change no
+earlier row's number. A row's children along a link are listed in that order too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.stored_features import StoredFeatures
+
+ALWAYS = -1e300  # the time of a row that has none
+WHENEVER = 1e300  # and of a task row
+
+
+class TableInfo(BaseModel):
+    rows: int
+    early_rows: int  # from before validation begins: all that scaling and vocabularies may use
+    timed: bool
+    features: Features
+    kinds: dict[str, Any]  # of its feature columns
+
+
+class Link(BaseModel, frozen=True):
+    """A column of `child` that holds ids of `parent`."""
+
+    child: str
+    column: str
+    parent: str
+
+    def __str__(self) -> str:
+        return f"{self.child}.{self.column}"
+
+
+class Layout(BaseModel):
+    entity: str  # the table that the task's rows are about
+    links: list[Link]
+    windows: list[float]  # lengths of time, ascending; in seconds, if the times are dates
+
+
+class LinkedInfo(Layout):
+    tables: dict[str, TableInfo]
+
+
+@dataclass
+class Table:
+    features: StoredFeatures
+    time: np.ndarray | None
+    file_rows: np.ndarray  # where each row stands in the user's file
+
+    def __len__(self) -> int:
+        return len(self.file_rows)
+
+    def visible(self, times: np.ndarray) -> np.ndarray:
+        """How many rows are at or before each time."""
+        return np.full(len(times), len(self)) if self.time is None else np.searchsorted(self.time, times, "right")
+
+    def times_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), ALWAYS) if self.time is None else self.time[rows]
+
+
+@dataclass
+class LinkArrays:
+    parent: np.ndarray  # of each row of the child table, or -1
+    indptr: np.ndarray
+    children: np.ndarray
+
+
+def _section(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+class LinkedTables:
+    """It holds no label."""
+
+    def __init__(self, info: LinkedInfo, arrays: Mapping[str, np.ndarray]) -> None:
+        self.info = info
+        self.entity_rows = arrays["entity"]  # of each node, or -1
+        self.node_times = arrays["time"]
+        self.tables = {}
+        for number, (name, table) in enumerate(info.tables.items()):
+            own = _section(arrays, f"table{number}_")
+            self.tables[name] = Table(StoredFeatures(table.features, own), own.get("time"), own["row"])
+        self.links = {link: LinkArrays(**_section(arrays, f"link{number}_")) for number, link in enumerate(info.links)}
+
+    def seen_at(self, table: str, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """`rows`, with -1 for each that is later than its time."""
+        return np.where(rows < self.tables[table].visible(times), rows, -1)
+
+    def parents_at(self, link: Link, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """-1 where a row is -1, has no parent, or has one that is later than its time."""
+        parents = np.full(len(rows), -1)
+        parents[rows >= 0] = self.links[link].parent[rows[rows >= 0]]
+        return self.seen_at(link.parent, parents, times)

@@ -1,0 +1,1 @@
+"""Linked tables, described by a YAML file, into a store."""

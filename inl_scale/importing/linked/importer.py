@@ -1,0 +1,188 @@
+"""`import linked`: tables, their keys and a task become a store whose nodes are the task's rows."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from inl_scale.errors import InputError
+from inl_scale.graph.build import ArrayFiles, write_store
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.linked import LinkedInfo, LinkedTables, TableInfo
+from inl_scale.graph.manifest import TRAIN, ImportReport
+from inl_scale.graph.store import Store
+from inl_scale.graph.store_folder import check_destination
+from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.importing.labels import Labels
+from inl_scale.importing.linked.description import read_description
+from inl_scale.importing.linked.histories import Reach, measures_of
+from inl_scale.importing.linked.keys import KeyColumn, length_of_time
+from inl_scale.importing.linked.leaks import leak_warnings
+from inl_scale.importing.linked.recipe import LinkedRecipe
+from inl_scale.importing.linked.summaries import EarlierLabels, Summariser
+from inl_scale.importing.linked.table import TableImport
+from inl_scale.importing.linked.task_table import TaskTable
+from inl_scale.importing.options import LinkedOptions
+from inl_scale.importing.recipe import Reading
+from inl_scale.outputs import check_not_an_input
+from inl_scale.tasks.table import task_storing
+from inl_scale.tasks.task import StoredLabels
+
+_FLAG = re.compile(
+    r"--(categorical|decimal|delimiter|encoding|ignore|label|max-categories|numeric|skip-rows|split-by|split|test|text"
+    r"|train|unlabelled|valid)\b"
+)
+
+
+def _as_keys(text: str) -> str:
+    """The readers name flags, and here each is a key of the YAML file."""
+    return _FLAG.sub(lambda flag: flag[1].replace("-", "_") + ":", text)
+
+
+def import_linked(options: LinkedOptions, out: Path, reading: Reading | None = None) -> Store:
+    check_destination(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=out.parent) as folder:
+        try:
+            return _Import(options, out, reading, ArrayFiles(Path(folder))).write()
+        except InputError as error:
+            raise InputError(_as_keys(str(error))) from None
+
+
+class _Import:
+    def __init__(self, options: LinkedOptions, out: Path, reading: Reading | None, arrays: ArrayFiles) -> None:
+        self.file = options.tables
+        self.description = read_description(self.file)
+        check_not_an_input(out, [self.file, *self.description.files])
+        self.out = out
+        self.arrays = arrays
+        self.report = ImportReport()
+        self.to_apply = bool(reading and reading.to_apply)
+        self.earlier = LinkedRecipe.in_origin(reading.schema.origin) if reading else None
+        if reading:
+            self._check_fits(reading)
+        kind = reading.schema.task.kind if reading else options.task
+        self.task = TaskTable(self.description.task, kind, self.to_apply, self.report)
+        self.tables = {
+            name: TableImport(name, table, f"table{number}_", arrays, self.report)
+            for number, (name, table) in enumerate(self.description.tables.items())
+        }
+        self._check_times()
+
+    def _check_fits(self, reading: Reading) -> None:
+        if reading.schema.linked is None or self.earlier is None:
+            raise InputError(f"{self.file} describes linked tables, and the model was trained on nodes and edges")
+        reading.schema.linked.check_within(self.description.task.table, self.description.links, self.file)
+        if bool(self.earlier.windows) != bool(self.description.task.time):
+            fix = "give it one" if self.earlier.windows else "remove it"
+            raise InputError(f"{self.file}: the task's time is not as in training: {fix}")
+        if self.earlier.label_measures and not self.description.task.known_after:
+            raise InputError(f"{self.file}: the model reads earlier labels: give the task its known_after")
+        self.description.tables = {
+            name: own for name, own in self.description.tables.items() if name in self.earlier.tables
+        }
+        for name, table in self.description.tables.items():
+            known = [link.column for link in reading.schema.linked.links if link.child == name]
+            table.links = {column: table.links[column] for column in known}
+
+    def _check_times(self) -> None:
+        for table in self.tables.values():
+            column = table.time_column
+            if column and self.task.time_column and len(table.first) and bool(column.kind) != self.task.in_dates:
+                raise InputError(
+                    f"{self.file}: of the times of '{table.name}' and of the task, only one are dates: use one kind"
+                )
+            if column and not self.task.time_column:
+                self.report.warnings.append(f"The task has no time, so its rows see all of '{table.name}'.")
+
+    def _key(self, column: str, parent: str) -> KeyColumn:
+        index = self.tables[parent].index
+        assert index is not None
+        return KeyColumn(column, parent, index)
+
+    def _write_table(self, table: TableImport, recipe: LinkedRecipe) -> TableInfo:
+        """And its links."""
+        if not self.earlier:
+            recipe.tables[table.name] = table.judged_recipe()
+        links = {number: link for number, link in enumerate(self.description.links) if link.child == table.name}
+        keys = [self._key(link.column, link.parent) for link in links.values()]
+        info, file_rows = table.read_keys_and_features(recipe.tables[table.name], keys)
+        for (number, link), key, rows in zip(links.items(), keys, file_rows):
+            self.report.warnings += key.warnings(must_match=not self.to_apply)
+            parent = self.tables[link.parent].numbers_of(rows)
+            children = np.flatnonzero(parent >= 0).astype(np.int32)
+            shape = (len(self.tables[link.parent].order), len(parent))
+            by_parent = sp.csr_matrix((np.ones(len(children), bool), (parent[children], children)), shape)
+            self.arrays.append(f"link{number}_parent", parent, "<i4")
+            self.arrays.append(f"link{number}_indptr", by_parent.indptr, "<i8")
+            self.arrays.append(f"link{number}_children", by_parent.indices, "<i4")
+        return info
+
+    def _earlier_labels(self, recipe: LinkedRecipe) -> EarlierLabels | None:
+        written = self.description.task.known_after
+        if not written or (self.earlier and not recipe.label_measures):
+            return None
+        if not self.task.time_column:
+            raise InputError(f"{self.file}: known_after needs the task to have a time: give it one")
+        features = _as_inputs(self.task.labels)
+        if not self.earlier:
+            recipe.label_measures = measures_of(features, np.flatnonzero(self.task.splits.mask_of(TRAIN)))
+        if not recipe.label_measures:
+            return None
+        known_after = length_of_time(written, self.task.in_dates)
+        return EarlierLabels(features, recipe.label_measures, known_after, self.task.splits.node_tiers())
+
+    def write(self) -> Store:
+        description = self.description
+        task = self.task
+        entity = description.task.table
+        last_early_time = task.last_early_time()
+        referred = {entity, *(link.parent for link in description.links)}
+        for name, table in self.tables.items():
+            table.read_times_and_ids(last_early_time, name in referred)
+        key = self._key(task.id_column, entity)
+        entities = self.tables[entity].numbers_of(key.read(task.sheet))
+        self.report.warnings += key.warnings(must_match=not self.to_apply)
+
+        recipe = self.earlier or LinkedRecipe(windows=task.windows())
+        infos = {name: self._write_table(table, recipe) for name, table in self.tables.items()}
+        info = LinkedInfo(entity=entity, links=description.links, windows=recipe.windows, tables=infos)
+        tables = LinkedTables(info, self.arrays.mapped() | {"entity": entities, "time": task.times})
+        if not self.earlier:
+            for name, own in tables.tables.items():
+                recipe.tables[name].measures = measures_of(own.features, np.arange(infos[name].early_rows))
+
+        nodes = task.nodes()
+        nodes.entity = entities
+        nodes.time = task.times
+        summariser = Summariser(Reach(tables, recipe), task.in_dates, self._earlier_labels(recipe))
+        nodes.x, nodes.features = summariser.summaries()
+        if task.time_column and not self.to_apply:
+            self.report.warnings += leak_warnings(nodes, summariser.untimed)
+        self._finish_report()
+        origin = {"linked": recipe.model_dump(), "listed_labels": task.labels.listed}
+        return write_store(self.out, nodes, [], origin=origin, report=self.report, linked=(info, self.arrays))
+
+    def _finish_report(self) -> None:
+        report = self.report
+        report.warnings = list(dict.fromkeys(map(_as_keys, report.warnings)))
+        places = {
+            name: {column: index for index, column in enumerate(table.first.names)}
+            for name, table in self.tables.items()
+        }
+        order = [*self.tables, "task"]
+        report.columns.sort(key=lambda fate: (order.index(fate.table), places.get(fate.table, {}).get(fate.column, 0)))
+        for fate in report.columns:
+            fate.change = _as_keys(fate.change)
+        for path in (self.file, *self.description.files):
+            report.sources += [str(path.resolve()), os.path.relpath(path.resolve(), self.out.resolve())]
+
+
+def _as_inputs(labels: Labels) -> StoredFeatures:
+    names, values = task_storing(labels.values).as_columns(StoredLabels(labels.values, labels.classes, ""))
+    return StoredFeatures(Features.named(names, "number", "label"), {"x": values.astype(np.float32)})

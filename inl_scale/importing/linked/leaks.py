@@ -1,0 +1,49 @@
+"""A table with no time is visible to every task row, so it may hold what was only learned afterwards."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from inl_scale.graph.build import Nodes
+from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.stored_features import at_most
+from inl_scale.tasks.questions import Questions, mean_ranking_score
+from inl_scale.tasks.table import has_label, task_storing
+
+SUSPICIOUS_AUC = 0.85  # of one column alone
+_FEWEST_OF_A_CLASS = 10
+_MOST_CLASSES = 8
+
+
+def _best_separation(values: np.ndarray, groupings: list[np.ndarray]) -> float:
+    """The highest ROC-AUC, either way round, for any class against the rest. Being missing counts as a value."""
+    ranked = np.nan_to_num(values, nan=np.finfo(np.float32).min)
+    best = 0.5
+    for classes in groupings:
+        sizes = np.bincount(classes[classes >= 0])
+        for each in np.argsort(-sizes)[:_MOST_CLASSES]:
+            if min(sizes[each], sizes.sum() - sizes[each]) >= _FEWEST_OF_A_CLASS:
+                score = mean_ranking_score(
+                    [Questions(ranked[None], classes[None] == each, 1.0 * (classes[None] >= 0))], "roc-auc"
+                )
+                best = max(best, 0.5 + abs((score or 0.5) - 0.5))
+    return best
+
+
+def leak_warnings(nodes: Nodes, untimed: dict[str, str]) -> list[str]:
+    """`untimed` gives the table of each summary that comes from one with no time."""
+    rows = at_most(np.flatnonzero(nodes.splits.mask_of(TRAIN) & has_label(nodes.y)), 5000)
+    if nodes.x is None or nodes.features is None or not len(rows):
+        return []
+    x = np.asarray(nodes.x[rows])
+    groupings = task_storing(nodes.y).groupings(nodes.y[rows])
+    worst: dict[str, tuple[float, str]] = {}
+    for name, values in zip(nodes.features.names, x.T):
+        if name in untimed:
+            worst[untimed[name]] = max(worst.get(untimed[name], (0, "")), (_best_separation(values, groupings), name))
+    return [
+        f"The label seems to leak through '{table}', which has no time: '{name}' alone has a ROC-AUC of {score:.2f}. "
+        "Unless that is known in advance, give the table a time, or ignore the column."
+        for table, (score, name) in worst.items()
+        if score >= SUSPICIOUS_AUC
+    ]

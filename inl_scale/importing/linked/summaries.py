@@ -1,0 +1,181 @@
+"""What `linear` and `trees` read of linked tables: counts, means and last values along the links, as of each row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+
+import duckdb
+import numpy as np
+
+from inl_scale.graph.feature_names import FeatureGroup, Features
+from inl_scale.graph.linked import ALWAYS
+from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.importing.linked.histories import History, Reach, SingleRow, named, values_of
+from inl_scale.importing.linked.recipe import Measure
+from inl_scale.importing.linked.running_totals import totals_as_of
+from inl_scale.ops.spill import scratch_array
+
+_CELLS_AT_ONCE = 1 << 23
+_ROWS_AT_ONCE = 1 << 16
+_UNITS = {"d": 86_400, "h": 3600, "s": 1}
+
+
+@dataclass
+class EarlierLabels:
+    features: StoredFeatures
+    measures: list[Measure]
+    known_after: float
+    tiers: np.ndarray  # a row reads no label of a later split than its own
+
+
+def _batches(keys: np.ndarray, asked: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Events and task rows with the same keys, about `most` events at a time."""
+    count = max(keys.max(initial=0), asked.max(initial=0)) + 2
+    questions = np.bincount(asked + 1, minlength=count)
+    questions[0] = 0
+    cost = (np.bincount(keys + 1, minlength=count) + 4 * questions) * (questions > 0)
+    batch_of = np.where(cost > 0, cost.cumsum() // most, -1).astype(np.int16)
+    of_events = batch_of[keys + 1]
+    of_asked = batch_of[asked + 1]
+    for batch in np.unique(batch_of[batch_of >= 0]):
+        yield np.flatnonzero(of_events == batch), np.flatnonzero(of_asked == batch)
+
+
+@dataclass
+class Summariser:
+    reach: Reach
+    in_dates: bool
+    labels: EarlierLabels | None
+    untimed: dict[str, str] = field(default_factory=dict)  # summaries of tables that have no time, and those tables
+
+    @property
+    def _is_timed(self) -> bool:
+        return bool(self.reach.info.windows)
+
+    def _spelt(self, length: float) -> str:
+        if not self.in_dates:
+            return f"{length:.4g}"
+        unit = next((name for name, seconds in _UNITS.items() if length >= seconds), "s")
+        return f"{length / _UNITS[unit]:.4g}{unit}"
+
+    def _ages(self, times: np.ndarray, asked_times: np.ndarray) -> np.ndarray:
+        return (asked_times - times) / (_UNITS["d"] if self.in_dates else 1)
+
+    def _windows(self, history: History) -> list[float]:
+        return self.reach.info.windows if history.times is not None else []
+
+    def _row_columns(self, row: SingleRow) -> list[Measure]:
+        has_age = self._is_timed and self.reach.info.tables[row.table].timed
+        age = [Measure(name=f"{row.path}: age", column=row.path)] if has_age else []
+        return named(row.path, self.reach.recipe.tables[row.table].measures) + age
+
+    def _history_columns(self, history: History) -> list[Measure]:
+        spans = [f"in {self._spelt(length)}" for length in self._windows(history)] + ["so far"]
+        is_ordered = history.times is not None
+        columns = [Measure(name=f"{history.path}: count {span}", column=history.path) for span in spans]
+        if self._windows(history):
+            columns.append(Measure(name=f"{history.path}: age of the last", column=history.path))
+        for measure in history.measures:
+            for what in [f"mean {span}" for span in spans] + ["last"] * is_ordered:
+                columns.append(measure.model_copy(update={"name": f"{measure.name}: {what}"}))
+        return columns
+
+    def _fill_row(self, out: np.ndarray, row: SingleRow) -> None:
+        table = self.reach.tables.tables[row.table]
+        for start in range(0, len(out), _ROWS_AT_ONCE):
+            own = slice(start, start + _ROWS_AT_ONCE)
+            values = self.reach.values(row.table, row.rows[own])
+            out[own, : values.shape[1]] = values
+            if out.shape[1] > values.shape[1]:
+                ages = np.full(len(values), np.nan)
+                seen = row.rows[own] >= 0
+                ages[seen] = self._ages(table.times_of(row.rows[own][seen]), self.reach.times[own][seen])
+                out[own, -1] = ages
+
+    def _fill_history(self, engine: duckdb.DuckDBPyConnection, out: np.ndarray, history: History) -> None:
+        windows = self._windows(history)
+        steps = np.array([measure.step for measure in history.measures])
+        for events, asked in _batches(history.keys, history.asked, _CELLS_AT_ONCE // (len(steps) + 4)):
+            times = np.full(len(events), ALWAYS) if history.times is None else history.times[events]
+            in_order = np.argsort(times, kind="stable")
+            events = events[in_order]
+            times = times[in_order]
+            values = history.values(events)
+            now = self.reach.times[asked]
+            moments = np.concatenate([now - length for length in windows] + [now])
+            asked_keys = np.tile(history.asked[asked], len(windows) + 1).astype(history.keys.dtype)
+            totals = totals_as_of(engine, history.keys[events], times, values / steps, asked_keys, moments)
+
+            def in_each_span(total: np.ndarray, count: int = len(asked)) -> np.ndarray:
+                """[task rows, ..., spans]: the total now, less that at each window's start."""
+                by_moment = total.reshape(len(windows) + 1, count, *total.shape[1:])
+                return np.moveaxis(np.concatenate([by_moment[-1] - by_moment[:-1], by_moment[-1:]]), 0, -1)
+
+            counts = in_each_span(totals.counts)
+            by_measure = np.where(counts > 0, in_each_span(totals.sums) / counts.clip(min=1) * steps[:, None], np.nan)
+            parts = [np.log1p(in_each_span(totals.events))]
+            latest = totals.latest[-len(asked) :]
+            if windows:
+                parts.append(self._ages(np.append(times, np.nan)[latest], now)[:, None])
+            if history.times is not None:
+                last = np.vstack([values, np.full((1, len(steps)), np.nan)])[latest]
+                by_measure = np.concatenate([by_measure, last[:, :, None]], axis=2)
+            out[asked] = np.hstack([*parts, by_measure.reshape(len(asked), -1)])
+
+    def _label_histories(self) -> list[History]:
+        """One for each split, all for the same columns."""
+        labels = self.labels
+        if labels is None:
+            return []
+        keys = self.reach.own.rows
+        values = partial(values_of, labels.features, labels.measures)
+        measures = named("earlier", labels.measures)
+        history = History("earlier labels", "", keys, self.reach.times + labels.known_after, keys, measures, values)
+        is_known = ~np.isnan(labels.features.rows(np.arange(len(keys)), 0)).all(axis=1)
+        return [
+            replace(
+                history,
+                keys=np.where(is_known & (labels.tiers <= tier), keys, -1),
+                asked=np.where(labels.tiers == tier, keys, -1),
+            )
+            for tier in np.unique(labels.tiers)
+        ]
+
+    def summaries(self) -> tuple[np.ndarray, Features]:
+        """Counts are given as log(1 + count), and ages of dates in days."""
+        rows = self.reach.single_rows()
+        histories = [[history] for history in self.reach.histories()]
+        histories += [self._label_histories()] if self.labels else []
+        blocks = [self._row_columns(row) for row in rows] + [self._history_columns(each[0]) for each in histories]
+        ends = np.cumsum([len(block) for block in blocks])
+        x = scratch_array((len(self.reach.times), max(1, ends[-1])), np.float32)
+        x[:] = np.nan
+        outs = [x[:, end - len(block) : end] for block, end in zip(blocks, ends)]
+        for out, row in zip(outs, rows):
+            self._fill_row(out, row)
+        with duckdb.connect(config={"enable_external_access": False, "temp_directory": ""}) as engine:
+            engine.execute("SET enable_progress_bar = false")
+            for out, parts in zip(outs[len(rows) :], histories):
+                out[:, : len(self._windows(parts[0])) + 1] = 0
+                for history in parts:
+                    self._fill_history(engine, out, history)
+
+        tables = self.reach.info.tables
+        for block, source in zip(blocks, [*rows, *(each[0] for each in histories)]):
+            if source.table and not tables[source.table].timed:
+                self.untimed |= {measure.name: source.table for measure in block}
+        columns = [measure for block in blocks for measure in block] or [Measure(name="nothing", column="")]
+        return x, _as_features(columns)
+
+
+def _as_features(columns: list[Measure]) -> Features:
+    groups = []
+    for column, own in groupby(columns, key=lambda measure: measure.column):
+        measures = list(own)
+        offsets = [measure.offset for measure in measures]
+        names = [measure.name for measure in measures]
+        groups.append(FeatureGroup(kind="number", column=column, names=names, offsets=offsets if any(offsets) else []))
+    return Features(groups=groups)

@@ -1,0 +1,114 @@
+"""The network for linked tables. Messages pass up each seed's tree, from its furthest rows to its entity.
+
+h = relu(x W_table + ages A_table) + sum over onward routes of m_link * message, and then h <- h + MLP(LayerNorm(h)).
+A message is a linear map of the rows' mean and, from children, of their mean weighted by recency and of their counts.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.graph.schema import Schema
+from inl_scale.models.backbone import Affine, Fold, glorot, unmasked
+from inl_scale.models.masks import SoftFeatureMask
+from inl_scale.models.predictor import Architecture, Predictor
+from inl_scale.ops.activation import activate_
+from inl_scale.ops.sparse import spmm, widened
+from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch, LinkedBatch
+from inl_scale.sampling.temporal import routes_of
+
+
+class _Encoder(nn.Module):
+    def __init__(self, features: int, hidden: int, masked: bool) -> None:
+        super().__init__()
+        self.weight = glorot(features, hidden) if features else None
+        self.ages = Affine(AGE_WIDTH, hidden)
+        self.mask = SoftFeatureMask(features) if masked and features else None
+
+    def forward(self, branch: Branch) -> Tensor:
+        fold: Fold = self.mask or unmasked
+        h = self.ages(branch.ages)
+        return h if self.weight is None else h + branch.x @ fold(self.weight)
+
+
+def pooled(branch: Branch, h: Tensor, from_children: bool) -> Tensor:
+    if not from_children:
+        return spmm(branch.pattern, branch.weight, h)
+    counts = spmm(branch.pattern, branch.weight, torch.cat([branch.ages[:, :2], h.new_ones(len(h), 1)], dim=1))
+    mean = spmm(branch.pattern, branch.weight, h) / counts[:, 2:].clamp(min=1)
+    recent_mean = spmm(branch.pattern, branch.weight * branch.ages[:, 1], h) / (counts[:, 1:2] + 0.1)
+    return torch.cat([mean, recent_mean, counts[:, :2].log1p(), branch.visible[:, None].log1p() / 2], dim=1)
+
+
+class LinkedPredictor(Predictor):
+    """INL's masks weigh each table's columns, and each link in each direction."""
+
+    def _build_body(self) -> None:
+        spec = self.architecture
+        layout = self.schema.linked
+        assert layout
+        hidden = spec.hidden
+        self.routes = routes_of(layout, spec.layers)
+        self.table_names = list(dict.fromkeys(route.table for route in self.routes))
+        self.link_kinds = list(dict.fromkeys((route.link, route.to_children) for route in self.routes[1:]))
+        widths = [layout.columns[name].width if name in layout.columns else 0 for name in self.table_names]
+        self.encoders = nn.ModuleList(_Encoder(width, hidden, spec.feature_mask is not None) for width in widths)
+        self.messages = nn.ModuleList(
+            Affine(2 * hidden + 3 if route.to_children else hidden, hidden) for route in self.routes[1:]
+        )
+        inner = sorted({0, *(route.origin for route in self.routes[1:])})
+        self.norms = nn.ModuleDict({str(number): nn.LayerNorm(hidden) for number in inner})
+        self.mixers = nn.ModuleDict({str(number): Affine(hidden, hidden) for number in inner})
+        has_link_mask = spec.edge_mask is not None and self.link_kinds
+        self.link_logits = nn.Parameter(torch.zeros(len(self.link_kinds))) if has_link_mask else None
+
+    def _build_masks(self) -> None:
+        """They are part of its body."""
+
+    @property
+    def _needs_hidden_head(self) -> bool:
+        return True
+
+    def embed(self, batch: Batch) -> Tensor:
+        assert isinstance(batch, LinkedBatch)
+        dropout = self.architecture.dropout if self.training else 0.0
+        link_mask = None if self.link_logits is None else self.link_logits.sigmoid()
+        states = []
+        for route, branch in zip(self.routes, batch.branches):
+            encoder = self.encoders[self.table_names.index(route.table)]
+            states.append(widened(activate_(encoder(branch), dropout)))
+
+        for number in reversed(range(len(self.routes))):
+            route = self.routes[number]
+            h = states[number]
+            if str(number) in self.mixers:
+                h = h + activate_(self.mixers[str(number)](self.norms[str(number)](h)), dropout)
+            gathered = pooled(batch.branches[number], h, route.to_children)
+            if number:
+                message = self.messages[number - 1](gathered)
+                if link_mask is not None:
+                    message = message * link_mask[self.link_kinds.index((route.link, route.to_children))]
+                states[route.origin] = states[route.origin] + message
+        return gathered
+
+    def column_invariance(self) -> dict[str, float]:
+        """By table.feature. 1 where there is no mask."""
+        found = {}
+        assert self.schema.linked
+        for name, encoder in zip(self.table_names, self.encoders):
+            names = self.schema.linked.columns[name].input_names if encoder.weight is not None else []
+            values = encoder.mask.invariance().tolist() if encoder.mask else [1.0] * len(names)  # type: ignore[union-attr]
+            found |= {f"{name}.{feature}": value for feature, value in zip(names, values)}
+        return found
+
+    def link_invariance(self) -> list[tuple[str, str, float]]:
+        """Where each kind of message comes from, where it goes, and its weight."""
+        values = [1.0] * len(self.link_kinds) if self.link_logits is None else self.link_logits.sigmoid().tolist()
+        ends = [(str(link), link.parent) if up else (link.parent, str(link)) for link, up in self.link_kinds if link]
+        return [(*each, value) for each, value in zip(ends, values)]
+
+
+def new_predictor(architecture: Architecture, schema: Schema) -> Predictor:
+    return (LinkedPredictor if schema.linked else Predictor)(architecture, schema)

@@ -1,0 +1,36 @@
+"""The sampled trees of some task rows, as one branch for each route."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from inl_scale.graph.features import Rows
+from inl_scale.ops.sparse import Pattern
+from inl_scale.sampling.batch import Batch
+
+AGE_WIDTH = 4
+
+
+@dataclass
+class Branch:
+    rows: np.ndarray  # of its table
+    x: Rows
+    ages: Tensor  # [rows, AGE_WIDTH]
+    pattern: Pattern  # from its rows to their owners
+    weight: Tensor  # of each row
+    visible: Tensor  # for each owner, how many rows there were to choose from
+
+
+@dataclass
+class LinkedBatch(Batch):
+    """Its nodes are the seeds alone."""
+
+    branches: list[Branch] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, seeds: Tensor, branches: list[Branch]) -> LinkedBatch:
+        none = seeds[:0]
+        return cls(seeds, none, none, none, none, [len(seeds)], [0], none, branches=branches)

@@ -1,0 +1,74 @@
+"""Batches of linked tables, through the same NeighborLoader."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.sampler import SamplerOutput
+
+from inl_scale.graph.features import FeatureReader, Rows, moved
+from inl_scale.graph.store import Store
+from inl_scale.graph.view import CPU, View
+from inl_scale.ops import sparse
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import sent
+from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch, LinkedBatch
+from inl_scale.sampling.loader import EgoGraphs
+from inl_scale.sampling.temporal import Reached, Route, TemporalSampler, routes_of
+
+
+class LinkedEgoGraphs(EgoGraphs):
+    """`view` is of the task's rows, on the host. Nothing of `store` that is kept here holds a label."""
+
+    def __init__(self, store: Store, view: View, hops: int, fanout: Sequence[int], latest: bool, group: Group) -> None:
+        super().__init__(view, fanout, group)
+        assert store.linked and view.schema.linked
+        self.tables = store.linked
+        self.windows = np.array(view.schema.linked.windows)
+        self.temporal = TemporalSampler(self.tables, routes_of(view.schema.linked, hops), fanout, latest)
+        self.readers = {
+            name: FeatureReader(store.table(name), columns, 1, view.dtype, CPU)
+            for name, columns in view.schema.linked.columns.items()
+            if len(self.tables.tables[name])
+        }
+        self.widths = {name: columns.width for name, columns in view.schema.linked.columns.items()}
+
+    def sample(self, seeds: Tensor, key: int) -> SamplerOutput:
+        return SamplerOutput(seeds, seeds[:0], seeds[:0], None, metadata=self.temporal(seeds.numpy(), key))
+
+    def _ages(self, route: Route, reached: Reached, times: np.ndarray) -> np.ndarray:
+        """How much of a row is left after decay over each window, and its log age in shortest windows."""
+        time = self.tables.tables[route.table].time
+        if time is None or not len(self.windows):
+            return np.zeros((len(reached.rows), AGE_WIDTH))
+        in_windows = (times[reached.seed] - time[reached.rows])[:, None] / self.windows
+        return np.hstack([np.exp(-in_windows.clip(max=30)), np.log1p(in_windows[:, :1]) / 2])
+
+    def _branch(self, route: Route, reached: Reached, times: np.ndarray) -> Branch:
+        device = self.group.device
+        dtype = self.view.dtype
+        rows = torch.from_numpy(reached.rows)
+        x: Rows = torch.zeros(len(rows), self.widths.get(route.table, 0), dtype=dtype)
+        if route.table in self.readers:
+            x = self.readers[route.table](rows)
+        owner = sent(torch.from_numpy(reached.owner), device)
+        shape = (len(reached.visible), len(rows))
+        pattern = sparse.Pattern(owner, torch.arange(len(rows), device=device), shape, in_order=True)
+        if not sparse.uses_kernels(owner):
+            pattern.compress()
+        return Branch(
+            rows=reached.rows,
+            x=moved(x, device),
+            ages=sent(torch.from_numpy(self._ages(route, reached, times)).to(dtype), device),
+            pattern=pattern,
+            weight=torch.ones(len(rows), dtype=dtype, device=device),
+            visible=sent(torch.from_numpy(reached.visible).to(dtype), device),
+        )
+
+    def assemble(self, out: SamplerOutput) -> LinkedBatch:
+        times = self.tables.node_times[out.node.numpy()]
+        branches = [self._branch(route, reached, times) for route, reached in zip(self.temporal.routes, out.metadata)]
+        return LinkedBatch.of(sent(out.node, self.group.device), branches)

@@ -1,0 +1,117 @@
+"""Sampling linked tables as of each seed's own time, at every hop. Each seed gets a tree of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from inl_scale.graph.linked import Layout, Link, LinkedTables
+from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.simd import prefetch
+
+_AHEAD = 16
+
+
+@dataclass(frozen=True)
+class Route:
+    """A way from the task's rows to rows of `table`: one link further than the route numbered `origin`."""
+
+    table: str
+    origin: int = -1  # the first route leads to the entity itself
+    link: Link | None = None
+    to_children: bool = False
+    hops: int = 0
+
+
+def routes_of(layout: Layout, hops: int) -> list[Route]:
+    """Each link in both directions, but never straight back up to the row that it came from."""
+    routes = [Route(layout.entity)]
+    for number, route in enumerate(routes):
+        for link in layout.links if route.hops < hops else ():
+            if link.parent == route.table:
+                routes.append(Route(link.child, number, link, True, route.hops + 1))
+            if link.child == route.table and not (route.to_children and route.link == link):
+                routes.append(Route(link.parent, number, link, False, route.hops + 1))
+    return routes
+
+
+class Reached(NamedTuple):
+    """The rows that one route samples, in the order of their owners."""
+
+    rows: np.ndarray
+    owner: np.ndarray  # a position among the origin's rows, or among the seeds
+    seed: np.ndarray
+    visible: np.ndarray  # for each of the origin's rows, how many there were to choose from
+
+
+@compiled
+def _children(
+    indptr: np.ndarray,
+    children: np.ndarray,
+    parents: np.ndarray,
+    cutoffs: np.ndarray,
+    keys: np.ndarray,
+    fanout: int,
+    latest: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of the children numbered under each cut-off: the last `fanout`, or so many at even steps from a keyed start."""
+    visible = np.empty(len(parents), np.int64)
+    for owner, parent in enumerate(parents):
+        soon = parents[min(owner + _AHEAD, len(parents) - 1)]
+        prefetch(children, (indptr[soon] + indptr[soon + 1]) // 2)
+        visible[owner] = np.searchsorted(children[indptr[parent] : indptr[parent + 1]], cutoffs[owner])
+    taken = visible if fanout < 0 else np.minimum(visible, fanout)
+    rows = np.empty(taken.sum(), np.int64)
+    owners = np.empty(len(rows), np.int64)
+    done = 0
+    for owner, parent in enumerate(parents):
+        size = visible[owner]
+        count = taken[owner]
+        start = (np.int64(mix(np.uint64(keys[owner] ^ parent)) >> np.uint64(33)) * size) >> 31
+        for turn in range(count):
+            place = size - count + turn if latest or count == size else (start + turn * size) // count
+            rows[done + turn] = children[indptr[parent] + place]
+            owners[done + turn] = owner
+        done += count
+    return rows, owners, visible
+
+
+class TemporalSampler:
+    """A seed's tree depends on the key, its entity and its time, and on nothing else in the batch."""
+
+    def __init__(self, tables: LinkedTables, routes: list[Route], fanout: Sequence[int], latest: bool) -> None:
+        self.tables = tables
+        self.routes = routes
+        self.fanout = fanout
+        self.latest = latest
+
+    def __call__(self, seeds: np.ndarray, key: int) -> list[Reached]:
+        tables = self.tables
+        times = tables.node_times[seeds]
+        cutoffs = {name: tables.tables[name].visible(times) for name in {route.table for route in self.routes}}
+        entities = tables.entity_rows[seeds].astype(np.int64)
+        keys = (times.view(np.int64) ^ (entities << 20) ^ key) & (2**63 - 1)
+
+        def single(rows: np.ndarray, seed: np.ndarray, table: str) -> Reached:
+            is_seen = (rows >= 0) & (rows < cutoffs[table][seed])
+            owner = np.flatnonzero(is_seen)
+            return Reached(rows[owner].astype(np.int64), owner, seed[owner], is_seen)
+
+        found = [single(entities, np.arange(len(seeds)), self.routes[0].table)]
+        for route in self.routes[1:]:
+            assert route.link
+            origin = found[route.origin]
+            link = tables.links[route.link]
+            if not route.to_children:
+                found.append(single(link.parent[origin.rows], origin.seed, route.table))
+                continue
+            fanout = self.fanout[min(route.hops, len(self.fanout)) - 1]
+            limits = cutoffs[route.table][origin.seed]
+            rows, owner, visible = _children(
+                link.indptr, link.children, origin.rows, limits, keys[origin.seed], fanout, self.latest
+            )
+            found.append(Reached(rows, owner, origin.seed[owner], visible))
+        return found

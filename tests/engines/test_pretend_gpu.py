@@ -1,0 +1,70 @@
+"""The GPU path on a pretend GPU: no mixed devices, no host wait in a step, and valid CSR."""
+
+import json
+import sys
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import inl_scale
+from inl_scale.methods.table import METHODS
+from tests.graphs import history, shifted_store, toy_store
+from tests.processes import run
+
+pytestmark = pytest.mark.xdist_group("pretend gpu")
+COMMON = {
+    "dtype": "float64",
+    "dropout": 0,
+    "epochs": 1,
+    "fanout": [3, 2],
+    "hidden": 8,
+    "cluster_steps": 2,
+    "quiet": True,
+}
+COMMON |= {"method": "inl"}
+CASES = {method: {"method": method} for method in METHODS.built_in} | {
+    "gates": {"method": "inl-plus", "data": "shifted"},
+    "gates, graph on the host": {"method": "inl-plus", "data": "shifted", "resident": False},
+    "graph on the host": {"resident": False, "eval_fanout": [3, 2], "data": "sparse"},
+    "layer sampling": {"sampling": "layer", "backbone": "sage", "eval_fanout": [3, 2]},
+    "sparse": {"data": "sparse", "backbone": "sage"},
+    "stronger parts": {"backbone": "residual", "neighbour_labels": True, "average_steps": 3, "scaling": "quantile"},
+    **{backbone: {"backbone": backbone, "layers": 2} for backbone in ("gat", "gcnii", "gpr", "smoothed")},
+}
+SORTS = ("eerm", "gat")  # an editor's graphs, and attention by head, are not the sampler's blocks
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pretend")
+    toy_store(folder / "plain")
+    toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
+    shifted_store(folder / "shifted", 900)
+    jobs = {
+        name: COMMON | case | {"data": str(folder / case.get("data", "plain")), "out": str(folder / f"run {name}")}
+        for name, case in CASES.items()
+    }
+    (folder / "jobs.json").write_text(json.dumps(jobs))
+    run(sys.executable, "-m", "tests.pretend_gpu", folder / "jobs.json")
+    return folder, jobs, json.loads((folder / "jobs.found").read_text())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_path):
+    folder, settings, found = jobs
+    assert [finding for finding in found[name] if finding[0] != "sort" or name not in SORTS] == []
+    if name == "gates":
+        assert len(history(folder / "run gates")[0]["valid_by_strength"]) == 3
+    if name != "eerm":  # its draws follow the order of the edges
+        job = settings[name] | {"out": tmp_path}
+        expected = inl_scale.predict(inl_scale.train(**job).path, job["data"]).columns[-1]
+        np.testing.assert_allclose(
+            pyarrow.parquet.read_table(folder / f"run {name}.parquet").columns[-1],
+            expected,
+            atol=1e-3 if name in ("linear", "trees") else 1e-7,
+        )
+
+
+def test_the_pretence_notices_faults(jobs):
+    assert {kind for kind, _ in jobs[2]["planted faults"]} == {"host wait", "invalid CSR", "mixed devices"}
