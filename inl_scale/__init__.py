@@ -10,7 +10,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from inl_scale.api import auto, compare, evaluate, explain, generate, import_graph, info, load_model, predict, train
+    from inl_scale.api import (
+        auto,
+        check,
+        compare,
+        evaluate,
+        explain,
+        generate,
+        import_graph,
+        info,
+        load_model,
+        predict,
+        train,
+    )
     from inl_scale.errors import InputError, TrainingError
     from inl_scale.methods.method import Method
     from inl_scale.methods.objective import Objective
@@ -19,8 +31,8 @@ if TYPE_CHECKING:
     from inl_scale.models.backbone import Backbone
 
 __all__ = [
-    "Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "auto", "compare",
-    "evaluate", "explain", "generate", "import_graph", "info", "load_model", "predict", "register", "train",
+    "Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "auto", "check",
+    "compare", "evaluate", "explain", "generate", "import_graph", "info", "load_model", "predict", "register", "train",
 ]  # fmt: skip
 
 _HOMES = {

@@ -1,6 +1,6 @@
 """The verbs of the command line, as functions. Keyword arguments are the flags, with underscores.
 
-`data` is the path or URI of a store, a folder of tables, (nodes, edges) in memory, or a PyG `Data`.
+`data` is the path or URI of a store, a folder of tables, a YAML file, (nodes, edges) in memory, or a PyG `Data`.
 Each function imports what it needs when it is called, so that a bad setting is reported before torch has loaded.
 """
 
@@ -9,7 +9,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inl_scale.commands.settings import AutoOptions, CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.commands.settings import (
+    AutoOptions,
+    CheckOptions,
+    CompareOptions,
+    ExplainOptions,
+    PredictOptions,
+    ScoreOptions,
+)
 from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
@@ -106,11 +113,22 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
 
 
 def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
-    """Write the masks, the environments and `report.html`. Returns their scores where the truth is known."""
+    """Write the masks, the environments, the reasons for any `nodes`, and `report.html`.
+
+    Returns the masks' scores where the truth is known.
+    """
     parsed = ExplainOptions.parse(options)
     from inl_scale.report.explain import write_explanation
 
     return write_explanation(Path(run), data, Path(out), parsed)
+
+
+def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
+    """Judge `data` against what the run was trained on, with no labels. Returns what `check.json` holds."""
+    parsed = CheckOptions.parse(options)
+    from inl_scale.commands.check import check_data
+
+    return check_data(Path(run), data, Path(out), parsed)
 
 
 def load_model(run: Location) -> Any:

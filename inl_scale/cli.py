@@ -14,7 +14,14 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from inl_scale import api, printing
-from inl_scale.commands.settings import AutoOptions, CompareOptions, ExplainOptions, PredictOptions, ScoreOptions
+from inl_scale.commands.settings import (
+    AutoOptions,
+    CheckOptions,
+    CompareOptions,
+    ExplainOptions,
+    PredictOptions,
+    ScoreOptions,
+)
 from inl_scale.config import Config
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
 from inl_scale.engines.rank import is_follower
@@ -118,8 +125,12 @@ def build_parser() -> _Parser:
     )
     compare.add_settings(CompareOptions)
     command(
-        "explain", "show what a model ignored", "run", "data", out="folder for the tables and the report"
+        "explain", "show what a model relies on, and why", "run", "data", out="folder for the tables and the report"
     ).add_settings(ExplainOptions)
+    check = command(
+        "check", "judge whether a model is safe to use on new data", "run", "data", out="folder for the report"
+    )
+    check.add_settings(CheckOptions)
     for own in (train, compare):
         own.add_argument("--config", help="YAML file of settings, which flags override")
         own.add_settings(Config)
@@ -154,6 +165,12 @@ def _run(command: str, **values: Any) -> str:
     return "\n".join([*figures, f"Wrote {values['out']}"])
 
 
+def _check(command: str, **values: Any) -> int:
+    result = api.check(**values)
+    print(f"{printing.check_text(result)}\nWrote {values['out']}", flush=True)
+    return 3 if values.get("strict") and result["verdict"] != "familiar" else 0
+
+
 def _joined_negatives(arguments: Sequence[str]) -> list[str]:
     """argparse would take the value in `--fanout -1,-1` for a flag."""
     joined: list[str] = []
@@ -176,13 +193,15 @@ def _fail(message: object, status: int) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0, 2 for bad input, 130 when interrupted, 1 for other failures."""
+    """Exit status: 0, 2 for bad input, 3 from `check --strict`, 130 when interrupted, 1 for other failures."""
     if arguments is None:  # so that a scheduler's SIGTERM cleans up as Ctrl-C does
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     values: dict[str, Any] = {}
     try:
         values = vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))
+        if values["command"] == "check":
+            return _check(**values)
         text = _run(**values)
         if not is_follower():
             print(text, flush=True)

@@ -9,6 +9,7 @@ from typing import Any
 from inl_scale.tasks.settings import ERROR_METRICS
 
 _MOST_FATES = 60
+_MOST_FINDINGS = 8
 
 
 def fraction(value: float | None) -> str:
@@ -156,3 +157,16 @@ def comparison_rows(summary: dict[str, Any]) -> list[Sequence[str]]:
 def comparison_text(summary: dict[str, Any]) -> str:
     heading = f"{summary['data']}: {summary['metric']}, in {unit_of(summary['metric'])}"
     return "\n".join([heading, aligned(comparison_rows(summary)), "", *summary["verdict"]])
+
+
+def check_text(result: dict[str, Any]) -> str:
+    lines = [f"{result['nodes']:,} nodes: {result['verdict']}"]
+    moved = [each for each in result["columns"][:_MOST_FINDINGS] + result["model"] if each["counts"]]
+    if moved:
+        lines.append(aligned([(f"  {each['shift']:.2f}", each["name"], each["finding"]) for each in moved]))
+    if result["expected_score"] is None:
+        return "\n".join([*lines, f"No expected score: {result['reason']}."])
+    low, high = result["expected_score"]
+    return "\n".join(
+        [*lines, f"Expected {result['metric']}: {low:.3f} to {high:.3f} (validation: {result['valid']:.3f})"]
+    )

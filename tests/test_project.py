@@ -24,7 +24,7 @@ LAYERS = [
     {"training"},
     {"methods"},
     {"inference", "datasets"},
-    {"importing"},
+    {"importing", "checking"},
     {"models"},
     {"sampling"},
     {"graph", "tasks", "ops"},

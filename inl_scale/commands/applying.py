@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from inl_scale.checking.columns import Finding
+from inl_scale.checking.profile import nodes_to_judge
 from inl_scale.commands.settings import EvaluateOptions, ScoreOptions
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
@@ -23,11 +25,13 @@ from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
-from inl_scale.inference.drift import unfamiliar_columns
 from inl_scale.inference.saved import SavedModel
 from inl_scale.registry import import_plugins
 from inl_scale.sampling.known_labels import may_be_inputs
 from inl_scale.tasks.task import listing
+
+SERIOUS_SHIFT = 0.3
+MOST_NOTICES = 5
 
 
 def load_saved(run: Path, options: EvaluateOptions) -> SavedModel:
@@ -40,8 +44,14 @@ def as_asked(saved: SavedModel, options: EvaluateOptions) -> SavedModel:
     return replace(saved, standardize_domains=standardize, eval_fanout=options.eval_fanout or saved.eval_fanout)
 
 
+def _point_out_shifts(findings: list[Finding]) -> None:
+    for finding in findings[:MOST_NOTICES]:
+        if finding.shift > SERIOUS_SHIFT:
+            notice(f"'{finding.name}' {finding.text}. The predictions may be wrong: `inl-scale check` says more.")
+
+
 @contextmanager
-def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None) -> Iterator[Store]:
+def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None, warn: bool = True) -> Iterator[Store]:
     """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
     schema = saved.model.schema
     with placed(data, resources) as placed_data, opened(placed_data, Reading(schema)) as store:
@@ -52,8 +62,8 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None)
                 notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
             if saved.model.reads_labels and not len(may_be_inputs(store, None)):
                 notice(f"The model reads known labels, and {store.name} has none in a 'train' or 'valid' split.")
-            for warning in unfamiliar_columns(schema, store):
-                notice(warning)
+            if warn and saved.profile:
+                _point_out_shifts(saved.profile.findings(schema, store, nodes_to_judge(store)))
         yield store
 
 

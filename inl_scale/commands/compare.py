@@ -177,6 +177,8 @@ def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) 
         if description_file(data) and "methods" in options.model_fields_set:
             for_linked_tables(base.changed(method=method))
         check_backbone(resolve(base.changed(method=method)))
+    if base.start_from:
+        raise InputError("`compare` trains every method afresh: drop --start-from")
     if out.is_dir() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a study: choose another --out")
     check_replaceable(out, _STUDY_FILES)

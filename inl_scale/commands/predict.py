@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from inl_scale.commands.applying import as_asked, load_saved, opened_for, run_job
@@ -27,12 +28,30 @@ from inl_scale.models.blend import network_in
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_not_an_input
 from inl_scale.spreadsheets import table_writer
+from inl_scale.tasks.task import Task
 from inl_scale.training.events import Event, Predicted
 
 
 def _job(saved: SavedModel, store: Store, options: PredictOptions, parts: Parts | None = None) -> PredictionJob:
     nodes = chosen_nodes(store, options.nodes, options.split) if options.nodes or options.split else None
     return PredictionJob(saved.to_bytes(), options.resident, nodes, options.embeddings is not None, parts)
+
+
+def _deciding_task(saved: SavedModel, options: PredictOptions) -> Task:
+    task = saved.model.schema.task
+    if options.top and task.flagged_output is None:
+        raise InputError(f"--top needs a binary task, and this one is {task.kind}: drop it, and sort the predictions")
+    return task if options.threshold is None else task.with_threshold(options.threshold)
+
+
+def _with_top_flagged(table: pa.Table, task: Task, top: int | None) -> pa.Table:
+    """Of nodes that tie, the earlier are flagged, so that there are exactly so many."""
+    if top is None or task.flagged_output is None:
+        return table
+    chance = table[f"p_{task.classes[task.flagged_output]}"].to_numpy()
+    decided = np.full(len(table), 1 - task.flagged_output)
+    decided[np.argsort(-chance, kind="stable")[:top]] = task.flagged_output
+    return table.set_column(table.column_names.index("prediction"), "prediction", pa.array(task.classes).take(decided))
 
 
 def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOptions) -> None:
@@ -45,9 +64,10 @@ def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOpt
 
 
 def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> None:
-    if options.embeddings:
-        raise InputError(f"--embeddings needs --out to be one file, and {out} is a folder of parts: name a file")
+    if options.embeddings or options.top:
+        raise InputError(f"--embeddings and --top need one file, and {out} is a folder of parts: give --out a file")
     saved = load_saved(run, options)
+    saved.model.schema = saved.model.schema.with_task(_deciding_task(saved, options))
     with opened_for(saved, data, options) as store:
         if not is_uri(out):
             check_spares_the_data(Path(out), data, store)
@@ -60,6 +80,7 @@ def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> Non
 
 def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
     saved = load_saved(run, options)
+    task = _deciding_task(saved, options)
     paths = {"--out": out} | ({"--embeddings": options.embeddings} if options.embeddings else {})
     if options.embeddings and options.embeddings.resolve() == out.resolve():
         raise InputError(f"--out and --embeddings both name {out}: give two files")
@@ -71,14 +92,18 @@ def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> Non
             check_spares_the_data(path, data, store, flag)
             check_not_an_input(path, [model_file(run)], flag)
         writers = [stack.enter_context(table_writer(path, options.escape)) for path in paths.values()]
+        held: list[pa.Table] = []  # under --top, until all are known
 
         def handle(event: Event) -> None:
             if isinstance(event, Predicted):
-                writers[0](prediction_rows(store, saved.model.schema.task, event.nodes, event.rows[0]))
+                write = held.append if options.top else writers[0]
+                write(prediction_rows(store, task, event.nodes, event.rows[0]))
                 if options.embeddings:
                     writers[1](embedding_rows(store, event.nodes, event.rows[1]))
 
         run_job(_job(saved, store, options), store, options, handle, out.parent)
+        if held:
+            writers[0](_with_top_flagged(pa.concat_tables(held), task, options.top))
 
 
 def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> Any:
@@ -86,8 +111,9 @@ def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> A
     if options.embeddings:
         raise InputError("embeddings are written beside a file of predictions: give `out`")
     saved = as_asked(saved, options)
+    task = _deciding_task(saved, options)
     with opened_for(saved, data) as store:
         evaluator = Evaluator.of(saved, store, Group(device=local_device(options)), options.resident)
         chunks = in_chunks(evaluator, saved.model, chosen_nodes(store, options.nodes, options.split))
-        tables = [prediction_rows(store, saved.model.schema.task, nodes, rows[0]) for nodes, rows in chunks]
-        return like(pa.concat_tables(tables), data)
+        tables = [prediction_rows(store, task, nodes, rows[0]) for nodes, rows in chunks]
+        return like(_with_top_flagged(pa.concat_tables(tables), task, options.top), data)

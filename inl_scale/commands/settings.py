@@ -31,11 +31,17 @@ class PredictOptions(EvaluateOptions, Escaping):
     embeddings: Path | None = setting(None, "also write each node's embedding to this CSV or Parquet file")
     nodes: Names = setting((), "ids of the only nodes to predict")
     split: str | None = setting(None, "the only split to predict")
+    threshold: float | None = setting(
+        None, "flag a node from this probability up (default: chosen on validation)", ge=0, le=1
+    )
+    top: int | None = setting(None, "flag just this many nodes, the likeliest first", ge=1)
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
         if self.nodes and self.split:
             raise ValueError("give either --nodes or --split, not both")
+        if self.threshold is not None and self.top:
+            raise ValueError("give either --threshold or --top, not both")
         return self
 
 
@@ -52,10 +58,16 @@ class CompareOptions(Escaping):
     trials: int = setting(8, "settings that each method may try; the first is its defaults", ge=1)
 
 
-class ExplainOptions(Escaping):
-    nodes: Names = setting(
-        (), "ids of the nodes whose ego-graphs are drawn (default: three typical ones)", max_length=24
-    )
-    parquet: bool = setting(False, "write the tables as Parquet")
+class InProcess(Settings):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute")
     plugins: Names = setting((), "modules to import first, which register backbones or methods")
+
+
+class ExplainOptions(InProcess, Escaping):
+    nodes: Names = setting((), "ids of the nodes to give reasons for", max_length=100)
+    parquet: bool = setting(False, "write the tables as Parquet")
+
+
+class CheckOptions(InProcess):
+    split: str | None = setting(None, "the split to judge (default: the test sets, or else all nodes)")
+    strict: bool = setting(False, "exit with status 3 unless the data is familiar")

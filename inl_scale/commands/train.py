@@ -15,6 +15,7 @@ from inl_scale.commands.mirror import Mirror
 from inl_scale.commands.preflight import check_backbone, point_out_unused, prepare
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
+from inl_scale.commands.starting import earlier_model, going_on
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
@@ -26,7 +27,9 @@ from inl_scale.graph.store import Store
 from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
+from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve
+from inl_scale.models.growing import grown_schema
 from inl_scale.search.budget import Budget
 from inl_scale.search.job import TrainingJob
 from inl_scale.training.events import Event
@@ -69,6 +72,12 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
         else:
             folder.check_may_start_afresh(config)
         job = TrainingJob(schema, config, payload, part_of_study or Budget())
+        if config.start_from and not checkpoint:
+            earlier = earlier_model(config)
+            earlier.schema.check_conventions(store)
+            earlier.schema.columns_in(store)
+            job.schema = schema = grown_schema(earlier.schema, schema)
+            job.earlier = SavedModel(earlier, False, False, "", None).to_bytes()
         folder.begin(config, schema)
         if mirror:
             mirror.begin()
@@ -97,12 +106,16 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     if resume and (out / CONFIG_FILE).exists():  # what is not given again stays as it was, but for where it runs
         saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins"})
         config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
+    checkpoint = folder.last_checkpoint() if resume else None
+    # Tables are read by the rules that the model began under, which a later release may have changed.
+    reading = Reading(folder.schema_of(checkpoint[1]), to_apply=False) if checkpoint else None
+    if config.start_from and not checkpoint:
+        earlier = earlier_model(config)
+        config = going_on(config, earlier, out)
+        reading = Reading(earlier.schema, to_apply=False)
     if description_file(data):
         config = for_linked_tables(config)
     point_out_unused(config)  # it also checks the names, which should not wait for an import of tables
     check_backbone(resolve(config))
-    checkpoint = folder.last_checkpoint() if resume else None
-    # Tables are read again by the rules that the run began under, which a later release may have changed.
-    reading = Reading(folder.schema_of(checkpoint[1]), to_apply=False) if checkpoint else None
     with placed(data, config) as placed_data, opened(placed_data, reading, config) as store:
         return run_training(store, out, suited_to(store, config), resume)

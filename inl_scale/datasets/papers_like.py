@@ -74,7 +74,7 @@ class _Features:
         self.shape = (len(year), FEATURES)
         self.year = year
         self.key = key_of(seed, "noise")
-        first, last = 0.06 * random.normal(size=(2, TOPICS, FEATURES))
+        first, last = 0.2 * random.normal(size=(2, TOPICS, FEATURES))
         angles = np.linspace(0, np.pi / 2, len(YEARS))[:, None, None]
         self.prototypes = (np.cos(angles) * first + np.sin(angles) * last).astype(np.float32)
         self.noise = random.normal(0, 3**-0.5, (3, _NOISE_ROWS, FEATURES)).astype(np.float32)

@@ -36,6 +36,11 @@ class Excerpt(View):
     def _features_of(self, nodes: Tensor) -> Rows:
         return moved(self.whole.features(self.members[nodes.to(self.members.device)]), self.device)
 
+    def cut(self, is_cut: Tensor) -> None:
+        """Give no weight to the entries in a mask. A copy may do so, and leave the original as it was."""
+        entries = torch.arange(len(self.indices), device=self.device)
+        self._weight = self.weights(entries) * self.schema.weight_scale * ~is_cut
+
     def move_to(self, device: torch.device) -> None:
         self.device = device
         for name in ("degree", "indptr", "indices", "_weight", "_total_weight"):

@@ -66,6 +66,11 @@ class Features(BaseModel):
     def names(self) -> list[str]:
         return [name for group in self.groups for name in group.all_names()]
 
+    @cached_property
+    def columns(self) -> list[str]:
+        """The column of each feature."""
+        return [group.column for group in self.groups for _ in range(len(group))]
+
     def spans(self) -> Iterator[tuple[FeatureGroup, slice]]:
         """Each group, and the positions of its features."""
         start = 0
@@ -84,12 +89,14 @@ class Features(BaseModel):
             offsets[span] = group.offsets or 0
         return offsets
 
-    def keeping(self, keep: np.ndarray) -> Features:
-        """Those that a mask chooses, with no offsets. A matrix's columns are always kept together."""
+    def keeping(self, keep: np.ndarray, numbered: bool = True) -> Features:
+        """Those that a mask chooses, with no offsets. A matrix's columns are kept together, if `numbered`."""
         groups = []
         for group, span in self.spans():
             names = [name for name, kept in zip(group.names, keep[span]) if kept]
-            groups.append(FeatureGroup(kind=group.kind, column=group.column, names=names, numbered=group.numbered))
+            groups.append(
+                FeatureGroup(kind=group.kind, column=group.column, names=names, numbered=group.numbered * numbered)
+            )
         return Features(groups=[group for group in groups if len(group)])
 
     def names_at(self, positions: Sequence[int] | np.ndarray) -> list[str]:

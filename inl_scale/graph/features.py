@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix, SharedOutRows
 from inl_scale.ops.memory import sent, shared_tensor
 from inl_scale.ops.sparse import Pattern, expand_ranges, spmm
+
+_CACHED_CELLS = 1 << 17
 
 
 @dataclass
@@ -137,7 +140,7 @@ class FeatureReader:
     def __call__(self, nodes: Tensor, bounded: bool = True) -> Rows:
         scale = self.scaler if bounded else self.scaler.standardise
         if self.sparse is None:
-            return scale(self._dense_values(nodes))
+            return self._dense_inputs(nodes, scale)
         row, col, values = self._sparse_entries(nodes)
         if not len(self.filled):
             return SparseRows(Pattern(row, col, (len(nodes), self.width)), scale(values, col))
@@ -154,6 +157,16 @@ class FeatureReader:
         row = torch.cat([row, torch.arange(len(nodes), device=row.device).repeat_interleave(len(self.filled))])
         col = torch.cat([col, self.filled.repeat(len(nodes))])
         return SparseRows(Pattern(row, col, (len(nodes), self.width)), values)
+
+    def _dense_inputs(self, nodes: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:
+        """On a CPU, a few rows at a time: every pass over them but the first then stays in the cache."""
+        step = max(256, _CACHED_CELLS // self.width)
+        if len(nodes) <= 2 * step or nodes.device.type != "cpu" or self.shared_out:
+            return scale(self._dense_values(nodes))
+        x = torch.empty(len(nodes), self.width, dtype=self.dtype)
+        for own, rows in zip(nodes.split(step), x.split(step)):
+            rows.copy_(scale(self._dense_values(own)))
+        return x
 
     def _dense_values(self, nodes: Tensor) -> Tensor:
         parts = [matrix.index_select(0, nodes).to(self.dtype) for matrix in self.matrices]

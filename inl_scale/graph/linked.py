@@ -44,6 +44,11 @@ class Layout(BaseModel):
     links: list[Link]
     windows: list[float]  # lengths of time, ascending; in seconds, if the times are dates
 
+    def name_of(self, link: Link) -> str:
+        """Of the rows along it: their table's, with the column too where that alone would not tell."""
+        twins = [other for other in self.links if (other.child, other.parent) == (link.child, link.parent)]
+        return link.child if len(twins) == 1 and link.child != link.parent else f"{link.child} by {link.column}"
+
 
 class LinkedInfo(Layout):
     tables: dict[str, TableInfo]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from inl_scale.errors import InputError
-from inl_scale.graph.build import SPARSE_WIDTH
+from inl_scale.graph.build import SPARSE_WIDTH, LazyMatrix
 from inl_scale.graph.feature_names import FeatureGroup, Features
 from inl_scale.graph.stored_features import Matrix, offsets_for
 from inl_scale.importing.dates import TimeKind, read_times
@@ -20,8 +21,11 @@ from inl_scale.importing.kinds import ColumnKind
 from inl_scale.importing.lists import read_lists
 from inl_scale.importing.numbers import looks_numeric, read_numbers
 from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
+from inl_scale.ops.spill import scratch_array
 
 _ITEMS_A_CATEGORY = 100  # a list column may have this many times more values than a plain one
+_CELLS_AT_ONCE = 1 << 22
+_MOST_SPILLED = 200  # columns; each holds a file open
 
 
 class Encoded(NamedTuple):
@@ -70,14 +74,13 @@ class ColumnEncoder:
         if kind == "text":
             return [self._words(name, column)]
         if kind == "vector":
-            values = self._vectors(name)
-            return self._numbers(values, [f"{column}[{index}]" for index in range(values.shape[1])], column)
+            return self._vectors(name, column)
         if kind == "number":
             fix = f"correct it, or pass --categorical '{name}' or --ignore '{name}'"
             values = read_numbers(self.sheet, name, self.decimal_mark, fix)
         else:
             values = self._times(name, kind)
-        return self._numbers(values[:, None], [column], column)
+        return self._numbers([values[:, None]], values[self.seen, None], [column], column)
 
     def _categories(self, rows: np.ndarray, cells: pa.Array, name: str, column: str, allowance: int) -> Encoded:
         if not self.sheet.as_format_1:
@@ -112,37 +115,69 @@ class ColumnEncoder:
             self.warnings.append(self.sheet.complaint(unread, name, problem) + ".")
         return values
 
-    def _numbers(self, values: np.ndarray, names: list[str], column: str) -> list[Encoded]:
+    @property
+    def _columns_held(self) -> int:
+        return len(self.sheet.names) if len(self.offsets) <= _MOST_SPILLED else 1
+
+    def _numbers(self, pieces: Iterable[np.ndarray], seen: np.ndarray, names: list[str], column: str) -> list[Encoded]:
+        """`pieces` are consecutive rows, and `seen` some of those that training sees."""
         group = FeatureGroup(kind="number", column=column, names=names)
         if column not in self.offsets:
-            self.offsets[column] = offsets_for(values[self.seen]).tolist()
+            self.offsets[column] = offsets_for(seen).tolist()
         if not self.sheet.as_format_1 and any(self.offsets[column]):
             group.offsets = self.offsets[column]
-            values = values - group.offsets
-        encoded = [Encoded(values.astype(np.float32), Features(groups=[group]))]
-        missing = np.isnan(values).all(axis=1, keepdims=True)
+        matrix = scratch_array((len(self.sheet), len(names)), np.float32, self._columns_held)
+        missing = np.zeros((len(self.sheet), 1), bool)
+        done = 0
+        for values in pieces:
+            own = slice(done, done + len(values))
+            done = own.stop
+            matrix[own] = values - group.offsets if group.offsets else values
+            missing[own, 0] = np.isnan(values).all(axis=1)
+        encoded = [Encoded(matrix, Features(groups=[group]))]
         if missing.any():
-            flag = Features.named([f"{column} is missing"], "flag", column)
-            encoded.append(Encoded(missing.astype(np.float32), flag))
+            encoded.append(Encoded(missing, Features.named([f"{column} is missing"], "flag", column)))
         return encoded
 
-    def _vectors(self, name: str) -> np.ndarray:
-        sheet = self.sheet
-        _, items, lengths = read_lists(sheet, name)
+    def _vectors(self, name: str, column: str) -> list[Encoded]:
+        sheet = self.sheet.with_only(name, self.sheet.table[name])
+        filled = self.seen & mask_of(sheet.table[name].is_valid())
+        sample = sheet.sample(filled if filled.any() else np.ones(len(sheet), bool))
+        lengths = read_lists(sample, name)[2]
         width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-        problem = f"{{}} in column '{name}' does not have {width} numbers like the others: correct it"
-        sheet.refuse((lengths > 0) & (lengths != width), name, problem)
-        if not looks_numeric(items):
-            raise InputError(f"{sheet.path}: the lists in column '{name}' must hold numbers: correct them")
-        numbers = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        values = np.full((len(sheet), width), np.nan)
-        values[lengths > 0] = numbers.reshape(-1, max(width, 1))
-        too_large = (np.abs(values) > np.finfo(np.float32).max).any(axis=1)
-        sheet.refuse(too_large, name, f"{{}} in column '{name}' holds an infinite value: correct it")
-        return values
+        pieces = (_as_vectors(piece, name, width) for piece in sheet.pieces(_CELLS_AT_ONCE // max(1, width)))
+        names = [f"{column}[{index}]" for index in range(width)]
+        return self._numbers(pieces, _as_vectors(sample, name, width), names, column)
 
 
-def side_by_side(blocks: list[Encoded]) -> tuple[Matrix | None, Features | None]:
+def _as_vectors(sheet: Sheet, name: str, width: int) -> np.ndarray:
+    _, items, lengths = read_lists(sheet, name)
+    problem = f"{{}} in column '{name}' does not have {width} numbers like the others: correct it"
+    sheet.refuse((lengths > 0) & (lengths != width), name, problem)
+    if not looks_numeric(items):
+        raise InputError(f"{sheet.path}: the lists in column '{name}' must hold numbers: correct them")
+    numbers = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    values = np.full((len(sheet), width), np.nan)
+    values[lengths > 0] = numbers.reshape(-1, max(width, 1))
+    too_large = (np.abs(values) > np.finfo(np.float32).max).any(axis=1)
+    sheet.refuse(too_large, name, f"{{}} in column '{name}' holds an infinite value: correct it")
+    return values
+
+
+class _SideBySide:
+    """Matrices that are joined only for the rows being read."""
+
+    def __init__(self, matrices: list[Matrix]) -> None:
+        self.matrices = matrices
+        self.shape = (matrices[0].shape[0], sum(matrix.shape[1] for matrix in matrices))
+        self.dtype: np.dtype = np.dtype(np.float32)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        parts = [matrix[rows] for matrix in self.matrices]
+        return np.hstack([part if isinstance(part, np.ndarray) else part.toarray() for part in parts], dtype=self.dtype)
+
+
+def side_by_side(blocks: list[Encoded]) -> tuple[Matrix | LazyMatrix | None, Features | None]:
     blocks = [block for block in blocks if len(block.features)]
     if len(blocks) < 2:
         return blocks[0] if blocks else (None, None)
@@ -151,5 +186,5 @@ def side_by_side(blocks: list[Encoded]) -> tuple[Matrix | None, Features | None]
         raise InputError("a table column has the name of another feature, such as x0 of the matrix: rename it")
     matrices = [block.matrix for block in blocks]
     if sum(matrix.shape[1] for matrix in matrices if sp.issparse(matrix)) > SPARSE_WIDTH:
-        return sp.hstack([sp.csr_matrix(matrix) for matrix in matrices], format="csr"), features
-    return np.hstack([matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]), features
+        return sp.hstack([sp.csr_matrix(matrix.astype(np.float32)) for matrix in matrices], format="csr"), features
+    return _SideBySide(matrices), features

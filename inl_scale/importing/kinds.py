@@ -49,6 +49,9 @@ def is_named_like_an_id(name: str) -> bool:
 def column_kind(sheet: Sheet, name: str, seen: np.ndarray, most_categories: int) -> ColumnKind | Unused:
     if is_row_index(name):
         return Unused("row numbers", "--numeric")
+    if pa.types.is_nested(sheet.table[name].type) and seen.any():  # a column of vectors may not fit in memory
+        sheet = sheet.with_only(name, sheet.table[name]).sample(seen)
+        seen = np.ones(len(sheet), bool)
     if re.fullmatch(_SPLIT_MASK_NAME, column_key(name)) and _is_yes_or_no(sheet.values(name)):
         return Unused("a split mask", "--numeric")
     values = sheet.values(name)
@@ -62,7 +65,7 @@ def column_kind(sheet: Sheet, name: str, seen: np.ndarray, most_categories: int)
             return _word_kind(name, values, most_categories)
         _refuse_odd_vectors(sheet, name, values)
     if holds_lists(values):
-        return _list_kind(sheet.keeping(seen), name)
+        return _list_kind(sheet.with_only(name, sheet.table[name]).keeping(seen), name)
     if kind := time_kind(values):
         if kind == "ambiguous date":
             return Unused("dates that may begin with the day or the month", "write them like 2024-02-01", True)

@@ -12,6 +12,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.stored_features import Matrix, at_most, offsets_for
 from inl_scale.importing.columns import Encoded
+from inl_scale.ops.spill import scratch_array
 
 MOST_MATRIX_COLUMNS = 10_000_000
 _ROWS_AT_ONCE = 1 << 14
@@ -67,7 +68,8 @@ def with_offsets(encoded: Encoded, seen: np.ndarray) -> Encoded:
     if not offsets.any():
         return encoded
     group = features.groups[0].model_copy(update={"offsets": offsets.tolist()})
-    return Encoded((matrix - offsets).astype(np.float32), Features(groups=[group]))
+    moved = scratch_array(matrix.shape, np.float32)
+    return Encoded(np.subtract(matrix, offsets, out=moved, casting="same_kind"), Features(groups=[group]))
 
 
 def with_empty_rows(encoded: Encoded, count: int) -> Encoded:

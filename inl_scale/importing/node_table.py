@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,18 @@ from inl_scale.importing.kinds import is_row_index
 from inl_scale.importing.options import TableOptions
 from inl_scale.importing.reader import read_sheets
 from inl_scale.importing.sheet import Sheet, matches
+from inl_scale.ops import spill
+from inl_scale.ops.spill import spilled_table
+
+_IDS_AT_ONCE = 1 << 20
+
+
+def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
+    """Those of a large table pass to disk, from where a column at a time is read."""
+    held = 0
+    for sheet in sheets:
+        held += sheet.table.nbytes
+        yield replace(sheet, table=spilled_table(sheet.table)) if held > spill.SPILL_BYTES else sheet
 
 
 class NodeTable:
@@ -39,7 +52,7 @@ class NodeTable:
         if options.nodes is None:
             no_rows = pa.table({options.id: pa.array([], pa.string())})
             return Sheet.of(options.edges, options.edges, no_rows, np.arange(0))
-        sheet = Sheet.joined(list(read_sheets(options.nodes, options.id, options, options.skip_rows)))
+        sheet = Sheet.joined(list(_spilled(read_sheets(options.nodes, options.id, options, options.skip_rows))))
         if sheet.headerless:
             sheet = self._without_comments(sheet)
         if not len(sheet):
@@ -81,4 +94,8 @@ class NodeTable:
         )
 
     def ids_hash(self) -> str:
-        return hashlib.sha256("\n".join(self.ids.cast(pa.string()).to_pylist()).encode()).hexdigest()
+        lines = hashlib.sha256()
+        for start in range(0, len(self.ids), _IDS_AT_ONCE):
+            own = self.ids[start : start + _IDS_AT_ONCE].cast(pa.string()).to_pylist()
+            lines.update("\n".join(["", *own] if start else own).encode())
+        return lines.hexdigest()

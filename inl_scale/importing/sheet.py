@@ -14,9 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
+from inl_scale.graph.stored_features import at_most
 
 # In any letter case, and in a column of any kind. An empty cell is missing too.
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "none", "-", "?", ".")
+
+_SAMPLED_ROWS = 50_000
 
 
 @lru_cache(maxsize=1 << 16)
@@ -124,6 +127,12 @@ class Sheet:
         if keep.all():
             return self
         return replace(self, table=self.table.filter(keep), rows=self.rows[keep], files=self.files[keep])
+
+    def sample(self, among: np.ndarray) -> Sheet:
+        """Of the rows in a mask: all of them, unless they are very many."""
+        keep = np.zeros(len(self), bool)
+        keep[at_most(np.flatnonzero(among), _SAMPLED_ROWS)] = True
+        return self.keeping(keep)
 
     def pieces(self, most: int) -> Iterator[Sheet]:
         for start in range(0, len(self), most):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inl_scale.checking.profile import Profile
 from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
 from inl_scale.inference.tensor_file import pack, prefixed, section, unpack
@@ -66,6 +67,7 @@ class SavedModel:
     trained_on: str  # the store's fingerprint
     environments: Tensor | None  # of that store's labelled training nodes
     eval_fanout: tuple[int, ...] = ()
+    profile: Profile | None = None
 
     def to_bytes(self) -> bytes:
         tensors, record = _taken_apart(self.model)
@@ -74,6 +76,7 @@ class SavedModel:
             "standardize_domains": self.standardize_domains,
             "trained_on": self.trained_on,
             "eval_fanout": self.eval_fanout,
+            "profile": self.profile and self.profile.model_dump(),
         }
         extra = {} if self.environments is None else {_ENVIRONMENTS: self.environments}
         return pack(tensors | extra, record, MODEL_FORMAT)
@@ -90,6 +93,7 @@ class SavedModel:
             trained_on=record["trained_on"],
             environments=environments,
             eval_fanout=tuple(record.get("eval_fanout", ())),
+            profile=Profile.model_validate(record["profile"]) if record.get("profile") else None,
         )
 
     @classmethod

@@ -54,7 +54,7 @@ class Scene:
     known: KnownLabels | None
     group: Group
     fanout: tuple[int, ...] = ()
-    _labels: Tensor | None = field(default=None, init=False)
+    label_inputs: Tensor | None = field(default=None, init=False)
     _summaries: tuple[Tensor | None, Tensor] | None = field(default=None, init=False)  # a projection, and its table
 
     @classmethod
@@ -73,9 +73,9 @@ class Scene:
         return cls(excerpt, first_rows, known and known.among(excerpt.members.cpu().numpy()), group, fanout)
 
     def labels(self, model: Predictor | TabularModel) -> Tensor | None:
-        if model.reads_labels and self.known and self._labels is None:
-            self._labels = self.known.inputs(self.view, self.wanted, self.group)
-        return self._labels if model.reads_labels else None
+        if model.reads_labels and self.known and self.label_inputs is None:
+            self.label_inputs = self.known.inputs(self.view, self.wanted, self.group)
+        return self.label_inputs if model.reads_labels else None
 
     def layerwise(self, model: Predictor) -> Layerwise:
         return Layerwise(model, self.view, self._mask_inputs(model), self.group, self.fanout)

@@ -97,6 +97,7 @@ def as_asked(config: Config, flags: Collection[str]) -> Config:
     if not is_from_a_run(config.model_fields_set):
         return config
     implied = {name for names in IMPLIED_BY.values() for name in names}
+    config = config if "start_from" in flags else config.changed(start_from=None)
     asked = {}
     for name, value in config.model_dump(exclude_unset=True).items():
         unasked = getattr(resolve(config.changed(**{name: None})), name) if name in implied else Config.default_of(name)

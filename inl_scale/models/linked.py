@@ -95,11 +95,11 @@ class LinkedPredictor(Predictor):
 
     def column_invariance(self) -> dict[str, float]:
         """By table.feature. 1 where there is no mask."""
-        found = {}
+        found: dict[str, float] = {}
         assert self.schema.linked
         for name, encoder in zip(self.table_names, self.encoders):
             names = self.schema.linked.columns[name].input_names if encoder.weight is not None else []
-            values = encoder.mask.invariance().tolist() if encoder.mask else [1.0] * len(names)  # type: ignore[union-attr]
+            values = encoder.mask.invariance().tolist() if encoder.mask else [1.0] * len(names)  # type: ignore[union-attr,operator]
             found |= {f"{name}.{feature}": value for feature, value in zip(names, values)}
         return found
 

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
 
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
-from inl_scale.inference.predictions import nodes_with_ids
 from inl_scale.report.figures import INVARIANT, MUTED, VARIANT, Picture, drawing, short
 from inl_scale.report.invariance import EdgeInvariance
 from inl_scale.tasks.table import task_storing
 
-NEIGHBOURS = 12
+MOST_IN_LEGEND = 10
+NEIGHBOURS = 10
 SECOND_NEIGHBOURS = 3
 
 
-def find_nodes(store: Store, ids: Sequence[str]) -> list[int]:
-    """The nodes with these ids, or with none given, three of middling degree."""
-    if not ids:
-        nodes = store.members(TRAIN) if len(store.members(TRAIN)) else np.arange(store.num_nodes)
-        return nodes[np.argsort(np.abs(store.adjacency.degree[-1, nodes] - 7), kind="stable")[:3]].tolist()
-    return nodes_with_ids(store, ids).tolist()
+def typical_nodes(store: Store) -> list[int]:
+    """Three of middling degree."""
+    nodes = store.members(TRAIN) if len(store.members(TRAIN)) else np.arange(store.num_nodes)
+    return nodes[np.argsort(np.abs(store.adjacency.degree[-1, nodes] - 7), kind="stable")[:3]].tolist()
+
+
+def _legend(axes: Any, colours: dict[str, Any], has_mask: bool) -> None:
+    for name, colour in list(colours.items())[:MOST_IN_LEGEND]:
+        axes.scatter([], [], 50, color=colour, edgecolors="black", linewidths=0.5, label=f" {short(name)}")
+    if has_mask:
+        axes.plot([], [], "-", color=INVARIANT, label="invariant edge")
+        axes.plot([], [], "--", color=VARIANT, label="variant edge")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=2, fontsize=9)
 
 
 def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
@@ -49,7 +56,7 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
             for other, weight in zip(around, weights)
             if other in new or (other in first and other < node)
         ]
-    with drawing(picture := Picture(), 3.2, width=3.2) as (axes,):
+    with drawing(picture := Picture(), 4.9, width=4.4) as (axes,):
         for one, other, weight in links:
             ends = np.array([places[one], places[other]])
             kept = weight >= cut
@@ -63,8 +70,9 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
             )
         groups, names = task_storing(store.labels).named_groups(store.labels_of(np.array(list(places))))
         palette = matplotlib.colormaps["Set2" if len(names) < 8 else "tab20"]
+        colours = {}
         for (node, place), group in zip(places.items(), groups):
-            colour = MUTED if group < 0 else palette(group % 20)
+            colour = colours["no label" if group < 0 else names[group]] = MUTED if group < 0 else palette(group % 20)
             axes.scatter(
                 place.real,
                 place.imag,
@@ -74,16 +82,17 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
                 linewidths=0.5,
                 zorder=2,
             )
-        for node in first:
+        for node in (centre, *first):
             axes.annotate(
                 short(store.ids[node].as_py()),
                 (places[node].real, places[node].imag),
-                (0, 7),
+                (0, 11 if node == centre else 7),
                 textcoords="offset points",
                 ha="center",
-                size=6,
+                size=9,
                 bbox={"fc": "white", "ec": "none", "alpha": 0.75, "pad": 0.4},
             )
         axes.set(xlim=(-2.1, 2.1), ylim=(-2.1, 2.1), aspect="equal")
         axes.axis("off")
+        _legend(axes, colours, has_mask=cut > 0)
     return picture

@@ -1,9 +1,9 @@
-"""`explain`: what the model ignored, as tables and as a page."""
+"""`explain`: what a model relies on, what it ignored, and why it predicts as it does for some nodes."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 
+from inl_scale.checking.profile import nodes_to_judge
 from inl_scale.commands.applying import opened_for
 from inl_scale.commands.leaderboard import leaderboard_rows, reasons
 from inl_scale.commands.run_folder import CONFIG_FILE, RESULT_FILE, read_history
@@ -20,95 +21,184 @@ from inl_scale.console import notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
 from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.predictions import nodes_with_ids, predict_nodes
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.inl_plus.method import Gates
 from inl_scale.models.blend import description_of, network_in
+from inl_scale.models.linked import LinkedPredictor
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable
 from inl_scale.registry import import_plugins
 from inl_scale.report import figures
-from inl_scale.report.ego import ego_graph, find_nodes
-from inl_scale.report.invariance import EdgeInvariance, feature_invariance, training_environments
+from inl_scale.report.budget import budgets
+from inl_scale.report.ego import ego_graph, typical_nodes
+from inl_scale.report.environments import crossings, defining_features, training_environments
+from inl_scale.report.invariance import EdgeInvariance, feature_invariance
 from inl_scale.report.pages import REPORT_FILE, write_page
+from inl_scale.report.reasons import Reason, reasons_for, reliance
 from inl_scale.spreadsheets import has_columns, table_writer, write_table
-from inl_scale.tasks.table import task_storing
 
 FEATURES_SHOWN = 12
-COLUMNS_SHOWN = 14
+NODES_FOR_RELIANCE = 64
 _TABLES = {
     "features": ["feature", "invariance"],
     "edges": ["source", "target", "invariance"],
     "environments": ["id", "environment"],
+    "reasons": ["id", "kind", "name", "value", "contribution"],
 }
+
+
+@dataclass
+class Case:
+    """One node on the page."""
+
+    id: str
+    caption: str
+    reasons: list[Reason]
+    picture: figures.Picture | None
+
+
+class Explanation:
+    """Each part writes its table, and returns what the page shows of it."""
+
+    def __init__(self, saved: SavedModel, store: Store, out: Path, options: ExplainOptions) -> None:
+        self.saved = saved
+        self.store = store
+        self.out = out
+        self.options = options
+        self.network = network_in(saved.model)
+        self.group = Group(device=local_device(Resources(device=options.device)))
+        self.evaluator = Evaluator.of(saved, store, self.group)
+        self.truth: dict[str, float] = {}
+        self.edges: EdgeInvariance | None = None
+        self.cut = 0.0
+
+    def _write(self, name: str, table: pa.Table) -> None:
+        write_table(self.out / _file_of(name, self.options), [table], self.options.escape)
+
+    def features(self) -> dict[str, Any]:
+        network = self.network
+        schema = (network or self.saved.model).schema
+        if isinstance(network, LinkedPredictor):
+            invariance = network.column_invariance()
+        else:
+            invariance = dict(zip(schema.features.names, feature_invariance(schema, network).tolist()))
+        self._write("features", pa.table({"feature": list(invariance), "invariance": list(invariance.values())}))
+        if not network or not network.architecture.feature_mask:
+            return {"features": None}
+        known = self.store.truth.invariant_features
+        if known is not None and not schema.degree_features and not known[schema.columns_in(self.store)].all():
+            ours = [invariance[name] for name in schema.input_names]
+            self.truth["feature mask ROC-AUC"] = float(roc_auc_score(known[schema.columns_in(self.store)], ours))
+        ranked = sorted(invariance.items(), key=lambda pair: pair[1])
+        shown = min(FEATURES_SHOWN, (len(ranked) + 1) // 2)
+        return {"features": (ranked[::-1][:shown], ranked[:shown])}
+
+    def links(self) -> dict[str, Any]:
+        links = self.network.link_invariance() if isinstance(self.network, LinkedPredictor) else []
+        columns = {name: [link[index] for link in links] for index, name in enumerate(_TABLES["edges"])}
+        self._write("edges", pa.table(columns, pa.schema(zip(columns, (pa.string(), pa.string(), pa.float64())))))
+        has_mask = self.network and self.network.architecture.edge_mask
+        shown = [(f"{source} to {target}", weight) for source, target, weight in links] if has_mask else []
+        return {"links": shown, "edge_picture": None}
+
+    def graph_edges(self) -> dict[str, Any]:
+        self.edges = EdgeInvariance(self.saved, self.store, self.group.device)
+        with table_writer(self.out / _file_of("edges", self.options), self.options.escape) as write:
+            weights = self.edges.stream(write)
+        if not self.network or not self.network.edge_mask:
+            return {"links": [], "edge_picture": None}
+        if (recovery := weights.recovery()) is not None:
+            self.truth["edge mask ROC-AUC"] = recovery
+        self.cut = weights.typical_cut()
+        return {"links": [], "edge_picture": figures.edge_histogram(weights.counts, self.cut), "cut": self.cut}
+
+    def environments(self, run: Path) -> dict[str, Any]:
+        store = self.store
+        found = training_environments(self.saved, store)
+        if found is None:
+            notice(f"{run} was trained on other data, so the environments of these nodes are not known.")
+        nodes, environment = found or (np.arange(0), np.arange(0))
+        table = pa.table({"id": store.ids.take(nodes), "environment": environment})
+        self._write("environments", table.take(np.argsort(store.table_rows[nodes])))
+        if not environment.any():
+            return {"crossings": [], "other_data": found is None}
+        if store.truth.environment is not None:
+            truth = store.truth.environment[nodes]
+            self.truth["environment NMI"] = float(normalized_mutual_info_score(truth, environment))
+        defining = defining_features(self.saved.model.schema, store, nodes, environment)
+        return {"crossings": crossings(store, nodes, environment), "defining": defining}
+
+    def _case(self, node: int) -> Case:
+        model = self.saved.model
+        task = model.schema.task
+        predictions = predict_nodes(self.evaluator, model, np.array([node]))[0].cpu().numpy()
+        output = int(predictions[0].argmax()) if task.flagged_output is None else task.flagged_output
+        own_id, *time = (str(column[0].as_py()) for column in self.store.keys_of(np.array([node])).values())
+        where = f" as of {time[0]}" if time else f", with {self.store.adjacency.degree[-1, node]} neighbours"
+        caption = f"{own_id}{where}: {task.describe_prediction(predictions, output)}"
+        found = reasons_for(self.evaluator, model, node, output) if self.options.nodes else []
+        return Case(own_id, caption, found, ego_graph(self.edges, node, self.cut) if self.edges else None)
+
+    def cases(self, nodes: list[int]) -> list[Case]:
+        cases = list(map(self._case, nodes))
+        rows = [{"id": case.id} | asdict(reason) for case in cases for reason in case.reasons]
+        types = pa.schema(dict.fromkeys(_TABLES["reasons"], pa.string()) | {"contribution": pa.float64()})
+        if self.options.nodes:
+            self._write("reasons", pa.Table.from_pylist(rows, types))
+        return cases
+
+
+def _file_of(table: str, options: ExplainOptions) -> str:
+    return f"{table}.parquet" if options.parquet else f"{table}.csv"
+
+
+def _chosen_nodes(store: Store, ids: tuple[str, ...]) -> list[int]:
+    """In linked tables, each id's latest task row."""
+    if not ids:
+        return typical_nodes(store)
+    found = [nodes_with_ids(store, [each]) for each in dict.fromkeys(ids)]
+    return [int(own[store.linked.node_times[own].argmax() if store.linked else 0]) for own in found]
 
 
 def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) -> dict[str, float]:
     import_plugins(options.plugins)
     saved = SavedModel.load(run)
-    device = local_device(Resources(device=options.device))
-    network = network_in(saved.model)
-    schema = (network or saved.model).schema
-    has_feature_mask = bool(network and network.feature_mask)
-    has_edge_mask = bool(network and network.edge_mask)
-    suffix = ".parquet" if options.parquet else ".csv"
-    check_replaceable(out, {f"{name}{suffix}": has_columns(names) for name, names in _TABLES.items()} | REPORT_FILE)
+    tables = {_file_of(name, options): names for name, names in _TABLES.items() if options.nodes or name != "reasons"}
+    check_replaceable(out, {file: has_columns(names) for file, names in tables.items()} | REPORT_FILE)
     with opened_for(saved, data) as store:
-        for name in _TABLES:
-            check_spares_the_data(out / f"{name}{suffix}", data, store)
-        centres = find_nodes(store, options.nodes)
-        names = schema.features.names
-        invariance = feature_invariance(schema, network)
-        write_table(out / f"features{suffix}", [pa.table({"feature": names, "invariance": invariance})], options.escape)
-        edges = EdgeInvariance(saved, store, device)
-        with table_writer(out / f"edges{suffix}", options.escape) as write:
-            weights = edges.stream(write)
-        found = training_environments(saved, store)
-        if found is None:
-            notice(f"{run} was trained on other data, so the environments of these nodes are not known.")
-        nodes, environment = found or (np.arange(0), np.arange(0))
-        table = pa.table({"id": store.ids.take(nodes), "environment": environment})
-        write_table(out / f"environments{suffix}", [table.take(np.argsort(store.table_rows[nodes]))], options.escape)
-
-        truth = {}
-        if has_feature_mask and store.truth.invariant_features is not None and not schema.degree_features:
-            is_invariant = store.truth.invariant_features[schema.columns_in(store)]
-            if not is_invariant.all():
-                truth["feature mask ROC-AUC"] = float(roc_auc_score(is_invariant, invariance[schema.inputs]))
-        if has_edge_mask and (recovery := weights.recovery()) is not None:
-            truth["edge mask ROC-AUC"] = recovery
-        if environment.any() and store.truth.environment is not None:
-            truth["environment NMI"] = float(normalized_mutual_info_score(store.truth.environment[nodes], environment))
-        ranked = sorted(zip(names, invariance.tolist()), key=lambda pair: pair[1])
-        shown = min(FEATURES_SHOWN, (len(ranked) + 1) // 2)
-        cut = weights.typical_cut() if has_edge_mask else 0
+        for file in tables:
+            check_spares_the_data(out / file, data, store)
+        nodes = _chosen_nodes(store, options.nodes)
+        explanation = Explanation(saved, store, out, options)
+        evaluator = explanation.evaluator
+        page = explanation.features()
+        page |= explanation.links() if store.linked else explanation.graph_edges()
+        page |= explanation.environments(run)
+        page |= _training_story(run, saved, evaluator)
         write_page(
             out,
             "explain.html",
-            **_training_story(run, saved, store, Group(device=device)),
-            truth=truth,
-            features=(ranked[::-1][:shown], ranked[:shown]) if has_feature_mask else None,
-            edge_picture=figures.edge_histogram(weights.counts, cut) if has_edge_mask else None,
-            cut=cut,
-            crossings=_crossings(store, nodes, environment) if environment.any() else [],
-            other_data=found is None,
-            egos=[
-                (store.ids[node].as_py(), int(store.adjacency.degree[-1, node]), ego_graph(edges, node, cut))
-                for node in centres
-            ],
+            **page,
+            truth=explanation.truth,
+            reliance=reliance(evaluator, saved.model, at_most(nodes_to_judge(store), NODES_FOR_RELIANCE)),
+            budgets=budgets(evaluator, saved.model),
+            cases=explanation.cases(nodes),
         )
-    return truth
+    return explanation.truth
 
 
-def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) -> dict[str, Any]:
+def _training_story(run: Path, saved: SavedModel, evaluator: Evaluator) -> dict[str, Any]:
     """Scores, curves and findings. A model file that was copied alone has only the scores."""
+    store = evaluator.store
     result = json.loads((run / RESULT_FILE).read_bytes()) if (run / RESULT_FILE).exists() else {}
     metric = saved.model.schema.task.metric
     history = read_history(run)
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
-        evaluator = Evaluator.of(saved, store, group)
         scores = evaluator.results(saved.model)["scores"]
     history = Gates().own_history(history, result)
     titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}
@@ -124,25 +214,3 @@ def _training_story(run: Path, saved: SavedModel, store: Store, group: Group) ->
         "panels": panels,
         "curves": figures.curves(history, panels, result.get("best_epoch")) if panels else None,
     }
-
-
-def _crossings(store: Store, nodes: np.ndarray, environment: np.ndarray) -> list[tuple[str, float, figures.Picture]]:
-    """The environments against each other grouping that is known: its name, the NMI, and the picture."""
-    manifest = store.manifest
-    groupings: dict[str, tuple[np.ndarray, Sequence[str]]] = {}
-    groupings["label"] = task_storing(store.labels).named_groups(store.labels_of(nodes))
-    if store.domains is not None and len(np.unique(store.domains[nodes])) > 1:
-        groupings["known domain"] = store.domains[nodes], manifest.domains
-    if store.truth.environment is not None:
-        truth = store.truth.environment[nodes]
-        groupings["true environment"] = truth, [str(each) for each in range(truth.max() + 1)]
-    crossings = []
-    for title, (values, names) in groupings.items():
-        present, sizes = np.unique(values, return_counts=True)
-        largest = np.sort(present[np.argsort(-sizes, kind="stable")[:COLUMNS_SHOWN]])
-        counts = np.stack(
-            [np.bincount(environment[values == each], minlength=environment.max() + 1) for each in largest], axis=1
-        )
-        picture = figures.shares(counts, [[*names, "none"][each] for each in largest], title)
-        crossings.append((title, float(normalized_mutual_info_score(values, environment)), picture))
-    return crossings

@@ -1,4 +1,4 @@
-"""What a model keeps of each feature and edge, and the environment of each training node, under the user's names."""
+"""What a model keeps of each feature and edge, under the user's names."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
@@ -31,14 +30,6 @@ def feature_invariance(schema: Schema, network: Predictor | None) -> np.ndarray:
     invariance = np.zeros(len(schema.features))
     invariance[schema.inputs] = 1 if mask is None else mask.invariance().detach().double().numpy()
     return invariance
-
-
-def training_environments(saved: SavedModel, store: Store) -> tuple[np.ndarray, np.ndarray] | None:
-    """The training nodes and their environments, if `store` is the graph that was trained on."""
-    if not store.has_fingerprint(saved.trained_on):
-        return None
-    nodes = store.labelled(TRAIN)
-    return nodes, np.zeros(len(nodes), np.int32) if saved.environments is None else saved.environments.numpy()
 
 
 class EdgeInvariance:

@@ -10,7 +10,6 @@ import jinja2
 from inl_scale import printing
 from inl_scale.files import write_whole
 from inl_scale.outputs import starts_like
-from inl_scale.report.figures import Picture, comparison
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("inl_scale.report"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -27,6 +26,8 @@ def write_page(folder: Path, template: str, **values: Any) -> None:
 
 
 def write_comparison_page(folder: Path, summary: dict[str, Any]) -> None:
+    from inl_scale.report.figures import Picture, comparison  # Matplotlib is slow to import
+
     write_whole(folder / "comparison.png", comparison(summary, Picture(format="png")).content)
     picture = comparison(summary, Picture())
     write_page(folder, "compare.html", summary=summary, rows=printing.comparison_rows(summary), picture=picture)

@@ -20,6 +20,7 @@ class Route:
     """A way from the task's rows to rows of `table`: one link further than the route numbered `origin`."""
 
     table: str
+    path: str  # as summaries name it
     origin: int = -1  # the first route leads to the entity itself
     link: Link | None = None
     to_children: bool = False
@@ -28,13 +29,14 @@ class Route:
 
 def routes_of(layout: Layout, hops: int) -> list[Route]:
     """Each link in both directions, but never straight back up to the row that it came from."""
-    routes = [Route(layout.entity)]
+    routes = [Route(layout.entity, layout.entity)]
     for number, route in enumerate(routes):
         for link in layout.links if route.hops < hops else ():
             if link.parent == route.table:
-                routes.append(Route(link.child, number, link, True, route.hops + 1))
+                path = f"{route.path} > {layout.name_of(link)}" if number else layout.name_of(link)
+                routes.append(Route(link.child, path, number, link, True, route.hops + 1))
             if link.child == route.table and not (route.to_children and route.link == link):
-                routes.append(Route(link.parent, number, link, False, route.hops + 1))
+                routes.append(Route(link.parent, f"{route.path}.{link.column}", number, link, False, route.hops + 1))
     return routes
 
 

@@ -34,6 +34,7 @@ class Snapshot:
     settings: dict[str, Any]
     trained_on: str
     schema: Schema | None
+    inherited: Architecture | None = None  # of the model that the run started from
 
     @property
     def environments(self) -> Tensor:
@@ -54,6 +55,7 @@ class Snapshot:
             "settings": self.settings,
             "trained_on": self.trained_on,
             "schema": self.schema and self.schema.model_dump(),
+            "inherited": self.inherited and self.inherited.model_dump(),
         }
         return pack(self.tensors | files, record, CHECKPOINT_FORMAT)
 
@@ -68,8 +70,16 @@ class Snapshot:
         others = {name: Candidate(Architecture(**each)) for name, each in record["gated"]}
         proposal = Proposal(others, weight, record["findings"])
         schema = Schema.model_validate(record["schema"]) if "schema" in record else None
+        inherited = Architecture(**record["inherited"]) if record.get("inherited") else None
         return cls(
-            tensors, Position(**record["position"]), bests, proposal, record["settings"], record["trained_on"], schema
+            tensors,
+            Position(**record["position"]),
+            bests,
+            proposal,
+            record["settings"],
+            record["trained_on"],
+            schema,
+            inherited,
         )
 
     def check_continues(self, config: Config, store: Store, where: object) -> None:

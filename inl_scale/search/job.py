@@ -10,7 +10,9 @@ import torch
 from inl_scale.config import Config
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
+from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
+from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.search.budget import Budget
 from inl_scale.search.checkpoint import Snapshot
@@ -27,6 +29,7 @@ class TrainingJob:
     config: Config
     checkpoint: bytes | None = None
     budget: Budget = field(default_factory=Budget)
+    earlier: bytes | None = None  # the model to start from
 
     def __call__(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
         precision = torch.get_float32_matmul_precision()
@@ -42,6 +45,8 @@ class TrainingJob:
             return fit_in_stages(store, self.schema, self.config, group, link, self.budget)
         checkpoint = link.restart_point() or self.checkpoint
         snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
-        race = Race(store, self.schema, self.config, group, link, snapshot, self.budget)
+        earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
+        assert earlier is None or isinstance(earlier, Predictor)
+        race = Race(store, self.schema, self.config, group, link, snapshot, self.budget, earlier)
         race.run()
         return race.result()

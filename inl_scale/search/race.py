@@ -21,6 +21,7 @@ from inl_scale.inference.tensor_file import prefixed, section
 from inl_scale.methods.context import HeldOut
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.methods.table import METHODS, proposer_of
+from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.search.budget import Budget
 from inl_scale.search.checkpoint import Snapshot
@@ -58,6 +59,7 @@ class Race:
         link: Link,
         snapshot: Snapshot | None,
         budget: Budget,
+        earlier: Predictor | None,
     ) -> None:
         self.store = store
         self.schema = schema
@@ -67,7 +69,10 @@ class Race:
         self.budget = budget
         self.out_of_time = False
         self.proposer = proposer_of(METHODS[config.method])
-        plain = new_trainer(store, schema, config, group, snapshot.environments if snapshot else None)
+        inherited = snapshot.inherited if snapshot else None
+        self.inherited = earlier.architecture if earlier else inherited
+        environments = snapshot.environments if snapshot else None
+        plain = new_trainer(store, schema, config, group, environments, self.inherited, earlier)
         self.proposal = snapshot.proposal if snapshot else propose(plain, store)
         self.trainers = {PLAIN: plain} | {name: plain.sibling(each) for name, each in self.proposal.others.items()}
         self.evaluator = Evaluator(
@@ -104,7 +109,7 @@ class Race:
         chosen = self.leader
         best = self.bests[chosen]
         saved = SavedModel.from_bytes(best.model)
-        finish(saved, self.evaluator)
+        finish(saved, self.evaluator, with_profile=self.budget.splits is None)
         self._send(BestModel(saved.to_bytes()))
         results = {chosen: self.evaluator.results(saved.model, self.budget.splits)}
         if chosen != PLAIN:
@@ -171,6 +176,7 @@ class Race:
                 settings=self.config.identity(),
                 trained_on=self.store.fingerprint,
                 schema=self.schema,
+                inherited=self.inherited,
             )
             checkpoint = Checkpoint(self.position.total_steps, snapshot.to_bytes())
         self.link.save(checkpoint)

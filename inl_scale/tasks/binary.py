@@ -54,6 +54,13 @@ class Binary(Multiclass):
         says_yes = predictions[:, self.positive] >= np.array(self.thresholds or [0.5])
         return np.where(says_yes, self.positive, 1 - self.positive)
 
+    @property
+    def flagged_output(self) -> int:
+        return self.positive
+
+    def with_threshold(self, threshold: float) -> Self:
+        return self.model_copy(update={"thresholds": [threshold]})
+
     def decision_rule(self) -> dict[str, Any]:
         return {"thresholds": {self.classes[self.positive]: (self.thresholds or [0.5])[0]}}
 

@@ -110,6 +110,9 @@ class Multiclass(Task):
         chances = outputs.softmax(dim=1)
         return chances * (1 - chances) * len(self.classes) / (len(self.classes) - 1)
 
+    def drawn_targets(self, predictions: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return (predictions.cumsum(axis=1)[:, :-1] < random.random((len(predictions), 1))).sum(axis=1)
+
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(axis=1)
 

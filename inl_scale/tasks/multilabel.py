@@ -136,6 +136,12 @@ class Multilabel(Task):
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions >= np.array(self.thresholds or [0.5])
 
+    def with_threshold(self, threshold: float) -> Self:
+        return self.model_copy(update={"thresholds": [threshold] * len(self.classes)})
+
+    def drawn_targets(self, predictions: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return (random.random(predictions.shape) < predictions).astype(np.int8)
+
     def decision_rule(self) -> dict[str, Any]:
         return {"thresholds": dict(zip(self.classes, self.thresholds or [0.5] * len(self.classes)))}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class Regression(Task):
     center: float
     scale: float
     cuts: list[float]
+    noise: float = 0  # the root mean square error on validation
 
     @staticmethod
     def stores(values: np.ndarray) -> bool:
@@ -110,6 +111,21 @@ class Regression(Task):
 
     def module_outputs(self, outputs: Tensor) -> Tensor:
         return self.predictions(outputs)
+
+    def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
+        return self.model_copy(update={"noise": self.score(predictions, targets, metric="rmse")})
+
+    def drawn_targets(self, predictions: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return random.normal(predictions[:, 0], self.noise)
+
+    def label_deviations(self) -> np.ndarray:
+        return np.array([self.scale])
+
+    def describe_prediction(self, predictions: np.ndarray, output: int) -> str:
+        return f"predicted {predictions[0, 0]:.4g}"
+
+    def continuing(self, earlier: Task) -> Self:
+        return super().continuing(earlier).model_copy(update=earlier.model_dump(include={"center", "scale"}))
 
     def constant_answer(self) -> np.ndarray:
         return np.array([self.center])

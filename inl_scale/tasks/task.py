@@ -132,6 +132,34 @@ class Task(BaseModel):
         """Whether the metric depends on `tuned`."""
         return False
 
+    @property
+    def flagged_output(self) -> int | None:
+        """The positive class, where there is just one."""
+        return None
+
+    def with_threshold(self, threshold: float) -> Self:
+        raise InputError(f"--threshold needs a binary or multi-label task, and this one is {self.kind}: drop it")
+
+    def describe_prediction(self, predictions: np.ndarray, output: int) -> str:
+        """Of one node, in words."""
+        decided = self.columns(predictions)["prediction"][0].as_py()
+        return f"predicted {decided or 'nothing'}; the chance of {self.classes[output]} is {predictions[0, output]:.3g}"
+
+    def drawn_targets(self, predictions: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Targets as they might be, if the predictions were true."""
+        raise NotImplementedError
+
+    def label_deviations(self) -> np.ndarray:
+        """Of each output's label, in training."""
+        shares = self.constant_answer().clip(0.01, 0.99)
+        return np.sqrt(shares * (1 - shares))
+
+    def continuing(self, earlier: Task) -> Self:
+        """For a network that was trained on `earlier`, so that its outputs keep their meaning."""
+        if type(earlier).stores is not type(self).stores:
+            raise InputError(f"--start-from names a {earlier.kind} model, and these labels are {self.kind}: drop it")
+        return self
+
     def decision_rule(self) -> dict[str, Any]:
         """For `result.json`."""
         return {}

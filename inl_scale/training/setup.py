@@ -13,7 +13,9 @@ from inl_scale.inference.evaluation import open_view
 from inl_scale.methods.context import Context
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.table import SOURCES, architecture_of
+from inl_scale.models.growing import take_weights
 from inl_scale.models.linked import new_predictor
+from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.known_labels import KnownLabels
@@ -31,11 +33,26 @@ def sampled_hops(config: Config) -> tuple[int, ...]:
 
 
 def new_trainer(
-    store: Store, schema: Schema, config: Config, group: Group, earlier_environments: Tensor | None = None
+    store: Store,
+    schema: Schema,
+    config: Config,
+    group: Group,
+    earlier_environments: Tensor | None = None,
+    inherited: Architecture | None = None,
+    earlier: Predictor | None = None,
 ) -> Trainer:
-    """Of the model that `config` describes. It must be resolved."""
+    """Of the model that `config` describes. It must be resolved.
+
+    It has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
+    """
     seed_torch(key_of(config.seed, "weights"), group.device)
-    model = new_predictor(architecture_of(config), schema).to(group.device)
+    architecture = architecture_of(config)
+    if inherited:
+        masks = inherited.model_dump(include={"edge_mask", "feature_mask", "projected_directions", "similarity_widths"})
+        architecture = architecture.model_copy(update={name: value for name, value in masks.items() if value})
+    model = new_predictor(architecture, schema).to(group.device)
+    if earlier:
+        take_weights(model, earlier)
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
     ego_graphs: EgoGraphs

@@ -11,6 +11,7 @@ import inl_scale
 from inl_scale.methods.table import METHODS
 from tests.graphs import history, shifted_store, toy_store
 from tests.processes import run
+from tests.shops import shop_tables, write_linked
 
 pytestmark = pytest.mark.xdist_group("pretend gpu")
 COMMON = {
@@ -28,6 +29,7 @@ CASES = {method: {"method": method} for method in METHODS.built_in} | {
     "gates, graph on the host": {"method": "inl-plus", "data": "shifted", "resident": False},
     "graph on the host": {"resident": False, "eval_fanout": [3, 2], "data": "sparse"},
     "layer sampling": {"sampling": "layer", "backbone": "sage", "eval_fanout": [3, 2]},
+    "linked tables": {"data": "linked"},
     "sparse": {"data": "sparse", "backbone": "sage"},
     "stronger parts": {"backbone": "residual", "neighbour_labels": True, "average_steps": 3, "scaling": "quantile"},
     **{backbone: {"backbone": backbone, "layers": 2} for backbone in ("gat", "gcnii", "gpr", "smoothed")},
@@ -41,6 +43,7 @@ def jobs(tmp_path_factory):
     toy_store(folder / "plain")
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
     shifted_store(folder / "shifted", 900)
+    inl_scale.import_graph("linked", folder / "linked", tables=write_linked(folder / "shops", shop_tables()))
     jobs = {
         name: COMMON | case | {"data": str(folder / case.get("data", "plain")), "out": str(folder / f"run {name}")}
         for name, case in CASES.items()

@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
+import inl_scale
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
 from tests import many_runs
 from tests.graphs import NETWORK_METHODS, assert_same_run, history, shifted_store, toy_parts, toy_store
 from tests.processes import free_port, run
+from tests.shops import shop_tables, write_linked
 
 pytestmark = pytest.mark.xdist_group("workers")
 
@@ -37,6 +39,21 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
     "stronger parts": {"backbone": "residual", "penalty": 1, "neighbour_labels": True, "average_steps": 3}
     | {"scaling": "quantile", "degree_features": "all"},
     "smoothed": {"backbone": "smoothed", "penalty": 1, "layers": 3},
+    "layer sampling, and validation in pieces": {
+        "sampling": "layer",
+        "eval_fanout": [2, 2],
+        "data": "shifted",
+        "mask_network": "own",
+        "epochs": 1,
+    },
+    "linked tables": {"data": "linked", "penalty": 1, "epochs": 1, "micro_batch": 10},
+    "linked tables, uniform": {
+        "data": "linked",
+        "method": "erm",
+        "sampling": "uniform",
+        "epochs": 1,
+        "micro_batch": 30,
+    },
     "resumed on other workers": {"resume": True},
 }
 
@@ -48,6 +65,7 @@ def folder(tmp_path_factory):
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
     toy_store(folder / "numbers", regression=True)
     shifted_store(folder / "shifted", 900)
+    inl_scale.import_graph("linked", folder / "linked", tables=write_linked(folder / "shops", shop_tables()))
     nodes, _ = toy_parts(count=6, classes=2)
     nodes.splits = Splits.of({"train": np.array([0, 1]), "valid": np.array([2, 3])}, 6)
     write_store(folder / "tiny", nodes, [Edges(np.arange(5), np.arange(1, 6))])

@@ -12,6 +12,7 @@ import pyarrow.parquet
 import pytest
 import scipy.sparse as sp
 
+import inl_scale
 from inl_scale.graph.store import Store
 from tests.tables import EDGES, NODES, contents, edges_at, features
 
@@ -336,3 +337,21 @@ def test_a_column_that_changes_kind_is_not_silently_dropped(load, cli, tmp_path)
     cli("train", tmp_path / "store", "--out", tmp_path / "run", "--epochs", 1).ok()
     load(nodes, "1 2\n").ok()
     cli("predict", tmp_path / "run", tmp_path / "store", "--out", tmp_path / "p.csv").refused("'zone'", "--categorical")
+
+
+def test_a_large_node_table_passes_through_disk_to_the_same_store(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    columns = {
+        "id": np.arange(500),
+        "label": np.arange(500) % 2,
+        "big": 1e12 + random.random(500),
+        "city": ["a", "b"] * 250,
+    }
+    vectors = [None, *random.normal(size=(499, 5)).tolist()]
+    pyarrow.parquet.write_table(pa.table(columns | {"vector": vectors}), tmp_path / "nodes.parquet", row_group_size=90)
+    tables = {"nodes": tmp_path / "nodes.parquet", "edges": pa.table({"source": [0, 1], "target": [1, 2]})}
+    whole = Store(inl_scale.import_graph("tables", tmp_path / "whole", **tables))
+    monkeypatch.setattr("inl_scale.ops.spill.SPILL_BYTES", 100)
+    monkeypatch.setattr("inl_scale.importing.columns._CELLS_AT_ONCE", 333)
+    monkeypatch.setattr("inl_scale.importing.node_table._IDS_AT_ONCE", 77)
+    assert Store(inl_scale.import_graph("tables", tmp_path / "streamed", **tables)).fingerprint == whole.fingerprint

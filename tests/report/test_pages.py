@@ -51,11 +51,12 @@ def hostile(tmp_path_factory, cli):
     cli(
         "compare", store, "--out", folder / "study", "--methods", "vrex", "--trials", 1, "--seeds", 2, "--epochs", 1
     ).ok()
+    cli("check", folder / "run", store, "--out", folder / "checked").ok()
     assert "Parquet" in outcome.err and "--no-escape" in outcome.err
     return folder
 
 
-@pytest.mark.parametrize("page", ["explained", "study"])
+@pytest.mark.parametrize("page", ["explained", "study", "checked"])
 def test_pages_open_in_chromium_with_no_error_and_no_request(hostile, tmp_path, page):
     browser = shutil.which("chromium") or pytest.skip("needs chromium")
     quiet = [
@@ -93,7 +94,7 @@ def test_pages_open_in_chromium_with_no_error_and_no_request(hostile, tmp_path, 
     assert "&lt;script&gt;alert(1)&lt;/script&gt;" in dom and not re.search(
         r"<script|<img src=\"?http", re.sub(r'alt="[^"]*"', "", dom)
     )
-    assert dom.count('<img src="data:image/svg') == (7 if page == "explained" else 1)
+    assert dom.count('<img src="data:image/svg') == {"explained": 7, "study": 1, "checked": 0}[page]
     assert page == "study" or ("=1+1" in dom and "{{ 7 * 7 }}" in dom)
 
 

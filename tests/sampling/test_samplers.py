@@ -4,7 +4,9 @@ import torch
 from scipy import stats
 from torch_geometric.loader import NeighborLoader
 
+import inl_scale
 from benchmarks.common import trainer_for
+from inl_scale.graph.store import Store
 from inl_scale.sampling import loader
 from inl_scale.sampling.plan import MicroBatch, merge_small, plan_epoch, share_out
 from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler
@@ -30,8 +32,10 @@ def check_sample(view, sample, seeds, fanout):
 
 
 @pytest.mark.parametrize("fanout", [(3, 2), (1,), (-1, -1), (100, 1, 2)])
-def test_both_samplers_draw_the_same_valid_batches(view, fanout):
-    compiled, in_torch, random = CompiledSampler(view, fanout), DeviceSampler(view, fanout), np.random.default_rng(0)
+@pytest.mark.parametrize("by_layer", [False, True])
+def test_both_samplers_draw_the_same_valid_batches(view, fanout, by_layer):
+    compiled, in_torch = (kind(view, fanout, by_layer) for kind in (CompiledSampler, DeviceSampler))
+    random = np.random.default_rng(0)
     for seeds in ([0], [1], [], [1, 0], *(random.permutation(90)[:size] for size in (5, 30, 90))):
         seeds, key = torch.tensor(seeds, dtype=torch.long), int(random.integers(2**63))
         sample = compiled(seeds, key)
@@ -40,11 +44,22 @@ def test_both_samplers_draw_the_same_valid_batches(view, fanout):
 
 
 @pytest.mark.parametrize("count", [1, 7, 30])
-def test_each_neighbour_of_a_hub_has_an_equal_chance(view, count):
-    sampler, degree = CompiledSampler(view, (count,)), int(view.degree[0])
+@pytest.mark.parametrize("by_layer", [False, True])
+def test_each_neighbour_of_a_hub_has_an_equal_chance(view, count, by_layer):
+    sampler, degree = CompiledSampler(view, (count,), by_layer), int(view.degree[0])
     drawn = torch.cat([sampler(torch.tensor([0]), key).entries for key in range(3000)]).bincount()
     assert len(drawn) == degree > 40
     assert min(stats.binomtest(int(each), 3000, count / degree).pvalue for each in drawn) > 1e-3 / degree
+
+
+@pytest.mark.parametrize("fanout", [(5, 5), (150,)])
+def test_layer_sampling_holds_fewer_nodes_where_neighbourhoods_overlap(tmp_path, fanout):
+    store = Store(inl_scale.generate("proteins-like", tmp_path / "store", scale=0.05))
+    view = trainer_for(store, method="erm").context.view
+    seeds = torch.arange(20)
+    uniform, layer = (CompiledSampler(view, fanout, by_layer)(seeds, 1) for by_layer in (False, True))
+    assert len(layer.nodes) < 0.9 * len(uniform.nodes) and layer.edges_per_hop[0] == uniform.edges_per_hop[0]
+    torch.testing.assert_close(tuple(layer), tuple(DeviceSampler(view, fanout, True)(seeds, 1)))
 
 
 def test_sampled_weights_sum_to_the_full_degree(toy):

@@ -94,7 +94,8 @@ def _complaint(error: ValidationError) -> str:
         return f"'{key}' is missing{where}: add it"
     if first["type"] != "extra_forbidden":
         return f"'{key}'{where}: {first['msg'][0].lower()}{first['msg'][1:]}"
-    keys = list({0: Description, 1: TaskDescription}.get(len(inside), TableDescription).model_fields)
+    by_depth: list[type[_Part]] = [Description, TaskDescription, TableDescription]
+    keys = list(by_depth[len(inside)].model_fields)
     near = difflib.get_close_matches(key, keys, 1)
     return f"unknown key '{key}'{where}: " + (f"did you mean '{near[0]}'?" if near else f"use {', '.join(keys)}")
 

@@ -39,7 +39,9 @@ class FeatureSpool:
         ]
         numbers = np.array([self.number_of.setdefault(each, len(self.number_of)) for each in named], np.int32)
         nothing = sp.csr_matrix((len(is_early), 0), dtype=np.float32)
-        matrix = sp.hstack([nothing, *(sp.csr_matrix(block.matrix) for block in blocks)], format="csr")
+        matrix = sp.hstack(
+            [nothing, *(sp.csr_matrix(block.matrix, dtype=np.float32) for block in blocks)], format="csr"
+        )
         self.early.update(numbers[np.bincount(matrix[is_early].indices, minlength=len(numbers)) > 0].tolist())
         self.files.append("x_indptr", self.entries + matrix.indptr[1:].astype(np.int64), "<i8")
         self.files.append("x_indices", numbers[matrix.indices], "<i4")

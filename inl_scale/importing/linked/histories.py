@@ -33,10 +33,9 @@ def measures_of(features: StoredFeatures, rows: np.ndarray) -> list[Measure]:
             commonest = span.start + np.argsort(-moments.mean[span], kind="stable")[:MOST_VALUES]
             chosen += [each for each in commonest if varies[each] and moments.mean[each] >= RAREST_SHARE]
     offsets = described.offsets()
-    columns = [group.column for group in described.groups for _ in range(len(group))]
     steps = 2 ** np.floor(np.log2(moments.deviation.clip(min=1e-30) / STEPS_A_DEVIATION))
     return [
-        Measure(name=described.names[each], column=columns[each], offset=offsets[each], step=steps[each])
+        Measure(name=described.names[each], column=described.columns[each], offset=offsets[each], step=steps[each])
         for each in sorted(chosen)
     ]
 
@@ -96,11 +95,6 @@ class Reach:
     def _to(self, table: str) -> list[Link]:
         return [link for link in self.info.links if link.parent == table]
 
-    def _label(self, link: Link) -> str:
-        """A table's name, and the column too where it has several links to the same table."""
-        twins = [other for other in self._from(link.child) if other.parent == link.parent]
-        return link.child if len(twins) == 1 and link.child != link.parent else f"{link.child} by {link.column}"
-
     def _parents(self, row: SingleRow) -> list[SingleRow]:
         return [
             SingleRow(f"{row.path}.{link.column}", link.parent, self.tables.parents_at(link, row.rows, self.times))
@@ -130,7 +124,7 @@ class Reach:
 
     def _grandchildren(self, first: Link, second: Link) -> History:
         """Each is visible once the row between is too."""
-        history = self._children(second, f"{self._label(first)} > {self._label(second)}", self.own.rows, [])
+        history = self._children(second, f"{self.info.name_of(first)} > {self.info.name_of(second)}", self.own.rows, [])
         between = self.tables.tables[first.child]
         is_linked = history.keys >= 0
         if between.time is not None:
@@ -142,9 +136,9 @@ class Reach:
     def histories(self) -> Iterator[History]:
         for link in self._to(self.own.table):
             onward = [other for other in self._from(link.child) if other != link]
-            yield self._children(link, self._label(link), self.own.rows, onward)
+            yield self._children(link, self.info.name_of(link), self.own.rows, onward)
             for second in self._to(link.child):
                 yield self._grandchildren(link, second)
         for parent in self._parents(self.own):
             for link in self._to(parent.table):
-                yield self._children(link, f"{parent.path} > {self._label(link)}", parent.rows, [])
+                yield self._children(link, f"{parent.path} > {self.info.name_of(link)}", parent.rows, [])

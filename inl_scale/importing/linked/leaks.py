@@ -17,7 +17,7 @@ _MOST_CLASSES = 8
 
 def _best_separation(values: np.ndarray, groupings: list[np.ndarray]) -> float:
     """The highest ROC-AUC, either way round, for any class against the rest. Being missing counts as a value."""
-    ranked = np.nan_to_num(values, nan=np.finfo(np.float32).min)
+    ranked = np.nan_to_num(values, nan=-1e38)
     best = 0.5
     for classes in groupings:
         sizes = np.bincount(classes[classes >= 0])

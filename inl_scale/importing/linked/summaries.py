@@ -164,9 +164,9 @@ class Summariser:
                     self._fill_history(engine, out, history)
 
         tables = self.reach.info.tables
-        for block, source in zip(blocks, [*rows, *(each[0] for each in histories)]):
-            if source.table and not tables[source.table].timed:
-                self.untimed |= {measure.name: source.table for measure in block}
+        for block, table in zip(blocks, [row.table for row in rows] + [each[0].table for each in histories]):
+            if table and not tables[table].timed:
+                self.untimed |= {measure.name: table for measure in block}
         columns = [measure for block in blocks for measure in block] or [Measure(name="nothing", column="")]
         return x, _as_features(columns)
 

@@ -1,0 +1,147 @@
+"""`papers-like` and `payments` at sizes that strain one machine: time, and each process's own memory.
+
+python -m benchmarks.scale papers payments --pyg-lib ENV/bin/python --write
+
+`papers` needs 35 GB of disk. Each store is deleted once it is measured.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import inl_scale
+from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, trainer_for
+from benchmarks.processes import in_new_process
+from inl_scale.commands.run_folder import read_history
+from inl_scale.graph.store import Store
+
+PAPERS = (5_000_000, 50_000_000)
+ACCOUNTS = 1_000_000
+ONE_EPOCH = {"method": "inl", "epochs": 1, "cpus_per_worker": 1, "quiet": True}
+LINKED_FANOUT = (25, 10)
+
+
+def timed(verb, arguments, keywords):
+    started = time.perf_counter()
+    getattr(inl_scale, verb)(*arguments, **keywords)
+    return {"seconds": time.perf_counter() - started}
+
+
+def apart(name, verb, *arguments, **keywords):
+    figures = saved(f"scale {name}", lambda: in_new_process(timed, verb, arguments, keywords))
+    print(name, figures, flush=True)
+    return figures
+
+
+def facts_of(store, run):
+    store = Store(store)
+    epoch = read_history(run)[0]["train_seconds"]
+    return {
+        "gigabytes": sum(file.size for file in store.manifest.files.values()) / 1e9,
+        "edges": len(store.adjacency.indices) // 2,
+        "epoch": epoch,
+        "per_node": epoch / len(store.labelled("train")),
+        "scores": json.loads((run / "result.json").read_text())["scores"],
+    }
+
+
+def papers_at(nodes):
+    folder = WORK / f"papers-{nodes}"
+    store = folder / "store"
+    run = folder / "run"
+    found = {
+        "Generate": apart(f"generate {nodes}", "generate", "papers-like", store, nodes=nodes),
+        "Train an epoch, validate and score": apart(
+            f"train {nodes}", "train", store, run, eval_fanout="20,20", **ONE_EPOCH
+        ),
+        "Predict the test nodes": apart(
+            f"predict {nodes}", "predict", run, store, folder / "test.parquet", split="test", cpus_per_worker=1
+        ),
+    }
+    facts = saved(f"scale facts {nodes}", lambda: facts_of(store, run))
+    shutil.rmtree(folder, ignore_errors=True)
+    return found, facts
+
+
+def cost(figures):
+    return f"{figures['seconds']:,.0f} s, {figures['own_gib']:.1f} GiB"
+
+
+def papers(arguments):
+    stages, facts = zip(*map(papers_at, PAPERS))
+    rows = [("Nodes", *(f"{nodes:,}" for nodes in PAPERS))]
+    rows.append(("Edges; store", *(f"{each['edges']:,}; {each['gigabytes']:.1f} GB" for each in facts)))
+    rows += [(title, *(cost(each[title]) for each in stages)) for title in stages[0]]
+    rows.append(("The epoch alone", *(f"{each['epoch']:,.0f} s" for each in facts)))
+    rows.append(("A training node", *(f"{1e6 * each['per_node']:,.0f} µs" for each in facts)))
+    rows.append(("Test accuracy (chance is 0.06)", *(f"{each['scores']['test']:.2f}" for each in facts)))
+    publish("performance.md", "papers", markdown(rows), arguments.write)
+
+
+def temporal_samplers(path, python):
+    """Seconds for 1,024 seeds. pyg-lib gets the same links in both directions, times and fan-out."""
+    store = Store(path)
+    linked = store.linked
+    batches = np.random.default_rng(0).permutation(store.labelled("train"))[: 20 * 1024].reshape(-1, 1024)
+    arrays = {
+        f"time {name}": table.times_of(np.arange(len(table))).clip(min=0) for name, table in linked.tables.items()
+    }
+    for link, own in linked.links.items():
+        arrays[f"indptr {link.child} {link.column} {link.parent}"] = own.indptr
+        arrays[f"indices {link.child} {link.column} {link.parent}"] = own.children
+        arrays[f"indptr {link.parent} back-{link.column} {link.child}"] = np.r_[0, (own.parent >= 0).cumsum()]
+        arrays[f"indices {link.parent} back-{link.column} {link.child}"] = own.parent[own.parent >= 0]
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "tables.npz"
+        seeds = {"seeds": linked.entity_rows[batches], "seed_times": linked.node_times[batches]}
+        np.savez(file, **arrays, **seeds, fanout=LINKED_FANOUT, entity=linked.info.entity)
+        peer = json.loads(subprocess.check_output([python, ROOT / "benchmarks" / "peer_temporal.py", file]))
+    for sampling, strategy in (("latest", "last"), ("uniform", "uniform")):
+        trainer = trainer_for(store, method="erm", sampling=sampling, fanout=LINKED_FANOUT)
+        sampler = trainer.context.ego_graphs.temporal
+        ours = race({"": lambda turn, sampler=sampler: sampler(batches[turn], turn)}, len(batches), warm=False)[""]
+        rows = statistics.mean(sum(len(each.rows) for each in sampler(seeds, 0)) for seeds in batches)
+        found[sampling] = {"ours": ours, "rows": rows, "peer": peer[strategy][0], "peer rows": peer[strategy][1]}
+    return found
+
+
+def payments(arguments):
+    folder = WORK / "payments"
+    store = folder / "store"
+    apart("generate payments", "generate", "payments", folder / "tables", accounts=ACCOUNTS)
+    stages = {
+        "Import, with the summaries": apart(
+            "import payments", "import_graph", "linked", store, tables=folder / "tables" / "linked.yaml"
+        ),
+        "Train an INL epoch, validate and score": apart("train payments", "train", store, folder / "run", **ONE_EPOCH),
+    }
+    samplers = saved("scale temporal samplers", lambda: temporal_samplers(store, arguments.pyg_lib))
+    shutil.rmtree(folder, ignore_errors=True)
+    rows = [("", "Measured"), *((title, cost(figures)) for title, figures in stages.items())]
+    for sampling, each in samplers.items():
+        figures = f"{each['peer'] / each['ours']:.1f} ({each['peer rows']:,.0f} and {each['rows']:,.0f} rows a batch)"
+        rows.append((f"pyg-lib's temporal sampling time over ours, `{sampling}`", figures))
+    publish("performance.md", "payments", markdown(rows), arguments.write)
+
+
+def main():
+    experiments = {"papers": papers, "payments": payments}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("experiments", nargs="+", choices=experiments)
+    parser.add_argument("--pyg-lib", help="a Python that has pyg-lib, for `payments`")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
+    arguments = parser.parse_args()
+    for name in arguments.experiments:
+        experiments[name](arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,259 @@
+"""What can be trusted after training: `check`, reasons, calibration, `--start-from`, and scoring a few nodes.
+
+python -m benchmarks.trust --data DIR --write
+
+It uses the runs of `benchmarks.auto` and `benchmarks.linked`, so run those first.
+"""
+
+import argparse
+import json
+import logging
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import inl_scale
+from benchmarks import linked
+from benchmarks.auto import REAL, SEEDS, data_of, run_of
+from benchmarks.common import WORK, markdown, publish, race, saved
+from inl_scale.checking.profile import nodes_to_judge
+from inl_scale.commands.applying import opened_for
+from inl_scale.commands.check import judged
+from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.collectives import Group
+
+FAULT_TASKS = ("papers-acm-to-microsoft", "vis-papers", "counties", "villages", "tolokers")
+TRIES = 20
+QUICK = {"method": "erm", "quiet": True, "cpus_per_worker": 1, "checkpoint_epochs": 100}
+
+
+def tables_of(task, data):
+    return [pd.read_parquet(Path(data) / "real_shifts" / task / f"{name}.parquet") for name in ("nodes", "edges")]
+
+
+def trained(name, data, **settings):
+    return inl_scale.train(data, WORK / "trust" / name, resume=True, **QUICK | settings)
+
+
+def findings(model, tables):
+    with opened_for(model, tuple(tables), warn=False) as store:
+        return model.profile.findings(model.model.schema, store, nodes_to_judge(store))
+
+
+def planted(kind, model, nodes, edges, random):
+    """The faulty tables and the name to find, or None where no column can have this fault."""
+    if kind == "Half of the edges lost":
+        return (nodes, edges.sample(frac=0.5, random_state=random)), "edges"
+    wanted = {"A changed unit": ("number",), "Renamed categories": ("category",)}.get(
+        kind, ("number", "category", "text", "set")
+    )
+    kinds = model.model.schema.origin["kinds"]
+    columns = [name for name in kinds if kinds[name] in wanted and name in model.profile.columns]
+    if not columns:
+        return None
+    column = str(random.choice(columns))
+    if kind == "A changed unit":
+        values = nodes[column] * random.choice([1e-3, 1e-2, 0.1, 10, 100, 1000])
+    elif kind == "Renamed categories":
+        values = nodes[column].str.swapcase() if random.random() < 0.5 else "new " + nodes[column]
+    else:
+        values = nodes[column].mask(np.ones(len(nodes), bool))
+    return (nodes.assign(**{column: values}), edges), column
+
+
+def faults(data):
+    """The faults are planted in the whole task, so each has to stand out above its natural shift."""
+    models = {task: SavedModel.load(run_of(task, SEEDS[0])) for task in FAULT_TASKS}
+    tables = {task: tables_of(task, data) for task in FAULT_TASKS}
+    rows = []
+    for kind in ("A changed unit", "Renamed categories", "An emptied column", "Half of the edges lost"):
+        random = np.random.default_rng(0)
+        outcomes = []
+        while len(outcomes) < TRIES:
+            for task in FAULT_TASKS:
+                if len(outcomes) < TRIES and (fault := planted(kind, models[task], *tables[task], random)):
+                    outcomes.append(findings(models[task], fault[0])[0].name == fault[1])
+        rows.append((f"{kind}: named first", f"{sum(outcomes)} of {TRIES}"))
+    return rows
+
+
+def false_alarms(data):
+    """Each task's training graph is split afresh at random, and its new test nodes are judged."""
+    alarms = 0
+    for task in FAULT_TASKS:
+        nodes, edges = tables_of(task, data)
+        nodes = nodes[nodes.split.isin(["train", "valid"])]
+        edges = edges[edges.source.isin(nodes.id) & edges.target.isin(nodes.id)]
+        for seed in range(TRIES // len(FAULT_TASKS)):
+            split = np.random.default_rng(seed).choice(["train", "valid", "test"], len(nodes), p=[0.6, 0.2, 0.2])
+            tables = (nodes.assign(split=split), edges)
+            run = trained(f"alike {task} {seed}", tables, epochs=10)
+            result = inl_scale.check(run.path, tables, run.path / "checked")
+            alarms += result["verdict"] != "familiar"
+            print(task, seed, result["verdict"], result["columns"][0], result["model"], flush=True)
+    return [("Data like training's: false alarms", f"{alarms} of {TRIES}")]
+
+
+def expectations(data):
+    runs = {run_of(task, SEEDS[0]): data_of(task, data) for task in REAL}
+    runs |= {
+        linked.run_of(task, linked.SEEDS[0]): linked.file_of(task, data) for task in linked.TASKS if task != "position"
+    }
+    cases = []
+    for run, source in runs.items():
+        model = SavedModel.load(run)
+        scores = json.loads((run / "result.json").read_text())["scores"]
+        with opened_for(model, source, warn=False) as store:
+            for split in store.test_sets:
+                result = judged(model, model.profile, store, store.labelled(split), Group())
+                cases.append((scores[split], result["valid"], result["expected_score"]))
+                print(run.name, split, result["verdict"], *cases[-1], flush=True)
+    given = [(truth, valid, span) for truth, valid, span in cases if span]
+    ours = np.mean([abs(np.mean(span or valid) - truth) for truth, valid, span in cases])
+    quoted = np.mean([abs(valid - truth) for truth, valid, _ in cases])
+    held = sum(span[0] <= truth <= span[1] for truth, _, span in given)
+    return [
+        ("Expected score: mean error, and that of quoting validation", f"{100 * ours:.1f}; {100 * quoted:.1f} points"),
+        ("Its range holds the truth", f"{held} of {len(cases)} test sets"),
+        ("Its median width", f"{100 * np.median([span[1] - span[0] for _, _, span in given]):.1f} points"),
+    ]
+
+
+def without(reasons, node, nodes, edges):
+    """The user's own tables, with those cells blank and those edges gone."""
+    nodes = nodes.copy()
+    for name in reasons[reasons.kind == "feature"].name:
+        nodes[name] = nodes[name].mask(nodes.id.astype(str) == node)
+    ends = [edges[end].astype(str) for end in ("source", "target")]
+    others = reasons[reasons.kind == "neighbour"].name
+    return nodes, edges[~(((ends[0] == node) & ends[1].isin(others)) | ((ends[1] == node) & ends[0].isin(others)))]
+
+
+def faithfulness(data):
+    rows = []
+    for task in ("counties", "villages", "tolokers"):
+        nodes, edges = tables_of(task, data)
+        run = run_of(task, SEEDS[0])
+        model = inl_scale.load_model(run)
+        chosen = nodes[nodes.split == nodes.split.iloc[-1]].id.astype(str).sample(8, random_state=0).tolist()
+        with tempfile.TemporaryDirectory() as folder:
+            inl_scale.explain(run, (nodes, edges), folder, nodes=chosen, parquet=True)
+            found = pd.read_parquet(Path(folder) / "reasons.parquet")
+        moves = []
+        for node, reasons in found.groupby("id"):
+            variants = [reasons[:0], reasons[:3], *(reasons.sample(3, random_state=seed) for seed in range(2))]
+            each = [model.predict(without(own, node, nodes, edges), nodes=[node]).iloc[0, -1] for own in variants]
+            moves.append(np.abs(np.array(each[1:]) - each[0]))
+        ratio = np.mean(moves, axis=0)[0] / np.mean(moves, axis=0)[1:].mean()
+        rows.append((f"Removing the top three reasons, over three at random: {task}", f"{ratio:.1f} times"))
+    return rows
+
+
+def calibration(_):
+    """In ten bins of equal size."""
+    random = np.random.default_rng(0)
+    count = 40_000
+    x = random.normal(size=(count, 4))
+    label = random.random(count) < 1 / (1 + np.exp(5 - 1.5 * x[:, 0] - 0.5 * x[:, 1]))
+    split = random.choice(["train", "valid", "test"], count, p=[0.5, 0.2, 0.3])
+    nodes = pd.DataFrame(x).add_prefix("x").assign(id=np.arange(count), label=label.astype(int), split=split)
+    edges = pd.DataFrame(random.integers(count, size=(count, 2)), columns=["source", "target"])
+    errors = []
+    for weight in ("none", "balanced"):
+        run = trained(f"rare {weight}", (nodes, edges), backbone="sage", class_weight=weight, epochs=8)
+        chance = inl_scale.predict(run.path, (nodes, edges), split="test").p_1.to_numpy()
+        gaps = (chance - label[split == "test"])[np.argsort(chance)]
+        errors.append(np.mean([abs(part.mean()) for part in np.array_split(gaps, 10)]))
+    return [
+        (f"Calibration error with {label.mean():.0%} positives; under `balanced`", f"{errors[0]:.4f}; {errors[1]:.4f}")
+    ]
+
+
+def next_month(data):
+    rows = []
+    for task in ("tolokers", "papers-acm-to-microsoft"):
+        nodes, edges = tables_of(task, data)
+        earlier = nodes.sample(frac=1 / 1.2, random_state=0)
+        first = trained(
+            f"earlier {task}", (earlier, edges[edges.source.isin(earlier.id) & edges.target.isin(earlier.id)])
+        )
+        figures = []
+        for name, settings in (("fresh", {}), ("warm", {"start_from": str(first.path)})):
+            started = time.process_time()
+            run = trained(f"{name} {task}", (nodes, edges), **settings)
+            figures.append((100 * run.scores["test"], time.process_time() - started))
+        (fresh, slow), (warm, quick) = figures
+        rows.append(
+            (
+                f"`--start-from` with a fifth more nodes: {task}",
+                f"{warm:.1f} against {fresh:.1f} afresh, in {quick / slow:.2f} of the time",
+            )
+        )
+    return rows
+
+
+def few_labels(data):
+    nodes, edges = tables_of("counties", data)
+    scores = []
+    for seed in SEEDS:
+        revealed = nodes[nodes.split == "test"].sample(frac=0.1, random_state=seed).index
+        own = nodes.copy()
+        own.loc[revealed, "split"] = "train"
+        folder = WORK / "trust" / f"few labels {seed}"
+        scores.append(
+            inl_scale.auto((own, edges), folder, seed=seed, resume=True, quiet=True, cpus_per_worker=1).scores["test"]
+        )
+    return [
+        (
+            "`counties` with a tenth of 2016 labelled: R² of `auto` on the rest",
+            f"{np.mean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})",
+        )
+    ]
+
+
+def five_nodes(data):
+    nodes, edges = tables_of("villages", data)
+    folder = Path(data) / "real_shifts" / "villages"
+    run = trained("villages", folder)
+    chosen = nodes.id.sample(5, random_state=0)
+    near = chosen
+    for _ in range(2):
+        own_edges = edges[edges.source.isin(near) | edges.target.isin(near)]
+        near = pd.concat([own_edges.source, own_edges.target, chosen])
+    tables = (nodes[nodes.id.isin(near)].drop(columns=["label", "split"]), own_edges)
+    model = run.model
+    with tempfile.TemporaryDirectory() as out:
+        calls = {
+            "five": lambda _: model.predict(tables, nodes=chosen.tolist()),
+            "all": lambda _: inl_scale.predict(run.path, folder, Path(out) / "p.csv"),
+        }
+        seconds = race(calls, 9, clock=time.perf_counter)
+    figures = (
+        f"{1000 * seconds['five']:.0f} ms, {seconds['five'] / seconds['all']:.2f} of a warm `predict` of `villages`"
+    )
+    return [("Scoring five nodes from tables in memory", figures)]
+
+
+EXPERIMENTS = (faults, false_alarms, expectations, faithfulness, calibration, next_month, few_labels, five_nodes)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--only", nargs="*", help=f"of {', '.join(each.__name__ for each in EXPERIMENTS)}")
+    parser.add_argument("--write", action="store_true", help="put the table in docs/results.md")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    rows = [("", "Measured")]
+    for experiment in EXPERIMENTS:
+        if not arguments.only or experiment.__name__ in arguments.only:
+            rows += saved(f"trust {experiment.__name__}", lambda experiment=experiment: experiment(arguments.data))
+            print(rows[-1], flush=True)
+    publish("results.md", "trust", markdown(rows), arguments.write)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""What a run keeps of its training data, so that later data can be judged without it."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from inl_scale.checking.columns import Finding, ItemProfile, Items, NumberProfile
+from inl_scale.checking.reading import MOST_ROWS, degrees_by_kind, values_by_column
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most, some_of
+
+HARMLESS_LOSS = 0.25  # in halvings of the degree
+HARMLESS_GROWTH = 0.6  # in doublings: a graph gains edges as its later nodes join
+KEPT_OF_THE_SAME_EDGES = 0.8
+FEW_EDGES_LEFT = 0.15
+
+
+class DegreeProfile(BaseModel):
+    """By square roots, so that a few hubs decide nothing."""
+
+    nodes: int
+    mean_root: float
+    relative_error: float
+
+    @classmethod
+    def of(cls, degree: np.ndarray) -> Self:
+        roots = np.sqrt(degree.astype(np.float64))
+        mean = max(roots.mean(), 1e-9)
+        return cls(nodes=len(roots), mean_root=mean, relative_error=roots.std() / mean / len(roots) ** 0.5)
+
+    def ratio_to(self, earlier: DegreeProfile) -> float:
+        return (self.mean_root / earlier.mean_root) ** 2
+
+    def finding(self, name: str, now: DegreeProfile) -> Finding:
+        ratio = now.ratio_to(self)
+        error = self.relative_error * (1 + self.nodes / now.nodes) ** 0.5
+        doublings = np.log2(ratio)
+        size = max(-doublings - HARMLESS_LOSS, (doublings - HARMLESS_GROWTH) / 2) - 4 * error / np.log(2)
+        is_fault = ratio < FEW_EDGES_LEFT and size > 1
+        return Finding(
+            name, size, f"give a node {ratio:.2g} times as many neighbours as in validation's graph", is_fault
+        )
+
+
+class Validation(BaseModel):
+    """How the model did there, and how its predictions looked."""
+
+    nodes: int
+    score: float | None
+    chance: float | None
+    error: float  # the standard error of the score
+    promised: float | None  # the score, if its own probabilities were true
+    agreement: float | None  # between neighbours' predictions
+    mean: list[float]  # of the predictions
+    attached: float | None  # the share with known labels within reach, for a model that reads them
+
+
+class Profile(BaseModel):
+    columns: dict[str, NumberProfile | ItemProfile]
+    degrees: dict[str, dict[str, DegreeProfile]]  # of 'all' that validation sees, of 'valid', and of 'train'
+    training_nodes: int
+    validation: Validation | None = None
+
+    @classmethod
+    def of(cls, schema: Schema, store: Store, transductive: bool) -> Self:
+        tier = store.tier_of(VALID, transductive)
+        seen = some_of(store.manifest.tier_sizes[tier], MOST_ROWS)
+        members = {name: at_most(store.members(name), MOST_ROWS) for name in (TRAIN, VALID)}
+        latest = members[VALID] if len(members[VALID]) else members[TRAIN]
+        columns = {
+            key: ItemProfile.of(values) if isinstance(values, Items) else NumberProfile.of(values)
+            for key, _, values in values_by_column(schema, store, latest if store.linked else seen, tier)
+        }
+        graphs = {"all": (seen, tier), VALID: (latest, tier), TRAIN: (members[TRAIN], store.tier_of(TRAIN))}
+        degrees = {name: _degree_profiles(store, *graph) for name, graph in graphs.items()}
+        return cls(columns=columns, degrees=degrees, training_nodes=len(store.members(TRAIN)))
+
+    def _lost_edges(self, store: Store) -> list[Finding]:
+        """Where the training nodes are there again, they should have the edges that they had."""
+        training = store.members(TRAIN)
+        if len(training) != self.training_nodes:
+            return []
+        found = []
+        for name, now in _degree_profiles(store, at_most(training, MOST_ROWS), store.tier_of(TRAIN)).items():
+            ratio = now.ratio_to(self.degrees[TRAIN].get(name, now))
+            if ratio < KEPT_OF_THE_SAME_EDGES:
+                found.append(
+                    Finding(
+                        name, 1 - ratio, f"give the training nodes {ratio:.0%} of the neighbours that they had", True
+                    )
+                )
+        return found
+
+    def findings(self, schema: Schema, store: Store, nodes: np.ndarray) -> list[Finding]:
+        """The gravest for each column and for the edges, the most shifted first."""
+        found = self._lost_edges(store)
+        earlier = self.degrees["all" if len(nodes) == store.num_nodes and not store.linked else VALID]
+        nodes = at_most(nodes, MOST_ROWS)
+        for name, now in _degree_profiles(store, nodes, store.last_tier).items():
+            found += [earlier[name].finding(name, now)] if name in earlier else []
+        for key, column, values in values_by_column(schema, store, nodes, store.last_tier):
+            profile = self.columns.get(key)
+            if isinstance(values, Items):
+                found += profile.findings(column, values) if isinstance(profile, ItemProfile) else []
+            elif isinstance(profile, NumberProfile):
+                found += profile.findings(column, values)
+        gravest: dict[str, Finding] = {}
+        for finding in sorted(found, key=lambda each: (-each.shift, -each.size)):
+            gravest.setdefault(finding.name, finding)
+        return list(gravest.values())
+
+
+def _degree_profiles(store: Store, nodes: np.ndarray, tier: int) -> dict[str, DegreeProfile]:
+    return {name: DegreeProfile.of(degree) for name, degree in degrees_by_kind(store, nodes, tier).items()}
+
+
+def nodes_to_judge(store: Store) -> np.ndarray:
+    """The test sets; or where there are none, the nodes in no split; or else all."""
+    splits = list(store.manifest.splits)
+    is_test = np.isin(store.split_numbers, [splits.index(name) for name in store.test_sets])
+    for chosen in (is_test, store.split_numbers < 0):
+        if chosen.any():
+            return np.flatnonzero(chosen)
+    return np.arange(store.num_nodes)

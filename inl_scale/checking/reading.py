@@ -1,0 +1,100 @@
+"""Some nodes' values, by the user's own columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from inl_scale.checking.columns import Items
+from inl_scale.graph.columns import Columns
+from inl_scale.graph.derived import DEGREE_NAMES
+from inl_scale.graph.feature_names import FeatureKind
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most, some_of
+
+MOST_ROWS = 20_000
+MOST_NAMED_COLUMNS = 512  # of a matrix; a wider one is judged as a whole
+MOST_POSITIONS = 16  # of a column of vectors
+FEWEST_RECENT_ROWS = 200
+_MOST_CELLS = 1 << 21
+
+Values = np.ndarray | Items
+
+
+def _columns_of(columns: Columns, store: Store, nodes: np.ndarray, tier: int) -> Iterator[tuple[str, str, Values]]:
+    """A key, the name of the column that it is part of, and its values."""
+    stored = store.manifest.features
+    x = store.features.rows(at_most(nodes, min(MOST_ROWS, max(500, _MOST_CELLS // store.features.cells_a_row))), tier)
+    x = x if isinstance(x, np.ndarray) else x.tocsc()
+    offsets = stored.offsets()
+    position = {name: index for index, name in enumerate(stored.names)}
+    spans = {(group.column, group.kind): span for group, span in stored.spans()}
+    kinds = columns.origin.get("kinds") or {}
+    is_read = np.isin(np.arange(len(columns.features)), columns.inputs)
+
+    names_by_column: dict[tuple[str, FeatureKind], list[str]] = {}
+    for group, span in columns.features.spans():
+        names = [name for name, read in zip(group.all_names(), is_read[span]) if read or group.kind != "number"]
+        names_by_column.setdefault((group.column, group.kind), []).extend(names)
+    for (column, kind), names in names_by_column.items():
+        places = np.array([position.get(name, -1) for name in names], int)
+        if kind == "flag" and kinds.get(column) not in ("category", "set"):
+            continue  # it only says that a number is missing
+        if kind in ("flag", "word") or (len(names) > MOST_NAMED_COLUMNS and not column and sp.issparse(x)):
+            known = sp.csr_matrix(x[:, places.clip(min=0)]).multiply(places >= 0).tocsr()
+            known.eliminate_zeros()
+            others = np.setdiff1d(np.arange(len(stored))[spans.get((column, kind), slice(0))], places)
+            rates = np.asarray(x[:, others].mean(axis=0)).ravel()
+            skipped = len(column) + 1 if column else 0
+            unseen = {stored.names[each][skipped:]: rate for each, rate in zip(others, rates) if rate}
+            yield column or "features", column or "features", Items(known, [name[skipped:] for name in names], unseen)
+            continue
+        is_whole = bool(column) or len(names) > MOST_NAMED_COLUMNS
+        for name, place in list(zip(names, places))[: MOST_POSITIONS if is_whole else None]:
+            if place >= 0 and (column or not _follows_the_degree(name)):
+                values = x[:, place] if isinstance(x, np.ndarray) else x[:, [place]].toarray().ravel()
+                yield name, (column or "features") if is_whole else name, values.astype(np.float64) + offsets[place]
+
+
+def _follows_the_degree(name: str) -> bool:
+    """Such a feature moves with the edges, which are judged by themselves."""
+    is_summary = name.startswith(("edges: ", "edges in: ", "edges out: "))
+    return name in DEGREE_NAMES or (is_summary and ": mean " not in name)
+
+
+def _recent_rows(store: Store, name: str, nodes: np.ndarray) -> np.ndarray:
+    """The rows of a linked table that these task rows lean on most."""
+    assert store.linked
+    table = store.linked.tables[name]
+    times = store.linked.node_times[nodes]
+    reach = max(store.linked.info.windows[:2], default=np.inf)
+    first, last = table.visible(np.array([times.min() - reach, times.max()]))
+    first = first if last - first >= FEWEST_RECENT_ROWS else 0
+    return first + some_of(last - first, MOST_ROWS)
+
+
+def values_by_column(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[tuple[str, str, Values]]:
+    if schema.linked is None:
+        yield from _columns_of(schema, store, nodes, tier)
+        return
+    for name, columns in schema.linked.columns.items():
+        if len(rows := _recent_rows(store, name, nodes)):
+            for key, column, values in _columns_of(columns, store.table(name), rows, 0):
+                yield f"{name}.{key}", f"{name}.{column}", values
+
+
+def degrees_by_kind(store: Store, nodes: np.ndarray, tier: int) -> dict[str, np.ndarray]:
+    """In linked tables, the recent rows along each link that leads to the entity."""
+    if store.linked is None:
+        return {"edges": store.adjacency.degree[tier, nodes]}
+    info = store.linked.info
+    names = store.manifest.features.names
+    x = sp.csc_matrix(store.features.rows(at_most(nodes, 5000), tier))
+    found = {}
+    for link in (link for link in info.links if link.parent == info.entity):
+        counts = [index for index, name in enumerate(names) if name.startswith(f"{info.name_of(link)}: count ")]
+        found[str(link)] = np.expm1(x[:, counts[:2][-1:]].toarray().ravel())
+    return found

@@ -1,0 +1,112 @@
+"""`check`: whether a run is safe to use on some data, judged without labels."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inl_scale.checking.columns import Finding, chance_gap
+from inl_scale.checking.expectation import FEWEST_NODES, expected_range
+from inl_scale.checking.profile import Profile, Validation, nodes_to_judge
+from inl_scale.checking.reading import MOST_ROWS
+from inl_scale.commands.applying import opened_for
+from inl_scale.commands.settings import CheckOptions
+from inl_scale.engines.job import local_device
+from inl_scale.engines.settings import Resources
+from inl_scale.errors import InputError
+from inl_scale.files import write_whole
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
+from inl_scale.importing.source_tables import check_spares_the_data
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import attached_share
+from inl_scale.inference.predictions import chosen_nodes, predict_nodes
+from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.collectives import Group
+from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.registry import import_plugins
+from inl_scale.report.pages import REPORT_FILE, write_page
+from inl_scale.tasks.task import Task
+
+CHECK_FILE = "check.json"
+SHIFTED = 0.15
+HARMLESS_DEVIATIONS = 0.1  # of the label, by which the mean prediction may move
+
+
+def _moved_predictions(task: Task, validation: Validation, predictions: np.ndarray) -> Finding:
+    mean = predictions.mean(axis=0)
+    in_deviations = np.abs(mean - validation.mean) / task.label_deviations()
+    most = len(mean) - 1 - int(in_deviations.round(6)[::-1].argmax())
+    size = in_deviations[most] - HARMLESS_DEVIATIONS - 2 * chance_gap(validation.nodes, len(predictions))
+    text = f"average {mean[most]:.3g} for '{task.classes[most]}', against {validation.mean[most]:.3g} on validation"
+    return Finding("predictions", size, text)
+
+
+def _lost_reach(validation: Validation, attached: float, nodes: int) -> Finding:
+    before = validation.attached or 0
+    text = f"are within reach of {attached:.0%} of the nodes, against {before:.0%} on validation"
+    return Finding("known labels", before - attached - chance_gap(validation.nodes, nodes), text)
+
+
+def _as_record(finding: Finding) -> dict[str, Any]:
+    flags = {"counts": finding.shift > SHIFTED, "fault": bool(finding.is_fault)}
+    return {"name": finding.name, "shift": finding.shift, "finding": finding.text} | flags
+
+
+def _why_no_score(columns: list[Finding], validation: Validation | None, nodes: int) -> str | None:
+    if columns and columns[0].is_fault:
+        return f"'{columns[0].name}' looks broken: mend that first"
+    if validation is None or validation.score is None:
+        return "the run had no validation score to start from"
+    return f"a score on {nodes} nodes is mostly chance" if nodes < FEWEST_NODES else None
+
+
+def judged(saved: SavedModel, profile: Profile, store: Store, nodes: np.ndarray, group: Group) -> dict[str, Any]:
+    """What `check.json` holds."""
+    model = saved.model
+    task = model.schema.task
+    validation = profile.validation
+    columns = profile.findings(model.schema, store, nodes)
+    sample = at_most(nodes, MOST_ROWS)
+    evaluator = Evaluator.of(saved, store, group)
+    predictions = predict_nodes(evaluator, model, sample)[0].cpu().numpy()
+    others = [_moved_predictions(task, validation, predictions)] if validation else []
+    if validation and (attached := attached_share(model, evaluator, None, sample)) is not None:
+        others.append(_lost_reach(validation, attached, len(sample)))
+
+    findings = columns + others
+    shift = max((finding.shift for finding in findings), default=0)
+    verdict = "shifted" if shift > SHIFTED else "familiar"
+    reason = _why_no_score(columns, validation, len(nodes))
+    return {
+        "verdict": "broken" if any(finding.is_fault for finding in findings) else verdict,
+        "nodes": len(nodes),
+        "columns": list(map(_as_record, columns)),
+        "model": list(map(_as_record, others)),
+        "metric": task.metric,
+        "valid": validation.score if validation else None,
+        "expected_score": expected_range(task, validation, predictions, shift) if validation and not reason else None,
+        "reason": reason,
+    }
+
+
+def check_data(run: Path, data: Any, out: Path, options: CheckOptions) -> dict[str, Any]:
+    import_plugins(options.plugins)
+    saved = SavedModel.load(run)
+    if saved.profile is None:
+        raise InputError(
+            f"{run} keeps no profile of its training data, being unfinished or from an earlier release: "
+            "run its training command again with --resume, which adds one"
+        )
+    check_replaceable(out, REPORT_FILE | {CHECK_FILE: starts_like(rb'\{\s*"verdict": "\w+",\s*"nodes": ')})
+    with opened_for(saved, data, warn=False) as store:
+        check_spares_the_data(out / CHECK_FILE, data, store)
+        nodes = np.sort(chosen_nodes(store, (), options.split)) if options.split else nodes_to_judge(store)
+        group = Group(device=local_device(Resources(device=options.device)))
+        result = judged(saved, saved.profile, store, nodes, group)
+        write_whole(out / CHECK_FILE, json.dumps(result, indent=1) + "\n")
+        write_page(out, "check.html", run=run.resolve().name, data=store.name, result=result, shifted=SHIFTED)
+    return result

@@ -1,0 +1,51 @@
+"""`train --start-from`: the earlier model, and the settings that go on from it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from inl_scale.commands.run_folder import CONFIG_FILE
+from inl_scale.config import Config, load_config, overlaid
+from inl_scale.engines.settings import Resources
+from inl_scale.errors import InputError
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.table import METHODS
+from inl_scale.models.predictor import Predictor
+from inl_scale.registry import BUILT_IN, import_plugins
+from inl_scale.settings import flag
+
+PATIENCE = 5  # it begins near its best
+_OF_THE_MODEL = ("backbone", "hidden", "layers", "heads", "neighbour_labels", "mask_network", "mask_hidden")
+
+
+def earlier_model(config: Config) -> Predictor:
+    import_plugins(config.plugins)
+    model = SavedModel.load(str(config.start_from)).model
+    if not isinstance(model, Predictor):
+        raise InputError(
+            f"--start-from needs a single network, and {config.start_from} is a blend, trees or a linear model: "
+            "name a run of `train`, or a network in the `candidates` folder of a run of `auto`"
+        )
+    return model
+
+
+def going_on(config: Config, earlier: Predictor, out: Path) -> Config:
+    """The earlier run's settings, under those that are given now."""
+    run = Path(str(config.start_from))
+    if run.resolve() in (out.resolve(), out.resolve() / "model.safetensors"):
+        raise InputError(f"--start-from and --out both name {out}: choose a new --out, or pass --resume alone")
+    given = config.model_dump(exclude_unset=True)
+    fixed = earlier.architecture.model_dump(include=set(_OF_THE_MODEL))
+    for name, value in fixed.items():
+        if str(given.get(name, value)).removeprefix(BUILT_IN) != str(value).removeprefix(BUILT_IN):
+            raise InputError(f"{run} has {flag(name)} {value}, which its weights fix: drop {flag(name)}")
+    saved = {}
+    if (run / CONFIG_FILE).exists():
+        saved = load_config(run / CONFIG_FILE, {}).model_dump(exclude={*Resources.model_fields, "epochs"})
+    config = Config.parse(overlaid(saved | fixed | {"patience": PATIENCE}, given))
+    method = METHODS.named(config.method)
+    if method.tabular:
+        raise InputError(f"--method {config.method} cannot go on from a network: drop it, or --start-from")
+    if method.gated:  # the model keeps the gates that it has
+        return config.changed(method="erm", environment_source=None, objective=None, penalty=None)
+    return config
