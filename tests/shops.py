@@ -52,7 +52,7 @@ def shop_tables(seed=0, accounts=40):
     task = pd.DataFrame({"account": np.tile(ids, 9), "as_of": day(np.repeat(np.arange(40, 201, 20), accounts))})
     recent = task.merge(payments, left_on="account", right_on="payer").query("0 <= (as_of - paid).dt.days < 20")
     spent = recent.groupby(["account", "as_of"]).amount.mean().reindex(pd.MultiIndex.from_frame(task))
-    task["label"] = (spent.to_numpy() > 50).astype(int)
+    task["label"] = (spent.to_numpy() > random.normal(50, 5, len(task))).astype(int)
     task["split"] = np.repeat(["train"] * 5 + ["valid"] * 2 + ["test"] * 2, accounts)
     opened = day(np.where(np.arange(accounts) % 10, -5, random.integers(220, size=accounts)))
     return {

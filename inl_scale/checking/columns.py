@@ -107,6 +107,11 @@ class Items:
         return np.asarray(abs(self.known).mean(axis=0)).ravel()
 
     @property
+    def unseen_share(self) -> float:
+        unseen = sum(self.unseen.values())
+        return float(unseen / max(unseen + self.rates.sum(), 1e-12))
+
+    @property
     def empty(self) -> float:
         return float(np.mean(self.known.getnnz(axis=1) == 0))
 
@@ -116,7 +121,8 @@ class ItemProfile(BaseModel):
     rows: int
     empty: float  # the share of rows with nothing that the model reads
     total: float  # of a row, on average
-    unseen: float
+    most_empty: float = 0  # there, or in validation
+    unseen: float  # the share of the values that training never saw
     commonest: dict[int, float]  # positions, and their shares of the total
 
     @classmethod
@@ -124,19 +130,17 @@ class ItemProfile(BaseModel):
         rates = items.rates
         total = max(rates.sum(), 1e-12)
         commonest = {int(each): rates[each] / total for each in np.argsort(-rates, kind="stable")[:_MOST_ITEMS]}
-        unseen = sum(items.unseen.values())
+        unseen = items.unseen_share
         return cls(rows=items.known.shape[0], empty=items.empty, total=total, unseen=unseen, commonest=commonest)
 
     def findings(self, name: str, items: Items) -> list[Finding]:
         rows = items.known.shape[0]
         rates = items.rates
         noise = chance_gap(self.rows, rows)
-        unseen = sum(items.unseen.values())
-        unseen_share = unseen / max(unseen + rates.sum(), 1e-12)
-        more_unseen = unseen_share - self.unseen / (self.unseen + self.total)
-        found = [self._unseen(name, items, more_unseen, unseen_share, noise)] if items.unseen else []
-        if more_unseen < UNSEEN_SHARE:
-            found.append(_emptiness(name, self.empty, items.empty, rows, noise))
+        found = [self._unseen(name, items, noise)] if items.unseen else []
+        if items.unseen_share < UNSEEN_SHARE:
+            usual = float(np.clip(items.empty, self.empty, max(self.empty, self.most_empty)))
+            found.append(_emptiness(name, usual, items.empty, rows, noise))
         if not rates.any():
             return found
 
@@ -161,7 +165,9 @@ class ItemProfile(BaseModel):
             )
         return found
 
-    def _unseen(self, name: str, items: Items, more: float, share: float, noise: float) -> Finding:
+    def _unseen(self, name: str, items: Items, noise: float) -> Finding:
+        share = items.unseen_share
+        more = share - self.unseen
         known = {"".join(each.casefold().split()) for each in items.names}
         respelt = [each for each in items.unseen if "".join(each.casefold().split()) in known]
         examples = listing(sorted(respelt or items.unseen, key=lambda each: -items.unseen[each]), 3)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from inl_scale.checking.profile import Validation
@@ -11,7 +13,8 @@ from inl_scale.tasks.task import Task
 
 DRAWN_LABELS = 20_000
 FEWEST_NODES = 30
-FEWEST_PAIRS = 100
+UNTRACED = 0.03
+UNTRACED_IF_SHIFTED = 0.05
 ERRORS_IN_THE_RANGE = 1.28  # standard errors, each way, for 8 times in 10
 
 
@@ -21,13 +24,19 @@ def promised_score(task: Task, predictions: np.ndarray) -> float | None:
     return task.score(repeated, task.drawn_targets(repeated, stream("promised labels")))
 
 
-def expected_range(task: Task, validation: Validation, predictions: np.ndarray, shift: float) -> list[float]:
-    """`shift` is that of the most shifted column, from 0 to 1."""
+def expected_range(task: Task, validation: Validation, predictions: np.ndarray, is_shifted: bool) -> list[float]:
+    """Around validation's score, moved by half of the change in the promised score.
+
+    The promise tends to overstate a change, so the other half counts as doubt, beside the noise of the two samples
+    and what a shift can cost without leaving a trace.
+    """
     assert validation.score is not None
     promised = promised_score(task, predictions)
-    change = 0.0 if promised is None or validation.promised is None else promised - validation.promised
-    centre = validation.score + change
-    noise = validation.error * (1 + validation.nodes / len(predictions)) ** 0.5
-    unit = validation.score if task.metric in ERROR_METRICS else 1
-    half_width = ERRORS_IN_THE_RANGE * noise + 0.1 * unit * shift
-    return [centre - half_width, centre + half_width]
+    half_change = 0.0 if promised is None or validation.promised is None else (promised - validation.promised) / 2
+    is_an_error = task.metric in ERROR_METRICS
+    noise = ERRORS_IN_THE_RANGE * validation.error * (1 + validation.nodes / len(predictions)) ** 0.5
+    untraced = (UNTRACED_IF_SHIFTED if is_shifted else UNTRACED) * (2 * validation.score if is_an_error else 1)
+    half_width = math.hypot(noise, untraced, half_change)
+    centre = validation.score + half_change
+    lowest = -math.inf if task.metric == "r2" else 0.0
+    return np.clip([centre - half_width, centre + half_width], lowest, math.inf if is_an_error else 1).tolist()

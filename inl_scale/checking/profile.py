@@ -52,10 +52,8 @@ class Validation(BaseModel):
 
     nodes: int
     score: float | None
-    chance: float | None
     error: float  # the standard error of the score
     promised: float | None  # the score, if its own probabilities were true
-    agreement: float | None  # between neighbours' predictions
     mean: list[float]  # of the predictions
     attached: float | None  # the share with known labels within reach, for a model that reads them
 
@@ -76,6 +74,10 @@ class Profile(BaseModel):
             key: ItemProfile.of(values) if isinstance(values, Items) else NumberProfile.of(values)
             for key, _, values in values_by_column(schema, store, latest if store.linked else seen, tier)
         }
+        for key, _, values in values_by_column(schema, store, latest, tier):
+            if isinstance(values, Items) and isinstance(own := columns.get(key), ItemProfile):
+                own.unseen = max(own.unseen, values.unseen_share)  # the model was validated with that many
+                own.most_empty = max(own.empty, values.empty)
         graphs = {"all": (seen, tier), VALID: (latest, tier), TRAIN: (members[TRAIN], store.tier_of(TRAIN))}
         degrees = {name: _degree_profiles(store, *graph) for name, graph in graphs.items()}
         return cls(columns=columns, degrees=degrees, training_nodes=len(store.members(TRAIN)))
@@ -109,6 +111,7 @@ class Profile(BaseModel):
                 found += profile.findings(column, values) if isinstance(profile, ItemProfile) else []
             elif isinstance(profile, NumberProfile):
                 found += profile.findings(column, values)
+            found.append(Finding(column, 0, "is as in training"))
         gravest: dict[str, Finding] = {}
         for finding in sorted(found, key=lambda each: (-each.shift, -each.size)):
             gravest.setdefault(finding.name, finding)

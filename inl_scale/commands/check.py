@@ -88,7 +88,9 @@ def judged(saved: SavedModel, profile: Profile, store: Store, nodes: np.ndarray,
         "model": list(map(_as_record, others)),
         "metric": task.metric,
         "valid": validation.score if validation else None,
-        "expected_score": expected_range(task, validation, predictions, shift) if validation and not reason else None,
+        "expected_score": expected_range(task, validation, predictions, shift > SHIFTED)
+        if validation and not reason
+        else None,
         "reason": reason,
     }
 

@@ -27,7 +27,11 @@ def hazards(store: Store) -> list[str]:
     if not len(store.labelled(TRAIN)):
         return [*found, "There is no labelled training node, so this store serves only `predict` and `evaluate`."]
     if store.linked:  # its features are summaries, and its tables' columns have their fates
-        return [*found, *_absent_classes(store), *islice(_leaks(store), 1)]
+        return [
+            *found,
+            *_absent_classes(store),
+            *(text.replace("drop it with --ignore", "ignore its column") for text in islice(_leaks(store), 1)),
+        ]
     return [*found, *_absent_classes(store), *_isolated_nodes(store), *_scaling_hazards(store), *_leaks(store)]
 
 

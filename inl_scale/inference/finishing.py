@@ -28,10 +28,8 @@ def _validation(model: AnyModel, evaluator: Evaluator, predictions: np.ndarray, 
     return Validation(
         nodes=len(targets),
         score=task.score(predictions, targets),
-        chance=task.score(np.broadcast_to(task.constant_answer(), predictions.shape), targets),
         error=standard_error(fold_scores(task, predictions, targets), [0.0] * FOLDS) or 0.0,
         promised=promised_score(task, predictions),
-        agreement=None,
         mean=predictions.mean(axis=0).tolist(),
         attached=attached_share(model, evaluator, VALID, evaluator.store.labelled(VALID)),
     )

@@ -9,6 +9,7 @@ from itertools import count
 import numpy as np
 import scipy.sparse as sp
 
+from inl_scale.graph.derived import DEGREE_NAMES, RELATIVE_DEGREE
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
@@ -50,6 +51,8 @@ def parts_of(model: AnyModel) -> list[Part]:
         column = schema.features.columns[position]
         is_whole = column and kinds.get(column) not in ("text", "set")
         found.setdefault(column if is_whole else schema.features.names[position], []).append(position)
+    # Degrees are no column of the user's, and the neighbours speak for them.
+    found = {name: own for name, own in found.items() if name not in (*DEGREE_NAMES, RELATIVE_DEGREE)} or found
     network = network_in(model)
     for route in network.routes if isinstance(network, LinkedPredictor) else ():
         columns = schema.linked and schema.linked.columns.get(route.table)

@@ -117,7 +117,7 @@ def test_inls_gradient_is_that_of_its_objective(folder):
 @pytest.mark.parametrize("method", ["erm", "inl", "irm", "vrex", "groupdro"])
 def test_each_method_learns_with_periods_as_environments(folder, tmp_path, method):
     run = inl_scale.train(folder / "store", tmp_path, method=method, epochs=12, batch_size=70, dropout=0, quiet=True)
-    assert run.scores["train"] > 0.8
+    assert history(tmp_path)[-1]["loss"] < 0.9 * history(tmp_path)[0]["loss"] and run.scores["train"] > 0.6
     assert method == "erm" or history(tmp_path)[0]["environment_sizes"] == [40, 40, 40, 80]
 
 
