@@ -24,6 +24,7 @@ from inl_scale.models.blend import Blend
 SEEDS = (2, 3, 4)  # the rules were developed on 0 and 1
 TABLES = ("papers-acm-to-microsoft", "papers-microsoft-to-acm", "patents", "vis-papers", "counties", "tolokers")
 REAL = (*TABLES, "villages", "twitch", "facebook100")
+METRICS = {"vis-papers": "accuracy"}  # as the task defines it; one class is large, so the default would be macro-F1
 GENERATED = {
     "generated: cora, r = 0.9": {"base": "cora", "ratio": 0.9},
     "generated: citeseer, r = 0.7": {"base": "citeseer", "ratio": 0.7},
@@ -35,7 +36,6 @@ WITHOUT = {
     "`residual`": "residual",
     "`inl-plus`": "inl-plus",
     "trees": "trees",
-    "absolute degrees": "+degrees",
 }
 NO_COMMUNITIES = "held-out communities"
 
@@ -97,13 +97,16 @@ def ablated(judge, evaluator):
 def with_penalty(search, seed, folder):
     """The `residual` candidate again, under INL."""
     settings = search.candidates["residual"] | {"method": "inl", "seed": seed, "quiet": True, "checkpoint_epochs": 100}
-    return mean_test(inl_scale.train(search.store, folder, resume=True, cpus_per_worker=1, **settings).scores)
+    settings |= {"metric": search.options.metric, "cpus_per_worker": 1}
+    return saved(folder.name, lambda: mean_test(inl_scale.train(search.store, folder, resume=True, **settings).scores))
 
 
 def measure(task, seed, data):
     with patch.object(Search, "run", autospec=True, side_effect=Search.run) as spy:
         started = time.process_time()
-        run = inl_scale.auto(data_of(task, data), run_of(task, seed), seed=seed, cpus_per_worker=1, quiet=True)
+        run = inl_scale.auto(
+            data_of(task, data), run_of(task, seed), seed=seed, metric=METRICS.get(task), cpus_per_worker=1, quiet=True
+        )
         seconds = time.process_time() - started
     (search,) = spy.call_args.args
     evaluator = Remembering(search.store)

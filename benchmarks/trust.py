@@ -8,6 +8,8 @@ It uses the runs of `benchmarks.auto` and `benchmarks.linked`, so run those firs
 import argparse
 import json
 import logging
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -226,15 +228,15 @@ def five_nodes(data):
     tables = (nodes[nodes.id.isin(near)].drop(columns=["label", "split"]), own_edges)
     model = run.model
     with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "inl_scale", "predict", run.path, folder, "--out", Path(out) / "p.csv"]
         calls = {
+            "command": lambda _: subprocess.run(command, capture_output=True, check=True),
             "five": lambda _: model.predict(tables, nodes=chosen.tolist()),
             "all": lambda _: inl_scale.predict(run.path, folder, Path(out) / "p.csv"),
         }
-        seconds = race(calls, 9, clock=time.perf_counter)
-    figures = (
-        f"{1000 * seconds['five']:.0f} ms, {seconds['five'] / seconds['all']:.2f} of a warm `predict` of `villages`"
-    )
-    return [("Scoring five nodes from tables in memory", figures)]
+        seconds = race(calls, 5, clock=time.perf_counter)
+    shares = "; ".join(f"{seconds['five'] / seconds[name]:.2g}" for name in ("command", "all"))
+    return [("Scoring five nodes of `villages` in memory, over the `predict` command; over a warm call on all", shares)]
 
 
 EXPERIMENTS = (faults, false_alarms, expectations, faithfulness, calibration, next_month, few_labels, five_nodes)

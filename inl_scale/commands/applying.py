@@ -12,7 +12,7 @@ from typing import Any
 
 from inl_scale.checking.columns import Finding
 from inl_scale.checking.profile import nodes_to_judge
-from inl_scale.commands.settings import EvaluateOptions, ScoreOptions
+from inl_scale.commands.settings import EvaluateOptions, PredictOptions, ScoreOptions
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import Handler, Job
@@ -63,7 +63,10 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None,
             if saved.model.reads_labels and not len(may_be_inputs(store, None)):
                 notice(f"The model reads known labels, and {store.name} has none in a 'train' or 'valid' split.")
             if warn and saved.profile:
-                _point_out_shifts(saved.profile.findings(schema, store, nodes_to_judge(store)))
+                findings = saved.profile.findings(schema, store, nodes_to_judge(store))
+                # The data for a few nodes may be just their surroundings, whose outer nodes lack edges.
+                is_excerpt = isinstance(resources, PredictOptions) and resources.nodes
+                _point_out_shifts([each for each in findings if not (is_excerpt and each.name == "edges")])
         yield store
 
 

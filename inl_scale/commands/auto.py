@@ -88,8 +88,7 @@ class Search:
         self.deadline = started + SHARE_FOR_TRAINING * 60 * (options.minutes or math.inf)
         self.group = Group(device=local_device(Resources(device="cpu" if cluster else options.device)))
         self.judge = Judge(store, schema, self.group)
-        has_classes = "accuracy" in schema.task.metrics
-        self.candidates = candidates(len(store.labelled(TRAIN)), self.judge.can_judge_labels, has_classes)
+        self.candidates = candidates(len(store.labelled(TRAIN)), self.judge.can_judge_labels, schema.task)
         if store.linked:
             self.candidates = linked_candidates(len(store.labelled(TRAIN)))
         self.left_out: list[str] = []

@@ -15,12 +15,7 @@ _KINDS = {
     "smoothed": "a model of each node alone, smoothed over the graph",
     "inl-plus": "a graph convolution that may gate out shortcuts",
 }
-_EXTRAS = {
-    "": "",
-    "labels": ", with the known labels around it",
-    "degrees": ", with absolute degrees",
-    "inl": ", trained with INL",
-}
+_EXTRAS = {"": "", "labels": ", with the known labels around it", "inl": ", trained with INL"}
 
 
 def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:

@@ -112,7 +112,7 @@ def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> A
         raise InputError("embeddings are written beside a file of predictions: give `out`")
     saved = as_asked(saved, options)
     task = _deciding_task(saved, options)
-    with opened_for(saved, data) as store:
+    with opened_for(saved, data, options) as store:
         evaluator = Evaluator.of(saved, store, Group(device=local_device(options)), options.resident)
         chunks = in_chunks(evaluator, saved.model, chosen_nodes(store, options.nodes, options.split))
         tables = [prediction_rows(store, task, nodes, rows[0]) for nodes, rows in chunks]

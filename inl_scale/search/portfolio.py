@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from inl_scale.tasks.task import Task
+
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
@@ -26,7 +28,7 @@ def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def candidates(training_nodes: int, with_labels: bool, has_classes: bool = True) -> dict[str, dict[str, Any]]:
+def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, dict[str, Any]]:
     """Their settings, the most needed first. `built-in:` keeps a user's own names from hiding these parts."""
     network = _network(training_nodes)
     residual = network | {
@@ -35,9 +37,10 @@ def candidates(training_nodes: int, with_labels: bool, has_classes: bool = True)
         "dropout": 0.3,
         "fanout": (15, 10),
     }
-    residual |= {"weight_decay": 0.01}
-    smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "weight_decay": 5e-3, "fanout": (1,)}
-    if has_classes:  # smoothing pulls every node towards the commonest class
+    residual |= {"weight_decay": 0.01 / task.terms_in_the_loss}
+    smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "fanout": (1,)}
+    smoothed |= {"weight_decay": 5e-3 / task.terms_in_the_loss}
+    if "accuracy" in task.metrics:  # smoothing pulls every node towards the commonest class
         smoothed["class_weight"] = "balanced"
     found: dict[str, dict[str, Any]] = {
         "linear": {"method": "built-in:linear"},
@@ -45,7 +48,6 @@ def candidates(training_nodes: int, with_labels: bool, has_classes: bool = True)
         "trees": {"method": "built-in:trees"},
         "inl-plus": {"method": "inl-plus"},
         "smoothed": smoothed,
-        "trees+degrees": {"method": "built-in:trees", "degree_features": "all"},
     }
     if with_labels:
         found |= {

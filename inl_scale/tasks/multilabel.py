@@ -98,6 +98,10 @@ class Multilabel(Task):
             weight = weight * weights[1].where(targets == 1, weights[0])
         return (weight * (softplus(outputs, threshold=40) - yes * outputs)).sum(dim=1)
 
+    @property
+    def terms_in_the_loss(self) -> int:
+        return len(self.classes)
+
     def class_weights(self) -> np.ndarray:
         """[2, labels]: of a no, and of a yes."""
         shares = np.array(self.class_shares)

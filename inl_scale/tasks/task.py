@@ -90,6 +90,11 @@ class Task(BaseModel):
         """Of each node. `weights` are those of `class_weights`, if the classes are to be balanced."""
         raise NotImplementedError
 
+    @property
+    def terms_in_the_loss(self) -> int:
+        """A loss that is the mean of many pulls on each weight that much less, against the same weight decay."""
+        return 1
+
     def class_weights(self) -> np.ndarray:
         raise NotImplementedError
 
