@@ -7,8 +7,10 @@ It starts an embedded Ray, or joins the cluster in RAY_ADDRESS, so it runs uncha
 """
 
 import argparse
+import multiprocessing
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -16,17 +18,20 @@ import torch
 from benchmarks.common import PROTEINS, markdown, trainer_for
 from inl_scale.engines.launch import launch
 from inl_scale.engines.settings import Resources
+from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 
 WARM_UP = 3
 
 
-def timed_steps(settings, count):
+def timed_steps(settings, count, barrier=None):
     def job(store, group, link):
         trainer = trainer_for(store, group, **settings, method="inl", environment_source="random")
-        steps = trainer.plan(1)[: WARM_UP + count]
+        steps = [step for epoch in range(1, 9) for step in trainer.plan(epoch)][: WARM_UP + count]
         loader = trainer.context.ego_graphs
         marks = []
+        if barrier:
+            barrier.wait()
         for step, parts in zip(steps, loader.own_steps(steps)):
             trainer.take_step(step, parts).tolist()  # reading it waits for a GPU
             marks.append((time.perf_counter(), loader.seconds, group.seconds, group.bytes_summed))
@@ -36,7 +41,9 @@ def timed_steps(settings, count):
         )
         mean = group.sum_(torch.tensor([sampling, summing], device=group.device)).div(group.size).tolist()
         seeds = sum(len(micro.seeds) for step in timed for micro in step) / len(timed)
+        fetched = getattr(store.features.dense, "bytes_fetched", 0) / len(steps)
         return {
+            "fetched": group.sum_(torch.tensor(fetched, device=group.device)).item(),
             "workers": group.size,
             "rate": seeds / seconds,
             "step": seconds,
@@ -52,6 +59,19 @@ def measure(store, workers, steps=20, settings=PROTEINS, **resources):
     with tempfile.TemporaryDirectory() as folder:
         resources = Resources.parse({"cpus_per_worker": 1, "workers": workers} | resources)
         return launch(timed_steps(settings, steps), store, resources, lambda event: None, Path(folder))
+
+
+def _half_alone(path, barrier):
+    half = PROTEINS | {"batch_size": 512, "environments": 2}  # what one of two workers takes
+    resources = Resources(cpus_per_worker=1)
+    return launch(timed_steps(half, 20, barrier), Store(path), resources, lambda event: None, Path(), True)["rate"]
+
+
+def two_apart(store):
+    """Nodes a second of two processes that each do a worker's work at the same time, and never talk."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(2, context) as pool:
+        return sum(pool.map(_half_alone, [store.path] * 2, [manager.Barrier(2)] * 2))
 
 
 def table(results):

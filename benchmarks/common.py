@@ -37,7 +37,7 @@ def store_of(name, data=None, **options):
     """A named or generated store, made once under `WORK`."""
     path = WORK / "stores" / "-".join([name, *(f"{key}={value}" for key, value in sorted(options.items()))])
     if not is_store(path):
-        if name == "proteins-like":
+        if name in ("proteins-like", "papers-like"):
             inl_scale.generate(name, path, **options)
         elif name in ("shift", "eerm-shift"):
             inl_scale.generate(name, path, **options, **(origin(options["base"], data) if "base" in options else {}))

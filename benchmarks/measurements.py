@@ -1,13 +1,11 @@
 """The measurements behind docs/performance.md. Each returns plain figures."""
 
-import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -21,10 +19,16 @@ import inl_scale
 from benchmarks import steps
 from benchmarks.common import PROTEINS, ROOT, WORK, race, trainer_for
 from inl_scale.commands.run_folder import read_history
+from inl_scale.commands.train import run_training
+from inl_scale.config import Config
+from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
+from inl_scale.importing.opening import opened
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
+from inl_scale.search.budget import Budget
+from inl_scale.search.portfolio import candidates
 
 LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}  # as in launch/proteins.yaml
 
@@ -36,12 +40,9 @@ def one_thread():
 
 def proteins_steps(store):
     variants = {"K = 2": {"environments": 2}, "K = 8": {"environments": 8}, "ego mask": {"mask_network": "ego"}}
-    variants |= {
-        "recompute": {"recompute": True},
-        "gat": {"backbone": "gat"},
-        "gat erm": {"backbone": "gat", "method": "erm"},
-    }
-    return steps.measure(store, PROTEINS, variants, rounds=9)
+    variants |= {"recompute": {"recompute": True}, "inl, layer": {"sampling": "layer"}}
+    variants |= {"erm, layer": {"sampling": "layer", "method": "erm"}}
+    return steps.measure(store, PROTEINS, variants, rounds=5)
 
 
 def twitch_steps(store):
@@ -65,6 +66,7 @@ class _Profile(TorchDispatchMode):
         return call
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        self.figures["calls"] += not function.is_view
         if function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
             function = self.timed("dense", function, lambda *matrices: matrices[-2].numel() * matrices[-1].shape[1])
         return function(*arguments, **(keywords or {}))
@@ -95,9 +97,10 @@ def step_profile(store):
         "erm": {"method": "erm"},
         "inl, no edge mask": {"method": "inl", "edge_mask": False},
         "inl": {"method": "inl"},
+        "inl, layer": {"method": "inl", "sampling": "layer"},
     }
     runs = {name: steps.ours(store, None, **PROTEINS, **case)[1] for name, case in cases.items()}
-    figures = {name: {"step": seconds} for name, seconds in race(runs, 9).items()}
+    figures = {name: {"step": seconds} for name, seconds in race(runs, 5).items()}
     for name, run in runs.items():
         turns = [_Profile().of(partial(run, turn)) for turn in range(5)]
         figures[name] |= {kind: statistics.median(turn[kind] for turn in turns) for kind in turns[0]}
@@ -105,40 +108,62 @@ def step_profile(store):
 
 
 def samplers(store, peers):
-    """`peers` maps pyg-lib and dgl to a Python that has them. Ours is timed just before and after each."""
-    one_thread()
-    context = trainer_for(store, method="erm", **PROTEINS).context
-    view = context.view
-    batches = np.random.default_rng(0).permutation(context.nodes)[: 30 * 1024].reshape(-1, 1024)
+    """`peers` maps pyg-lib and dgl to a Python that has them. Ours are timed just before and after each.
 
-    def ours():
-        return race(
-            {"": lambda turn: context.ego_graphs.sampler(torch.from_numpy(batches[turn]), turn)},
-            len(batches),
-            warm=False,
-        )[""]
+    A sampler draws 1,024 seeds at once. The `batches` are a step's micro-batches, with their features and weights.
+    """
+    one_thread()
+    trainers = {
+        sampling: trainer_for(store, method="inl", environment_source="random", sampling=sampling, **PROTEINS)
+        for sampling in ("uniform", "layer")
+    }
+    context = trainers["uniform"].context
+    view = context.view
+    batches = np.random.default_rng(0).permutation(context.nodes)[: 20 * 1024].reshape(-1, 1024)
+    plan = trainers["uniform"].plan(1)
+    calls = {}
+    for name, trainer in trainers.items():
+        loader = trainer.context.ego_graphs
+        calls[name] = lambda turn, loader=loader: loader.sampler(torch.from_numpy(batches[turn]), turn)
+        calls[f"{name} batches"] = lambda turn, loader=loader: list(loader.own_steps(plan[turn : turn + 1]))
 
     with tempfile.TemporaryDirectory() as folder:
         indices = torch.cat([view.incoming(chunk)[1].int() for chunk in view.chunks(view.all_nodes())])
         graph = Path(folder) / "graph.npz"
-        np.savez(
-            graph, indptr=np.r_[0, view.degree.cumsum(0)], indices=indices, batches=batches, fanout=PROTEINS["fanout"]
-        )
-        own = [ours()]
+        indptr = np.r_[0, view.degree.cumsum(0)]
+        np.savez(graph, indptr=indptr, indices=indices, batches=batches, fanout=PROTEINS["fanout"])
+        own = [race(calls, len(batches), warm=False)]
         seconds = {}
         for name, python in peers.items():
             output = subprocess.check_output([python, ROOT / "benchmarks" / "peer_sampler.py", name, graph], text=True)
             seconds[name] = float(output.split()[-1])
-            own.append(ours())
-    return seconds | {"ours": statistics.median(own)}
+            own.append(race(calls, len(batches), warm=False))
+    return seconds | {name: statistics.median(turn[name] for turn in own) for name in calls}
 
 
-def whole_run(path, method):
-    """One epoch through `train`, with validation, checkpoints and final scores."""
-    with tempfile.TemporaryDirectory() as folder:
-        started = time.process_time()
-        inl_scale.train(path, folder, method=method, epochs=1, cpus_per_worker=1, quiet=True, **PROTEINS, **LEARNING)
-        return {"run": time.process_time() - started}
+def _curve(path, settings):
+    """The training time so far and the validation score, after each epoch."""
+    with tempfile.TemporaryDirectory() as folder, patch("time.perf_counter", time.process_time):
+        run_training(Store(path), Path(folder), Config.parse(settings), False, Budget(splits=("valid",)))
+        history = read_history(Path(folder))
+    return np.cumsum([line["train_seconds"] for line in history]), np.array([line["valid"] for line in history])
+
+
+def time_to_score(name, data):
+    """Training seconds until validation is within 0.005 of the lower of the two samplings' bests."""
+    is_large = name == "proteins-like"
+    with opened(data) as store:
+        residual = candidates(len(store.labelled("train")), False, fit_schema(store, Config()).task)["residual"]
+    inl = {"method": "inl"} | (PROTEINS | LEARNING if is_large else {"backbone": "sage"})
+    found = {}
+    for model, settings in (("SAGE, INL", inl), ("`auto`'s `residual`", residual)):
+        settings = settings | {"epochs": 2 if is_large else 12, "quiet": True, "cpus_per_worker": 1}
+        curves = {each: _curve(store.path, settings | {"sampling": each}) for each in ("uniform", "layer")}
+        score = min(valid.max() for _, valid in curves.values()) - 0.005
+        found[model] = {"score": score} | {
+            each: spent[(valid >= score).argmax()] for each, (spent, valid) in curves.items()
+        }
+    return found
 
 
 def some_steps(path, settings, count=20):
@@ -168,35 +193,20 @@ def prediction(path):
     return {"seconds": time.process_time() - started}
 
 
-def start_up(store):
-    command = [sys.executable, "-m", "inl_scale", "--help"]
-    seconds = race(
-        {"open": lambda _: Store(store.path), "help": lambda _: subprocess.check_output(command)},
-        5,
-        clock=time.perf_counter,
-    )
-    return seconds | {"bytes": sum(file.stat().st_size for file in store.path.iterdir())}
+def start_up():
+    """Wall-clock seconds of whole commands on a small graph."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        store = inl_scale.generate("shift", folder / "store")
+        run = inl_scale.train(store, folder / "run", method="erm", epochs=1, quiet=True).path
 
+        def python(*words):
+            subprocess.run([sys.executable, *map(str, words)], capture_output=True, check=True)
 
-def learning(store):
-    with tempfile.TemporaryDirectory() as folder:
-        inl_scale.train(store.path, folder, method="inl", epochs=2, workers=2, **PROTEINS, **LEARNING)
-        return read_history(Path(folder))
-
-
-def busy_rate(_):
-    one_thread()
-    x = torch.randn(6000, 256)
-    weight = torch.randn(256, 32)
-    started = time.perf_counter()
-    done = 0
-    while time.perf_counter() - started < 2:
-        done += len((x @ weight) @ weight.T)
-    return done
-
-
-def two_cores():
-    """What two processes that never talk achieve over one: the most that two workers could."""
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        rates = [[sum(pool.map(busy_rate, range(count))) for count in (2, 1)] for _ in range(4)]
-    return statistics.median(two / one for two, one in rates[1:])
+        train = ("-m", "inl_scale", "train", store, "--method", "erm", "--epochs", 1, "--workers", 2)
+        commands = {
+            "torch": lambda _: python("-c", "import torch"),
+            "predict": lambda _: python("-m", "inl_scale", "predict", run, store, "--out", folder / "p.csv"),
+            "ray": lambda turn: python(*train, "--out", folder / f"ray {turn}"),
+        }
+        return race(commands, 3, warm=False, clock=time.perf_counter)

@@ -54,7 +54,9 @@ def measure(store, settings, variants, rounds=8, device="cpu", threads=1):
         trainer, contestants[method] = ours(store, group, **settings, method=method)
         contestants[f"PyG {method}"] = careful_pyg(trainer)
     for name, changes in variants.items():
-        contestants[name] = ours(store, group, **({"method": "inl"} | settings | changes))[1]
+        trainer, contestants[name] = ours(store, group, **({"method": "inl"} | settings | changes))
+        if changes == {"sampling": "layer"}:
+            contestants[f"PyG {name}"] = careful_pyg(trainer)
     if device == "cuda":
         contestants = {
             name: lambda turn, run=run: (run(turn), torch.cuda.synchronize()) for name, run in contestants.items()

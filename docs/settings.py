@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from inl_scale.commands.settings import CompareOptions, ExplainOptions, PredictOptions
+from inl_scale.commands.settings import (
+    AutoOptions,
+    CheckOptions,
+    CompareOptions,
+    ExplainOptions,
+    PredictOptions,
+    ScoreOptions,
+)
 from inl_scale.config import Config
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Origin
 from inl_scale.engines.settings import Resources
@@ -12,7 +19,7 @@ INTRODUCTION = """# Settings
 
 Each setting is a flag, a keyword argument in Python, and for `train` and `compare` a line in the YAML file of
 `--config`. The last two use underscores. Flags override the file, and `--no-NAME` turns a switch off.
-The exit status is 0, 2 for bad input, 130 when interrupted, and 1 for other failures.
+The exit status is 0, 2 for bad input, 3 from `check --strict`, 130 when interrupted, and 1 for other failures.
 """
 
 
@@ -35,10 +42,13 @@ def table(title, settings, without=None):
 
 def settings_page():
     tables = [
+        table("auto", AutoOptions, Resources),
         table("train, and compare", Config, Resources),
-        table("Where train, compare, predict and evaluate run", Resources),
+        table("Where auto, train, compare, predict and evaluate run", Resources),
         table("compare", CompareOptions),
-        table("predict, and the first for evaluate", PredictOptions, Resources),
+        table("predict", PredictOptions, Resources),
+        table("evaluate", ScoreOptions, Resources),
+        table("check", CheckOptions),
         table("explain", ExplainOptions),
         table("Every named data set, and a generator's base", Origin),
         *(table(f"import {name}", maker.options, Origin) for name, maker in IMPORTS.items()),
