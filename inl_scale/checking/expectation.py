@@ -24,11 +24,14 @@ def promised_score(task: Task, predictions: np.ndarray) -> float | None:
     return task.score(repeated, task.drawn_targets(repeated, stream("promised labels")))
 
 
-def expected_range(task: Task, validation: Validation, predictions: np.ndarray, is_shifted: bool) -> list[float]:
+def expected_range(
+    task: Task, validation: Validation, predictions: np.ndarray, is_shifted: bool, is_apart: bool
+) -> list[float]:
     """Around validation's score, moved by half of the change in the promised score.
 
     The promise tends to overstate a change, so the other half counts as doubt, beside the noise of the two samples
-    and what a shift can cost without leaving a trace.
+    and what a shift can cost without leaving a trace. For nodes apart from the labels, the range also takes in the
+    score on held-out communities.
     """
     assert validation.score is not None
     promised = promised_score(task, predictions)
@@ -39,4 +42,7 @@ def expected_range(task: Task, validation: Validation, predictions: np.ndarray, 
     half_width = math.hypot(noise, untraced, half_change)
     centre = validation.score + half_change
     lowest = -math.inf if task.metric == "r2" else 0.0
-    return np.clip([centre - half_width, centre + half_width], lowest, math.inf if is_an_error else 1).tolist()
+    ends = [centre - half_width, centre + half_width]
+    if is_apart and validation.score_apart is not None:
+        ends.append(validation.score_apart)
+    return np.clip([min(ends), max(ends)], lowest, math.inf if is_an_error else 1).tolist()

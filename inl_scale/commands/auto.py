@@ -108,6 +108,8 @@ class Search:
         saved, choice = self._verdict()
         evaluator = Evaluator.of(saved, self.store, self.group)
         finish(saved, evaluator)
+        assert saved.profile and saved.profile.validation
+        saved.profile.validation.score_apart = choice["validation"]["score_apart"]
         self._save(saved)
         # The first look at the test nodes.
         return evaluator.results(saved.model) | choice | {"left_out": self.left_out}

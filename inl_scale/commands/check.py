@@ -74,13 +74,19 @@ def judged(saved: SavedModel, profile: Profile, store: Store, nodes: np.ndarray,
     evaluator = Evaluator.of(saved, store, group)
     predictions = predict_nodes(evaluator, model, sample)[0].cpu().numpy()
     others = [_moved_predictions(task, validation, predictions)] if validation else []
-    if validation and (attached := attached_share(model, evaluator, None, sample)) is not None:
+    attached = attached_share(model, evaluator, None, sample)
+    if validation and attached is not None:
         others.append(_lost_reach(validation, attached, len(sample)))
 
     findings = columns + others
     shift = max((finding.shift for finding in findings), default=0)
     verdict = "shifted" if shift > SHIFTED else "familiar"
     reason = _why_no_score(columns, validation, len(nodes))
+    expected = None
+    if validation and not reason:
+        expected = expected_range(
+            task, validation, predictions, shift > SHIFTED, attached is not None and attached < 0.5
+        )
     return {
         "verdict": "broken" if any(finding.is_fault for finding in findings) else verdict,
         "nodes": len(nodes),
@@ -88,9 +94,7 @@ def judged(saved: SavedModel, profile: Profile, store: Store, nodes: np.ndarray,
         "model": list(map(_as_record, others)),
         "metric": task.metric,
         "valid": validation.score if validation else None,
-        "expected_score": expected_range(task, validation, predictions, shift > SHIFTED)
-        if validation and not reason
-        else None,
+        "expected_score": expected,
         "reason": reason,
     }
 

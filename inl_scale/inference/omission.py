@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
-from inl_scale.graph.features import Rows, SparseRows
+from inl_scale.graph.features import Rows, SparseRows, dense
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.scene import Scene
@@ -104,7 +104,9 @@ class _LinkedProbe:
         if columns := self.model.schema.linked.columns.get(route.table):
             names = np.array([f"{route.path}.{name}" for name in columns.features.columns])[columns.inputs]
             kept = torch.as_tensor(names != omission.column, device=device)
-            branch = replace(branch, x=_scaled(branch.x, kept, torch.ones_like(branch.weight, dtype=torch.bool)))
+            if not kept.all():  # to the mean, since a network never saw every row lack a category
+                x = dense(branch.x)
+                branch = replace(branch, x=torch.where(kept, x, x.new_tensor(columns.scaling.mean)))
         is_cut = [omission.all_edges or (route.table, row) == omission.neighbour for row in branch.rows]
         if route.hops == 1 and any(is_cut):
             branch = replace(branch, weight=branch.weight * ~torch.tensor(is_cut, device=device))

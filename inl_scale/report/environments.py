@@ -25,9 +25,13 @@ DEFINING_FEATURES = 8
 
 def training_environments(saved: SavedModel, store: Store) -> tuple[np.ndarray, np.ndarray] | None:
     """The training nodes and their environments, if `store` is the graph that was trained on."""
+    nodes = store.labelled(TRAIN)
+    if store.linked:  # they are known, and so the same for any data
+        if saved.environments is None or store.domains is None:
+            return nodes, np.zeros(len(nodes), np.int32)
+        return nodes, store.domains[nodes].clip(min=0)
     if not store.has_fingerprint(saved.trained_on):
         return None
-    nodes = store.labelled(TRAIN)
     return nodes, np.zeros(len(nodes), np.int32) if saved.environments is None else saved.environments.numpy()
 
 

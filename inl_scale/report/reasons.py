@@ -70,16 +70,24 @@ def _values_of(schema: Schema, store: Store, node: int) -> np.ndarray:
     return values
 
 
+def _shown_summary(part: Part, names: list[str], values: np.ndarray) -> str:
+    """The one over the shortest window that has a value; of a column of categories, the commonest there."""
+    present = [(*name.rsplit(": ", 1), value) for name, value in zip(names, values) if not np.isnan(value)]
+    if not present:
+        return "missing"
+    shortest = [each for each in present if each[1] == present[0][1]]
+    feature, summary, value = max(shortest, key=lambda each: each[2] * ("=" in each[0]))
+    category = feature.removeprefix(part.name).removeprefix("=")
+    return f"{category} {summary}: {np.expm1(value) if summary.startswith('count') else value:.4g}".strip()
+
+
 def _shown(part: Part, schema: Schema, values: np.ndarray) -> str:
     if not len(part.features):
         return ""
     names = schema.features.names_at(part.features)
     own = values[part.features]
-    if schema.linked and len(names) > 1:
-        present = [(name, value) for name, value in zip(names, own) if not np.isnan(value)]
-        name, value = max(present, key=lambda pair: pair[1] * ("=" in pair[0]), default=("", 0))
-        value = np.expm1(value) if ": count " in name else value
-        return f"{name.removeprefix(part.name).lstrip('=: ')} {value:.4g}" if name else "missing"
+    if schema.linked and ": " in names[0]:
+        return _shown_summary(part, names, own)
     if names[0].startswith(f"{part.name}="):
         return names[own.argmax()].removeprefix(f"{part.name}=") if own.any() else "missing"
     return "missing" if np.isnan(own[0]) else f"{own[0]:.6g}"

@@ -97,7 +97,7 @@ class Judge:
             teams[regime] = juries[regime].team(juries[regime].contenders(eligible, readers), self.favourite)
         # Held-out communities still have training's features. A separate graph has not, and there a flexible model
         # loses more than validation can show.
-        if juries["apart"] is self.held_out and not set(STIFF) & set(teams["apart"]) and STIFF[0] in names:
+        if juries["apart"] is self.held_out and not set(STIFF) & set(teams["apart"]) and STIFF[0] in judged_apart:
             teams["apart"] += (STIFF[0],)
         return teams
 
@@ -130,6 +130,9 @@ class Judge:
         validation = {
             "attached_share": float(self.attached.mean()),
             "held_out_communities": juries["apart"] is self.held_out,
+            "score_apart": juries["apart"].standing(*teams["apart"]).score
+            if juries["apart"] is self.held_out
+            else None,
             "reweighted_by": self.favourite,
             "linked": self.store.linked is not None,
         }
