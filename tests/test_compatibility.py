@@ -5,6 +5,8 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas
 import pytest
 
 import inl_scale
@@ -40,6 +42,15 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
     assert history(copy)[2]["loss"] == pytest.approx(
         json.loads((run / "next-epoch.json").read_text())["loss"], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/auto-*")), ids=lambda run: run.name)
+def test_a_blend_predicts_as_it_did_and_keeps_its_profile(run, tmp_path):
+    """Each has a member of every kind, and its own store and tables."""
+    expected = pandas.read_csv(run / "predictions.csv").iloc[:, -1]
+    for data in (run / "store", run / "tables"):
+        np.testing.assert_allclose(inl_scale.predict(run, data).columns[-1], expected, atol=1e-5)
+    assert inl_scale.check(run, run / "tables", tmp_path)["expected_score"]
 
 
 @pytest.mark.parametrize("name", ["odd", "bare"])
