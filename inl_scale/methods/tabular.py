@@ -13,6 +13,7 @@ from torch import Tensor
 from inl_scale.config import Config
 from inl_scale.methods.method import Method
 from inl_scale.models.tabular import Examples, TabularModel
+from inl_scale.ops.memory import release_freed_memory
 
 LINEAR = Method("single", "mean-risk", tabular="linear")
 TREES = Method("single", "mean-risk", tabular="trees")
@@ -21,6 +22,7 @@ RIDGE_PATH = (1000, 300, 100, 30, 10, 3, 1, 0.3, 0.1)  # times --weight-decay
 WIDE_GAIN = 8  # a row of length 1 then weighs about as much as 64 standardised summaries
 ROUNDS_A_STAGE = 10
 MOST_STAGES = 60
+LARGE_OUTPUTS = 1 << 17  # cells
 MOST_TREES = 8000  # with many outputs, fewer rounds each take a longer step
 
 
@@ -128,6 +130,8 @@ def boosting(problem: Problem) -> Iterator[Stage]:
         before = booster.current_iteration()
         for _ in range(ROUNDS_A_STAGE):
             booster.update(fobj=derivatives)
+            if len(summaries) * len(bias) > LARGE_OUTPUTS:  # each round's trees would pin its freed derivatives
+                release_freed_memory()
         rounds = booster.current_iteration()
         if len(valid) and rounds > before:
             steps = booster.predict(valid, before, rounds - before, raw_score=True, num_threads=torch.get_num_threads())

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from inl_scale.ops.spill import SPILL_BYTES, scratch_array
 
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
@@ -51,7 +52,13 @@ def limited_threads(count: int | None) -> Iterator[None]:
 
 def reuse_freed_memory() -> None:
     """Stop glibc from returning each step's activations to the system, to be faulted in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def release_freed_memory() -> None:
+    """For holes in the heap that small lasting allocations keep from being used again."""
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
