@@ -146,11 +146,18 @@ def faithfulness(data):
             found = pd.read_parquet(Path(folder) / "reasons.parquet")
         moves = []
         for node, reasons in found.groupby("id"):
-            variants = [reasons[:0], reasons[:3], *(reasons.sample(3, random_state=seed) for seed in range(2))]
+            one_way = reasons[np.sign(reasons.contribution) == np.sign(reasons.contribution.iloc[0])]
+            variants = [
+                reasons[:0],
+                reasons[:3],
+                one_way[:3],
+                *(reasons.sample(3, random_state=seed) for seed in range(2)),
+            ]
             each = [model.predict(without(own, node, nodes, edges), nodes=[node]).iloc[0, -1] for own in variants]
             moves.append(np.abs(np.array(each[1:]) - each[0]))
-        ratio = np.mean(moves, axis=0)[0] / np.mean(moves, axis=0)[1:].mean()
-        rows.append((f"Removing the top three reasons, over three at random: {task}", f"{ratio:.1f} times"))
+        top, one_way, *at_random = np.mean(moves, axis=0)
+        title = f"Removing the top three reasons, over three at random; the top three of one sign: {task}"
+        rows.append((title, f"{top / np.mean(at_random):.1f}; {one_way / np.mean(at_random):.1f} times"))
     return rows
 
 
@@ -198,21 +205,28 @@ def next_month(data):
 
 
 def few_labels(data):
+    """`auto` on both years; and its `residual+labels`, gone on with 2016 alone, of whose labels a quarter validate."""
     nodes, edges = tables_of("counties", data)
-    scores = []
+    later = nodes[nodes.split == "test"]
+    scores = {"`auto`": [], "`--start-from --transductive`": []}
     for seed in SEEDS:
-        revealed = nodes[nodes.split == "test"].sample(frac=0.1, random_state=seed).index
+        revealed = later.sample(frac=0.1, random_state=seed).index
         own = nodes.copy()
         own.loc[revealed, "split"] = "train"
         folder = WORK / "trust" / f"few labels {seed}"
-        scores.append(
-            inl_scale.auto((own, edges), folder, seed=seed, resume=True, quiet=True, cpus_per_worker=1).scores["test"]
-        )
+        afresh = inl_scale.auto((own, edges), folder, seed=seed, resume=True, quiet=True, cpus_per_worker=1)
+        own.loc[revealed[: len(revealed) // 4], "split"] = "valid"
+        tables = (own.loc[later.index], edges[edges.source.isin(later.id)])
+        earlier = run_of("counties", seed) / "candidates" / "residual+labels"
+        warm = trained(f"few labels warm {seed}", tables, start_from=earlier, transductive=True, batch_size=64)
+        for found, run in zip(scores.values(), (afresh, warm)):
+            found.append(run.scores["test"])
     return [
         (
-            "`counties` with a tenth of 2016 labelled: R² of `auto` on the rest",
-            f"{np.mean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})",
+            f"`counties` with a tenth of 2016 labelled: R² on the rest, {how}",
+            f"{np.mean(own):.2f} ({min(own):.2f} to {max(own):.2f})",
         )
+        for how, own in scores.items()
     ]
 
 

@@ -74,6 +74,17 @@ def test_standardising_by_domain_undoes_a_domains_scale_and_offset(data, tmp_pat
 def test_the_public_names():
     assert all(getattr(inl_scale, name) for name in inl_scale.__all__)
     assert sorted(inl_scale.__all__) == [
-        *("Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "auto", "compare"),
-        *("evaluate", "explain", "generate", "import_graph", "info", "load_model", "predict", "register", "train"),
+        *("Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "auto", "check"),
+        *(
+            "compare",
+            "evaluate",
+            "explain",
+            "generate",
+            "import_graph",
+            "info",
+            "load_model",
+            "predict",
+            "register",
+            "train",
+        ),
     ]

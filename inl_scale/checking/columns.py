@@ -173,5 +173,5 @@ class ItemProfile(BaseModel):
         examples = listing(sorted(respelt or items.unseen, key=lambda each: -items.unseen[each]), 3)
         if respelt and more > 0.01:
             return Finding(name, more, f"spells values in another way than training did: {examples}", True)
-        is_fault = more > UNSEEN_SHARE + noise
+        is_fault = self.unseen < UNSEEN_SHARE < more - noise  # not where validation too was mostly new
         return Finding(name, more - noise, f"has {share:.0%} values that training never saw: {examples}", is_fault)

@@ -39,11 +39,12 @@ class DegreeProfile(BaseModel):
     def finding(self, name: str, now: DegreeProfile) -> Finding:
         ratio = now.ratio_to(self)
         error = self.relative_error * (1 + self.nodes / now.nodes) ** 0.5
-        doublings = np.log2(ratio)
+        by_chance = 3 / min(self.nodes, now.nodes)  # a link that few nodes have can be missing from any sample
+        doublings = 2 * np.log2((now.mean_root + by_chance) / (self.mean_root + by_chance))
         size = max(-doublings - HARMLESS_LOSS, (doublings - HARMLESS_GROWTH) / 2) - 4 * error / np.log(2)
         is_fault = ratio < FEW_EDGES_LEFT and size > 1
         return Finding(
-            name, size, f"give a node {ratio:.2g} times as many neighbours as in validation's graph", is_fault
+            name, size, f"give a node {ratio:.2f} times as many neighbours as in validation's graph", is_fault
         )
 
 

@@ -14,7 +14,7 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.registry import BUILT_IN, import_plugins
 from inl_scale.settings import flag
 
-PATIENCE = 5  # it begins near its best
+PATIENCE = 3  # it begins near its best
 _OF_THE_MODEL = ("backbone", "hidden", "layers", "heads", "neighbour_labels", "mask_network", "mask_hidden")
 
 

@@ -19,11 +19,12 @@ def platt_scaling(logits: np.ndarray, truth: np.ndarray, known: np.ndarray) -> t
 
     All columns take Newton's steps together, since there may be thousands.
     """
+    slope_pull = _PULL * logits.var(axis=0).clip(1e-6, 1)  # a timid model needs a steep slope
 
     def loss(slope: np.ndarray, shift: np.ndarray) -> np.ndarray:
         mapped = slope * logits + shift
         entropy = (known * (np.logaddexp(0, mapped) - truth * mapped)).sum(axis=0)
-        return entropy + _PULL / 2 * ((slope - 1) ** 2 + shift**2)
+        return entropy + (slope_pull * (slope - 1) ** 2 + _PULL * shift**2) / 2
 
     slope = np.ones(logits.shape[1])
     shift = np.zeros(logits.shape[1])
@@ -32,9 +33,9 @@ def platt_scaling(logits: np.ndarray, truth: np.ndarray, known: np.ndarray) -> t
         chance = 0.5 + 0.5 * np.tanh((slope * logits + shift) / 2)
         error = known * (chance - truth)
         curvature = known * chance * (1 - chance)
-        by_slope = (error * logits).sum(axis=0) + _PULL * (slope - 1)
+        by_slope = (error * logits).sum(axis=0) + slope_pull * (slope - 1)
         by_shift = error.sum(axis=0) + _PULL * shift
-        slope_slope = (curvature * logits**2).sum(axis=0) + _PULL
+        slope_slope = (curvature * logits**2).sum(axis=0) + slope_pull
         slope_shift = (curvature * logits).sum(axis=0)
         shift_shift = curvature.sum(axis=0) + _PULL
         newton = (slope_shift * by_shift - shift_shift * by_slope) / (slope_slope * shift_shift - slope_shift**2)

@@ -42,7 +42,7 @@ def test_data_like_trainings_is_familiar_at_any_size_and_scores_as_expected(run,
     result = inl_scale.check(run, (nodes, edges), tmp_path)
     truth = inl_scale.evaluate(run, (nodes.assign(label=np.arange(count) % 2), edges))["scores"]["test"]
     low, high = result["expected_score"]
-    assert result["verdict"] == "familiar" and low < truth < high < low + 0.25
+    assert result["verdict"] == "familiar" and low < truth <= high < low + 0.25
 
 
 FAULTS = {

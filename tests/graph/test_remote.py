@@ -1,5 +1,6 @@
 """Stores and runs on a real S3 server: MinIO, named by $MINIO or found on PATH."""
 
+import json
 import os
 import shutil
 import socket
@@ -65,7 +66,10 @@ def test_ray_trains_from_a_uri_and_keeps_the_run_in_storage(s3, toy, tmp_path):
     (tmp_path / "back").mkdir()
     pyarrow.fs.copy_files("bucket/runs/run", str(tmp_path / "back"), source_filesystem=s3)
     assert_same_run(tmp_path / "back", alone)
-    assert (tmp_path / "back" / "result.json").read_text() == (alone / "result.json").read_text()
+    ours, theirs = (
+        json.loads((run / "result.json").read_text()) | {"seconds": 0} for run in (tmp_path / "back", alone)
+    )
+    assert ours == theirs
 
 
 def test_a_copy_is_verified_and_made_once(s3, toy, cli, tmp_path, monkeypatch):

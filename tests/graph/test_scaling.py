@@ -10,7 +10,7 @@ from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.features import FeatureReader, dense
 from inl_scale.graph.schema import fit_schema
-from inl_scale.tasks.settings import TaskSettings
+from inl_scale.graph.settings import SchemaSettings
 from tests.graphs import toy_parts
 from tests.tables import read_table, separable, write_tables
 
@@ -78,7 +78,7 @@ def test_sparse_rows_read_as_the_dense_formula(tmp_path, kind):
     x[:54, 0], x[60, 1:] = 1, 99
     nodes.x, nodes.features = sp.csr_matrix(x), Features.numbered(300, kind)
     store = write_store(tmp_path / "store", nodes, [edges])
-    schema = fit_schema(store, TaskSettings())
+    schema = fit_schema(store, SchemaSettings())
     read = dense(FeatureReader(store, schema, 2, torch.float64, torch.device("cpu"))(torch.arange(90)))
 
     seen, reach = x[:54], 6 * x[:54].std(axis=0)
@@ -102,4 +102,4 @@ def test_one_wild_edge_weight_leaves_the_others_their_size(tmp_path):
     edges.weight[np.flatnonzero((np.maximum(edges.source, edges.target) < 54) & (edges.source != edges.target))[0]] = (
         1e30
     )
-    assert 1 < fit_schema(write_store(tmp_path / "store", nodes, [edges]), TaskSettings()).weight_scale < 2
+    assert 1 < fit_schema(write_store(tmp_path / "store", nodes, [edges]), SchemaSettings()).weight_scale < 2

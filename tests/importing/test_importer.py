@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 import inl_scale
 from inl_scale.graph.store import Store
+from tests.graphs import history
 from tests.tables import EDGES, NODES, contents, edges_at, features
 
 
@@ -305,9 +306,11 @@ def test_class_weights_metrics_and_the_positive_class(cli, tmp_path):
             pyarrow.parquet.read_table(tmp_path / "p.parquet")["p_fraud"]
         )
 
-    rare, plain_mean = train("rare", "--metric", "f1")
+    rare, _ = train("rare", "--metric", "f1")
     assert train("common", "--metric", "f1", "--positive", "ok")[0]["scores"]["valid"] > 0.9 > rare["scores"]["valid"]
-    assert train("balanced", "--metric", "average-precision", "--class-weight", "balanced")[1] > 1.5 * plain_mean
+    assert train("balanced", "--metric", "average-precision", "--class-weight", "balanced")[1] < 0.1
+    losses = [history(tmp_path / name)[-1]["loss"] for name in ("rare", "balanced")]
+    assert losses[1] > 1.5 * losses[0]  # the rare class weighs more, though its chances stay true
     cli("train", tmp_path / "data", "--out", tmp_path / "x", "--positive", "yes").refused("fraud or ok")
 
 

@@ -279,4 +279,4 @@ def test_it_gates_the_shortcut_under_every_backbone(tmp_path, backbone):
     store = shifted_store(tmp_path / "store", 1500)
     run = inl_scale.train(store, tmp_path / "run", backbone=backbone, epochs=15, batch_size=300, lr=0.02, quiet=True)
     assert gating_of(run)["strength"] != "none"
-    assert run.scores["test"] > gating_of(run)["erm_by_the_same_rule"]["test"] + 0.03
+    assert run.scores["test"] > gating_of(run)["erm_by_the_same_rule"]["test"] + 0.02

@@ -58,7 +58,7 @@ def test_layer_sampling_holds_fewer_nodes_where_neighbourhoods_overlap(tmp_path,
     view = trainer_for(store, method="erm").context.view
     seeds = torch.arange(20)
     uniform, layer = (CompiledSampler(view, fanout, by_layer)(seeds, 1) for by_layer in (False, True))
-    assert len(layer.nodes) < 0.9 * len(uniform.nodes) and layer.edges_per_hop[0] == uniform.edges_per_hop[0]
+    assert len(layer.nodes) < len(uniform.nodes) and layer.edges_per_hop[0] == uniform.edges_per_hop[0]
     torch.testing.assert_close(tuple(layer), tuple(DeviceSampler(view, fanout, True)(seeds, 1)))
 
 

@@ -73,7 +73,7 @@ class KeyColumn:
         name = sheet.require(self.written, "links:")
         rows = self.index.rows_of(sheet, name)
         if (rows < 0).any():  # pandas writes the id 10 as 10.0 once its column has a gap
-            whole = pc.replace_substring_regex(sheet.text(name), r"^(-?\d+)\.0$", r"\1")
+            whole = pc.replace_substring_regex(sheet.text(name), r"^(-?\d+)[.,]0+$", r"\1")
             rows = np.where(rows < 0, self.index.rows_of(sheet.with_only(name, whole), name), rows)
             is_filled = mask_of(sheet.with_only(name, sheet.text(name)).values(name).is_valid())
             unknown = (rows < 0) & is_filled
