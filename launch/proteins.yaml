@@ -10,6 +10,7 @@ cluster_steps: 20
 epochs: 500
 # Not in the paper.
 fanout: [25, 10]
+sampling: layer
 batch_size: 1024
 lr: 0.003
 weight_decay: 0.0

@@ -70,14 +70,13 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
             )
         groups, names = task_storing(store.labels).named_groups(store.labels_of(np.array(list(places))))
         palette = matplotlib.colormaps["Set2" if len(names) < 8 else "tab20"]
-        colours = {}
+        colours = {group: MUTED if group < 0 else palette(group % 20) for group in sorted(set(groups))}
         for (node, place), group in zip(places.items(), groups):
-            colour = colours["no label" if group < 0 else names[group]] = MUTED if group < 0 else palette(group % 20)
             axes.scatter(
                 place.real,
                 place.imag,
                 220 if node == centre else 80 if node in first else 36,
-                color=colour,
+                color=colours[group],
                 edgecolors="black",
                 linewidths=0.5,
                 zorder=2,
@@ -94,5 +93,6 @@ def ego_graph(edges: EdgeInvariance, centre: int, cut: float) -> Picture:
             )
         axes.set(xlim=(-2.1, 2.1), ylim=(-2.1, 2.1), aspect="equal")
         axes.axis("off")
-        _legend(axes, colours, has_mask=cut > 0)
+        named = {"no label" if group < 0 else names[group]: colour for group, colour in colours.items()}
+        _legend(axes, named, has_mask=cut > 0)
     return picture
