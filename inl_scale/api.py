@@ -21,6 +21,7 @@ from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
+from inl_scale.start_up import importing
 
 if TYPE_CHECKING:
     from inl_scale.commands.auto import AutoRun
@@ -64,7 +65,8 @@ def info(data: Any, run: Location | None = None) -> dict[str, Any]:
 def train(data: Any, out: Location, *, config: Location | None = None, resume: bool = False, **settings: Any) -> Run:
     """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`."""
     resolved = load_config(config, settings)
-    from inl_scale.commands.train import train_on
+    with importing():
+        from inl_scale.commands.train import train_on
 
     return train_on(data, Path(out), resolved, resume)
 
@@ -72,7 +74,8 @@ def train(data: Any, out: Location, *, config: Location | None = None, resume: b
 def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> AutoRun:
     """Train several kinds of model into `out`, and keep the best or a blend. The result lists the `candidates` too."""
     parsed = AutoOptions.parse(options)
-    from inl_scale.commands.auto import auto_on
+    with importing():
+        from inl_scale.commands.auto import auto_on
 
     return auto_on(data, Path(out), parsed, resume)
 
@@ -83,8 +86,9 @@ def predict(run: Location, data: Any, out: Location | None = None, **options: An
     With no `out`, return them as a table: of the same library as the tables in `data`, or else Arrow's.
     """
     parsed = PredictOptions.parse(options)
-    from inl_scale.commands.applying import load_saved
-    from inl_scale.commands.predict import prediction_table, write_predictions
+    with importing():
+        from inl_scale.commands.applying import load_saved
+        from inl_scale.commands.predict import prediction_table, write_predictions
 
     if out is None:
         return prediction_table(load_saved(Path(run), parsed), data, parsed)
@@ -95,7 +99,8 @@ def predict(run: Location, data: Any, out: Location | None = None, **options: An
 def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
     """The run's `metric`, and its `scores` on each split of `data` that has labels."""
     parsed = ScoreOptions.parse(options)
-    from inl_scale.commands.applying import score_splits
+    with importing():
+        from inl_scale.commands.applying import score_splits
 
     return score_splits(Path(run), data, parsed)
 
@@ -106,8 +111,9 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
         {name: settings.pop(name) for name in CompareOptions.model_fields if name in settings}
     )
     base = load_config(config, settings)
-    from inl_scale.commands.compare import run_comparison
-    from inl_scale.methods.table import as_asked
+    with importing():
+        from inl_scale.commands.compare import run_comparison
+        from inl_scale.methods.table import as_asked
 
     return run_comparison(data, Path(out), as_asked(base, settings), options)
 
@@ -118,7 +124,8 @@ def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str
     Returns the masks' scores where the truth is known.
     """
     parsed = ExplainOptions.parse(options)
-    from inl_scale.report.explain import write_explanation
+    with importing():
+        from inl_scale.report.explain import write_explanation
 
     return write_explanation(Path(run), data, Path(out), parsed)
 
@@ -126,13 +133,15 @@ def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str
 def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
     """Judge `data` against what the run was trained on, with no labels. Returns what `check.json` holds."""
     parsed = CheckOptions.parse(options)
-    from inl_scale.commands.check import check_data
+    with importing():
+        from inl_scale.commands.check import check_data
 
     return check_data(Path(run), data, Path(out), parsed)
 
 
 def load_model(run: Location) -> Any:
     """A run's model, with `predict(data)`. A plain network is also an `nn.Module` on `x` and `edge_index`."""
-    from inl_scale.commands.loaded import load_model
+    with importing():
+        from inl_scale.commands.loaded import load_model
 
     return load_model(run)

@@ -28,6 +28,7 @@ from inl_scale.engines.rank import is_follower
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.importing.options import TABLE_NAMES
 from inl_scale.settings import Settings, as_flag_value, choices_of, flag
+from inl_scale.start_up import skip_collection_at_exit
 
 _PATHS = {
     "run": "folder written by `auto` or `train`",
@@ -197,6 +198,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # so that a scheduler's SIGTERM cleans up as Ctrl-C does
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        skip_collection_at_exit()
     values: dict[str, Any] = {}
     try:
         values = vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))

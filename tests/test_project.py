@@ -28,7 +28,8 @@ LAYERS = [
     {"models"},
     {"sampling"},
     {"graph", "tasks", "ops"},
-    {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"},
+    {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"}
+    | {"start_up", "uris"},
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

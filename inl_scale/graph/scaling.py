@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from statistics import NormalDist
+
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import ndtri
 
 from inl_scale.graph.moments import Moments
 
@@ -69,5 +70,6 @@ def fit_quantiles(standardised: np.ndarray, inputs: np.ndarray) -> Quantiles:
         own = np.concatenate([present[:1], np.quantile(present, levels, method="lower"), present[-1:]])
         rank = (np.searchsorted(present, own, "left") + np.searchsorted(present, own, "right")) / 2
         knots.append(own.tolist())
-        scores.append(ndtri(rank / len(present)).clip(-3, 3).tolist())
+        normal = [NormalDist().inv_cdf(share) for share in rank / len(present)]
+        scores.append(np.clip(normal, -3, 3).tolist())
     return Quantiles(inputs=inputs.tolist(), knots=knots, scores=scores)

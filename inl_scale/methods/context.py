@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +12,9 @@ from inl_scale.config import Config
 from inl_scale.graph.view import View
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.loader import EgoGraphs
+
+if TYPE_CHECKING:
+    from inl_scale.sampling.loader import EgoGraphs
 
 
 @dataclass

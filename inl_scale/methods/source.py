@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from inl_scale.methods.context import Context
 from inl_scale.models.predictor import Predictor
-from inl_scale.sampling.batch import Batch
-from inl_scale.sampling.loader import Part
+from inl_scale.sampling.batch import Batch, Part
 from inl_scale.sampling.plan import Step, plan_epoch
 
 

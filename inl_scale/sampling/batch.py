@@ -12,6 +12,7 @@ from torch import Tensor
 from inl_scale.graph.features import Rows, SparseRows, moved
 from inl_scale.graph.view import View
 from inl_scale.ops.sparse import Pattern, spmm, widened
+from inl_scale.sampling.plan import MicroBatch
 
 
 def first(rows: Tensor, count: int) -> Tensor:
@@ -161,3 +162,6 @@ class Batch:
         if isinstance(batch.x, SparseRows):
             batch.x.pattern.compress()
         return batch
+
+
+Part = tuple[MicroBatch, Batch]

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from inl_scale.errors import InputError
 from inl_scale.graph.view import View
-from inl_scale.sampling.pyg_stores import ViewEdges
 from inl_scale.sampling.samplers import SampledGraph
 
 _CONDA_NAMES = {"pyg-lib": "pyg-lib", "torch-sparse": "pytorch_sparse"}
@@ -30,6 +29,8 @@ class ExtensionSampler:
     """Both want a compact int64 copy of the visible graph, which each worker holds in its own memory."""
 
     def __init__(self, name: str, view: View, fanout: Sequence[int]) -> None:
+        from inl_scale.sampling.pyg_stores import ViewEdges  # PyG is slow to import
+
         require_extension(name)
         self.name = name
         self.fanout = list(fanout)

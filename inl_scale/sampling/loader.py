@@ -18,15 +18,13 @@ from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 from inl_scale.graph.view import View
 from inl_scale.ops import sparse
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.batch import Batch
+from inl_scale.sampling.batch import Batch, Part
 from inl_scale.sampling.extensions import ExtensionSampler
 from inl_scale.sampling.plan import MicroBatch, Step, share_out
 from inl_scale.sampling.pyg_stores import ViewEdges, ViewFeatures
 from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler, Sampler
 
 PREFETCH = 8
-
-Part = tuple[MicroBatch, Batch]
 
 
 class _PlannedSampler(BaseSampler):

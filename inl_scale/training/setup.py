@@ -19,8 +19,7 @@ from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.known_labels import KnownLabels
-from inl_scale.sampling.linked_loader import LinkedEgoGraphs
-from inl_scale.sampling.loader import EgoGraphs
+from inl_scale.start_up import importing
 from inl_scale.training.trainer import Trainer
 
 
@@ -45,6 +44,10 @@ def new_trainer(
 
     It has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
     """
+    with importing():  # PyG is slow to import, and a driver of Ray's workers has no need of it
+        from inl_scale.sampling.linked_loader import LinkedEgoGraphs
+        from inl_scale.sampling.loader import EgoGraphs
+
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
     if inherited:

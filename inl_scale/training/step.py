@@ -17,7 +17,7 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import seed_torch
 from inl_scale.ops.memory import sent
-from inl_scale.sampling.loader import Part
+from inl_scale.sampling.batch import Part
 from inl_scale.sampling.plan import Step
 
 

@@ -15,7 +15,7 @@ from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, refresh_masks, splits_steps
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import key_of, seed_torch
-from inl_scale.sampling.loader import Part
+from inl_scale.sampling.batch import Part
 from inl_scale.sampling.plan import Step
 from inl_scale.training.step import Stepper
 

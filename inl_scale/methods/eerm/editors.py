@@ -17,8 +17,7 @@ from inl_scale.models.backbone import Affine
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.ops.sparse import Pattern, sddmm, spmm
-from inl_scale.sampling.batch import Batch
-from inl_scale.sampling.loader import Part
+from inl_scale.sampling.batch import Batch, Part
 from inl_scale.sampling.plan import Step, repeat_for_each
 
 RANK = 8

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
-from sklearn.isotonic import isotonic_regression
 
 from inl_scale.methods.inl_plus.edge_pairs import DRAWS, EDGES_A_DRAW, Ends, edge_count, own_draws
 from inl_scale.methods.inl_plus.feature_gate import FeatureGate
@@ -99,6 +98,8 @@ def _like_pairs(edges: np.ndarray, pairs: np.ndarray, lowest: float) -> tuple[np
 
 
 def _monotone(chance: np.ndarray, edges: np.ndarray, increasing: bool) -> np.ndarray:
+    from sklearn.isotonic import isotonic_regression  # slow to import, and other methods have no need of it
+
     seen = np.flatnonzero(edges)
     fitted = isotonic_regression(chance[seen], sample_weight=edges[seen], increasing=increasing)
     return np.interp(np.arange(len(edges)), seen, fitted)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from inl_scale.methods.inl_plus.mixture import environment_design
 from inl_scale.methods.inl_plus.streamed import TrainingNodes
@@ -77,8 +77,8 @@ def analyse_variance(nodes: TrainingNodes, table: np.ndarray, count: int) -> Ano
         noise=noise,
         by_environment=environment_given_class / noise,
         by_class=class_given_environment / noise,
-        environment_by_chance=chi2.isf(0.001, count - 1),
-        class_by_chance=chi2.isf(0.01, len(gram) - count - 1),
+        environment_by_chance=chdtri(count - 1, 0.001),  # chi-squared's upper quantile
+        class_by_chance=chdtri(len(gram) - count - 1, 0.01),
     )
 
 

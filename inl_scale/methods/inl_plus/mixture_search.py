@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
 
 from inl_scale.methods.inl_plus.mixture import Fitter, Mixture
 
@@ -30,6 +29,8 @@ class SearchRule:
 
 def _kmeans_start(points: np.ndarray, count: int, steps: int, random: np.random.Generator) -> np.ndarray:
     """[nodes, count] indicators, after a few of Lloyd's steps."""
+    from sklearn.cluster import kmeans_plusplus  # slow to import, and other methods have no need of it
+
     centres, _ = kmeans_plusplus(points.round(9), count, n_local_trials=4, random_state=random.integers(2**31))
     for _ in range(steps):
         distances = (centres**2).sum(axis=1) - 2 * points @ centres.T

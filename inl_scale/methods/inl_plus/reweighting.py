@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from scipy.stats import chi2
+from scipy.special import chdtrc
 
 from inl_scale.methods.context import HeldOut
 from inl_scale.methods.inl_plus.class_conditional import SearchSample
@@ -29,7 +29,7 @@ def _same_within_classes(values: np.ndarray, y: np.ndarray, trained: np.ndarray,
     # The variance of a node's share in the weighted training mean, and in the validation mean.
     variance_share = weight**2 + weight.clip(min=0) / len(y)
     covariance = residual.T * variance_share @ residual + np.eye(len(gap)) / len(y) ** 2
-    return float(chi2.sf(gap @ np.linalg.solve(covariance, gap), len(gap)))
+    return float(chdtrc(len(gap), gap @ np.linalg.solve(covariance, gap)))  # the upper tail of chi-squared
 
 
 def _in_usual_environment(x: np.ndarray, y: np.ndarray, mixture: Mixture) -> np.ndarray:
