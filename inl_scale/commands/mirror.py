@@ -11,8 +11,8 @@ from pyarrow.fs import FileSelector, FileType, LocalFileSystem
 from inl_scale.commands.run_folder import CHECKPOINT_NAME, CHECKPOINTS, CONFIG_FILE, RUN_FILES, RunFolder, is_run_config
 from inl_scale.errors import InputError
 from inl_scale.files import write_whole
-from inl_scale.graph.remote import file_system
 from inl_scale.training.events import Checkpoint, Event
+from inl_scale.uris import file_system
 
 
 class Mirror:

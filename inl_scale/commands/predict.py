@@ -16,7 +16,6 @@ from inl_scale.engines.job import local_device
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import PredictionJob
 from inl_scale.errors import InputError
-from inl_scale.graph.remote import is_uri
 from inl_scale.graph.store import Store
 from inl_scale.importing.in_memory import like
 from inl_scale.importing.source_tables import check_spares_the_data
@@ -30,6 +29,7 @@ from inl_scale.outputs import check_not_an_input
 from inl_scale.spreadsheets import table_writer
 from inl_scale.tasks.task import Task
 from inl_scale.training.events import Event, Predicted
+from inl_scale.uris import is_uri
 
 
 def _job(saved: SavedModel, store: Store, options: PredictOptions, parts: Parts | None = None) -> PredictionJob:

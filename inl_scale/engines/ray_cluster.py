@@ -103,6 +103,8 @@ def _embedded(resources: Resources) -> Iterator[None]:
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_prestart_worker_first_driver": "0",  # they would lack the job's environment, and never be used
+        "RAY_enable_worker_prestart": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
     for _, interface in socket.if_nameindex():  # Windows has neither, and gloo there needs no name

@@ -16,9 +16,10 @@ from inl_scale.engines.ray_host import on_node, start_host
 from inl_scale.engines.ray_messages import Failure, Order
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError, TrainingError
-from inl_scale.graph.remote import StoreAddress, file_system, is_uri
+from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import registered
+from inl_scale.uris import file_system, is_uri
 
 
 def _check_shared(folder: Path) -> None:
@@ -54,14 +55,12 @@ def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, fo
             _check_shared(Path(order.storage).absolute() / order.name)
         fitting = host.fit.remote(order, host)
         while True:
-            finished = ray.wait([fitting], timeout=0)[0]
-            events = ray.get(host.take.remote())
-            for event in events:
+            for event in ray.get(host.take.remote()):
+                if event is None:
+                    return ray.get(fitting)
                 if isinstance(event, Failure):
                     raise event.rebuilt()
                 handle(event)
-            if finished and not events:
-                return ray.get(fitting)
     except ray.exceptions.RayError as error:
         cause = " ".join(str(getattr(error, "cause", error)).split())
         raise TrainingError(f"Ray could not finish the job: {cause[:600]} Pass --resume to go on.") from error

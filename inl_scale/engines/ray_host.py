@@ -6,9 +6,7 @@ actor ends the whole job at once: on Ctrl-C, on a worker's error, or with the dr
 
 from __future__ import annotations
 
-import os
 import queue
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from inl_scale.engines.ray_messages import Order
-from inl_scale.graph.remote import PIECE_BYTES, file_system
+from inl_scale.start_up import importing
+from inl_scale.uris import PIECE_BYTES
 
 _MAILBOX = 64
 
@@ -30,9 +29,8 @@ class Host:
         self.events.put(event)
 
     def take(self) -> list[Any]:
-        with suppress(queue.Empty):
-            return [self.events.get(timeout=0.2), *(self.events.get() for _ in range(self.events.qsize()))]
-        return []
+        """Waits for at least one event. The last of a job is None."""
+        return [self.events.get(), *(self.events.get() for _ in range(self.events.qsize()))]
 
     def read(self, name: str, offset: int) -> bytes:
         with (self.store / Path(name).name).open("rb") as file:
@@ -40,34 +38,13 @@ class Host:
             return file.read(PIECE_BYTES)
 
     def fit(self, order: Order, itself: Any) -> Any:
-        os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # each report waits for one of these checks
-        if order.embedded:  # an actor that takes seconds to start, and no node here is ever preempted
-            os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-        from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
-        from ray.train.torch import TorchConfig, TorchTrainer
+        try:
+            with importing():
+                from inl_scale.engines.ray_trainer import fit
 
-        from inl_scale.engines.ray_worker import LoopbackTorchConfig, work
-
-        resources = order.resources
-        system, root = file_system(order.storage)
-        elastic = resources.min_workers not in (None, resources.workers)
-        trainer = TorchTrainer(
-            lambda: work(order, itself),
-            torch_config=(LoopbackTorchConfig if order.embedded else TorchConfig)(backend=order.backend),
-            scaling_config=ScalingConfig(
-                num_workers=(resources.min_workers, resources.workers) if elastic else resources.workers,
-                use_gpu=order.gpus > 0,
-                resources_per_worker={"CPU": order.cpus} | ({"GPU": order.gpus} if order.gpus else {}),
-            ),
-            run_config=RunConfig(
-                name=order.name,
-                storage_path=root,
-                storage_filesystem=system,
-                checkpoint_config=CheckpointConfig(num_to_keep=2),
-                failure_config=FailureConfig(max_failures=resources.max_failures, controller_failure_limit=10),
-            ),
-        )
-        return trainer.fit().return_value
+            return fit(order, itself)
+        finally:
+            self.put(None)
 
 
 def on_node(node: str) -> NodeAffinitySchedulingStrategy:

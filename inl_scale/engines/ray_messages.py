@@ -14,7 +14,7 @@ import ray
 
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError, TrainingError
-from inl_scale.graph.remote import PIECE_BYTES
+from inl_scale.uris import PIECE_BYTES
 
 
 @dataclass

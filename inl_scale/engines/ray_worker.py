@@ -6,8 +6,6 @@ import pickle
 import re
 import tempfile
 import time
-import uuid
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,42 +14,18 @@ import ray
 import ray.train
 import torch
 import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, get_device
+from ray.train.torch import get_device
 
 from inl_scale.engines.ray_messages import Failure, Order, fetch_through
+from inl_scale.methods.table import adopt
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.registry import import_plugins
+from inl_scale.start_up import importing
 from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN_STEPS = 0.25
-
-
-def _join_through_file(path: str, backend: str, rank: int, size: int, seconds: int) -> None:
-    dist.init_process_group(backend, f"file://{path}", timedelta(seconds=seconds), size, rank)
-
-
-class _LoopbackBackend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, workers: Any, config: TorchConfig) -> None:
-        path = str(Path(tempfile.gettempdir()) / f"inl-scale-{uuid.uuid4().hex}")
-        size = len(workers)
-        join = workers.execute_single_async
-        ray.get(
-            [join(rank, _join_through_file, path, config.backend, rank, size, config.timeout_s) for rank in range(size)]
-        )
-
-    def on_shutdown(self, workers: Any, config: TorchConfig) -> None:
-        """The workers are about to be killed, and closing their group could wait on a dead peer."""
-
-
-class LoopbackTorchConfig(TorchConfig):
-    """Workers meet through a file, because torch's TCP rendezvous listens on every interface."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _LoopbackBackend
 
 
 class _RayLink:
@@ -94,21 +68,19 @@ def _is_a_lost_peer(error: Exception) -> bool:
 
 
 def work(order: Order, host: Any) -> Any:
-    # Imported here, so that Ray's controller, which loads this module, need not load PyG.
-    from inl_scale.methods.table import adopt
-    from inl_scale.ops.collectives import Group
-    from inl_scale.ops.memory import reuse_freed_memory
-
     context = ray.train.get_context()
     link = _RayLink(host)
-    group = Group(
-        context.get_world_rank(), context.get_world_size(), get_device() if order.gpus else torch.device("cpu")
-    )
+    device = torch.device("cpu")
+    if order.gpus:
+        device = get_device()
+        torch.cuda.set_device(device)
+    group = Group(context.get_world_rank(), context.get_world_size(), device)
     torch.set_num_threads(order.cpus)
     reuse_freed_memory()
     try:
         import_plugins(order.resources.plugins)
-        job, address, extensions = pickle.loads(order.payload)
+        with importing():
+            job, address, extensions = pickle.loads(order.payload)
         adopt(extensions)
         return job(address.open(partial(fetch_through, host)), group, link)
     except Exception as error:

@@ -13,7 +13,7 @@ from filelock import FileLock
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, whole_folder
 from inl_scale.graph.manifest import Manifest
-from inl_scale.graph.remote import fetch_from
+from inl_scale.uris import fetch_from
 
 HOT_SHARE = 0.1  # of the rows, by their degree in training
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from inl_scale.console import notice
 from inl_scale.errors import InputError
-from inl_scale.graph.remote import fetch_from, is_uri, local_copy
+from inl_scale.graph.remote import local_copy
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
 from inl_scale.importing.folder import open_linked, open_tables
@@ -20,6 +20,7 @@ from inl_scale.importing.in_memory import spooled, tables_in
 from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.options import ReadingSettings, TableOptions
 from inl_scale.importing.recipe import Reading
+from inl_scale.uris import fetch_from, is_uri
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pyarrow.parquet
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from inl_scale.errors import InputError
-from inl_scale.graph.remote import file_system, is_uri
+from inl_scale.uris import file_system, is_uri
 
 _DONE = "_SUCCESS"
 _PART = re.compile(r"part-\d{5}\.parquet")

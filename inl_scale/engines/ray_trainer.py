@@ -1,0 +1,96 @@
+"""Ray Train's trainer, set up for one job. Ray's controller loads this module, so it must not import torch."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train.backend import Backend, BackendConfig
+
+from inl_scale.engines.ray_messages import Order
+from inl_scale.start_up import importing
+from inl_scale.uris import file_system
+
+_SECONDS_FOR_A_COLLECTIVE = 1800
+
+
+def _join_through_file(path: str, backend: str, rank: int, size: int) -> None:
+    with importing():
+        import torch.distributed as dist
+
+    dist.init_process_group(backend, f"file://{path}", timedelta(seconds=_SECONDS_FOR_A_COLLECTIVE), size, rank)
+
+
+class _LoopbackBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, workers: Any, config: _LoopbackConfig) -> None:
+        path = str(Path(tempfile.gettempdir()) / f"inl-scale-{uuid.uuid4().hex}")
+        size = len(workers)
+        join = workers.execute_single_async
+        ray.get([join(rank, _join_through_file, path, config.backend, rank, size) for rank in range(size)])
+
+
+@dataclass
+class _LoopbackConfig(BackendConfig):
+    """Workers meet through a file, because torch's TCP rendezvous listens on every interface."""
+
+    backend: str
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _LoopbackBackend
+
+
+def _work(order: Order, host: Any) -> Any:
+    with importing():
+        from inl_scale.engines.ray_worker import work
+
+    return work(order, host)
+
+
+def fit(order: Order, host: Any) -> Any:
+    """Returns the first worker's result."""
+    with importing():
+        from ray.train.torch import TorchConfig, TorchTrainer
+
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # each report waits for one of these checks
+    # Each of these starts an actor, which takes seconds. An embedded cluster ends with the command, and none of its
+    # nodes is preempted.
+    unneeded = {"DatasetsCallback"}
+    if order.embedded:
+        unneeded.add("PlacementGroupCleanerCallback")
+        os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
+        os.environ["RAY_TRAIN_METRICS_ENABLED"] = "0"
+
+    class LeanTrainer(TorchTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unneeded]
+
+    resources = order.resources
+    system, root = file_system(order.storage)
+    elastic = resources.min_workers not in (None, resources.workers)
+    trainer = LeanTrainer(
+        lambda: _work(order, host),
+        torch_config=(_LoopbackConfig if order.embedded else TorchConfig)(backend=order.backend),
+        scaling_config=ScalingConfig(
+            num_workers=(resources.min_workers, resources.workers) if elastic else resources.workers,
+            use_gpu=order.gpus > 0,
+            resources_per_worker={"CPU": order.cpus} | ({"GPU": order.gpus} if order.gpus else {}),
+        ),
+        run_config=RunConfig(
+            name=order.name,
+            storage_path=root,
+            storage_filesystem=system,
+            checkpoint_config=CheckpointConfig(num_to_keep=2),
+            failure_config=FailureConfig(max_failures=resources.max_failures, controller_failure_limit=10),
+        ),
+    )
+    return trainer.fit().return_value
