@@ -1,5 +1,6 @@
 """The measurements behind docs/performance.md. Each returns plain figures."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -195,6 +196,7 @@ def prediction(path):
 
 def start_up():
     """Wall-clock seconds of whole commands on a small graph."""
+    compileall.compile_dir(ROOT / "inl_scale", quiet=1)  # as pip has done for torch
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         store = inl_scale.generate("shift", folder / "store")
