@@ -50,12 +50,9 @@ class Jury:
         return [name for name in names if name in readers_of_labels or leader not in readers_of_labels]
 
     def team(self, contenders: list[str], favourite: str | None = None) -> tuple[str, ...]:
-        """The mean of the first k, for the largest k that no other k clearly beats.
+        """All of them: a choice among near equals would follow validation's quirks, and a wide mean is the safer.
 
-        Weights fitted to validation would follow its quirks, and a wider mean is the safer under a shift.
-        A `favourite` stands alone unless it is clearly beaten.
+        A `favourite` stands alone unless their mean clearly beats it.
         """
-        teams = [tuple(contenders[:size]) for size in range(len(contenders), 0, -1)]
-        if favourite:
-            teams.insert(0, (favourite,))
+        teams = [(favourite,), tuple(contenders)] if favourite else [tuple(contenders)]
         return choose({team: self.standing(*team) for team in teams}, self.task.metric)
