@@ -57,13 +57,16 @@ def reasons(result: dict[str, Any]) -> list[str]:
             f"and {name} was to be kept unless clearly beaten."
         )
     else:
-        lines.append("A choice is the widest mean of the best candidates that no narrower one clearly beat.")
+        lines.append("A choice is the mean of the candidates that the best did not clearly beat.")
     share = f"{validation['attached_share']:.0%} of the validation nodes are attached"
     if validation["held_out_communities"]:
         lines.append(f"{share}, so the choice for the others was made by training again with communities held out.")
         lines.append("Those have training's features and a separate graph has not, so it includes a simple model.")
     elif not validation["linked"]:
         lines.append(f"{share}.")
+    if retrained := [line["name"] for line in result["candidates"] if line.get("retrained")]:
+        lines.append(f"Trained again with validation's labels too, for half of the weight: {', '.join(retrained)}.")
+        lines.append("Validation's nodes are predicted without those runs, so their score stays a fair one.")
     return lines + [f"Left out: {line}" for line in result["left_out"]]
 
 

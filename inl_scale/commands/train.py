@@ -59,6 +59,9 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
     local = part_of_study is not None
     config = resolve(config)
     schema = fit_schema(store, config, config.transductive) if local else prepare(store, config)
+    if part_of_study and part_of_study.retraining_epochs:  # after the schema, so that both runs read alike
+        store = store.with_validation_in_training()
+        config = config.changed(epochs=part_of_study.retraining_epochs)
     folder = RunFolder(out)
     with folder.claimed(resume):
         mirror = Mirror(config.storage, folder) if config.storage else None

@@ -118,6 +118,11 @@ class Store:
             return np.empty(0, np.int64)
         return np.flatnonzero(self.split_numbers == list(self.manifest.splits).index(split))
 
+    def are_in(self, split: str, nodes: np.ndarray) -> np.ndarray:
+        if split not in self.manifest.splits:
+            return np.zeros(len(nodes), bool)
+        return self.split_numbers[nodes] == list(self.manifest.splits).index(split)
+
     def labelled(self, split: str) -> np.ndarray:
         """The nodes of a split that have a label: those trained on, or scored."""
         members = self.members(split)
@@ -155,6 +160,23 @@ class Store:
         extended.features.dense = self.features.dense
         extended._moments = {}
         return extended
+
+    def with_validation_in_training(self) -> Store:
+        """The same graph with no validation: training has those nodes, and sees what they saw.
+
+        A node of a class that training lacks stays unscored, since a model has no output for it.
+        """
+        splits = self.manifest.splits
+        joining = self.labelled(VALID)
+        if self.labels.ndim == 1 and self.manifest.classes:
+            joining = joining[np.isin(self.labels[joining], self.labels[self.labelled(TRAIN)])]
+        merged = copy.copy(self)
+        vars(merged).pop("with_degree_features", None)
+        merged.manifest = self.manifest.model_copy(update={"splits": splits | {TRAIN: splits[VALID]}})
+        merged.split_numbers = np.array(self.split_numbers)
+        merged.split_numbers[self.members(VALID)] = -1
+        merged.split_numbers[joining] = list(splits).index(TRAIN)
+        return merged
 
     def table(self, name: str) -> Store:
         """One of the linked tables, to read features from. Its first tier holds the rows from before validation."""

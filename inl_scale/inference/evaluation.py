@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
-from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import CPU, View, home_for
@@ -127,19 +127,23 @@ class Evaluator:
         return self.over_scenes(model, split, nodes, lambda scene: scene.predict(model, embeddings))
 
     def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:
-        """[members, nodes]"""
+        """[models, nodes]. A validation node is never predicted by a model that trained on it."""
         attached = torch.ones(len(nodes), dtype=torch.bool)
         if blend.reads_labels:
             attached = self.attached(blend.members[0].model, split, nodes)
-        weights = torch.tensor([[member.apart, member.attached] for member in blend.members], dtype=torch.float64)
-        return weights[:, attached.long()]
+        retrained_share = torch.from_numpy(np.where(self.store.are_in(VALID, nodes), 0, 0.5))
+        rows = []
+        for member in blend.members:
+            weight = torch.tensor([member.apart, member.attached], dtype=torch.float64)[attached.long()]
+            rows += [weight] if member.retrained is None else [weight * (1 - retrained_share), weight * retrained_share]
+        return torch.stack(rows)
 
     def _blended(self, blend: Blend, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
         total = scratch((len(nodes), len(blend.schema.task.classes)), torch.float64, CPU).zero_()
-        for member, weight in zip(blend.members, self.member_weights(blend, split, nodes)):
+        for model, weight in zip(blend.models, self.member_weights(blend, split, nodes)):
             counts = weight > 0
             if counts.any():
-                total[counts] += weight[counts, None] * self.rows(member.model, split, nodes[counts.numpy()])[0].cpu()
+                total[counts] += weight[counts, None] * self.rows(model, split, nodes[counts.numpy()])[0].cpu()
         total = blend.schema.task.recalibrate(total)
         network = network_in(blend)
         return (total, self.rows(network, split, nodes, True)[1]) if network and embeddings else (total,)

@@ -123,7 +123,7 @@ class Probe:
     def __init__(
         self, evaluator: Evaluator, model: AnyModel, split: str | None, nodes: np.ndarray, fanout: tuple[int, ...]
     ) -> None:
-        models = [member.model for member in model.members] if isinstance(model, Blend) else [model]
+        models = model.models if isinstance(model, Blend) else [model]
         weights = (
             evaluator.member_weights(model, split, nodes) if isinstance(model, Blend) else torch.ones(1, len(nodes))
         )

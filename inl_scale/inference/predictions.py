@@ -57,10 +57,7 @@ def limited_splits(evaluator: Evaluator) -> list[str]:
 def predict_nodes(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embeddings: bool = False) -> State:
     """A row for each of `nodes`, which are ascending."""
     store = evaluator.store
-    splits = list(store.manifest.splits)
-    masks: dict[str | None, np.ndarray] = {
-        split: store.split_numbers[nodes] == splits.index(split) for split in limited_splits(evaluator)
-    }
+    masks: dict[str | None, np.ndarray] = {split: store.are_in(split, nodes) for split in limited_splits(evaluator)}
     masks = {split: mask for split, mask in masks.items() if mask.any()}
     if not masks:
         return evaluator.rows(model, None, nodes, embeddings)

@@ -35,7 +35,10 @@ def _taken_apart(model: AnyModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
     for number, member in enumerate(model.members):
         own_tensors, own_record = _taken_apart(member.model)
         tensors |= prefixed(own_tensors, f"{number}.")
-        record["members"].append({"name": member.name, "attached": member.attached, "apart": member.apart} | own_record)
+        own_record |= {"name": member.name, "attached": member.attached, "apart": member.apart}
+        if member.retrained is not None:  # its record is the member's own
+            tensors |= prefixed(_taken_apart(member.retrained)[0], f"retrained.{number}.")
+        record["members"].append(own_record)
     return tensors, record
 
 
@@ -52,10 +55,13 @@ def _single(tensors: dict[str, Tensor], record: dict[str, Any]) -> Predictor | T
 def _put_together(tensors: dict[str, Tensor], record: dict[str, Any]) -> AnyModel:
     if "members" not in record:
         return _single(tensors, record)
-    members = [
-        Member(own["name"], _single(section(tensors, f"{number}."), own), own["attached"], own["apart"])
-        for number, own in enumerate(record["members"])
-    ]
+    members = []
+    for number, own in enumerate(record["members"]):
+        member = Member(own["name"], _single(section(tensors, f"{number}."), own), own["attached"], own["apart"])
+        if retrained := section(tensors, f"retrained.{number}."):
+            member.retrained = _single(retrained, own)
+            member.retrained.schema = member.model.schema
+        members.append(member)
     return Blend(Schema.model_validate(record["schema"]), members)
 
 

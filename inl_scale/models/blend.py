@@ -16,12 +16,21 @@ class Member:
     model: Predictor | TabularModel
     attached: float  # its weights
     apart: float
+    retrained: Predictor | TabularModel | None = None  # on validation's nodes too; it takes half of the weight
+
+    @property
+    def models(self) -> list[Predictor | TabularModel]:
+        return [self.model] if self.retrained is None else [self.model, self.retrained]
 
 
 @dataclass
 class Blend:
     schema: Schema  # how tables are read, and the task with the blend's own thresholds
     members: list[Member]
+
+    @property
+    def models(self) -> list[Predictor | TabularModel]:
+        return [model for member in self.members for model in member.models]
 
     @property
     def reads_labels(self) -> bool:

@@ -33,6 +33,8 @@ FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
 class Entrant:
     model: Predictor | TabularModel
     seconds: float
+    epochs: int  # or stages, that validation chose
+    retrained: Predictor | TabularModel | None = None
 
 
 class Judge:
@@ -62,9 +64,14 @@ class Judge:
         labelled = len(self.store.labelled(TRAIN)) + len(self.attached)
         return self.attached.mean() > 0.5 and labelled >= FEWEST_FOR_COMMUNITIES and self.favourite is None
 
-    def enter(self, name: str, model: Predictor | TabularModel, seconds: float) -> None:
-        self.entrants[name] = Entrant(model, seconds)
-        self.own.predictions[name] = Evaluator(self.store, self.group).predictions(model, VALID)
+    def enter(self, name: str, entrant: Entrant) -> None:
+        self.entrants[name] = entrant
+        self.own.predictions[name] = Evaluator(self.store, self.group).predictions(entrant.model, VALID)
+
+    def enter_retrained(self, name: str, model: Predictor | TabularModel) -> None:
+        """It had no validation, so it takes the calibration of its first run."""
+        model.schema = self.entrants[name].model.schema
+        self.entrants[name].retrained = model
 
     def reweigh(self, weight: np.ndarray | None, by: str) -> None:
         """Validation holds a shortcut, and still rewards it in part, so the candidate that gates it wins a draw."""
@@ -111,7 +118,7 @@ class Judge:
         for name, entrant in sorted(self.entrants.items()):
             attached, apart = ((name in team) / len(team) for team in teams.values())
             if attached or apart:
-                members.append(Member(name, entrant.model, attached, apart))
+                members.append(Member(name, entrant.model, attached, apart, entrant.retrained))
             weight = np.where(self.attached, attached, apart)
             mean = mean + weight[:, None] * self.own.predictions[name]
             judged_apart = juries["apart"] is not self.own and name in juries["apart"].predictions
@@ -124,6 +131,7 @@ class Judge:
                     "valid_apart": juries["apart"].standing(name).score if judged_apart else None,
                     "weight_attached": attached,
                     "weight_apart": apart,
+                    "retrained": entrant.retrained is not None,
                 }
             )
         task = self.schema.task.tuned(np.asarray(mean), self.own.targets)

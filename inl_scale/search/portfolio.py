@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from inl_scale.models.predictor import Predictor
+from inl_scale.models.tabular import TabularModel
 from inl_scale.tasks.task import Task
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
@@ -57,3 +59,12 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
             f"{name}+labels": found[name] | {"neighbour_labels": True} for name in ("linear", "trees", "residual")
         }
     return found
+
+
+def without_validation(settings: dict[str, Any], model: Predictor | TabularModel) -> dict[str, Any] | None:
+    """The settings that train a candidate's `model` again. None if it has gates, since only validation can set them."""
+    if settings["method"] != "inl-plus":
+        return settings
+    assert isinstance(model, Predictor)
+    is_gated = model.architecture.feature_mask or model.architecture.edge_mask
+    return None if is_gated else settings | {"method": "erm"}

@@ -83,7 +83,7 @@ def fit_in_stages(
             best_task = task
         seconds = time.perf_counter() - started - np.sum([line["train_seconds"] for line in history])
         history.append({"epoch": number, "train_seconds": seconds, "loss": stage.loss, "penalty": 0, "valid": score})
-        if number - best_number >= PATIENCE or group.any(budget.is_spent):
+        if number - best_number >= PATIENCE or number == budget.retraining_epochs or group.any(budget.is_spent):
             break
 
     model = best_stage.model()

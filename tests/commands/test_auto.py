@@ -1,13 +1,19 @@
 import json
+import re
 import shutil
 import time
 
 import numpy as np
+import pyarrow as pa
 import pytest
+import torch
 
 import inl_scale
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.saved import SavedModel
 from inl_scale.search import portfolio
 from tests.graphs import shifted_store, toy_store, village_parts
 from tests.interruptions import interrupt, stop_at
@@ -22,7 +28,7 @@ def few_epochs():
         return {name: own | {"epochs": 6} for name, own in portfolio.candidates(*arguments).items()}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("inl_scale.commands.auto.candidates", shorter)
+        patch.setattr("inl_scale.commands.auto_search.candidates", shorter)
         yield
 
 
@@ -48,7 +54,7 @@ def test_it_reads_neighbours_labels_where_they_help_and_says_so(village):
     assert all(line["weight_apart"] == 0 for name, line in lines.items() if "labels" in name)
     printed = (village / "printed").read_text()
     assert "communities held out" in printed and "+labels" in printed.split("(attached) gets")[1].splitlines()[0]
-    assert all(list(result_of(run)["scores"]) == ["valid"] for run in (village / "run").glob("*/*/"))
+    assert not any("test" in result_of(run)["scores"] for run in (village / "run").glob("*/*/"))
 
 
 def test_the_other_verbs_accept_its_run(cli, village, tmp_path):
@@ -79,10 +85,63 @@ def test_a_separate_graph_gets_the_choice_for_nodes_apart(village, tmp_path):
         if (kept := (each.source < 480) == (each.target < 480)).any()
     ]
     store = write_store(tmp_path / "store", nodes, inside)
-    members = [line["name"] for line in result_of(village / "run")["candidates"] if line["weight_apart"]]
-    each = [inl_scale.predict(village / "run" / "candidates" / name, store)["p_c0"].to_numpy() for name in members]
-    blended = inl_scale.predict(village / "run", store)["p_c0"][480:]
-    np.testing.assert_allclose(blended, np.mean(each, axis=0)[480:], atol=0.02)  # it is calibrated once more
+    blend = SavedModel.load(village / "run").model
+    evaluator = Evaluator(store)
+    models = [model for member in blend.members if member.apart for model in (member.model, member.retrained)]
+    mean = np.mean([evaluator.predictions(model, "test") for model in models], axis=0)
+    expected = blend.schema.task.recalibrate(torch.from_numpy(mean))
+    np.testing.assert_allclose(evaluator.predictions(blend, "test"), expected, atol=1e-6)
+
+
+def thirds(label, **columns):
+    """Tables with 200 nodes to train on, 200 to validate and 200 to test."""
+    ids = [f"n{index}" for index in range(600)]
+    nodes = {"id": ids, "label": label, "split": np.repeat(["train", "valid", "test"], 200)} | columns
+    return pa.table(nodes), pa.table({"source": ids[::2], "target": ids[1::2]})
+
+
+def test_it_learns_what_only_validation_shows_without_flattering_validation(tmp_path):
+    """In training, `late` is noise. Afterwards it is the label, and `early` is noise."""
+    random = np.random.default_rng(0)
+    early, late = random.normal(size=(2, 600))
+    label = np.where(np.where(np.arange(600) < 200, early, late) > 0, "yes", "no")
+    tables = thirds(label, early=early, late=late)
+    run = inl_scale.auto(tables, tmp_path / "run", quiet=True)
+    assert "Trained again with validation's labels" in run.leaderboard
+
+    saved = SavedModel.load(run.path)
+    for member in saved.model.members:
+        member.retrained = None
+    (tmp_path / "first.safetensors").write_bytes(saved.to_bytes())
+    for split, is_same in (("valid", True), ("test", False)):
+        first, both = (
+            inl_scale.predict(each, tables, split=split) for each in (tmp_path / "first.safetensors", run.path)
+        )
+        assert (first == both) == is_same
+    assert run.scores["test"] > inl_scale.evaluate(tmp_path / "first.safetensors", tables)["scores"]["test"] + 0.05
+
+
+def test_a_class_that_only_validation_has_is_not_retrained_on(tmp_path):
+    x = np.random.default_rng(0).normal(size=600)
+    label = np.array(["low", "middle", "high"])[np.digitize(x, [-0.5, 0.5])]
+    label[200:210] = "novel"
+    run = inl_scale.auto(thirds(label, x=x), tmp_path / "run", quiet=True)
+    assert run.scores["test"] > 0.8 and "Left out" not in run.leaderboard and "Trained again" in run.leaderboard
+
+
+def test_a_retraining_that_the_deadline_cuts_short_is_dropped(village, tmp_path, monkeypatch):
+    clock = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: clock[0])
+    merge = Store.with_validation_in_training
+
+    def slow_merge(store):
+        clock[0] += 3600
+        return merge(store)
+
+    monkeypatch.setattr(Store, "with_validation_in_training", slow_merge)
+    run = inl_scale.auto(village / "store", tmp_path / "run", minutes=5, quiet=True)
+    assert not any(line["retrained"] for line in run.candidates) and not list(run.path.glob("retrained/*"))
+    assert re.search("retrained/.*: no time was left", run.leaderboard)
 
 
 def test_it_resumes_to_the_same_model(cli, village, tmp_path, monkeypatch):
@@ -114,7 +173,7 @@ def test_a_deadline_ends_a_candidate_in_mid_epoch(village, tmp_path, monkeypatch
 
 
 def test_a_shortcut_is_gated_though_validation_rewards_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.commands.auto.candidates", portfolio.candidates)
+    monkeypatch.setattr("inl_scale.commands.auto_search.candidates", portfolio.candidates)
     store = shifted_store(tmp_path / "store", 900)
     run = inl_scale.auto(store, tmp_path / "run", quiet=True)
     assert "found a shortcut" in run.leaderboard

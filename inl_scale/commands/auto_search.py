@@ -1,0 +1,185 @@
+"""The rounds of `auto`: all candidates, again with communities held out, and the chosen ones with validation too."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from inl_scale.commands.run_folder import RESULT_FILE
+from inl_scale.commands.settings import AutoOptions
+from inl_scale.commands.trials import Trial, outcomes
+from inl_scale.config import Config
+from inl_scale.console import console, notice
+from inl_scale.engines.job import local_device
+from inl_scale.engines.settings import Resources
+from inl_scale.errors import TrainingError
+from inl_scale.files import write_whole
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import finish
+from inl_scale.inference.saved import MODEL_FILE, SavedModel
+from inl_scale.methods.table import resolve
+from inl_scale.models.blend import Blend
+from inl_scale.models.predictor import Predictor
+from inl_scale.models.tabular import TabularModel
+from inl_scale.ops.collectives import Group
+from inl_scale.printing import fraction
+from inl_scale.search.budget import Budget
+from inl_scale.search.communities import can_stand_in, with_communities_held_out
+from inl_scale.search.judging import Entrant, Judge
+from inl_scale.search.portfolio import candidates, linked_candidates, without_validation
+from inl_scale.search.race import propose
+from inl_scale.training.setup import new_trainer
+
+if TYPE_CHECKING:
+    from inl_scale.engines.ray_cluster import Cluster
+
+_NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage"}
+SHARE_FOR_TRAINING = 0.8  # of --minutes; the rest is for scoring the blend
+
+
+class Search:
+    def __init__(
+        self, store: Store, schema: Schema, out: Path, options: AutoOptions, cluster: Cluster | None, started: float
+    ) -> None:
+        self.store = store
+        self.out = out
+        self.options = options
+        self.cluster = cluster
+        self.deadline = started + SHARE_FOR_TRAINING * 60 * (options.minutes or math.inf)
+        self.group = Group(device=local_device(Resources(device="cpu" if cluster else options.device)))
+        self.judge = Judge(store, schema, self.group)
+        self.candidates = candidates(len(store.labelled(TRAIN)), self.judge.can_judge_labels, schema.task)
+        if store.linked:
+            self.candidates = linked_candidates(len(store.labelled(TRAIN)))
+        self.left_out: list[str] = []
+        self.environments: Tensor | None = None  # that a candidate found, for `explain`
+
+    def run(self) -> dict[str, Any]:
+        judge = self.judge
+        label_free = [name for name, settings in self.candidates.items() if not settings.get("neighbour_labels")]
+        later = len(label_free) if judge.needs_communities else 0
+        for trial in self._in_turn(list(self.candidates), self.store, self.out / "candidates", later):
+            self._enter(trial)
+            self._save(self._verdict()[0])
+        if not judge.entrants:
+            raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
+        if judge.needs_communities and time.time() < self.deadline:
+            self._judge_apart([name for name in label_free if name in judge.entrants])
+        self.retrain([member.name for member in judge.verdict()[0].members])
+        saved, choice = self._verdict()
+        evaluator = Evaluator.of(saved, self.store, self.group)
+        finish(saved, evaluator)
+        assert saved.profile and saved.profile.validation
+        saved.profile.validation.score_apart = choice["validation"]["score_apart"]
+        self._save(saved)
+        # The first look at the test nodes.
+        return evaluator.results(saved.model) | choice | {"left_out": self.left_out}
+
+    def _enter(self, trial: Trial) -> None:
+        started = time.time()
+        name = trial.folder.name
+        result = trial.result() or {}
+        saved = SavedModel.load(trial.folder)
+        model = saved.model
+        assert not isinstance(model, Blend)
+        if saved.environments is not None:
+            self.environments = saved.environments
+        self.judge.enter(name, Entrant(model, result["seconds"], result["best_epoch"]))
+        if result["selection"]["reweighted"]:
+            trainer = new_trainer(self.store, model.schema, trial.config, self.group)
+            self.judge.reweigh(propose(trainer, self.store).valid_weight, by=name)
+        # Any member may have to be scored on each split at the end.
+        self.deadline -= time.time() - started
+
+    def _judge_apart(self, names: list[str]) -> None:
+        with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+            communities = with_communities_held_out(self.store, Path(folder) / "store", self.options.seed)
+            if not can_stand_in(communities, self.judge.schema):
+                return
+            for trial in self._in_turn(names, communities, self.out / "held-out"):
+                self.judge.enter_held_out(trial.folder.name, _model_of(trial), communities)
+
+    def retrain(self, names: list[str]) -> None:
+        """Validation's labels are often the latest, or of another domain, and the choice no longer needs them."""
+        options = self.options.changed(seed=self.options.seed ^ 1)  # so that the two runs err differently
+        trials = []
+        for name in names:
+            entrant = self.judge.entrants[name]
+            if settings := without_validation(self.candidates[name], entrant.model):
+                budget = Budget(self.deadline, (TRAIN,), retraining_epochs=entrant.epochs)
+                trials.append(Trial(self.out / "retrained" / name, config_of(options, settings), budget))
+        done = [trial for trial in trials if trial.result()]
+        waiting = (trial for trial in trials if trial not in done and not trial.budget.is_spent)
+        for trial in self._finished(waiting, self.store):
+            if trial.budget.is_spent:  # cut short, and with no validation to say whether it is any good
+                shutil.rmtree(trial.folder)
+            else:
+                done.append(trial)
+        for trial in trials:
+            if trial in done:
+                self.judge.enter_retrained(trial.folder.name, _model_of(trial))
+            elif trial.budget.is_spent:
+                self.left_out.append(f"{trial.folder.relative_to(self.out)}: no time was left")
+
+    def _in_turn(self, names: list[str], store: Store, folder: Path, later: int = 0) -> Iterator[Trial]:
+        """Those that an earlier start finished, and then the rest as they end. `later` ones will need time too."""
+        trials = [Trial(folder / name, config_of(self.options, self.candidates[name])) for name in names]
+        waiting = [trial for trial in trials if trial.result() is None]
+        yield from (trial for trial in trials if trial not in waiting)
+        yield from self._finished(self._in_time(waiting, later), store)
+
+    def _finished(self, trials: Iterable[Trial], store: Store) -> Iterator[Trial]:
+        for trial, error in outcomes(trials, store, self.cluster):
+            name = str(trial.folder.relative_to(self.out))
+            if error is not None:
+                self.left_out.append(f"{name}: {type(error).__name__}: {error}")
+                notice(f"Failed, and left out: {self.left_out[-1]}")
+                continue
+            if not self.options.quiet:
+                result = trial.result() or {}
+                score = f"valid {fraction(result['scores'][VALID])}, " if VALID in result["scores"] else ""
+                console.print(f"{name}: {score}{result['seconds']:.1f} s")
+            yield trial
+
+    def _in_time(self, trials: list[Trial], later: int) -> Iterator[Trial]:
+        """Each gets an equal share of what is left, so that what one leaves goes to the rest."""
+        side_by_side = self.options.workers if self.cluster else 1
+        for position, trial in enumerate(trials):
+            left = self.deadline - time.time()
+            if left <= 0 and (self.judge.entrants or position):
+                self.left_out.append(f"{trial.folder.relative_to(self.out)}: no time was left")
+                continue
+            turns: float = math.ceil((len(trials) + later - position) / side_by_side)
+            if self.cluster:  # all are sent at once, and wait their turn
+                turns = math.ceil((len(trials) + later) / side_by_side) / (1 + position // side_by_side)
+            trial.budget = Budget(time.time() + left / turns, splits=(VALID,))
+            yield trial
+
+    def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
+        blend, choice = self.judge.verdict()
+        return SavedModel(blend, False, False, self.store.fingerprint, self.environments), choice
+
+    def _save(self, saved: SavedModel) -> None:
+        (self.out / RESULT_FILE).unlink(missing_ok=True)  # it described the model being replaced
+        write_whole(self.out / MODEL_FILE, saved.to_bytes())
+
+
+def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:
+    shared = options.model_dump(exclude=_NOT_FOR_CANDIDATES)
+    return resolve(Config.parse(shared | {"quiet": True, "checkpoint_epochs": 10, "keep_checkpoints": 1} | candidate))
+
+
+def _model_of(trial: Trial) -> Predictor | TabularModel:
+    model = SavedModel.load(trial.folder).model
+    assert not isinstance(model, Blend)
+    return model
