@@ -17,9 +17,10 @@ from scipy import stats
 import inl_scale
 from benchmarks.common import WORK, markdown, publish, saved, store_of
 from benchmarks.processes import in_new_process
-from inl_scale.commands.auto import Search
+from inl_scale.commands.auto_search import Search
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.blend import Blend
+from inl_scale.ops.memory import limited_threads
 
 SEEDS = (2, 3, 4)  # the rules were developed on 0 and 1
 TABLES = ("papers-acm-to-microsoft", "papers-microsoft-to-acm", "patents", "vis-papers", "counties", "tolokers")
@@ -38,6 +39,8 @@ WITHOUT = {
     "trees": "trees",
 }
 NO_COMMUNITIES = "held-out communities"
+NO_RETRAINING = "retraining"
+BASELINES = ("linear", "trees", "linear+labels", "trees+labels")
 
 
 def data_of(task, folder):
@@ -91,7 +94,10 @@ def ablated(judge, evaluator):
         other.held_out = judge.held_out if part else None
         other.favourite = judge.favourite if judge.favourite in other.entrants else None
         scores[title] = evaluator.test_score(other.verdict()[0])
-    return scores
+    blend = judge.verdict()[0]
+    for member in blend.members:
+        member.retrained = None
+    return scores | {NO_RETRAINING: evaluator.test_score(blend)}
 
 
 def with_penalty(search, seed, folder):
@@ -109,12 +115,16 @@ def measure(task, seed, data):
         )
         seconds = time.process_time() - started
     (search,) = spy.call_args.args
+    entrants = search.judge.entrants
+    with limited_threads(1):
+        search.retrain(list(entrants))  # the others too, which an ablation may choose
     evaluator = Remembering(search.store)
     return {
         "metric": run.metric,
         "auto": mean_test(run.scores),
         "seconds": seconds,
-        "members": {name: evaluator.test_score(each.model) for name, each in search.judge.entrants.items()},
+        "members": {name: evaluator.test_score(each.model) for name, each in entrants.items()},
+        "retrained": {name: evaluator.test_score(entrants[name].retrained) for name in BASELINES if name in entrants},
         "without": ablated(search.judge, evaluator),
         "inl": None if task in GENERATED else with_penalty(search, seed, run_of(f"{task} inl", seed)),
     }
@@ -145,8 +155,22 @@ def headline(found):
     return markdown(rows)
 
 
+def strongest_baseline(found):
+    rows = [("Task", "The best baseline, in hindsight", "Its score", "`auto` less it")]
+    for task in REAL:
+        runs = found[task]
+        scores = {}
+        for kind, suffix in (("members", ""), ("retrained", ", retrained")):
+            for name in runs[0]["retrained"]:
+                scores[f"`{name}`{suffix}"] = np.array([run[kind][name] for run in runs])
+        best = max(scores, key=lambda name: scores[name].mean())
+        lead = interval([run["auto"] for run in runs] - scores[best], "+")
+        rows.append((task, best, f"{100 * scores[best].mean():.1f}", lead))
+    return markdown(rows)
+
+
 def ablation(found):
-    parts = [*WITHOUT, NO_COMMUNITIES]
+    parts = [*WITHOUT, NO_COMMUNITIES, NO_RETRAINING]
     rows = [("Without", *parts)]
     for task, runs in found.items():
         changes = [100 * np.mean([run["without"][part] - run["auto"] for run in runs]) for part in parts]
@@ -172,7 +196,8 @@ def main():
         for task, runs in found.items():
             runs.append(saved(f"auto {task} {seed}", lambda task=task, seed=seed: measure(task, seed, arguments.data)))
             print(task, seed, runs[-1], flush=True)
-    for name, table in {"auto": headline, "auto-parts": ablation, "auto-inl": penalty}.items():
+    tables = {"auto": headline, "auto-hindsight": strongest_baseline, "auto-parts": ablation, "auto-inl": penalty}
+    for name, table in tables.items():
         publish("results.md", name, table(found), arguments.write)
 
     run = saved("auto proteins-like", lambda: in_new_process(large, 15))
