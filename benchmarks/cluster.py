@@ -8,6 +8,7 @@ It starts an embedded Ray, or joins the cluster in RAY_ADDRESS, so it runs uncha
 
 import argparse
 import multiprocessing
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -21,13 +22,15 @@ from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 
-WARM_UP = 3
+STEPS = 60
 
 
 def timed_steps(settings, count, barrier=None):
+    warm_up = count // 2  # the heap grows for the first few dozen steps, and each new page is a fault
+
     def job(store, group, link):
         trainer = trainer_for(store, group, **settings, method="inl", environment_source="random")
-        steps = [step for epoch in range(1, 9) for step in trainer.plan(epoch)][: WARM_UP + count]
+        steps = [step for epoch in range(1, 9) for step in trainer.plan(epoch)][: warm_up + count]
         loader = trainer.context.ego_graphs
         marks = []
         if barrier:
@@ -35,9 +38,9 @@ def timed_steps(settings, count, barrier=None):
         for step, parts in zip(steps, loader.own_steps(steps)):
             trainer.take_step(step, parts).tolist()  # reading it waits for a GPU
             marks.append((time.perf_counter(), loader.seconds, group.seconds, group.bytes_summed))
-        timed = steps[WARM_UP:]
+        timed = steps[warm_up:]
         seconds, sampling, summing, sent = (
-            (last - first) / len(timed) for first, last in zip(marks[WARM_UP - 1], marks[-1])
+            (last - first) / len(timed) for first, last in zip(marks[warm_up - 1], marks[-1])
         )
         mean = group.sum_(torch.tensor([sampling, summing], device=group.device)).div(group.size).tolist()
         seeds = sum(len(micro.seeds) for step in timed for micro in step) / len(timed)
@@ -55,7 +58,7 @@ def timed_steps(settings, count, barrier=None):
     return job
 
 
-def measure(store, workers, steps=20, settings=PROTEINS, **resources):
+def measure(store, workers, steps=STEPS, settings=PROTEINS, **resources):
     with tempfile.TemporaryDirectory() as folder:
         resources = Resources.parse({"cpus_per_worker": 1, "workers": workers} | resources)
         return launch(timed_steps(settings, steps), store, resources, lambda event: None, Path(folder))
@@ -64,7 +67,7 @@ def measure(store, workers, steps=20, settings=PROTEINS, **resources):
 def _half_alone(path, barrier):
     half = PROTEINS | {"batch_size": 512, "environments": 2}  # what one of two workers takes
     resources = Resources(cpus_per_worker=1)
-    return launch(timed_steps(half, 20, barrier), Store(path), resources, lambda event: None, Path(), True)["rate"]
+    return launch(timed_steps(half, STEPS, barrier), Store(path), resources, lambda event: None, Path(), True)["rate"]
 
 
 def two_apart(store):
@@ -72,6 +75,18 @@ def two_apart(store):
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(2, context) as pool:
         return sum(pool.map(_half_alone, [store.path] * 2, [manager.Barrier(2)] * 2))
+
+
+def against_apart(store, turns=5):
+    """The turn with the median `share`: two workers' rate, over that of `two_apart` just before and just after."""
+    apart = [two_apart(store)]
+    found = []
+    for _ in range(turns):
+        together = measure(store, 2)
+        apart.append(two_apart(store))
+        found.append(together | {"share": together["rate"] / statistics.mean(apart[-2:])})
+    found.sort(key=lambda each: each["share"])
+    return found[turns // 2] | {"shares": [each["share"] for each in found]}
 
 
 def table(results):
@@ -95,7 +110,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("store", help="a path or URI")
     parser.add_argument("--workers", default="1,2")
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--seeds-per-worker", type=int, help="grow the batch with the workers (default: 1,024 in all)")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--storage", help="shared path or URI, on a cluster with no shared temporary folder")

@@ -47,8 +47,7 @@ def gather(arguments):
             name: once(f"to-score {name}", measure.time_to_score, name, path) for name, path in graphs.items()
         },
         "start": once("start", measure.start_up),
-        "workers": once("workers", lambda: [cluster.measure(store, workers) for workers in (1, 2)]),
-        "apart": once("workers apart", cluster.two_apart, store),
+        "workers": once("workers", lambda: [cluster.measure(store, 1), cluster.against_apart(store)]),
         "import": once("import", import_tables.measure),
     }
 
@@ -83,7 +82,7 @@ def ratios(found):
     others = {
         "Careful PyG's INL step over ours, on Twitch": found["twitch"]["PyG inl"] / found["twitch"]["inl"],
         "Careful PyG's ERM step over ours": steps["PyG erm"] / steps["erm"],
-        "Two workers' rate, over that of two processes that never talk": found["workers"][1]["rate"] / found["apart"],
+        "Two workers' rate, over that of two processes that never talk": found["workers"][1]["share"],
         "A small `predict`, over `import torch`": start["predict"] / start["torch"],
         "A one-epoch run on two Ray workers, over `import torch`": start["ray"] / start["torch"],
     }
@@ -179,13 +178,14 @@ def main():
     parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
     arguments = parser.parse_args()
     found = gather(arguments)
+    shares = found["workers"][1]["shares"]
     sections = {
         "ratios": ratios(found),
         "steps": step_table(found),
         "profile": profile_table(found),
         "to-score": score_table(found),
         "memory": memory_table(found),
-        "workers": cluster.table(found["workers"]),
+        "workers": f"{cluster.table(found['workers'])}\n\nThe turns' shares ran from {min(shares):.2f} to {max(shares):.2f}.",
         "estimate": estimate_table(found),
         "import": import_tables.table(found["import"]),
     }

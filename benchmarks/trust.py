@@ -140,7 +140,7 @@ def faithfulness(data):
         nodes, edges = tables_of(task, data)
         run = run_of(task, SEEDS[0])
         model = inl_scale.load_model(run)
-        chosen = nodes[nodes.split == nodes.split.iloc[-1]].id.astype(str).sample(8, random_state=0).tolist()
+        chosen = nodes[nodes.split == nodes.split.iloc[-1]].id.astype(str).sample(20, random_state=0).tolist()
         with tempfile.TemporaryDirectory() as folder:
             inl_scale.explain(run, (nodes, edges), folder, nodes=chosen, parquet=True)
             found = pd.read_parquet(Path(folder) / "reasons.parquet")
@@ -189,12 +189,13 @@ def next_month(data):
         first = trained(
             f"earlier {task}", (earlier, edges[edges.source.isin(earlier.id) & edges.target.isin(earlier.id)])
         )
-        figures = []
-        for name, settings in (("fresh", {}), ("warm", {"start_from": str(first.path)})):
-            started = time.process_time()
-            run = trained(f"{name} {task}", (nodes, edges), **settings)
-            figures.append((100 * run.scores["test"], time.process_time() - started))
-        (fresh, slow), (warm, quick) = figures
+        figures = {"fresh": [], "warm": []}
+        for seed in SEEDS:
+            for name, settings in (("fresh", {}), ("warm", {"start_from": str(first.path)})):
+                started = time.process_time()
+                run = trained(f"{name} {task} {seed}", (nodes, edges), seed=seed, **settings)
+                figures[name].append((100 * run.scores["test"], time.process_time() - started))
+        (fresh, slow), (warm, quick) = np.mean(list(figures.values()), axis=1)
         rows.append(
             (
                 f"`--start-from` with a fifth more nodes: {task}",
