@@ -135,6 +135,12 @@ def memory_table(found):
     return markdown([("One thread", "Time", "Own memory, GiB"), *rows])
 
 
+def workers_section(found):
+    shares = found["workers"][1]["shares"]
+    spread = f"In {len(shares)} turns, two workers had {min(shares):.2f} to {max(shares):.2f} of the rate of"
+    return f"{cluster.table(found['workers'])}\n\n{spread} two processes that never talk."
+
+
 def estimate_table(found, launch=10e-6, bytes_a_second=3e9, latency=25e-6):
     """Ring all-reduce, twice a step, with 1,024 seeds for each GPU. A GPU's step is the launch of its operators."""
     compute = found["profile"]["inl, layer"]["calls"] * launch
@@ -178,14 +184,13 @@ def main():
     parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
     arguments = parser.parse_args()
     found = gather(arguments)
-    shares = found["workers"][1]["shares"]
     sections = {
         "ratios": ratios(found),
         "steps": step_table(found),
         "profile": profile_table(found),
         "to-score": score_table(found),
         "memory": memory_table(found),
-        "workers": f"{cluster.table(found['workers'])}\n\nThe turns' shares ran from {min(shares):.2f} to {max(shares):.2f}.",
+        "workers": workers_section(found),
         "estimate": estimate_table(found),
         "import": import_tables.table(found["import"]),
     }
