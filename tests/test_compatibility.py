@@ -46,7 +46,7 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
 
 @pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/auto-*")), ids=lambda run: run.name)
 def test_a_blend_predicts_as_it_did_and_keeps_its_profile(run, tmp_path):
-    """Each has a member of every kind, and its own store and tables."""
+    """Among them, they have a member of every kind. Each has its own store and tables."""
     expected = pandas.read_csv(run / "predictions.csv").iloc[:, -1]
     for data in (run / "store", run / "tables"):
         np.testing.assert_allclose(inl_scale.predict(run, data).columns[-1], expected, atol=1e-5)
