@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,12 +43,11 @@ class TimeColumn:
 def length_of_time(written: str, in_dates: bool) -> float:
     import pandas as pd  # slow to import
 
+    # pandas would take a bare number for nanoseconds and `m` for minutes, and labels would be read too soon.
+    if in_dates and re.fullmatch(r"[\d.\s]+m?", written):
+        raise InputError(f"known_after: {written} has no clear unit: write it like 30d, 12h or 15min")
     try:
-        length = (
-            pd.Timedelta(written.upper() if written.endswith("d") else written).total_seconds()
-            if in_dates
-            else float(written)
-        )
+        length = pd.Timedelta(re.sub("d$", "D", written)).total_seconds() if in_dates else float(written)
     except ValueError:
         length = 0
     if not length > 0:

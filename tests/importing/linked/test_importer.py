@@ -31,6 +31,8 @@ def test_info_draws_the_tables_and_gives_each_columns_fate(cli, tmp_path):
         (lambda d, t: d["tables"]["payments"].update(time="when"), ["payments.csv", "'when'", "time:"]),
         (lambda d, t: d["tables"]["shops"].update(file="gone.csv"), ["gone.csv does not exist"]),
         (lambda d, t: d["task"].update(known_after="0d"), ["known_after", "30d"]),
+        (lambda d, t: d["task"].update(known_after=30), ["known_after: 30", "no clear unit"]),
+        (lambda d, t: d["task"].update(known_after="1m"), ["known_after: 1m", "15min"]),
         (lambda d, t: d["tables"]["payments"]["links"].update(payer="shops"), ["payments.csv, row 2", "most of that"]),
         (lambda d, t: t["shops"].__setitem__("shop", [0, 1, 2, 3, 4, 5, 6, 0]), ["shops.csv, row 9", "repeats"]),
         (lambda d, t: t["shops"].__setitem__("opened", range(8)), ["'shops'", "only one are dates"]),
@@ -49,6 +51,15 @@ def test_a_key_that_leads_nowhere_is_pointed_out(tmp_path):
     tables["payments"].loc[[4, 9], "payer"] = "nobody"
     (warning,) = inl_scale.info(write_linked(tmp_path, tables))["warnings"]
     assert "payments.csv, row 6: 'nobody'" in warning and "(2)" in warning
+
+
+@pytest.mark.parametrize("spelling", ["%.1f", "%.2f"])
+def test_whole_keys_written_with_decimals_still_link(tmp_path, spelling):
+    tables = shop_tables()
+    clean = inl_scale.import_graph("linked", tmp_path / "a", tables=write_linked(tmp_path / "clean", tables))
+    tables["payments"]["shop"] = tables["payments"].shop.map(lambda key: spelling % key, na_action="ignore")
+    respelt = inl_scale.import_graph("linked", tmp_path / "b", tables=write_linked(tmp_path / "respelt", tables))
+    assert Store(respelt).fingerprint == Store(clean).fingerprint
 
 
 def test_a_label_that_leaks_through_a_table_with_no_time_is_pointed_out(tmp_path, described):
