@@ -8,6 +8,7 @@ DIR holds `real_shifts/` (folders of tables), `twitch/`, `facebook100/` and `pla
 import argparse
 import copy
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -40,6 +41,7 @@ WITHOUT = {
 }
 NO_COMMUNITIES = "held-out communities"
 NO_RETRAINING = "retraining"
+ALWAYS_RETRAINING = "the limit on retraining"
 BASELINES = ("linear", "trees", "linear+labels", "trees+labels")
 
 
@@ -88,6 +90,10 @@ class Remembering(Evaluator):
 def ablated(judge, evaluator):
     """The test score when the same judge chooses without a part."""
     scores = {}
+    if judge.validates_elsewhere:
+        scores[ALWAYS_RETRAINING] = evaluator.test_score(judge.verdict()[0])
+        judge = copy.copy(judge)
+        judge.entrants = {name: replace(each, retrained=None) for name, each in judge.entrants.items()}
     for title, part in (WITHOUT | {NO_COMMUNITIES: None}).items():
         other = copy.copy(judge)
         other.entrants = {name: each for name, each in judge.entrants.items() if part is None or part not in name}
@@ -170,10 +176,11 @@ def strongest_baseline(found):
 
 
 def ablation(found):
-    parts = [*WITHOUT, NO_COMMUNITIES, NO_RETRAINING]
+    parts = [*WITHOUT, NO_COMMUNITIES, NO_RETRAINING, ALWAYS_RETRAINING]
     rows = [("Without", *parts)]
     for task, runs in found.items():
-        changes = [100 * np.mean([run["without"][part] - run["auto"] for run in runs]) for part in parts]
+        ours = np.mean([run["auto"] for run in runs])
+        changes = [100 * (np.mean([run["without"].get(part, run["auto"]) for run in runs]) - ours) for part in parts]
         rows.append((task, *(f"{change:+.1f}" if abs(change) >= 0.05 else "0" for change in changes)))
     return markdown(rows)
 

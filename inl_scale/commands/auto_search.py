@@ -75,7 +75,9 @@ class Search:
             raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
         if judge.needs_communities and time.time() < self.deadline:
             self._judge_apart([name for name in label_free if name in judge.entrants])
-        self.retrain([member.name for member in judge.verdict()[0].members])
+        # Which fit carries over to another domain is partly luck, and only validation there can tell.
+        if not judge.validates_elsewhere:
+            self.retrain([member.name for member in judge.verdict()[0].members])
         saved, choice = self._verdict()
         evaluator = Evaluator.of(saved, self.store, self.group)
         finish(saved, evaluator)
@@ -110,7 +112,7 @@ class Search:
                 self.judge.enter_held_out(trial.folder.name, _model_of(trial), communities)
 
     def retrain(self, names: list[str]) -> None:
-        """Validation's labels are often the latest, or of another domain, and the choice no longer needs them."""
+        """Validation's labels are often the latest, and the choice no longer needs them."""
         options = self.options.changed(seed=self.options.seed ^ 1)  # so that the two runs err differently
         trials = []
         for name in names:

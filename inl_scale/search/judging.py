@@ -64,6 +64,14 @@ class Judge:
         labelled = len(self.store.labelled(TRAIN)) + len(self.attached)
         return self.attached.mean() > 0.5 and labelled >= FEWEST_FOR_COMMUNITIES and self.favourite is None
 
+    @property
+    def validates_elsewhere(self) -> bool:
+        """On domains that training lacks, whose graphs do not touch training's."""
+        store = self.store
+        if store.domains is None or store.linked or self.attached.any():
+            return False
+        return not np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).any()
+
     def enter(self, name: str, entrant: Entrant) -> None:
         self.entrants[name] = entrant
         self.own.predictions[name] = Evaluator(self.store, self.group).predictions(entrant.model, VALID)

@@ -121,6 +121,20 @@ def test_it_learns_what_only_validation_shows_without_flattering_validation(tmp_
     assert run.scores["test"] > inl_scale.evaluate(tmp_path / "first.safetensors", tables)["scores"]["test"] + 0.05
 
 
+@pytest.mark.parametrize(
+    ("envs", "is_joined", "is_retrained"), [("abc", False, False), ("abc", True, True), ("aab", False, True)]
+)
+def test_validation_on_a_separate_domain_is_not_trained_on(tmp_path, monkeypatch, envs, is_joined, is_retrained):
+    only_linear = {"linear": {"method": "linear"}}
+    monkeypatch.setattr("inl_scale.commands.auto_search.candidates", lambda *_: only_linear)
+    x = np.random.default_rng(0).normal(size=600)
+    nodes, edges = thirds(np.where(x > 0, "yes", "no"), x=x, env=np.repeat(list(envs), 200))
+    if is_joined:
+        edges = pa.table({"source": nodes["id"][:200], "target": nodes["id"][200:400]})
+    run = inl_scale.auto((nodes, edges), tmp_path / "run", quiet=True)
+    assert [line["retrained"] for line in run.candidates] == [is_retrained]
+
+
 def test_a_class_that_only_validation_has_is_not_retrained_on(tmp_path):
     x = np.random.default_rng(0).normal(size=600)
     label = np.array(["low", "middle", "high"])[np.digitize(x, [-0.5, 0.5])]
