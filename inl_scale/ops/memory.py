@@ -16,6 +16,7 @@ from inl_scale.ops.spill import SPILL_BYTES, scratch_array
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
 _M_MMAP_THRESHOLD = -3
 
 
@@ -56,6 +57,8 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        # Ray trains in a thread, whose 64 MiB heaps are unmapped whenever they empty, unless the pad is as large.
+        libc.mallopt(_M_TOP_PAD, 64 << 20)
 
 
 def release_freed_memory() -> None:
