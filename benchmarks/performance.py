@@ -7,6 +7,7 @@ measurement is saved as it ends, so a stopped run goes on; --again names those t
 """
 
 import argparse
+from operator import itemgetter
 
 from benchmarks import cluster, hosts, import_tables
 from benchmarks import measurements as measure
@@ -29,6 +30,14 @@ def gather(arguments):
     def steps_of(name, count, **settings):
         return once(f"epochs {name}", in_new_process, measure.some_steps, store.path, settings, count)
 
+    def median_epochs(variants):
+        """They take turns, since the machine's speed drifts."""
+        turns = [
+            {name: steps_of(f"{name} {turn}", WHOLE_EPOCH, **settings) for name, settings in variants.items()}
+            for turn in range(3)
+        ]
+        return {name: sorted((each[name] for each in turns), key=itemgetter("epoch"))[1] for name in variants}
+
     store = store_of("proteins-like")
     peers = {name: python for name, python in (("pyg-lib", arguments.pyg_lib), ("dgl", arguments.dgl)) if python}
     graphs = {"proteins-like": store.path} | {name: data_of(name, arguments.data) for name in ("twitch", "tolokers")}
@@ -41,7 +50,7 @@ def gather(arguments):
         "profile": once("profile", measure.step_profile, store),
         "twitch": once("twitch", measure.twitch_steps, store_of("twitch", arguments.data)),
         "methods": {name: steps_of(name, 8, method=name) for name in SEVEN[1:-1]},
-        "epochs": {name: steps_of(name, WHOLE_EPOCH, **settings) for name, settings in whole.items()},
+        "epochs": median_epochs(whole),
         "prediction": once("prediction", in_new_process, measure.prediction, store.path),
         "to score": {
             name: once(f"to-score {name}", measure.time_to_score, name, path) for name, path in graphs.items()
