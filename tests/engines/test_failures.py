@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import suppress
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -103,6 +104,6 @@ def test_more_gpus_than_there_are(train):
 @pytest.mark.slow
 def test_prediction_shared_among_ray_workers(calm, toy, tmp_path):
     run(*INL_SCALE, "predict", calm, toy.path, "--out", tmp_path / "shared.csv", "--workers", 2)
-    assert (tmp_path / "shared.csv").read_text() == inl_scale.predict(
-        calm, toy.path, tmp_path / "alone.csv"
-    ).read_text()
+    alone = inl_scale.predict(calm, toy.path, tmp_path / "alone.csv")
+    # A matrix product's last bit depends on how its rows are divided.
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "shared.csv"), pd.read_csv(alone), rtol=0, atol=1e-14)
