@@ -87,23 +87,25 @@ class Remembering(Evaluator):
         return mean_test(self.results(model, self.store.test_sets)["scores"])
 
 
+def without_retraining(judge):
+    other = copy.copy(judge)
+    other.entrants = {name: replace(each, retrained=None) for name, each in judge.entrants.items()}
+    return other
+
+
 def ablated(judge, evaluator):
     """The test score when the same judge chooses without a part."""
     scores = {}
     if judge.validates_elsewhere:
         scores[ALWAYS_RETRAINING] = evaluator.test_score(judge.verdict()[0])
-        judge = copy.copy(judge)
-        judge.entrants = {name: replace(each, retrained=None) for name, each in judge.entrants.items()}
+        judge = without_retraining(judge)
     for title, part in (WITHOUT | {NO_COMMUNITIES: None}).items():
         other = copy.copy(judge)
         other.entrants = {name: each for name, each in judge.entrants.items() if part is None or part not in name}
         other.held_out = judge.held_out if part else None
         other.favourite = judge.favourite if judge.favourite in other.entrants else None
         scores[title] = evaluator.test_score(other.verdict()[0])
-    blend = judge.verdict()[0]
-    for member in blend.members:
-        member.retrained = None
-    return scores | {NO_RETRAINING: evaluator.test_score(blend)}
+    return scores | {NO_RETRAINING: evaluator.test_score(without_retraining(judge).verdict()[0])}
 
 
 def with_penalty(search, seed, folder):

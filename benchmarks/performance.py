@@ -18,6 +18,7 @@ from benchmarks.studies import SEVEN
 from inl_scale.report.figures import INVARIANT, MUTED, Picture, drawing
 
 WHOLE_EPOCH = 10**6  # steps
+EPOCH_TURNS = 3
 SAMPLINGS = ("uniform", "layer")
 
 
@@ -34,9 +35,10 @@ def gather(arguments):
         """They take turns, since the machine's speed drifts."""
         turns = [
             {name: steps_of(f"{name} {turn}", WHOLE_EPOCH, **settings) for name, settings in variants.items()}
-            for turn in range(3)
+            for turn in range(EPOCH_TURNS)
         ]
-        return {name: sorted((each[name] for each in turns), key=itemgetter("epoch"))[1] for name in variants}
+        ranked = {name: sorted((each[name] for each in turns), key=itemgetter("epoch")) for name in variants}
+        return {name: runs[EPOCH_TURNS // 2] for name, runs in ranked.items()}
 
     store = store_of("proteins-like")
     peers = {name: python for name, python in (("pyg-lib", arguments.pyg_lib), ("dgl", arguments.dgl)) if python}
