@@ -8,13 +8,16 @@ from inl_scale.commands.run_folder import CONFIG_FILE
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
+from inl_scale.graph.schema import training_task
+from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
 from inl_scale.models.predictor import Predictor
 from inl_scale.registry import BUILT_IN, import_plugins
 from inl_scale.settings import flag
 
-PATIENCE = 3  # it begins near its best
+# A new optimiser's first steps shake the weights, and without a mean so short a run could end below where it began.
+_SHORT_RUN = {"patience": 3, "average_steps": 20}
 _OF_THE_MODEL = ("backbone", "hidden", "layers", "heads", "neighbour_labels", "mask_network", "mask_hidden")
 
 
@@ -41,11 +44,19 @@ def going_on(config: Config, earlier: Predictor, out: Path) -> Config:
             raise InputError(f"{run} has {flag(name)} {value}, which its weights fix: drop {flag(name)}")
     saved = {}
     if (run / CONFIG_FILE).exists():
-        saved = load_config(run / CONFIG_FILE, {}).model_dump(exclude={*Resources.model_fields, "epochs"})
-    config = Config.parse(overlaid(saved | fixed | {"patience": PATIENCE}, given))
+        saved = load_config(run / CONFIG_FILE, {}).model_dump(exclude={*Resources.model_fields, "epochs", *_SHORT_RUN})
+    config = Config.parse(overlaid(saved | fixed, given))
     method = METHODS.named(config.method)
     if method.tabular:
         raise InputError(f"--method {config.method} cannot go on from a network: drop it, or --start-from")
     if method.gated:  # the model keeps the gates that it has
         return config.changed(method="erm", environment_source=None, objective=None, penalty=None)
     return config
+
+
+def paced(config: Config, earlier: Predictor, store: Store) -> Config:
+    """A short run, since the model begins near its best. A new class begins from nothing, and needs a full one."""
+    classes = training_task(store, config).classes
+    if not set(classes) <= set(earlier.schema.task.classes):
+        return config
+    return config.changed(**{name: value for name, value in _SHORT_RUN.items() if name not in config.model_fields_set})

@@ -15,7 +15,7 @@ from inl_scale.commands.mirror import Mirror
 from inl_scale.commands.preflight import check_backbone, point_out_unused, prepare
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
-from inl_scale.commands.starting import earlier_model, going_on
+from inl_scale.commands.starting import earlier_model, going_on, paced
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
@@ -112,8 +112,8 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     checkpoint = folder.last_checkpoint() if resume else None
     # Tables are read by the rules that the model began under, which a later release may have changed.
     reading = Reading(folder.schema_of(checkpoint[1]), to_apply=False) if checkpoint else None
-    if config.start_from and not checkpoint:
-        earlier = earlier_model(config)
+    earlier = earlier_model(config) if config.start_from and not checkpoint else None
+    if earlier:
         config = going_on(config, earlier, out)
         reading = Reading(earlier.schema, to_apply=False)
     if description_file(data):
@@ -121,4 +121,6 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     point_out_unused(config)  # it also checks the names, which should not wait for an import of tables
     check_backbone(resolve(config))
     with placed(data, config) as placed_data, opened(placed_data, reading, config) as store:
+        if earlier:
+            config = paced(config, earlier, store)
         return run_training(store, out, suited_to(store, config), resume)

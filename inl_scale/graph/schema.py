@@ -101,19 +101,24 @@ def _fit_linked(store: Store, settings: SchemaSettings) -> LinkedSchema | None:
     return LinkedSchema(entity=info.entity, links=info.links, windows=info.windows, columns=columns)
 
 
-def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = False) -> Schema:
+def training_task(store: Store, settings: SchemaSettings) -> Task:
     labelled = store.labelled(TRAIN)
     if not len(labelled):
         raise InputError(f"{store.name} has no labelled node in the 'train' split: check the split and the labels")
+    defaults = {} if settings.task else {"metric": store.manifest.metric, "positive": store.manifest.positive}
+    asked = settings.model_copy(update={name: getattr(settings, name) or value for name, value in defaults.items()})
+    return fit_task(store.labels_of(labelled), asked)
+
+
+def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = False) -> Schema:
+    task = training_task(store, settings)
     tier = store.tier_of(TRAIN, transductive)
     columns = fit_columns(store, tier, settings)
     if columns is None:
         raise InputError(f"no training node of {store.name} has any feature: drop the empty columns with --ignore")
-    defaults = {} if settings.task else {"metric": store.manifest.metric, "positive": store.manifest.positive}
-    asked = settings.model_copy(update={name: getattr(settings, name) or value for name, value in defaults.items()})
     return Schema(
         **dict(columns),
-        task=fit_task(store.labels_of(labelled), asked),
+        task=task,
         directed=store.manifest.directed,
         weighted=store.adjacency.weight is not None,
         weight_scale=_mean_weight(store, tier),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import yaml
 
 import inl_scale
 from tests.commands.test_check import accounts
@@ -34,6 +35,33 @@ def test_it_begins_by_ranking_as_the_earlier_model_did_and_learns_a_new_category
     nodes["label"] = np.where(nodes.city == "Aarau", 2, nodes.label)
     grown = inl_scale.train((nodes, edges), tmp_path / "grown", start_from=first, epochs=15, batch_size=64, quiet=True)
     assert (grown.model.predict((nodes, edges)).prediction[::3] == "2").mean() > 0.95
+
+
+def test_a_rare_new_class_is_given_time_to_be_learned(tmp_path):
+    nodes, edges = accounts(900, 0, split=True)
+    nodes["fraud_reports"] = np.random.default_rng(0).normal(size=len(nodes))
+    first = inl_scale.train((nodes, edges), tmp_path / "first", method="erm", backbone="sage", quiet=True).path
+    is_new = nodes.fraud_reports > 1.7
+    nodes["label"] = np.where(is_new, 2, nodes.label)
+    grown = inl_scale.train((nodes, edges), tmp_path / "grown", start_from=first, metric="macro-f1", quiet=True)
+    assert (grown.model.predict((nodes, edges)).prediction[is_new] == "2").mean() > 0.6
+
+
+def test_only_a_new_class_in_training_changes_the_pace_and_given_settings_win(tmp_path):
+    nodes, edges = accounts(300, 0, split=True)
+    nodes.loc[::10, "split"] = "test"
+    inl_scale.train((nodes, edges), tmp_path / "first", method="erm", **STILL)
+
+    def pace(name, earlier, new_class_in, **settings):
+        is_new = (nodes.split == new_class_in) & (nodes.id % 3 == 0)
+        tables = (nodes.assign(label=nodes.label.mask(is_new, 2)), edges)
+        run = inl_scale.train(tables, tmp_path / name, start_from=tmp_path / earlier, **STILL, **settings)
+        config = yaml.safe_load((run.path / "config.yaml").read_text())
+        return config["patience"], config["average_steps"]
+
+    assert pace("second", "first", "test") == (3, 20)
+    assert pace("third", "second", "train") == (20, 0)
+    assert pace("given", "first", "test", patience=7, average_steps=0) == (7, 0)
 
 
 def test_a_gated_model_keeps_its_gates_and_the_run_resumes(tmp_path, monkeypatch):
