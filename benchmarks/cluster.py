@@ -7,6 +7,7 @@ It starts an embedded Ray, or joins the cluster in RAY_ADDRESS, so it runs uncha
 """
 
 import argparse
+import itertools
 import multiprocessing
 import statistics
 import tempfile
@@ -30,7 +31,8 @@ def timed_steps(settings, count, barrier=None):
 
     def job(store, group, link):
         trainer = trainer_for(store, group, **settings, method="inl", environment_source="random")
-        steps = [step for epoch in range(1, 9) for step in trainer.plan(epoch)][: warm_up + count]
+        epochs = map(trainer.plan, itertools.count(1))
+        steps = list(itertools.islice(itertools.chain.from_iterable(epochs), warm_up + count))
         loader = trainer.context.ego_graphs
         marks = []
         if barrier:

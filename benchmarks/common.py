@@ -11,11 +11,11 @@ from pathlib import Path
 
 import inl_scale
 from inl_scale.config import Config
-from inl_scale.engines.job import usable_cores
 from inl_scale.files import write_whole
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
+from inl_scale.machine import usable_cores
 from inl_scale.methods.table import resolve
 from inl_scale.ops.collectives import Group
 from inl_scale.training.setup import new_trainer

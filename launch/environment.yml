@@ -18,7 +18,6 @@ dependencies:
   - psutil
   - pyarrow
   - pydantic
-  - pymetis
   - pytest
   - python-duckdb
   - pyyaml

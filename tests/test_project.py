@@ -29,7 +29,7 @@ LAYERS = [
     {"sampling"},
     {"graph", "tasks", "ops"},
     {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"}
-    | {"start_up", "uris"},
+    | {"start_up", "uris", "machine"},
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

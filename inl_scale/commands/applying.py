@@ -74,8 +74,7 @@ def run_job(job: Job, store: Store, options: EvaluateOptions, handle: Handler, s
     """Every Ray node must see the folder that Ray Train works in, and `shared` is likelier to be on a shared disk."""
     parent = shared if wants_ray(options) and shared.is_dir() and os.access(shared, os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=parent) as folder:
-        # A restart would send its rows again.
-        return launch(job, store, options.changed(max_failures=0), handle, Path(folder))
+        return launch(job, store, options, handle, Path(folder))
 
 
 def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:

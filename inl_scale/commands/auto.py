@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,27 +12,28 @@ from typing import Any
 
 from inl_scale.commands.applying import point_out_chance
 from inl_scale.commands.auto_search import Search, config_of
+from inl_scale.commands.kept_model import finished_result
 from inl_scale.commands.leaderboard import leaderboard
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.preflight import prepare
-from inl_scale.commands.run_folder import RESULT_FILE, RUN_FILES, SCHEMA_FILE
+from inl_scale.commands.run_folder import RUN_FILES, SCHEMA_FILE, reading_to_resume
 from inl_scale.commands.settings import AutoOptions
 from inl_scale.engines.launch import wants_ray
 from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
-from inl_scale.files import exclusive, remove_partial_files, write_whole
+from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.importing.fates import has_unused_edge_numbers
-from inl_scale.importing.opening import is_stored, opened
+from inl_scale.importing.opening import opened
 from inl_scale.ops.memory import limited_threads
 from inl_scale.outputs import check_replaceable, starts_like
 from inl_scale.settings import flag
 
 AUTO_FILE = "auto.json"
+_FIX = "copy it again, or choose a new --out"
 _FILES = RUN_FILES | {AUTO_FILE: starts_like(rb'\{\s*"data": "[0-9a-f]{64}",\s*"settings": ')}
 
 
@@ -62,7 +62,7 @@ def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> Aut
         return options
     if not resume:
         raise InputError(f"{out} already holds a run: pass --resume to continue it, or choose another --out")
-    earlier = json.loads(record.read_bytes())["settings"]
+    earlier = read_json(record, _FIX)["settings"]
     for name in options.model_fields_set & set(earlier):
         if earlier[name] != getattr(options, name):
             raise InputError(
@@ -74,7 +74,7 @@ def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> Aut
 
 def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions) -> None:
     record = out / AUTO_FILE
-    if record.exists() and not store.has_fingerprint(json.loads(record.read_bytes())["data"]):
+    if record.exists() and not store.has_fingerprint(read_json(record, _FIX)["data"]):
         raise InputError(f"{out} was trained on other data: resume on that store, or choose a new --out")
     remove_partial_files(out)
     settings = options.model_dump(mode="json", exclude={"minutes", *Resources.model_fields})
@@ -82,23 +82,13 @@ def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions) -> Non
     write_whole(out / SCHEMA_FILE, json.dumps(schema.readable(), indent=1))
 
 
-@contextmanager
-def _opened_whole(data: Any, options: AutoOptions) -> Iterator[Store]:
-    """Numeric edge columns are used too, unless the user said otherwise."""
-    with opened(data, settings=options) as store:
-        if is_stored(data) or "edge_summaries" in options.model_fields_set or not has_unused_edge_numbers(store):
-            yield store
-            return
-    with opened(data, settings=options.changed(edge_summaries=True)) as store:
-        yield store
-
-
 def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun:
     started = time.time()
     if under_torchrun():
         raise InputError("`auto` does not run under torchrun: start it once, with --workers for Ray")
     options = _with_earlier_settings(out, options, resume)
-    with placed(data, options) as placed_data, _opened_whole(placed_data, options) as store, ExitStack() as stack:
+    reading = reading_to_resume(out)
+    with placed(data, options) as placed_data, opened(placed_data, reading, options) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)):
             raise InputError(f"{store.name} has no labelled 'valid' node, and `auto` chooses by them: add that split")
         schema = prepare(store, config_of(options, {"method": "erm"}), may_be_transductive=False)
@@ -106,12 +96,13 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
         stack.enter_context(limited_threads(options.cpus_per_worker))
         summarised = bool(store.manifest.origin.get("options", {}).get("edge_summaries"))
         _begin(out, store, schema, options.changed(edge_summaries=summarised))
-        cluster = None
-        if wants_ray(options):
-            from inl_scale.engines.ray_cluster import connected
+        result = finished_result(out)
+        if result is None or result["left_out"]:
+            cluster = None
+            if wants_ray(options):
+                from inl_scale.engines.ray_cluster import connected
 
-            cluster = stack.enter_context(connected(options))
-        result = Search(store, schema, out, options, cluster, started).run()
-        write_whole(out / RESULT_FILE, json.dumps(result | {"seconds": time.time() - started}, indent=1) + "\n")
+                cluster = stack.enter_context(connected(options))
+            result = Search(store, schema, out, options, cluster, started).run()
     point_out_chance(result)
     return AutoRun(out, result["metric"], result["scores"], result["candidates"], leaderboard(result))

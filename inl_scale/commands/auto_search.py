@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from inl_scale.commands.run_folder import RESULT_FILE
+from inl_scale.commands.kept_model import KeptModel
 from inl_scale.commands.settings import AutoOptions
 from inl_scale.commands.trials import Trial, outcomes
 from inl_scale.config import Config
@@ -20,13 +20,12 @@ from inl_scale.console import console, notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import TrainingError
-from inl_scale.files import write_whole
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
-from inl_scale.inference.saved import MODEL_FILE, SavedModel
+from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve
 from inl_scale.models.blend import Blend
 from inl_scale.models.predictor import Predictor
@@ -44,7 +43,10 @@ if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster
 
 _NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage"}
-SHARE_FOR_TRAINING = 0.8  # of --minutes; the rest is for scoring the blend
+# Of --minutes. The rest is for scoring the blend.
+SHARE_FOR_TRAINING = 0.85
+SHARE_FOR_RETRAINING = 0.3
+NO_TIME = "no time was left"
 
 
 class Search:
@@ -55,6 +57,7 @@ class Search:
         self.out = out
         self.options = options
         self.cluster = cluster
+        self.started = started
         self.deadline = started + SHARE_FOR_TRAINING * 60 * (options.minutes or math.inf)
         self.group = Group(device=local_device(Resources(device="cpu" if cluster else options.device)))
         self.judge = Judge(store, schema, self.group)
@@ -62,30 +65,35 @@ class Search:
         if store.linked:
             self.candidates = linked_candidates(len(store.labelled(TRAIN)))
         self.left_out: list[str] = []
+        retrains = options.minutes and not self.judge.validates_elsewhere
+        self.reserve = SHARE_FOR_RETRAINING * 60 * (options.minutes or 0) if retrains else 0
+        self.kept = KeptModel(out)
         self.environments: Tensor | None = None  # that a candidate found, for `explain`
 
     def run(self) -> dict[str, Any]:
+        """The result of the model that the folder then holds."""
         judge = self.judge
         label_free = [name for name, settings in self.candidates.items() if not settings.get("neighbour_labels")]
         later = len(label_free) if judge.needs_communities else 0
         for trial in self._in_turn(list(self.candidates), self.store, self.out / "candidates", later):
             self._enter(trial)
-            self._save(self._verdict()[0])
+            self.kept.offer_interim(self._verdict()[0], set(judge.entrants))
         if not judge.entrants:
             raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
-        if judge.needs_communities and time.time() < self.deadline:
+        if judge.needs_communities:
             self._judge_apart([name for name in label_free if name in judge.entrants])
         # Which fit carries over to another domain is partly luck, and only validation there can tell.
         if not judge.validates_elsewhere:
             self.retrain([member.name for member in judge.verdict()[0].members])
+
         saved, choice = self._verdict()
         evaluator = Evaluator.of(saved, self.store, self.group)
         finish(saved, evaluator)
         assert saved.profile and saved.profile.validation
         saved.profile.validation.score_apart = choice["validation"]["score_apart"]
-        self._save(saved)
         # The first look at the test nodes.
-        return evaluator.results(saved.model) | choice | {"left_out": self.left_out}
+        result = evaluator.results(saved.model) | choice | {"left_out": self.left_out}
+        return self.kept.offer_final(saved, result | {"seconds": time.time() - self.started})
 
     def _enter(self, trial: Trial) -> None:
         started = time.time()
@@ -97,13 +105,18 @@ class Search:
         if saved.environments is not None:
             self.environments = saved.environments
         self.judge.enter(name, Entrant(model, result["seconds"], result["best_epoch"]))
-        if result["selection"]["reweighted"]:
+        if result["selection"]["reweighted"] and not result["gating"].get("corroborated", True):
+            self.judge.hedge = name
+        elif result["selection"]["reweighted"]:
             trainer = new_trainer(self.store, model.schema, trial.config, self.group)
             self.judge.reweigh(propose(trainer, self.store).valid_weight, by=name)
         # Any member may have to be scored on each split at the end.
         self.deadline -= time.time() - started
 
     def _judge_apart(self, names: list[str]) -> None:
+        if time.time() >= self.deadline - self.reserve and not (self.out / "held-out").exists():
+            self.left_out.append(f"held-out: {NO_TIME}")
+            return
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
             communities = with_communities_held_out(self.store, Path(folder) / "store", self.options.seed)
             if not can_stand_in(communities, self.judge.schema):
@@ -115,7 +128,7 @@ class Search:
         """Validation's labels are often the latest, and the choice no longer needs them."""
         options = self.options.changed(seed=self.options.seed ^ 1)  # so that the two runs err differently
         trials = []
-        for name in names:
+        for name in sorted(names, key=lambda name: self.judge.entrants[name].seconds):
             entrant = self.judge.entrants[name]
             if settings := without_validation(self.candidates[name], entrant.model):
                 budget = Budget(self.deadline, (TRAIN,), retraining_epochs=entrant.epochs)
@@ -131,7 +144,7 @@ class Search:
             if trial in done:
                 self.judge.enter_retrained(trial.folder.name, _model_of(trial))
             elif trial.budget.is_spent:
-                self.left_out.append(f"{trial.folder.relative_to(self.out)}: no time was left")
+                self.left_out.append(f"{trial.folder.relative_to(self.out)}: {NO_TIME}")
 
     def _in_turn(self, names: list[str], store: Store, folder: Path, later: int = 0) -> Iterator[Trial]:
         """Those that an earlier start finished, and then the rest as they end. `later` ones will need time too."""
@@ -157,9 +170,9 @@ class Search:
         """Each gets an equal share of what is left, so that what one leaves goes to the rest."""
         side_by_side = self.options.workers if self.cluster else 1
         for position, trial in enumerate(trials):
-            left = self.deadline - time.time()
+            left = self.deadline - self.reserve - time.time()
             if left <= 0 and (self.judge.entrants or position):
-                self.left_out.append(f"{trial.folder.relative_to(self.out)}: no time was left")
+                self.left_out.append(f"{trial.folder.relative_to(self.out)}: {NO_TIME}")
                 continue
             turns: float = math.ceil((len(trials) + later - position) / side_by_side)
             if self.cluster:  # all are sent at once, and wait their turn
@@ -170,10 +183,6 @@ class Search:
     def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
         blend, choice = self.judge.verdict()
         return SavedModel(blend, False, False, self.store.fingerprint, self.environments), choice
-
-    def _save(self, saved: SavedModel) -> None:
-        (self.out / RESULT_FILE).unlink(missing_ok=True)  # it described the model being replaced
-        write_whole(self.out / MODEL_FILE, saved.to_bytes())
 
 
 def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from inl_scale.commands.defaults import for_linked_tables, suited_to
 from inl_scale.commands.preflight import check_backbone, prepare
-from inl_scale.commands.run_folder import read_history
+from inl_scale.commands.run_folder import read_history, reading_to_resume
 from inl_scale.commands.settings import CompareOptions
 from inl_scale.commands.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.commands.trials import Trial, run_trials
@@ -20,7 +20,7 @@ from inl_scale.config import Config
 from inl_scale.engines.launch import wants_ray
 from inl_scale.engines.placing import placed
 from inl_scale.errors import InputError, TrainingError
-from inl_scale.files import exclusive, write_whole
+from inl_scale.files import exclusive, read_json, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.importing.linked.description import description_file
@@ -91,7 +91,7 @@ class Study:
         if not path.exists():
             write_whole(path, json.dumps(record, indent=1))
             return
-        saved = json.loads(path.read_bytes())
+        saved = read_json(path, "copy it again, or choose a new --out")
         check_same_settings(saved["settings"] | {"method": base.method}, base, self.out)
         if self.store.has_fingerprint(saved["data"]):
             record["data"] = saved["data"]
@@ -182,7 +182,11 @@ def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) 
     if out.is_dir() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a study: choose another --out")
     check_replaceable(out, _STUDY_FILES)
-    with placed(data, base) as placed_data, opened(placed_data, settings=base) as store, ExitStack() as stack:
+    with (
+        placed(data, base) as placed_data,
+        opened(placed_data, reading_to_resume(out), base) as store,
+        ExitStack() as stack,
+    ):
         if not len(store.labelled(VALID)) or not any(len(store.labelled(name)) for name in store.test_sets):
             raise InputError(
                 f"{store.name} needs labelled 'valid' and test nodes for a comparison: give it both splits"

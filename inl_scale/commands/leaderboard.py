@@ -56,6 +56,8 @@ def reasons(result: dict[str, Any]) -> list[str]:
             f"{name} found a shortcut that validation shares with training. So validation was reweighted against it, "
             f"and {name} was to be kept unless clearly beaten."
         )
+    elif name := validation.get("hedged_by"):
+        lines.append(f"{name} found what may be a shortcut, with nothing to confirm it, so it has half of the weight.")
     else:
         lines.append("A choice is the mean of the candidates that the best did not clearly beat.")
     share = f"{validation['attached_share']:.0%} of the validation nodes are attached"

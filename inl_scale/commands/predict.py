@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from inl_scale.commands.applying import as_asked, load_saved, opened_for, run_job
 from inl_scale.commands.settings import PredictOptions
@@ -45,12 +46,13 @@ def _deciding_task(saved: SavedModel, options: PredictOptions) -> Task:
 
 
 def _with_top_flagged(table: pa.Table, task: Task, top: int | None) -> pa.Table:
-    """Of nodes that tie, the earlier are flagged, so that there are exactly so many."""
+    """Of nodes that tie, those with the lower ids are flagged, so that there are exactly so many."""
     if top is None or task.flagged_output is None:
         return table
-    chance = table[f"p_{task.classes[task.flagged_output]}"].to_numpy()
+    keys = table.column_names[: table.column_names.index("prediction")]
+    order = [(f"p_{task.classes[task.flagged_output]}", "descending"), *((key, "ascending") for key in keys)]
     decided = np.full(len(table), 1 - task.flagged_output)
-    decided[np.argsort(-chance, kind="stable")[:top]] = task.flagged_output
+    decided[pc.sort_indices(table, order).to_numpy()[:top]] = task.flagged_output
     return table.set_column(table.column_names.index("prediction"), "prediction", pa.array(task.classes).take(decided))
 
 
@@ -74,8 +76,7 @@ def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> Non
         parts = Parts(out)
         job = _job(saved, store, options, parts)
         parts.prepare()
-        run_job(job, store, options, lambda event: None, run if is_uri(out) else Path(out).parent)
-        parts.commit()
+        parts.commit(run_job(job, store, options, lambda event: None, run if is_uri(out) else Path(out).parent))
 
 
 def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
@@ -94,12 +95,19 @@ def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> Non
         writers = [stack.enter_context(table_writer(path, options.escape)) for path in paths.values()]
         held: list[pa.Table] = []  # under --top, until all are known
 
+        written = 0
+
         def handle(event: Event) -> None:
-            if isinstance(event, Predicted):
-                write = held.append if options.top else writers[0]
-                write(prediction_rows(store, task, event.nodes, event.rows[0]))
-                if options.embeddings:
-                    writers[1](embedding_rows(store, event.nodes, event.rows[1]))
+            nonlocal written
+            if not isinstance(event, Predicted):
+                return
+            new = slice(written - event.start, None)
+            nodes = event.nodes[new]
+            written += len(nodes)
+            write = held.append if options.top else writers[0]
+            write(prediction_rows(store, task, nodes, event.rows[0][new]))
+            if options.embeddings:
+                writers[1](embedding_rows(store, nodes, event.rows[1][new]))
 
         run_job(_job(saved, store, options), store, options, handle, out.parent)
         if held:

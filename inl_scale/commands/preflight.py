@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import psutil
 
 from inl_scale.config import Config
 from inl_scale.console import notice
@@ -12,6 +11,7 @@ from inl_scale.graph.hazards import hazards
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, fit_schema
 from inl_scale.graph.store import Store
+from inl_scale.machine import usable_memory
 from inl_scale.methods.environments import known_environments
 from inl_scale.methods.irm import Irm
 from inl_scale.methods.objective import Objective
@@ -66,7 +66,7 @@ def _check_model_fits(config: Config, schema: Schema) -> None:
     widths = schema.width + len(schema.task.classes) + config.hidden * (1 + (config.layers or 0))
     weights = config.hidden * widths + config.mask_hidden**2
     needed = 16 * weights  # with their gradients and Adam's two moments, in float32
-    if needed > psutil.virtual_memory().total:
+    if needed > usable_memory():
         raise InputError(
             f"--hidden {config.hidden} on {schema.width:,} features needs {needed / 2**30:,.0f} GiB of memory for its "
             "weights, which is more than this machine has: lower --hidden, --layers or --mask-hidden"

@@ -14,9 +14,10 @@ import yaml
 from inl_scale.commands.board import Board
 from inl_scale.config import Config, is_from_a_run, load_config
 from inl_scale.errors import InputError
-from inl_scale.files import exclusive, remove_partial_files, write_whole
+from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
 from inl_scale.graph.schema import Schema
-from inl_scale.inference.saved import MODEL_FILE, SavedModel
+from inl_scale.importing.recipe import Reading
+from inl_scale.inference.saved import MODEL_FILE, SavedModel, load_schema
 from inl_scale.inference.tensor_file import is_tensor_file
 from inl_scale.outputs import check_replaceable, starts_like
 from inl_scale.search.checkpoint import Snapshot, check_same_settings
@@ -33,7 +34,16 @@ LOCK_FILE = ".lock"
 
 def read_history(run: Path) -> list[dict[str, Any]]:
     path = run / METRICS_FILE
-    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+    try:
+        return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+    except ValueError:
+        raise InputError(f"{path} is truncated or damaged: delete it, and --resume writes it again") from None
+
+
+def reading_to_resume(study: Path) -> Reading | None:
+    """Tables are read again by the rules of the runs that a folder of `auto` or `compare` already holds."""
+    model = next(study.rglob(MODEL_FILE), None)
+    return Reading(load_schema(model), "resume") if model else None
 
 
 def is_run_config(text: bytes, may_be_edited: bool) -> bool:
@@ -59,6 +69,9 @@ class RunFolder:
         self.path = path
         self.board = Board(path / "tensorboard")
         self.kept_checkpoints = 1
+        self.epochs_shown = 0
+        self.waiting_model: bytes | None = None
+        self.history: list[dict[str, Any]] = []
 
     def check_is_ours(self, flag: str = "--out") -> None:
         """It is new, empty, or a run's: and then the user may keep other files in it."""
@@ -112,16 +125,20 @@ class RunFolder:
 
     def begin(self, config: Config, schema: Schema) -> None:
         self.kept_checkpoints = config.keep_checkpoints
+        self.epochs_shown = len(read_history(self.path))
         write_whole(self.path / CONFIG_FILE, config.to_yaml())
         write_whole(self.path / SCHEMA_FILE, json.dumps(schema.readable(), indent=1))
 
     def handle(self, event: Event) -> None:
-        if isinstance(event, EpochsDone):
-            write_whole(self.path / METRICS_FILE, "".join(json.dumps(line) + "\n" for line in event.history))
-            self.board.show(event.history)
-        elif isinstance(event, BestModel):
-            (self.path / RESULT_FILE).unlink(missing_ok=True)  # it described the model being replaced
-            write_whole(self.path / MODEL_FILE, event.payload)
+        """A run that went back replaces nothing until it has caught up. A finished one keeps its model to the end."""
+        if isinstance(event, BestModel):
+            self.waiting_model = event.payload
+        elif isinstance(event, EpochsDone):
+            self.history = event.history
+            if len(event.history) >= self.epochs_shown:
+                if not self._is_finished:
+                    self._write_model()
+                self._write_history()
         elif isinstance(event, Checkpoint):
             name = f"step-{event.step:09d}.safetensors"
             check_replaceable(self.path / CHECKPOINTS, {name: is_tensor_file})
@@ -129,5 +146,25 @@ class RunFolder:
             for old in self.checkpoints()[: -self.kept_checkpoints]:
                 old.unlink()
 
-    def finish(self, result: dict[str, Any]) -> None:
+    @property
+    def _is_finished(self) -> bool:
+        return (self.path / RESULT_FILE).exists()
+
+    def _write_model(self) -> None:
+        if self.waiting_model:
+            write_whole(self.path / MODEL_FILE, self.waiting_model)
+        self.waiting_model = None
+
+    def _write_history(self) -> None:
+        write_whole(self.path / METRICS_FILE, "".join(json.dumps(line) + "\n" for line in self.history))
+        self.board.show(self.history)
+        self.epochs_shown = len(self.history)
+
+    def finish(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Returns the result of the model that is kept."""
+        if self._is_finished and len(self.history) < self.epochs_shown and (self.path / MODEL_FILE).exists():
+            return read_json(self.path / RESULT_FILE, "delete it, and pass --resume")
+        self._write_model()
+        self._write_history()
         write_whole(self.path / RESULT_FILE, json.dumps(result, indent=1) + "\n")
+        return result

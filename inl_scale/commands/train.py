@@ -93,7 +93,7 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
                 display.handle(event)
 
             result = launch(job, store, config, handle, out, local)
-        folder.finish(result | {"seconds": time.perf_counter() - started})
+        result = folder.finish(result | {"seconds": time.perf_counter() - started})
         if mirror:
             mirror.finish()
     if not local:
@@ -111,11 +111,11 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
         config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
     checkpoint = folder.last_checkpoint() if resume else None
     # Tables are read by the rules that the model began under, which a later release may have changed.
-    reading = Reading(folder.schema_of(checkpoint[1]), to_apply=False) if checkpoint else None
+    reading = Reading(folder.schema_of(checkpoint[1]), "resume") if checkpoint else None
     earlier = earlier_model(config) if config.start_from and not checkpoint else None
     if earlier:
         config = going_on(config, earlier, out)
-        reading = Reading(earlier.schema, to_apply=False)
+        reading = Reading(earlier.schema, "continue")
     if description_file(data):
         config = for_linked_tables(config)
     point_out_unused(config)  # it also checks the names, which should not wait for an import of tables

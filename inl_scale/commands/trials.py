@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from inl_scale.commands.run_folder import CHECKPOINTS, RESULT_FILE
 from inl_scale.commands.train import run_training
 from inl_scale.config import Config
 from inl_scale.console import console, notice
-from inl_scale.files import write_whole
+from inl_scale.files import read_json, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.printing import fraction
@@ -32,7 +31,7 @@ class Trial:
 
     def result(self) -> dict[str, Any] | None:
         path = self.folder / RESULT_FILE
-        return json.loads(path.read_bytes()) if path.exists() else None
+        return read_json(path, "delete its folder, and it is trained again") if path.exists() else None
 
 
 def _train_elsewhere(config: Config, budget: Budget, store: Store) -> dict[str, bytes]:
@@ -58,9 +57,8 @@ def _here(trials: Iterable[Trial], store: Store) -> Iterator[tuple[Trial, BaseEx
 def _on_ray(trials: list[Trial], store: Store, cluster: Cluster) -> Iterator[tuple[Trial, BaseException | None]]:
     from inl_scale.engines.ray_tasks import spread
 
-    tasks = [
-        partial(_train_elsewhere, trial.config.changed(cpus_per_worker=cluster.cpus), trial.budget) for trial in trials
-    ]
+    reserved = {"cpus_per_worker": cluster.cpus, "device": "cuda" if cluster.gpus else "cpu"}
+    tasks = [partial(_train_elsewhere, trial.config.changed(**reserved), trial.budget) for trial in trials]
     for position, outcome in spread(tasks, store, cluster):
         if not isinstance(outcome, BaseException):
             for name in sorted(outcome, key=lambda name: name == RESULT_FILE):  # last, since it marks the run done

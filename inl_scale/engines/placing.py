@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import psutil
-
 from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.graph.manifest import MANIFEST, Manifest
 from inl_scale.graph.remote import local_copy
+from inl_scale.machine import usable_memory
 from inl_scale.uris import fetch_from, is_uri
 
 SHARE_OF_MEMORY = 0.7  # that a whole store may take
@@ -32,7 +31,7 @@ def placed(data: Any, resources: Resources | None) -> Iterator[Any]:
 
     fetch = fetch_from(data)
     manifest = Manifest.from_bytes(b"".join(fetch(MANIFEST)), data)
-    fits = sum(file.size for file in manifest.files.values()) < SHARE_OF_MEMORY * psutil.virtual_memory().total
+    fits = sum(file.size for file in manifest.files.values()) < SHARE_OF_MEMORY * usable_memory()
     if asked and "x" not in manifest.arrays:
         raise InputError(f"--share-features needs dense features, and {data} has none: drop it")
     if not asked and (fits or "x" not in manifest.arrays):

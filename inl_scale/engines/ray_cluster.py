@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-from inl_scale.engines.job import usable_cores, usable_gpus, uses_gpus
+from inl_scale.engines.job import usable_gpus, uses_gpus
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
+from inl_scale.machine import usable_cores
 
 _SECONDS_TO_SCHEDULE = 5
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
@@ -116,10 +117,11 @@ def _embedded(resources: Resources) -> Iterator[None]:
 
         # Without this file in its home, Ray's head asks the cloud metadata addresses where it runs.
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
+        variable = "USERPROFILE" if sys.platform == "win32" else "HOME"  # as `expanduser` reads it
         real_home = str(Path.home())
         try:
             # The constant is read at import, which the user's program may have done already.
-            with patch.dict(os.environ, HOME=home), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            with patch.dict(os.environ, {variable: home}), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
                 ray.init(
                     address="local",
                     num_cpus=max(cores, min(room, resources.workers * (resources.cpus_per_worker or 1))),
@@ -127,7 +129,7 @@ def _embedded(resources: Resources) -> Iterator[None]:
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level="ERROR",
-                    runtime_env={"env_vars": {"HOME": real_home}},
+                    runtime_env={"env_vars": {variable: real_home}},
                 )
             yield
         finally:

@@ -24,7 +24,8 @@ def _run(task: Callable[[Store], Any], address: StoreAddress, host: Any, extensi
 def spread(tasks: Sequence[Callable[[Store], Any]], store: Store, cluster: Cluster) -> Iterator[tuple[int, Any]]:
     """Each task's position and its result, or its exception, as they finish."""
     host = start_host(store.path)
-    remote = ray.remote(_run).options(num_cpus=cluster.cpus, num_gpus=cluster.gpus)
+    # CUDA keeps the first GPU that a process sees, so each task on one needs a new process.
+    remote = ray.remote(num_cpus=cluster.cpus, num_gpus=cluster.gpus, max_calls=1 if cluster.gpus else 0)(_run)
     pending = {remote.remote(task, StoreAddress.of(store), host, registered()): i for i, task in enumerate(tasks)}
     try:
         while pending:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,15 +35,20 @@ class PredictionJob(EvaluationJob):
     embeddings: bool = False
     parts: Parts | None = None  # otherwise the first worker passes all rows on
 
-    def __call__(self, store: Store, group: Group, link: Link) -> None:
+    def __call__(self, store: Store, group: Group, link: Link) -> str:
+        """Returns the name of this attempt, which its parts carry."""
+        attempt = group.share_object(secrets.token_hex(4))
         saved = SavedModel.from_bytes(self.model)
         evaluator = Evaluator.of(saved, store, Group(device=group.device), self.resident)
         nodes = np.argsort(store.table_rows) if self.nodes is None else self.nodes
         chunks = in_chunks(evaluator, saved.model, np.array_split(nodes, group.size)[group.rank], self.embeddings)
         if self.parts:
             task = saved.model.schema.task
-            self.parts.write(group.rank, (prediction_rows(store, task, own, rows[0]) for own, rows in chunks))
+            self.parts.write(attempt, group.rank, (prediction_rows(store, task, own, rows[0]) for own, rows in chunks))
             group.any(False)  # waits for every part
-            return
+            return attempt
+        start = 0
         for own, rows in group.relayed(chunks):
-            link.send(Predicted(own, rows))
+            link.send(Predicted(start, own, rows))
+            start += len(own)
+        return attempt

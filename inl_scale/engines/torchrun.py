@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -13,17 +14,21 @@ from inl_scale.engines.job import DirectLink, Handler, Job, local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
+from inl_scale.machine import usable_cores
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.registry import import_plugins
 
+# The others wait while the first imports tables or writes predictions. If one dies, torchrun ends them all.
+PATIENCE = timedelta(days=1)
+
 
 def _join(resources: Resources) -> Group:
     device = local_device(resources, int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"]))
-    torch.set_num_threads(resources.cpus_per_worker or torch.get_num_threads())
+    torch.set_num_threads(resources.cpus_per_worker or min(torch.get_num_threads(), usable_cores()))
     reuse_freed_memory()
     if not dist.is_initialized():  # kept until exit, so that one program can run several jobs
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         atexit.register(dist.destroy_process_group)
     return Group(dist.get_rank(), dist.get_world_size(), device)
 

@@ -75,7 +75,7 @@ def cached_import(
     purpose: object = asked
     if reading:
         purpose = [
-            reading.to_apply,
+            reading.purpose,
             reading.schema.task.kind,
             reading.schema.origin,
             reading.recipe.model_dump(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -29,7 +29,11 @@ class Reading:
     """Tables are to be read by a model's columns. To apply the model, labels and splits may be absent."""
 
     schema: Schema
-    to_apply: bool = True
+    purpose: Literal["apply", "resume", "continue"] = "apply"  # the last is `--start-from`
+
+    @property
+    def to_apply(self) -> bool:
+        return self.purpose == "apply"
 
     @property
     def recipe(self) -> Recipe:

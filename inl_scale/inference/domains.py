@@ -23,7 +23,7 @@ def _domain_of_each_node(store: Store, tier: int) -> np.ndarray:
     split = np.zeros(count, np.int64)
     if len(store.test_sets) > 1:  # with one, late context nodes belong to its graph, and the tier says it all
         split = np.where(own_tier > 0, store.split_numbers[:count] + 1, 0)
-    return np.unique(np.stack([own_tier, split]), axis=1, return_inverse=True)[1]
+    return np.unique(np.stack([own_tier, split]), axis=1, return_inverse=True)[1].ravel()
 
 
 def _input_moments(store: Store, schema: Schema, nodes: np.ndarray, tier: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,11 +9,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import Rows
+from inl_scale.graph.features import Rows, moved
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, Fold, State, unmasked
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import sent
 from inl_scale.sampling.batch import Block, full_block
 from inl_scale.sampling.tables import map_nodes
 
@@ -36,12 +37,15 @@ def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
 
 
 class Layerwise:
-    """One model on one view. Tables have a row for each node of the view; only those asked for are filled."""
+    """One model on one view. Tables have a row for each node of the view; only those asked for are filled.
+
+    They lie with the graph. If that is on the host, each chunk of work goes to the GPU and back.
+    """
 
     def __init__(
         self, model: Predictor, view: View, summary: Tensor | None, group: Group, fanout: tuple[int, ...]
     ) -> None:
-        self.model = copy.deepcopy(model, {id(model.schema): model.schema}).to(view.device).eval()
+        self.model = copy.deepcopy(model, {id(model.schema): model.schema}).to(group.device).eval()
         self.view = view
         self.summary = summary
         self.group = group
@@ -57,10 +61,22 @@ class Layerwise:
         fields = receptive_fields(self.view, nodes, mask.network.shape.layers)
         return self._run(mask.network, inputs, fields, None, unmasked, lambda h, _: (mask.output(h),))[0]
 
+    def _on_device(self, block: Block, tables: State) -> tuple[Block, State]:
+        """With just the rows of `tables` that the block reads, if they have to travel."""
+        device = self.group.device
+        if self.view.device == device:
+            return block, tables
+        block, sources = block.compacted()
+        return block.to(device), tuple(sent(table.index_select(0, sources), device) for table in tables)
+
     @torch.no_grad()
     def edge_weights(self, block: Block, z: Tensor | None) -> Tensor | None:
         mask = self.model.edge_mask
-        return None if z is None or mask is None else mask.weigh(mask.products(block.pattern, block.own(z), z))
+        if z is None or mask is None:
+            return None
+        if z.device != self.group.device:
+            block, (z,) = self._on_device(block, (z,))
+        return mask.weigh(mask.products(block.pattern, block.own(z), z))
 
     @torch.no_grad()
     def predict(self, nodes: Tensor, embeddings: bool = False, labels: Tensor | None = None) -> State:
@@ -68,7 +84,7 @@ class Layerwise:
         model = self.model
 
         def finish(h: Tensor, chunk: Tensor) -> State:
-            outputs = model.classify(h, None if labels is None else labels[chunk])
+            outputs = model.classify(h, None if labels is None else sent(labels[chunk], h.device))
             predictions = model.schema.task.predictions(outputs)
             return (predictions, h) if embeddings else (predictions,)
 
@@ -90,9 +106,11 @@ class Layerwise:
             if rounds:
                 hop = min(network.shape.layers - rounds, len(self.fanout) - 1)
                 block = full_block(self.view, chunk, self.fanout[hop])
-                state = network.step(rounds - 1, block.masked(self.edge_weights(block, z)), state, fold)
+                mask = self.edge_weights(block, z)
+                block, state = self._on_device(block, state)
+                state = network.step(rounds - 1, block.masked(mask), state, fold)
             else:
-                state = network.start(inputs(chunk), fold)
+                state = network.start(moved(inputs(chunk), self.group.device), fold)
             return finish(state[0], chunk) if rounds == network.shape.layers else state
 
         state: State = ()

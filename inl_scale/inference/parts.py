@@ -1,10 +1,11 @@
-"""A folder or URI of Parquet parts, one for each worker. It is complete once it holds `_SUCCESS`."""
+"""A folder or URI of Parquet parts, one or more for each worker. It is complete once it holds `_SUCCESS`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,8 @@ from inl_scale.uris import file_system, is_uri
 
 _DONE = "_SUCCESS"
 _PART = re.compile(r"part-\d{5}\.parquet")
-_DRAFT = re.compile(r"\.inl-scale-part-\d{5}")
+_DRAFT = re.compile(r"\.inl-scale-part-[\w-]+")
+MOST_BYTES = 1 << 30  # of a part, about. S3 cannot move an object of over 5 GB
 _MARK = {b"written by": b"inl-scale predict"}
 
 
@@ -53,26 +55,31 @@ class Parts:
                 system.delete_file(file.path)
         system.create_dir(root)
 
-    def write(self, worker: int, chunks: Iterable[pa.Table]) -> None:
+    def write(self, attempt: str, worker: int, chunks: Iterable[pa.Table]) -> None:
         system, root = file_system(self.location)
         if system.get_file_info(root).type != FileType.Directory:
             raise InputError(f"worker {worker} cannot see {self.location}: give --out a shared path or a URI")
-        with ExitStack() as stack:
-            writer = None
-            for chunk in chunks:
-                if writer is None:
-                    path = f"{root}/.inl-scale-part-{worker:05d}"
-                    schema = chunk.schema.with_metadata(_MARK)
-                    writer = stack.enter_context(pyarrow.parquet.ParquetWriter(path, schema, filesystem=system))
-                writer.write_table(chunk)
+        chunks = iter(chunks)
+        for number, first in enumerate(chunks):
+            path = f"{root}/.inl-scale-part-{attempt}-{worker:05d}-{number:05d}"
+            with pyarrow.parquet.ParquetWriter(path, first.schema.with_metadata(_MARK), filesystem=system) as writer:
+                size = 0
+                for chunk in chain([first], chunks):
+                    writer.write_table(chunk)
+                    size += chunk.nbytes
+                    if size >= MOST_BYTES:
+                        break
 
-    def commit(self) -> None:
+    def commit(self, attempt: str) -> None:
+        """Drafts of any other attempt are from workers that were lost."""
         system, root = file_system(self.location)
-        files = sorted(self._files(), key=lambda file: file.base_name != _DONE)
-        for file in files:
-            if not _DRAFT.fullmatch(file.base_name) and self._is_ours(file):
-                system.delete_file(file.path)
-        for file in files:
-            if _DRAFT.fullmatch(file.base_name):
-                system.move(file.path, f"{root}/{file.base_name.removeprefix('.inl-scale-')}.parquet")
+        names = {file.base_name for file in self._files() if self._is_ours(file)}
+        drafts = sorted(name for name in names if name.startswith(f".inl-scale-part-{attempt}-"))
+        parts = [f"part-{number:05d}.parquet" for number in range(len(drafts))]
+        if _DONE in names:
+            system.delete_file(f"{root}/{_DONE}")
+        for draft, part in zip(drafts, parts):
+            system.move(f"{root}/{draft}", f"{root}/{part}")
+        for name in names - {_DONE, *drafts, *parts}:
+            system.delete_file(f"{root}/{name}")
         system.open_output_stream(f"{root}/{_DONE}").close()

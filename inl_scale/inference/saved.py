@@ -18,7 +18,7 @@ from inl_scale.models.linked import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.models.tabular import TABULAR_MODELS, TabularModel
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 MODEL_FILE = "model.safetensors"
 _ENVIRONMENTS = "training_environments"
 _FIX = "copy it again, or restore it from a checkpoint with `inl-scale train --resume`"

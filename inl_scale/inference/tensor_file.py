@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -15,11 +16,16 @@ from inl_scale.errors import InputError, check_format
 from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 
 _RECORD = "inl_scale"
+LONGEST_IN_HEADER = 16 << 20  # safetensors caps its header at 100 MB, so a longer record goes into a tensor
 
 
 def pack(tensors: Mapping[str, Tensor], record: dict[str, Any], version: int) -> bytes:
     on_host = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    text = json.dumps({"format": version, "checksum": BLANK_CHECKSUM, **record})
+    stamp = {"format": version, "checksum": BLANK_CHECKSUM}
+    text = json.dumps(stamp | record)
+    if len(text) > LONGEST_IN_HEADER:
+        on_host[_RECORD] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        text = json.dumps(stamp)
     return sealed(safetensors.torch.save(on_host, {_RECORD: text}))
 
 
@@ -36,7 +42,8 @@ def unpack(payload: bytes, version: int, where: object, fix: str) -> tuple[dict[
     if has_checksum and not is_intact(payload, record.get("checksum")):
         raise damaged
     try:
-        return safetensors.torch.load(payload), record
+        tensors = safetensors.torch.load(payload)
+        return tensors, json.loads(tensors.pop(_RECORD).numpy().tobytes()) if _RECORD in tensors else record
     except (SafetensorError, ValueError, KeyError):
         raise damaged from None
 

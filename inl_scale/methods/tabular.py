@@ -12,7 +12,7 @@ from torch import Tensor
 
 from inl_scale.config import Config
 from inl_scale.methods.method import Method
-from inl_scale.models.tabular import Examples, TabularModel
+from inl_scale.models.tabular import Examples, TabularModel, lightgbm_threads
 from inl_scale.ops.memory import release_freed_memory
 
 LINEAR = Method("single", "mean-risk", tabular="linear")
@@ -70,7 +70,7 @@ def ridge_path(problem: Problem) -> Iterator[Stage]:
         return objective().item()
 
     for factor in RIDGE_PATH:
-        loss = minimise(factor * problem.config.weight_decay)
+        loss = minimise(factor * problem.config.weight_decay / model.schema.task.terms_in_the_loss)
         with torch.no_grad():
             unscaled = weight / scale[:, None]
             fitted = model.with_fitted(
@@ -104,7 +104,7 @@ def boosting(problem: Problem) -> Iterator[Stage]:
         "seed": config.seed % 2**31,
         "deterministic": True,
         "force_col_wise": True,
-        "num_threads": torch.get_num_threads(),
+        "num_threads": lightgbm_threads(),
         "verbosity": -1,
     }
     table = lightgbm.Dataset(summaries.cpu().numpy(), np.zeros(len(summaries)), params=parameters)
@@ -134,7 +134,7 @@ def boosting(problem: Problem) -> Iterator[Stage]:
                 release_freed_memory()
         rounds = booster.current_iteration()
         if len(valid) and rounds > before:
-            steps = booster.predict(valid, before, rounds - before, raw_score=True, num_threads=torch.get_num_threads())
+            steps = booster.predict(valid, before, rounds - before, raw_score=True, num_threads=lightgbm_threads())
             valid_outputs = valid_outputs + torch.from_numpy(steps).to(bias).reshape(len(valid), -1)
         yield Stage(losses[-1], valid_outputs, partial(model_after, rounds))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -20,6 +21,11 @@ from inl_scale.sampling.tables import map_nodes, neighbour_means
 WIDEST = 128  # inputs that are summarised as they are
 COMPONENTS = 64  # that stand for any others
 _FITTED_NODES = 20_000
+
+
+def lightgbm_threads() -> int:
+    """On macOS, LightGBM and torch each load an OpenMP runtime, and the two crash once LightGBM starts threads."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
 def hops_of(schema: Schema) -> int:
@@ -165,8 +171,10 @@ class Trees(TabularModel):
         if not len(summaries):
             return start.expand(0, -1)
         if self._booster is None:
+            # Reading a model takes no setting, and uses as many threads as LightGBM's last call did.
+            lightgbm.Dataset(np.zeros((2, 1)), params={"num_threads": lightgbm_threads(), "verbosity": -1}).construct()
             self._booster = lightgbm.Booster(model_str=self.fitted["text"].numpy().tobytes().decode())
-        steps = self._booster.predict(summaries.cpu().numpy(), raw_score=True, num_threads=torch.get_num_threads())
+        steps = self._booster.predict(summaries.cpu().numpy(), raw_score=True, num_threads=lightgbm_threads())
         return start + torch.from_numpy(steps).to(summaries).reshape(len(summaries), -1)
 
 

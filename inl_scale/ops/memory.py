@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.machine import usable_cores
 from inl_scale.ops.spill import SPILL_BYTES, scratch_array
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
@@ -44,7 +45,7 @@ def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) ->
 @contextmanager
 def limited_threads(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
+    torch.set_num_threads(count or min(before, usable_cores()))
     try:
         yield
     finally:

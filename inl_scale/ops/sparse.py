@@ -161,12 +161,15 @@ def sddmm(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
     return _Dots.apply(pattern, widened(a), widened(b))
 
 
-def expand_ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """For each element of the ranges [start, start + count): which range it is in, and its position."""
+def expand_ranges(starts: Tensor, counts: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """For each element of the ranges [start, start + count): which range it is in, and its position.
+
+    With their `total`, the host need not wait for a GPU.
+    """
     starts = starts.long()
     counts = counts.long()
     if not uses_kernels(starts):
-        owner = torch.repeat_interleave(counts)
+        owner = torch.repeat_interleave(counts, output_size=total)
         shift = starts - (counts.cumsum(0) - counts)
         return owner, shift[owner] + torch.arange(len(owner), device=owner.device)
     total = int(counts.sum())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
+from inl_scale.files import read_json
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.importing.source_tables import check_spares_the_data
@@ -194,7 +194,7 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
 def _training_story(run: Path, saved: SavedModel, evaluator: Evaluator) -> dict[str, Any]:
     """Scores, curves and findings. A model file that was copied alone has only the scores."""
     store = evaluator.store
-    result = json.loads((run / RESULT_FILE).read_bytes()) if (run / RESULT_FILE).exists() else {}
+    result = read_json(run / RESULT_FILE, "copy it again, or delete it") if (run / RESULT_FILE).exists() else {}
     metric = saved.model.schema.task.metric
     history = read_history(run)
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None

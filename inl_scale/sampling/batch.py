@@ -11,6 +11,7 @@ from torch import Tensor
 
 from inl_scale.graph.features import Rows, SparseRows, moved
 from inl_scale.graph.view import View
+from inl_scale.ops.memory import sent
 from inl_scale.ops.sparse import Pattern, spmm, widened
 from inl_scale.sampling.plan import MicroBatch
 
@@ -87,6 +88,13 @@ class Block:
         shape = (self.num_targets, len(sources))
         pattern = self.pattern.rearranged(self.pattern.row, column + self.num_targets, shape)
         return Block(pattern, self.weight, self.source_degree[sources]), sources
+
+    def to(self, device: torch.device) -> Block:
+        """Of a compacted block."""
+        pattern = self.pattern.rearranged(
+            sent(self.pattern.row, device), sent(self.pattern.col, device), self.pattern.shape
+        )
+        return Block(pattern, sent(self.weight, device), sent(self.source_degree, device))
 
     def masked(self, mask: Tensor | None) -> Block:
         return self if mask is None else replace(self, weight=self.weight * widened(mask))

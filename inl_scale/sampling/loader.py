@@ -95,7 +95,7 @@ class EgoGraphs:
         nodes = out.node
         nodes_within = list(accumulate(out.num_sampled_nodes))
         degree = view.degree.index_select(0, nodes[: nodes_within[-2]]).to(view.dtype)
-        sampled = torch.bincount(out.col, minlength=len(degree))
+        sampled = torch.zeros_like(degree).index_add_(0, out.col, degree.new_ones(len(out.col)))
         scale = (degree / sampled).index_select(0, out.col)
         edges_within = list(accumulate(out.num_sampled_edges))
         batch = Batch(

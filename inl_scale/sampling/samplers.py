@@ -1,7 +1,7 @@
 """Our neighbour sampler, compiled for the CPU and in torch operations for a GPU. Both draw the same batch.
 
-From a row of d > k neighbours it takes k evenly spaced ones from a random start. Each has chance
-k / d and none is repeated; rows are in hashed order, so evenly spaced is as good as scattered.
+From a row of d > k neighbours it takes one from each of k strata, which begin at a random place and wrap round.
+Each neighbour has chance k / d, none is repeated, and the cost does not depend on d.
 """
 
 from __future__ import annotations
@@ -14,14 +14,17 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.view import View
-from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.kernels import compiled
 from inl_scale.ops.keys import key_of
+from inl_scale.ops.memory import sent
 from inl_scale.ops.simd import prefetch
 from inl_scale.ops.sparse import as_array, expand_ranges
 from inl_scale.sampling.ranks import lowest_ranked, ranks_of
+from inl_scale.sampling.strata import draw_strata, strata_places
 
 ALL = 2**31 - 1
 _AHEAD = 48
+_UNSEEN = 2**62
 
 
 class SampledGraph(NamedTuple):
@@ -38,26 +41,14 @@ class Sampler(Protocol):
 
 
 @compiled
-def _evenly_spaced(
+def _stratified(
     nodes: np.ndarray, starts: np.ndarray, sizes: np.ndarray, fanout: int, key: int, entries: np.ndarray
 ) -> None:
     done = 0
     for row in range(len(nodes)):
-        size = sizes[row]
-        taken = min(size, fanout)
-        if taken:
-            start = (np.int64(mix(np.uint64(key ^ nodes[row])) >> np.uint64(33)) * size) >> 31
-            # (start + j * size) // taken, without a division for each j
-            entry = starts[row] + start // taken
-            remainder = start % taken
-            stride = size // taken
-            excess = size % taken
-            for j in range(taken):
-                entries[np.uint64(done + j)] = entry
-                carry = remainder + excess >= taken
-                entry += stride + carry
-                remainder += excess - taken * carry
-            done += taken
+        taken = min(sizes[row], fanout)
+        draw_strata(key ^ nodes[row], starts[row], sizes[row], entries[done : done + taken])
+        done += taken
 
 
 def _salt(key: int, hop: int) -> int:
@@ -94,7 +85,7 @@ def _sample_hop(
     if by_layer:
         lowest_ranked(indices, indptr[frontier], sizes, fanout, key, entries[done:])
     else:
-        _evenly_spaced(frontier, indptr[frontier], sizes, fanout, key, entries[done:])
+        _stratified(frontier, indptr[frontier], sizes, fanout, key, entries[done:])
     edge = done
     for row in range(len(frontier)):
         for _ in range(min(sizes[row], fanout)):
@@ -142,61 +133,66 @@ class CompiledSampler:
         )
 
 
-def _top_bits_of_mix(value: Tensor) -> Tensor:
-    """The top 31 bits of `mix`, in signed arithmetic."""
-
-    def shifted(bits: Tensor, by: int) -> Tensor:
-        return (bits >> by) & ((1 << (64 - by)) - 1)
-
-    value = (value ^ shifted(value, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
-    value = (value ^ shifted(value, 27)) * (0x94D049BB133111EB - 2**64)
-    return shifted(value ^ shifted(value, 31), 33)
-
-
 class DeviceSampler:
+    """The host waits for the device once before each hop and once at the end, to learn the sizes."""
+
     def __init__(self, view: View, fanout: Sequence[int], by_layer: bool = False) -> None:
         self.by_layer = by_layer
         self.view = view
         self.fanout = [ALL if count < 0 else count for count in fanout]
-        self.position = torch.full((view.num_nodes,), 2**62, device=view.device)
+        self.position = torch.full((view.num_nodes,), _UNSEEN, device=view.device)
 
     def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
         view = self.view
-        nodes = seeds.to(self.view.device)
-        first = 0
+        nodes = sent(seeds, view.device)
         self.position[nodes] = torch.arange(len(nodes), device=view.device)
+        _, entries_read = self._sizes(nodes, torch.ones_like(nodes), 0)
+        first = 0
         hops = []
         sizes = [len(nodes)]
         for hop, fanout in enumerate(self.fanout):
             known = len(nodes)
             if self.by_layer:
-                owner, entries = self._lowest_ranked(nodes[first:], fanout, _salt(key, hop))
+                owner, entries = self._lowest_ranked(nodes[first:], fanout, _salt(key, hop), *entries_read)
             else:
-                owner, entries = self._evenly_spaced(nodes[first:], fanout, key)
+                owner, entries = self._stratified(nodes[first:], fanout, key, entries_read[0])
             neighbours = view.indices[entries].long()
+
             # New nodes are numbered by first appearance, as in the compiled loop.
             arrival = torch.arange(known, known + len(entries), device=view.device)
             self.position.scatter_reduce_(0, neighbours, arrival, "amin")
-            new = neighbours[self.position[neighbours] == arrival]
-            self.position[new] = arrival[: len(new)]
+            is_new = (self.position[neighbours] == arrival).long()
+            count, entries_read = self._sizes(neighbours, is_new, hop + 1)
+            new = neighbours.repeat_interleave(is_new, output_size=count)
+            self.position[new] = arrival[:count]
+
             hops.append((self.position[neighbours], owner + first, entries))
-            sizes.append(len(new))
+            sizes.append(count)
             nodes = torch.cat([nodes, new])
             first = known
-        self.position[nodes] = 2**62
+        self.position.index_fill_(0, nodes, _UNSEEN)
         source, target, entries = (torch.cat(parts) for parts in zip(*hops))
         return SampledGraph(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])
 
-    def _evenly_spaced(self, frontier: Tensor, fanout: int, key: int) -> tuple[Tensor, Tensor]:
+    def _sizes(self, nodes: Tensor, is_new: Tensor, hop: int) -> tuple[int, list[int]]:
+        """How many are new; and of their edges, how many `hop` takes and how many there are."""
+        degree = self.view.degree[nodes] * is_new
+        taken = degree.clamp(max=self.fanout[min(hop, len(self.fanout) - 1)])
+        count, *edges = torch.stack([is_new, taken, degree]).sum(dim=1).tolist()
+        return count, edges
+
+    def _stratified(self, frontier: Tensor, fanout: int, key: int, count: int) -> tuple[Tensor, Tensor]:
         size = self.view.degree[frontier].long()
         taken = size.clamp(max=fanout)
-        start = (_top_bits_of_mix(frontier ^ key) * size) >> 31
-        owner, turn = expand_ranges(torch.zeros_like(taken), taken)
-        return owner, self.view.indptr[frontier][owner] + (start[owner] + turn * size[owner]) // taken[owner]
+        owner, turn = expand_ranges(torch.zeros_like(taken), taken, count)
+        place = strata_places((frontier ^ key)[owner], size[owner], taken[owner], turn)
+        return owner, self.view.indptr[frontier][owner] + place
 
-    def _lowest_ranked(self, frontier: Tensor, fanout: int, salt: int) -> tuple[Tensor, Tensor]:
-        owner, neighbours, entries = self.view.incoming(frontier)
-        turn = entries - self.view.indptr[frontier][owner]
-        rank = torch.where(self.view.degree[frontier][owner] > fanout, ranks_of(neighbours, salt), turn)
-        kept = turn < fanout
+    def _lowest_ranked(self, frontier: Tensor, fanout: int, salt: int, count: int, read: int) -> tuple[Tensor, Tensor]:
+        starts = self.view.indptr[frontier]
+        size = self.view.degree[frontier]
+        owner, entries = expand_ranges(starts, size, read)
+        turn = entries - starts[owner]
+        rank = torch.where(size[owner] > fanout, ranks_of(self.view.indices[entries].long(), salt), turn)
+        kept = torch.repeat_interleave((turn < fanout).long(), output_size=count)
         return owner[kept], entries[torch.argsort(owner * 2**32 + rank)][kept]

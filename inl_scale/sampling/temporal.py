@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from inl_scale.graph.linked import Layout, Link, LinkedTables
-from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.kernels import compiled
 from inl_scale.ops.simd import prefetch
+from inl_scale.sampling.strata import draw_strata
 
 _AHEAD = 16
 
@@ -59,7 +60,7 @@ def _children(
     fanout: int,
     latest: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of the children numbered under each cut-off: the last `fanout`, or so many at even steps from a keyed start."""
+    """Of the children numbered under each cut-off: the last `fanout`, or a keyed sample of so many."""
     visible = np.empty(len(parents), np.int64)
     for owner, parent in enumerate(parents):
         soon = parents[min(owner + _AHEAD, len(parents) - 1)]
@@ -72,10 +73,11 @@ def _children(
     for owner, parent in enumerate(parents):
         size = visible[owner]
         count = taken[owner]
-        start = (np.int64(mix(np.uint64(keys[owner] ^ parent)) >> np.uint64(33)) * size) >> 31
+        places = rows[done : done + count]
+        passed_over = size - count if latest else 0
+        draw_strata(keys[owner] ^ parent, indptr[parent] + passed_over, size - passed_over, places)
         for turn in range(count):
-            place = size - count + turn if latest or count == size else (start + turn * size) // count
-            rows[done + turn] = children[indptr[parent] + place]
+            places[turn] = children[places[turn]]
             owners[done + turn] = owner
         done += count
     return rows, owners, visible

@@ -20,7 +20,7 @@ from inl_scale.search.validation import Best
 from inl_scale.settings import flag
 from inl_scale.training.loop import Position
 
-CHECKPOINT_FORMAT = 2
+CHECKPOINT_FORMAT = 3
 _BEST = "best_model_file."
 _VALID_WEIGHT = "valid_weight"
 

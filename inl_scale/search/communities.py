@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse import csgraph
 
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
@@ -26,6 +27,8 @@ from inl_scale.tasks.table import task_storing
 COMMUNITIES = 48
 SMALLEST_COMMUNITY = 20
 HELD_OUT_SHARE = 0.3
+REFINING_ROUNDS = 40
+RESOLUTION = 4  # of modularity: over 1, it keeps the communities small
 MOST_ENTRIES = 4_000_000  # a larger graph is stood in for by a random part of its nodes
 MOST_NODES = 200_000
 
@@ -43,15 +46,39 @@ def _visible_part(store: Store, tier: int) -> tuple[np.ndarray, sp.csr_matrix]:
     return nodes, sp.csr_matrix((weight, adjacency.indices[entries], bounds), (len(nodes), count))[:, nodes]
 
 
-def _held_out(adjacency: sp.csr_matrix, seed: int) -> np.ndarray:
-    """A mask of the nodes in some of METIS's parts, which are of equal size and have few edges between them."""
-    import pymetis
+def _communities(adjacency: sp.csr_matrix, random: np.random.Generator) -> np.ndarray:
+    """Regions that grow from random nodes, and then trade nodes along their borders so that few edges cross."""
+    graph = ((adjacency + adjacency.T) > 0).astype(np.float32).tocsr()
+    size = graph.shape[0]
+    count = int(np.clip(size // SMALLEST_COMMUNITY, 3, COMMUNITIES))
+    centres = random.choice(size, min(count, size), replace=False)
+    _, _, nearest = csgraph.dijkstra(graph, indices=centres, unweighted=True, min_only=True, return_predecessors=True)
+    component = csgraph.connected_components(graph)[1]
+    community = np.where(nearest < 0, component % count, np.searchsorted(np.sort(centres), nearest))
+    degree = graph.getnnz(axis=1)
+    for _ in range(REFINING_ROUNDS):
+        # A node's gain in modularity from joining each. Only some move at once, or neighbours would swap for ever.
+        moving = np.flatnonzero((random.random(size) < 0.3) & (degree > 0))
+        members = sp.csr_matrix((np.ones(size, np.float32), (np.arange(size), community)), (size, count))
+        shares = np.bincount(community, degree, count) / max(1, degree.sum())
+        gain = (graph[moving] @ members).toarray() - RESOLUTION * degree[moving, None] * shares
+        community[moving] = gain.argmax(axis=1)
+    return community
 
-    both_ways = (adjacency + adjacency.T).tocsr()
-    count = int(np.clip(both_ways.shape[0] // SMALLEST_COMMUNITY, 3, COMMUNITIES))
-    graph = pymetis.CSRAdjacency(both_ways.indptr, both_ways.indices)
-    community = np.asarray(pymetis.part_graph(count, graph).vertex_part)
-    return np.isin(community, stream(seed, "communities").permutation(count)[: round(HELD_OUT_SHARE * count)])
+
+def _held_out(adjacency: sp.csr_matrix, seed: int) -> np.ndarray:
+    """A mask of the nodes in some communities."""
+    random = stream(seed, "communities")
+    community = _communities(adjacency, random)
+    sizes = np.bincount(community)
+    order = random.permutation(len(sizes))
+    held_out = []
+    room = HELD_OUT_SHARE * len(community)
+    for each in order:
+        if sizes[each] <= room + 0.05 * len(community) and room > 0:
+            held_out.append(each)
+            room -= sizes[each]
+    return np.isin(community, held_out)
 
 
 def _last_of_their_class(labels: np.ndarray, usable: np.ndarray, held_out: np.ndarray) -> np.ndarray:
@@ -74,7 +101,7 @@ def with_communities_held_out(store: Store, out: Path, seed: int) -> Store:
     uncut = held_out[edges.row] == held_out[edges.col]
     weight = None if store.adjacency.weight is None else edges.data[uncut]
     parts = Nodes(
-        ids=nodes,
+        ids=store.ids.take(nodes).combine_chunks(),
         splits=Splits(member_of, {TRAIN: 0, VALID: 1}, context_tier=held_out),
         y=store.labels[nodes],
         classes=store.manifest.classes,

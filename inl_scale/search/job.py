@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.cuda_settings import repeatable, tf32_products
 from inl_scale.search.budget import Budget
 from inl_scale.search.checkpoint import Snapshot
 from inl_scale.search.race import Race
@@ -32,13 +34,13 @@ class TrainingJob:
     earlier: bytes | None = None  # the model to start from
 
     def __call__(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
-        precision = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("high" if self.config.precision == "tf32" else precision)
-        try:
-            with torch.random.fork_rng([group.device] if group.device.type == "cuda" else []), torch.enable_grad():
-                return self._run(store, group, link)
-        finally:
-            torch.set_float32_matmul_precision(precision)
+        with (
+            tf32_products() if self.config.precision == "tf32" else nullcontext(),
+            repeatable(group.device),
+            torch.random.fork_rng([group.device] if group.device.type == "cuda" else []),
+            torch.enable_grad(),
+        ):
+            return self._run(store, group, link)
 
     def _run(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
         if METHODS[self.config.method].tabular:

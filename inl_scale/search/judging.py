@@ -44,6 +44,7 @@ class Judge:
         self.group = group
         self.entrants: dict[str, Entrant] = {}
         self.favourite: str | None = None
+        self.hedge: str | None = None  # it gates what may be a shortcut, and gets half of the weight
         self.own = self._jury_of(store)
         self.held_out: Jury | None = None
         view = View(store, schema, store.tier_of(VALID), torch.float32)
@@ -109,12 +110,17 @@ class Judge:
         judged_apart = [name for name in names if name not in readers and name in juries["apart"].predictions]
         teams = {}
         for regime, eligible in (("attached", names), ("apart", judged_apart or names)):
-            teams[regime] = juries[regime].team(juries[regime].contenders(eligible, readers), self.favourite)
+            others = [name for name in eligible if name != self.hedge] or eligible
+            teams[regime] = juries[regime].team(juries[regime].contenders(others, readers), self.favourite)
         # Held-out communities still have training's features. A separate graph has not, and there a flexible model
         # loses more than validation can show.
         if juries["apart"] is self.held_out and not set(STIFF) & set(teams["apart"]) and STIFF[0] in judged_apart:
             teams["apart"] += (STIFF[0],)
         return teams
+
+    def _weights(self, team: tuple[str, ...], name: str) -> float:
+        share = (name in team) / len(team)
+        return share if self.hedge is None else (share + (name == self.hedge)) / 2
 
     def verdict(self) -> tuple[Blend, dict[str, Any]]:
         """The blend, and what `result.json` says of the choice."""
@@ -124,7 +130,7 @@ class Judge:
         lines = []
         mean = 0.0
         for name, entrant in sorted(self.entrants.items()):
-            attached, apart = ((name in team) / len(team) for team in teams.values())
+            attached, apart = (self._weights(team, name) for team in teams.values())
             if attached or apart:
                 members.append(Member(name, entrant.model, attached, apart, entrant.retrained))
             weight = np.where(self.attached, attached, apart)
@@ -150,6 +156,7 @@ class Judge:
             if juries["apart"] is self.held_out
             else None,
             "reweighted_by": self.favourite,
+            "hedged_by": self.hedge,
             "linked": self.store.linked is not None,
         }
         return Blend(self.schema.with_task(task), members), {"candidates": lines, "validation": validation}

@@ -39,12 +39,11 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
         "degree_features": "relative",
         "dropout": 0.3,
         "fanout": (15, 10),
+        "weight_decay": 0.01,
     }
-    residual |= {"weight_decay": 0.01 / task.terms_in_the_loss}
     if training_nodes >= LARGE:
         residual["sampling"] = "layer"
-    smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "fanout": (1,)}
-    smoothed |= {"weight_decay": 5e-3 / task.terms_in_the_loss}
+    smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "fanout": (1,), "weight_decay": 5e-3}
     if "accuracy" in task.metrics:  # smoothing pulls every node towards the commonest class
         smoothed["class_weight"] = "balanced"
     found: dict[str, dict[str, Any]] = {

@@ -187,9 +187,9 @@ class Race:
             trainer.restore(section(snapshot.tensors, f"{name}."))
         self.position = snapshot.position
         self.bests = snapshot.bests
-        self._send(EpochsDone(self.position.history))
         if model := self.bests[self.leader].model:
             self._send(BestModel(model))
+        self._send(EpochsDone(self.position.history))
 
     def _send(self, event: Event) -> None:
         if self.group.rank == 0:

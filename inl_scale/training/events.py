@@ -38,6 +38,7 @@ class Notice:
 
 @dataclass
 class Predicted:
+    start: int  # the place of its first row among all. Restarted workers begin again at 0
     nodes: np.ndarray
     rows: list[np.ndarray]  # their predictions, and their embeddings if asked for
 

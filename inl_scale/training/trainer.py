@@ -31,7 +31,8 @@ class Trainer:
         self.objective = OBJECTIVES[str(config.objective)](config, source.count)
         self.objective.to(self.context.group.device, model.dtype)
         groups = model.parameter_groups(config.lr)
-        self.optimizer = torch.optim.Adam(groups, weight_decay=config.weight_decay, fused=True)
+        decay = config.weight_decay / model.schema.task.terms_in_the_loss
+        self.optimizer = torch.optim.Adam(groups, weight_decay=decay, fused=True)
         self.stepper = Stepper(model, self.objective, self.context)
         self.average = None
         if config.average_steps:

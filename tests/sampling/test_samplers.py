@@ -96,3 +96,13 @@ def test_a_plan_holds_each_node_once_and_spreads_environments_evenly(seed):
     for environment in np.unique(merged):
         shares = [sum(len(each.seeds) for each in step if each.environment == environment) for step in steps]
         assert np.ptp(shares) <= 1 and (min(shares) >= 4 or len(np.unique(merged)) == 1)
+
+
+@pytest.mark.parametrize("count", [2, 7, 25])
+def test_a_hub_has_many_samples_and_any_two_neighbours_can_meet(view, count):
+    sampler, degree = CompiledSampler(view, (count,)), int(view.degree[0])
+    samples = np.stack([sampler(torch.tensor([0]), key).entries.numpy() for key in range(20_000)])
+    assert len({frozenset(each) for each in samples[:200].tolist()}) > 170
+    chosen = np.zeros((len(samples), degree))
+    np.put_along_axis(chosen, samples, 1, axis=1)
+    assert (chosen.T @ chosen > 0).mean() > 0.99

@@ -156,7 +156,9 @@ class Summariser:
         outs = [x[:, end - len(block) : end] for block, end in zip(blocks, ends)]
         for out, row in zip(outs, rows):
             self._fill_row(out, row)
-        with duckdb.connect(config={"enable_external_access": False, "temp_directory": ""}) as engine:
+        with duckdb.connect() as engine:
+            engine.execute("SET temp_directory = ''")  # first, since the next forbids changing it
+            engine.execute("SET enable_external_access = false")
             engine.execute("SET enable_progress_bar = false")
             for out, parts in zip(outs[len(rows) :], histories):
                 out[:, : len(self._windows(parts[0])) + 1] = 0

@@ -54,7 +54,9 @@ class Gates(Proposer):
 
         feature_gate = fit_feature_gate(nodes, table, source.count)
         edge_gate = fit_edge_gate(nodes, table, feature_gate)
-        if edge_gate and edge_gate.cuts_real_edges:
+        # A graph's own topics also go with its classes. They lie close together, in the same columns as the classes.
+        are_topics = edge_gate.cuts_real_edges if edge_gate else feature_gate.mixed and not far_apart
+        if are_topics:
             edge_gate = None
             is_shortcut = is_shortcut and far_apart
             findings["real_communities"] = True
@@ -65,6 +67,7 @@ class Gates(Proposer):
             "directions_projected_out": feature_gate.directions.shape[1],
             "variant_edge_share": 1 - edge_gate.real_share if edge_gate else 0,
             "validation_reweighted": reweighted,
+            "corroborated": far_apart or edge_gate is not None,
         }
         return Proposal(others, weight if reweighted else None, findings)
 
@@ -94,7 +97,7 @@ class Gates(Proposer):
         tied = "tied" if findings["tied_to_classes"] else "hardly tied"
         text = f"inl-plus found {len(sizes)} environments, of {listed_sizes} nodes, which are {tied} to the labels."
         if findings["real_communities"]:
-            text += " They are communities of the real graph."
+            text += " They are communities or topics of the real graph."
         if len(scores) == 1:
             return f"{text} It gated nothing."
         text += (
