@@ -23,6 +23,7 @@ from inl_scale.commands.settings import (
     ScoreOptions,
 )
 from inl_scale.config import Config
+from inl_scale.console import harmless
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
 from inl_scale.engines.rank import is_follower
 from inl_scale.errors import InputError, TrainingError
@@ -168,7 +169,7 @@ def _run(command: str, **values: Any) -> str:
 
 def _check(command: str, **values: Any) -> int:
     result = api.check(**values)
-    print(f"{printing.check_text(result)}\nWrote {values['out']}", flush=True)
+    print(harmless(f"{printing.check_text(result)}\nWrote {values['out']}"), flush=True)
     return 3 if values.get("strict") and result["verdict"] != "familiar" else 0
 
 
@@ -189,7 +190,7 @@ def _how_to_go_on(values: dict[str, Any]) -> str:
 
 
 def _fail(message: object, status: int) -> int:
-    print(f"inl-scale: {message}", file=sys.stderr)
+    print(harmless(f"inl-scale: {message}"), file=sys.stderr)
     return status
 
 
@@ -206,7 +207,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _check(**values)
         text = _run(**values)
         if not is_follower():
-            print(text, flush=True)
+            print(harmless(text), flush=True)
     except InputError as error:
         return _fail(error, 2)
     except TrainingError as error:

@@ -11,6 +11,7 @@ from pydantic import model_validator
 
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
+from inl_scale.files import load_yaml
 from inl_scale.graph.settings import SchemaSettings
 from inl_scale.importing.options import ReadingSettings
 from inl_scale.methods.eerm.settings import EermSettings
@@ -78,10 +79,7 @@ def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
     """Settings from a YAML file, if any, with `overrides` on top."""
     if file is None:
         return Config.parse(overrides)
-    try:
-        saved = yaml.safe_load(Path(file).read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+    saved = load_yaml(Path(file)) or {}
     if not isinstance(saved, dict):
         raise InputError(f"{file} must hold lines of the form 'setting: value'")
     named = {str(key).replace("-", "_"): value for key, value in saved.items()}

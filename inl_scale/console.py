@@ -7,4 +7,14 @@ import logging
 from rich.console import Console
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-notice = logging.getLogger("inl_scale").warning
+
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) != "\n"}
+
+
+def harmless(text: object) -> str:
+    """With a terminal's control codes spelt out, since the text may be from a user's table."""
+    return str(text).translate(_CONTROLS)
+
+
+def notice(text: str) -> None:
+    logging.getLogger("inl_scale").warning(harmless(text))

@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from inl_scale.errors import InputError
@@ -120,3 +121,23 @@ def read_json(path: Path, fix: str) -> Any:
         return json.loads(path.read_bytes())
     except ValueError:
         raise InputError(f"{path} is truncated or damaged: {fix}") from None
+
+
+def load_yaml(path: Path, base: Any = yaml.SafeLoader) -> Any:
+    """PyYAML would let the last of two equal keys win in silence."""
+
+    class Loader(base):
+        def compose_mapping_node(self, anchor: Any) -> Any:
+            node = super().compose_mapping_node(anchor)
+            names = [key.value for key, _ in node.value]
+            for index, (key, _) in enumerate(node.value):
+                if key.value in names[:index]:
+                    raise InputError(
+                        f"{path}, line {key.start_mark.line + 1}: '{key.value}' is given twice: join the two"
+                    )
+            return node
+
+    try:
+        return yaml.load(path.read_bytes(), Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None

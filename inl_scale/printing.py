@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from inl_scale.console import harmless
 from inl_scale.tasks.settings import ERROR_METRICS
 
 _MOST_FATES = 60
@@ -17,7 +18,7 @@ def fraction(value: float | None) -> str:
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[harmless(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return "\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in cells)
 

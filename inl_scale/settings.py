@@ -42,6 +42,11 @@ def setting(default: Any, description: str, search: Between | Among | None = Non
     return field
 
 
+def added(default: Any) -> Any:
+    """A record's field that is not written at its default, so that older stores keep their fingerprints."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 def flag(name: str) -> str:
     return "--" + name.removesuffix("_dir").replace("_", "-")  # `from` cannot be a Python name
 

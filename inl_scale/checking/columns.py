@@ -6,6 +6,7 @@ make a small change alarming. A change that looks like a fault in the data has 1
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 
 from inl_scale.tasks.task import listing
 
+SHIFTED = 0.15  # from here a shift counts
 FEWEST_TO_JUDGE = 20
 OTHER_UNIT = 5  # times larger or smaller
 LOST_SHARE = 0.5  # of the values that a column had
@@ -29,6 +31,8 @@ class Finding:
     size: float
     text: str
     is_fault: bool = False
+    is_a_column: bool = False  # and not the edges or the model
+    use: float | None = None  # from 0 to 1: how far the column can move the predictions, where that was measured
 
     @property
     def shift(self) -> float:
@@ -73,7 +77,7 @@ class NumberProfile(BaseModel):
             magnitudes=_magnitudes(present).tolist(),
         )
 
-    def findings(self, name: str, values: np.ndarray) -> list[Finding]:
+    def findings(self, name: str, values: np.ndarray, shown: Callable[[float], str], is_date: bool) -> list[Finding]:
         present = np.sort(values[~np.isnan(values)])
         missing = 1 - len(present) / len(values)
         found = [_emptiness(name, self.missing, missing, len(values), chance_gap(self.rows, len(values)))]
@@ -83,15 +87,23 @@ class NumberProfile(BaseModel):
         gap = np.abs(shares - self.shares).max()  # Kolmogorov and Smirnov's
         size = gap - chance_gap(round(self.rows * (1 - self.missing)), len(present))
         median = self.knots[int(np.searchsorted(self.shares, 0.5).clip(max=len(self.knots) - 1))]
-        found.append(Finding(name, size, f"has a median of {np.median(present):.4g}, against {median:.4g} in training"))
-
+        now = np.quantile(present, 0.5, method="lower")
+        if self._has_moved_on(present, is_date):
+            return [*found, Finding(name, size, f"has moved on to {shown(now)}, from {shown(median)} in training")]
+        found.append(Finding(name, size, f"has a median of {shown(now)}, against {shown(median)} in training"))
         ratios = _magnitudes(present) / np.clip(self.magnitudes, 1e-300, None)
         needed = OTHER_UNIT if np.count_nonzero(present) >= FEWEST_TO_JUDGE else OTHER_UNIT**3
         if all(self.magnitudes) and ratios.all() and (ratios.min() > needed or ratios.max() < 1 / needed):
             found.append(Finding(name, size, f"is {ratios[0]:.3g} times its size in training: check its unit", True))
         if len(present) >= 2 * FEWEST_TO_JUDGE and present[0] == present[-1] and size > 0.3:
-            found.append(Finding(name, size, f"is {present[0]:.4g} in every row, and varied in training", True))
+            found.append(Finding(name, size, f"is {shown(present[0])} in every row, and varied in training", True))
         return found
+
+    def _has_moved_on(self, ordered: np.ndarray, is_date: bool) -> bool:
+        """Whether it is a date, a year or a count of periods, and has passed what training saw."""
+        first, last = self.knots[0], self.knots[-1]
+        counts_periods = not (np.append(self.knots, ordered) % 1).any() and ordered[-1] <= 2 * last - first + 1
+        return bool(ordered[0] >= last and (is_date or (counts_periods and len(self.knots) > 1 and last > 1)))
 
 
 @dataclass

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from inl_scale.checking.columns import Finding, ItemProfile, Items, NumberProfile
+from inl_scale.checking.columns import (
+    FEWEST_TO_JUDGE,
+    OTHER_UNIT,
+    Finding,
+    ItemProfile,
+    Items,
+    NumberProfile,
+    chance_gap,
+)
 from inl_scale.checking.reading import MOST_ROWS, degrees_by_kind, values_by_column
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.schema import Schema
+from inl_scale.graph.schema import Schema, mean_weight
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most, some_of
+from inl_scale.tasks.table import has_label
 
 HARMLESS_LOSS = 0.25  # in halvings of the degree
 HARMLESS_GROWTH = 0.6  # in doublings: a graph gains edges as its later nodes join
 KEPT_OF_THE_SAME_EDGES = 0.8
 FEW_EDGES_LEFT = 0.15
+HARMLESS_WEIGHT = 0.15
 
 
 class DegreeProfile(BaseModel):
@@ -74,9 +85,9 @@ class Profile(BaseModel):
         latest = members[VALID] if len(members[VALID]) else members[TRAIN]
         columns = {
             key: ItemProfile.of(values) if isinstance(values, Items) else NumberProfile.of(values)
-            for key, _, values in values_by_column(schema, store, latest if store.linked else seen, tier)
+            for key, _, values, *_ in values_by_column(schema, store, latest if store.linked else seen, tier)
         }
-        for key, _, values in values_by_column(schema, store, latest, tier):
+        for key, _, values, *_ in values_by_column(schema, store, latest, tier):
             if isinstance(values, Items) and isinstance(own := columns.get(key), ItemProfile):
                 own.unseen = max(own.unseen, values.unseen_share)  # the model was validated with that many
                 own.most_empty = max(own.empty, values.empty)
@@ -102,33 +113,53 @@ class Profile(BaseModel):
 
     def findings(self, schema: Schema, store: Store, nodes: np.ndarray) -> list[Finding]:
         """The gravest for each column and for the edges, the most shifted first."""
-        found = self._lost_edges(store)
+        found = self._lost_edges(store) + _other_weights(schema, store)
         earlier = self.degrees["all" if len(nodes) == store.num_nodes and not store.linked else VALID]
         nodes = at_most(nodes, MOST_ROWS)
         for name, now in _degree_profiles(store, nodes, store.last_tier).items():
             found += [earlier[name].finding(name, now)] if name in earlier else []
-        for key, column, values in values_by_column(schema, store, nodes, store.last_tier):
+        for key, column, values, shown, is_date in values_by_column(schema, store, nodes, store.last_tier):
             profile = self.columns.get(key)
+            own = [Finding(column, 0, "is as in training")]
             if isinstance(values, Items):
-                found += profile.findings(column, values) if isinstance(profile, ItemProfile) else []
+                own = (profile.findings(column, values) if isinstance(profile, ItemProfile) else []) + own
             elif isinstance(profile, NumberProfile):
-                found += profile.findings(column, values)
-            found.append(Finding(column, 0, "is as in training"))
-        gravest: dict[str, Finding] = {}
-        for finding in sorted(found, key=lambda each: (-each.shift, -each.size)):
-            gravest.setdefault(finding.name, finding)
-        return list(gravest.values())
+                own = profile.findings(column, values, shown, is_date) + own
+            found += [replace(each, is_a_column=True) for each in own]
+        return gravest(found)
+
+
+def gravest(findings: list[Finding]) -> list[Finding]:
+    """One for each name, the most shifted first."""
+    by_name: dict[str, Finding] = {}
+    for finding in sorted(findings, key=lambda each: (-each.shift, -each.size)):
+        by_name.setdefault(finding.name, finding)
+    return list(by_name.values())
+
+
+def _other_weights(schema: Schema, store: Store) -> list[Finding]:
+    if not schema.weighted or not len(store.adjacency.indices):
+        return []
+    ratio = mean_weight(store, store.last_tier) / schema.weight_scale
+    factor = max(ratio, 1 / ratio)
+    edges = len(store.adjacency.indices) // 2
+    is_fault = factor > (OTHER_UNIT if edges >= FEWEST_TO_JUDGE else OTHER_UNIT**3)
+    text = f"are {ratio:.3g} times their size in training" + ": check their unit" * is_fault
+    return [Finding("edge weights", 1 - 1 / factor - HARMLESS_WEIGHT - chance_gap(edges, edges), text, is_fault)]
 
 
 def _degree_profiles(store: Store, nodes: np.ndarray, tier: int) -> dict[str, DegreeProfile]:
     return {name: DegreeProfile.of(degree) for name, degree in degrees_by_kind(store, nodes, tier).items()}
 
 
-def nodes_to_judge(store: Store) -> np.ndarray:
-    """The test sets; or where there are none, the nodes in no split; or else all."""
+def groups_to_judge(store: Store) -> list[np.ndarray]:
+    """What will be predicted: the test sets, and the unlabelled nodes in no split. Failing those, all nodes."""
     splits = list(store.manifest.splits)
     is_test = np.isin(store.split_numbers, [splits.index(name) for name in store.test_sets])
-    for chosen in (is_test, store.split_numbers < 0):
-        if chosen.any():
-            return np.flatnonzero(chosen)
-    return np.arange(store.num_nodes)
+    is_listed = store.table_rows < store.num_nodes - store.manifest.report.added_nodes
+    is_waiting = (store.split_numbers < 0) & ~has_label(store.labels) & is_listed
+    is_unlabelled = ~has_label(store.labels)
+    if store.manifest.report.split == "absent":  # it is all one test set, whose labelled nodes may be the old ones
+        is_test, is_waiting = ~is_unlabelled, is_unlabelled & (is_listed | ~is_listed.any())
+    groups = [np.flatnonzero(mask) for mask in (is_test, is_waiting) if mask.any()]
+    return groups or [np.arange(store.num_nodes)]

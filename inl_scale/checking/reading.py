@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,18 +16,25 @@ from inl_scale.graph.feature_names import FeatureKind
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most, some_of
+from inl_scale.sampling.temporal import TemporalSampler, routes_of
 
 MOST_ROWS = 20_000
 MOST_NAMED_COLUMNS = 512  # of a matrix; a wider one is judged as a whole
 MOST_POSITIONS = 16  # of a column of vectors
 FEWEST_RECENT_ROWS = 200
+MOST_TREES = 4000  # task rows whose links are followed
 _MOST_CELLS = 1 << 21
 
-Values = np.ndarray | Items
+
+class ColumnValues(NamedTuple):
+    key: str
+    column: str  # that it is part of
+    values: np.ndarray | Items
+    shown: Callable[[float], str] = "{:.7g}".format
+    is_date: bool = False
 
 
-def _columns_of(columns: Columns, store: Store, nodes: np.ndarray, tier: int) -> Iterator[tuple[str, str, Values]]:
-    """A key, the name of the column that it is part of, and its values."""
+def _columns_of(columns: Columns, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
     stored = store.manifest.features
     x = store.features.rows(at_most(nodes, min(MOST_ROWS, max(500, _MOST_CELLS // store.features.cells_a_row))), tier)
     x = x if isinstance(x, np.ndarray) else x.tocsc()
@@ -50,13 +59,17 @@ def _columns_of(columns: Columns, store: Store, nodes: np.ndarray, tier: int) ->
             rates = np.asarray(x[:, others].mean(axis=0)).ravel()
             skipped = len(column) + 1 if column else 0
             unseen = {stored.names[each][skipped:]: rate for each, rate in zip(others, rates) if rate}
-            yield column or "features", column or "features", Items(known, [name[skipped:] for name in names], unseen)
+            items = Items(known, [name[skipped:] for name in names], unseen)
+            yield ColumnValues(column or "features", column or "features", items)
             continue
         is_whole = bool(column) or len(names) > MOST_NAMED_COLUMNS
         for name, place in list(zip(names, places))[: MOST_POSITIONS if is_whole else None]:
             if place >= 0 and (column or not _follows_the_degree(name)):
                 values = x[:, place] if isinstance(x, np.ndarray) else x[:, [place]].toarray().ravel()
-                yield name, (column or "features") if is_whole else name, values.astype(np.float64) + offsets[place]
+                values = values.astype(np.float64) + offsets[place]
+                own = ColumnValues(name, (column or "features") if is_whole else name, values)
+                is_date = columns.kind_of(column).endswith("date")
+                yield own._replace(shown=partial(columns.as_written, column), is_date=True) if is_date else own
 
 
 def _follows_the_degree(name: str) -> bool:
@@ -66,7 +79,7 @@ def _follows_the_degree(name: str) -> bool:
 
 
 def _recent_rows(store: Store, name: str, nodes: np.ndarray) -> np.ndarray:
-    """The rows of a linked table that these task rows lean on most."""
+    """The rows of a table of events that these task rows lean on most."""
     assert store.linked
     table = store.linked.tables[name]
     times = store.linked.node_times[nodes]
@@ -76,14 +89,35 @@ def _recent_rows(store: Store, name: str, nodes: np.ndarray) -> np.ndarray:
     return first + some_of(last - first, MOST_ROWS)
 
 
-def values_by_column(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[tuple[str, str, Values]]:
-    if schema.linked is None:
+def _rows_by_table(schema: Schema, store: Store, nodes: np.ndarray) -> dict[str, np.ndarray]:
+    """Those that the task rows reach. Of events, the recent ones: a long history would hide a new fault."""
+    assert store.linked and schema.linked
+    routes = routes_of(schema.linked, 2)
+    reached = TemporalSampler(store.linked, routes, (16, 4), latest=True)(at_most(nodes, MOST_TREES), 0)
+    found = {}
+    for name in dict.fromkeys([*schema.linked.columns, *schema.linked.dates]):
+        own = [(route, each.rows) for route, each in zip(routes, reached) if route.table == name]
+        nearest = [rows for route, rows in own if route.hops == min(other.hops for other, _ in own)]
+        are_events = store.linked.info.tables[name].timed and all(route.to_children for route, _ in own)
+        if not own or (are_events and store.linked.info.windows):
+            found[name] = _recent_rows(store, name, nodes)
+        else:
+            found[name] = at_most(np.unique(np.concatenate(nearest)), MOST_ROWS)
+    return {name: rows for name, rows in found.items() if len(rows)}
+
+
+def values_by_column(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
+    if schema.linked is None or store.linked is None:
         yield from _columns_of(schema, store, nodes, tier)
         return
-    for name, columns in schema.linked.columns.items():
-        if len(rows := _recent_rows(store, name, nodes)):
-            for key, column, values in _columns_of(columns, store.table(name), rows, 0):
-                yield f"{name}.{key}", f"{name}.{column}", values
+    for name, rows in _rows_by_table(schema, store, nodes).items():
+        if name in schema.linked.columns:
+            for own in _columns_of(schema.linked.columns[name], store.table(name), rows, 0):
+                yield own._replace(key=f"{name}.{own.key}", column=f"{name}.{own.column}")
+        # Dates move on, so only how many have come is judged.
+        ages = store.linked.ages_at(name, rows, np.full(len(rows), store.linked.node_times[nodes].max()))
+        for column, age in zip(schema.linked.dates.get(name, ()), ages.T):
+            yield ColumnValues(f"{name}.{column}", f"{name}.{column}", 0 * np.abs(age))
 
 
 def degrees_by_kind(store: Store, nodes: np.ndarray, tier: int) -> dict[str, np.ndarray]:

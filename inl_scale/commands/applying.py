@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.checking.columns import Finding
-from inl_scale.checking.profile import nodes_to_judge
+from inl_scale.checking.profile import gravest, groups_to_judge
 from inl_scale.commands.settings import EvaluateOptions, PredictOptions, ScoreOptions
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
@@ -21,13 +21,20 @@ from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob
 from inl_scale.engines.settings import Resources
+from inl_scale.errors import InputError
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
+from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
+from inl_scale.inference.weighing import weighed_findings
+from inl_scale.models.blend import Blend
+from inl_scale.models.tabular import TabularModel
+from inl_scale.ops.collectives import Group
 from inl_scale.registry import import_plugins
-from inl_scale.sampling.known_labels import may_be_inputs
+from inl_scale.sampling.known_labels import UNSCORED, may_be_inputs
+from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import listing
 
 SERIOUS_SHIFT = 0.3
@@ -50,6 +57,22 @@ def _point_out_shifts(findings: list[Finding]) -> None:
             notice(f"'{finding.name}' {finding.text}. The predictions may be wrong: `inl-scale check` says more.")
 
 
+def _check_earlier_labels(saved: SavedModel, store: Store) -> None:
+    model = saved.model
+    reads_summaries = any(
+        isinstance(each, TabularModel) for each in (model.models if isinstance(model, Blend) else [model])
+    )
+    if (
+        reads_summaries
+        and model.schema.origin.get("linked", {}).get("label_measures")
+        and not has_label(store.labels).any()
+    ):
+        raise InputError(
+            f"the model reads earlier labels, under known_after, and the task of {store.name} has none: "
+            "keep its labelled rows above the new ones"
+        )
+
+
 @contextmanager
 def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None, warn: bool = True) -> Iterator[Store]:
     """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
@@ -57,13 +80,19 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None,
     with placed(data, resources) as placed_data, opened(placed_data, Reading(schema)) as store:
         schema.check_conventions(store)
         schema.columns_in(store)
+        _check_earlier_labels(saved, store)
         if not store.has_fingerprint(saved.trained_on):
+            is_split = store.manifest.report.split == "stated"
             if store.adjacency.weight is not None and not schema.weighted:
                 notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
-            if saved.model.reads_labels and not len(may_be_inputs(store, None)):
+            if saved.model.reads_labels and not len(may_be_inputs(store, None if is_split else UNSCORED)):
                 notice(f"The model reads known labels, and {store.name} has none in a 'train' or 'valid' split.")
             if warn and saved.profile:
-                findings = saved.profile.findings(schema, store, nodes_to_judge(store))
+                evaluator = Evaluator.of(saved, store, Group())
+                by_group = [
+                    weighed_findings(saved.profile, evaluator, saved.model, own) for own in groups_to_judge(store)
+                ]
+                findings = gravest([finding for own in by_group for finding in own])
                 # The data for a few nodes may be just their surroundings, whose outer nodes lack edges.
                 is_excerpt = isinstance(resources, PredictOptions) and resources.nodes
                 _point_out_shifts([each for each in findings if not (is_excerpt and each.name == "edges")])
@@ -87,6 +116,7 @@ def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
         saved.model.schema = schema.with_task(task)
     job = EvaluationJob(saved.to_bytes(), options.resident)
     with opened_for(saved, data, options) as store:
+        schema.check_split(store)
         result = run_job(job, store, options, lambda event: None, run)
     if undefined := [name for name, score in result["scores"].items() if score is None]:
         notice(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from inl_scale.checking.columns import Finding, chance_gap
+from inl_scale.checking.columns import SHIFTED, Finding, chance_gap
 from inl_scale.checking.expectation import FEWEST_NODES, expected_range
-from inl_scale.checking.profile import Profile, Validation, nodes_to_judge
+from inl_scale.checking.profile import Profile, Validation, gravest, groups_to_judge
 from inl_scale.checking.reading import MOST_ROWS
 from inl_scale.commands.applying import opened_for
 from inl_scale.commands.settings import CheckOptions
@@ -23,8 +23,9 @@ from inl_scale.graph.stored_features import at_most
 from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import attached_share
-from inl_scale.inference.predictions import chosen_nodes, predict_nodes
+from inl_scale.inference.predictions import by_sight, chosen_nodes, predict_nodes
 from inl_scale.inference.saved import SavedModel
+from inl_scale.inference.weighing import weighed_findings
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable, starts_like
 from inl_scale.registry import import_plugins
@@ -32,7 +33,6 @@ from inl_scale.report.pages import REPORT_FILE, write_page
 from inl_scale.tasks.task import Task
 
 CHECK_FILE = "check.json"
-SHIFTED = 0.15
 HARMLESS_DEVIATIONS = 0.1  # of the label, by which the mean prediction may move
 
 
@@ -52,7 +52,7 @@ def _lost_reach(validation: Validation, attached: float, nodes: int) -> Finding:
 
 
 def _as_record(finding: Finding) -> dict[str, Any]:
-    flags = {"counts": finding.shift > SHIFTED, "fault": bool(finding.is_fault)}
+    flags = {"counts": finding.shift > SHIFTED, "fault": bool(finding.is_fault), "use": finding.use}
     return {"name": finding.name, "shift": finding.shift, "finding": finding.text} | flags
 
 
@@ -64,37 +64,49 @@ def _why_no_score(columns: list[Finding], validation: Validation | None, nodes: 
     return f"a score on {nodes} nodes is mostly chance" if nodes < FEWEST_NODES else None
 
 
-def judged(saved: SavedModel, profile: Profile, store: Store, nodes: np.ndarray, group: Group) -> dict[str, Any]:
-    """What `check.json` holds."""
+def _judged_group(
+    saved: SavedModel, profile: Profile, evaluator: Evaluator, nodes: np.ndarray
+) -> tuple[list[Finding], list[Finding], list[float]]:
+    """Findings of the columns, those of the model, and the range of the score to expect, if there is one."""
     model = saved.model
     task = model.schema.task
     validation = profile.validation
-    columns = profile.findings(model.schema, store, nodes)
+    columns = weighed_findings(profile, evaluator, model, nodes)
+    if validation is None:
+        return columns, [], []
     sample = at_most(nodes, MOST_ROWS)
-    evaluator = Evaluator.of(saved, store, group)
     predictions = predict_nodes(evaluator, model, sample)[0].cpu().numpy()
-    others = [_moved_predictions(task, validation, predictions)] if validation else []
-    attached = attached_share(model, evaluator, None, sample)
-    if validation and attached is not None:
+    others = [_moved_predictions(task, validation, predictions)]
+    attached = attached_share(model, evaluator, next(iter(by_sight(evaluator, sample))), sample)
+    if attached is not None:
         others.append(_lost_reach(validation, attached, len(sample)))
+    if validation.score is None or len(nodes) < FEWEST_NODES:
+        return columns, others, []
+    is_shifted = any(finding.shift > SHIFTED for finding in columns + others)
+    return (
+        columns,
+        others,
+        expected_range(task, validation, predictions, is_shifted, attached is not None and attached < 0.5),
+    )
 
-    findings = columns + others
-    shift = max((finding.shift for finding in findings), default=0)
-    verdict = "shifted" if shift > SHIFTED else "familiar"
-    reason = _why_no_score(columns, validation, len(nodes))
-    expected = None
-    if validation and not reason:
-        expected = expected_range(
-            task, validation, predictions, shift > SHIFTED, attached is not None and attached < 0.5
-        )
+
+def judged(saved: SavedModel, profile: Profile, store: Store, groups: list[np.ndarray], group: Group) -> dict[str, Any]:
+    """What `check.json` holds. Each group of nodes is judged alone, so that a large one cannot hide a small one."""
+    evaluator = Evaluator.of(saved, store, group)
+    by_group = [_judged_group(saved, profile, evaluator, nodes) for nodes in groups]
+    columns = gravest([finding for own, _, _ in by_group for finding in own])
+    others = gravest([finding for _, own, _ in by_group for finding in own])
+    ends = [end for _, _, own in by_group for end in own]
+    verdict = "shifted" if any(finding.shift > SHIFTED for finding in columns + others) else "familiar"
+    reason = _why_no_score(columns, profile.validation, max(map(len, groups)))
     return {
-        "verdict": "broken" if any(finding.is_fault for finding in findings) else verdict,
-        "nodes": len(nodes),
+        "verdict": "broken" if any(finding.is_fault for finding in columns) else verdict,
+        "nodes": sum(map(len, groups)),
         "columns": list(map(_as_record, columns)),
         "model": list(map(_as_record, others)),
-        "metric": task.metric,
-        "valid": validation.score if validation else None,
-        "expected_score": expected,
+        "metric": saved.model.schema.task.metric,
+        "valid": profile.validation.score if profile.validation else None,
+        "expected_score": None if reason else [min(ends), max(ends)],
         "reason": reason,
     }
 
@@ -110,9 +122,9 @@ def check_data(run: Path, data: Any, out: Path, options: CheckOptions) -> dict[s
     check_replaceable(out, REPORT_FILE | {CHECK_FILE: starts_like(rb'\{\s*"verdict": "\w+",\s*"nodes": ')})
     with opened_for(saved, data, warn=False) as store:
         check_spares_the_data(out / CHECK_FILE, data, store)
-        nodes = np.sort(chosen_nodes(store, (), options.split)) if options.split else nodes_to_judge(store)
+        groups = [np.sort(chosen_nodes(store, (), options.split))] if options.split else groups_to_judge(store)
         group = Group(device=local_device(Resources(device=options.device)))
-        result = judged(saved, saved.profile, store, nodes, group)
+        result = judged(saved, saved.profile, store, groups, group)
         write_whole(out / CHECK_FILE, json.dumps(result, indent=1) + "\n")
         write_page(out, "check.html", run=run.resolve().name, data=store.name, result=result, shifted=SHIFTED)
     return result

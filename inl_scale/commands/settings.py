@@ -69,5 +69,7 @@ class ExplainOptions(InProcess, Escaping):
 
 
 class CheckOptions(InProcess):
-    split: str | None = setting(None, "the split to judge (default: the test sets, or else all nodes)")
+    split: str | None = setting(
+        None, "the split to judge (default: the test sets, and the unlabelled nodes in no split)"
+    )
     strict: bool = setting(False, "exit with status 3 unless the data is familiar")

@@ -17,6 +17,7 @@ from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
 from inl_scale.commands.starting import earlier_model, going_on, paced
 from inl_scale.config import Config, load_config, overlaid
+from inl_scale.console import notice
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
@@ -78,7 +79,10 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
         if config.start_from and not checkpoint:
             earlier = earlier_model(config)
             earlier.schema.check_conventions(store)
+            earlier.schema.check_split(store)
             earlier.schema.columns_in(store)
+            if "split" in store.manifest.origin and "split" not in earlier.schema.origin:
+                notice(f"{config.start_from} keeps no rule for its split, so it may have trained on these test nodes.")
             job.schema = schema = grown_schema(earlier.schema, schema)
             job.earlier = SavedModel(earlier, False, False, "", None).to_bytes()
         folder.begin(config, schema)
@@ -111,7 +115,9 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
         config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
     checkpoint = folder.last_checkpoint() if resume else None
     # Tables are read by the rules that the model began under, which a later release may have changed.
-    reading = Reading(folder.schema_of(checkpoint[1]), "resume") if checkpoint else None
+    reading = (
+        Reading(folder.schema_of(checkpoint[1]), "continue" if config.start_from else "resume") if checkpoint else None
+    )
     earlier = earlier_model(config) if config.start_from and not checkpoint else None
     if earlier:
         config = going_on(config, earlier, out)

@@ -16,8 +16,9 @@ from inl_scale.graph.adjacency import AdjacencyBuilder, Edges
 from inl_scale.graph.derived import degree_features, prefix_sums
 from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.graph.feature_names import FeatureGroup, Features
+from inl_scale.graph.ids import id_order
 from inl_scale.graph.linked import LinkedInfo
-from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Manifest, describe_file
+from inl_scale.graph.manifest import IDS, MANIFEST, STORE_FORMAT, ArrayInfo, ImportReport, Manifest, describe_file
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import new_store
@@ -54,6 +55,7 @@ class Nodes:
     invariant_features: np.ndarray | None = None
     # For the task rows of linked tables.
     entity: np.ndarray | None = None
+    entity_seen: np.ndarray | None = None  # where its own time alone does not tell
     time: np.ndarray | None = None
     more_keys: dict[str, pa.Array] = field(default_factory=dict)  # that follow `id` in predictions
 
@@ -90,7 +92,7 @@ def write_store(
     directed: bool = False,
     edge_features: Sequence[str] = (),
     edge_summaries: bool = False,
-    keep_precision: bool = True,
+    format: int = STORE_FORMAT,
     metric: str | None = None,
     positive: str | None = None,
     origin: dict[str, Any] | None = None,
@@ -101,11 +103,13 @@ def write_store(
 
     `edge_features` names the columns of the edges' `features`. Nodes with no features get their means, and with
     `edge_summaries`, any nodes get all their summaries. `report` is read only after the last edge.
+    An older `format` gives the store that a run of that format knows by its fingerprint.
     """
     node_tier = nodes.splits.node_tiers()
     tiers = nodes.splits.tier_count
     # In tier order, the numbers of training nodes cannot depend on what the test sets hold.
-    order = np.argsort(node_tier, kind="stable")
+    order = _in_order_of_ids(nodes) if format > 2 else np.arange(len(node_tier))
+    order = order[np.argsort(node_tier[order], kind="stable")]
     summaries = None
     if edge_features or edge_summaries:
         summaries = EdgeSummaries(edge_features, tiers, len(order), directed, full=edge_summaries)
@@ -123,7 +127,7 @@ def write_store(
             _write_features(arrays, nodes.x, order, nodes.splits.seen_in_training())
         if summaries:
             names, values = summaries.features(degree)
-            offsets = offsets_for(values[node_tier.min()]) * keep_precision
+            offsets = offsets_for(values[node_tier.min()]) * (format > 1)
             group = FeatureGroup(kind="number", names=names, offsets=offsets.tolist() if offsets.any() else [])
             features.append(Features(groups=[group]))
             arrays.append("x_by_tier", values - offsets, "<f4")
@@ -138,6 +142,7 @@ def write_store(
 
         repeats = builder.edge_rows - builder.self_loops - int(indptr[-1]) // (1 if directed else 2)
         manifest = Manifest(
+            format=max(format, 2),
             tier_sizes=np.bincount(node_tier, minlength=tiers).cumsum().tolist(),
             splits=nodes.splits.tiers,
             features=Features.joined(features),
@@ -156,6 +161,16 @@ def write_store(
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
     return Store(out)
+
+
+def _in_order_of_ids(nodes: Nodes) -> np.ndarray:
+    """So that nothing that follows depends on the order of the user's rows."""
+    order = id_order(pa.array(nodes.ids))
+    if nodes.time is None:
+        return order
+    labels = nodes.y.reshape(len(order), -1)[order].T  # an entity may have several rows at one time
+    ids = pa.array(nodes.ids).take(order).dictionary_encode().indices.to_numpy()
+    return order[np.lexsort((*labels[:8], ids, nodes.time[order]))]
 
 
 def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +199,7 @@ def _in_steps(order: np.ndarray, x: Matrix | LazyMatrix) -> list[np.ndarray]:
 
 
 def _write_features(arrays: ArrayFiles, x: Matrix | LazyMatrix, order: np.ndarray, in_training: np.ndarray) -> None:
-    if not _better_sparse(x[np.flatnonzero(in_training)[:4096]]):
+    if not _better_sparse(x[order[in_training[order]][:4096]]):
         stored_type = "<f2" if x.dtype == np.float16 else "<f4"
         for own in _in_steps(order, x):
             rows = x[own]
@@ -217,6 +232,7 @@ def _write_nodes(arrays: ArrayFiles, nodes: Nodes, order: np.ndarray) -> None:
         ("entity", nodes.entity),
     ):
         arrays.append(name, None if values is None else values[order], "<i4")
+    arrays.append("entity_seen", None if nodes.entity_seen is None else nodes.entity_seen[order], "|b1")
     arrays.append("time", None if nodes.time is None else nodes.time[order], "<f8")
     table = pa.table({"id": pa.array(nodes.ids)} | nodes.more_keys).take(order)
     with pa.ipc.new_file(str(arrays.folder / IDS), table.schema) as writer:

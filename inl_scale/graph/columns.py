@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from inl_scale.errors import InputError
 from inl_scale.graph.derived import DEGREE_NAMES
 from inl_scale.graph.feature_names import Features
+from inl_scale.graph.ids import are_serial_numbers
 from inl_scale.graph.moments import Moments
 from inl_scale.graph.scaling import Quantiles, Scaling, fit_quantiles, fit_scaling, varies
 from inl_scale.graph.settings import SchemaSettings
@@ -18,6 +20,9 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import some_of
 
 FEWEST_WITH_A_WORD = 2  # nodes in training; a rarer word could only be memorised
+OFF_CENTRE = 10  # deviations between 0 and the mean, past which even a raw feature is standardised
+MOST_CATEGORIES = 1000
+ITEMS_A_CATEGORY = 100  # a list column may have this many times more values than a plain one
 _RANKED_CELLS = 1 << 23
 
 
@@ -36,6 +41,21 @@ class Columns(BaseModel):
     def input_names(self) -> list[str]:
         return self.features.names_at(self.inputs)
 
+    def kind_of(self, column: str) -> str:
+        """As the importer names it; or nothing, for a feature that came from no table."""
+        return (self.origin.get("kinds") or {}).get(column, "")
+
+    def as_written(self, column: str, value: float) -> str:
+        """A number as the user's table has it: as a date, a length of time, or a word for yes."""
+        kind = self.kind_of(column)
+        if kind.endswith("date"):
+            return str(np.datetime64(round(value * 1440), "m")).replace("T", " ").removesuffix(" 00:00")
+        if kind == "duration":
+            return str(timedelta(seconds=round(value, 3)))
+        spelling = self.origin.get("spelling", {}).get("nodes", {})
+        words = spelling.get("no_and_yes", {}).get(column)
+        return words[int(value)] if words and value in (0, 1) else f"{value:.12g}"
+
     def source(self, store: Store) -> Store:
         """`store`, with the features that the model derives from it."""
         return store.with_degree_features if self.degree_features else store
@@ -46,7 +66,7 @@ class Columns(BaseModel):
         stored = store.manifest.features
         kinds = store.manifest.origin.get("kinds", {})
         for column, kind in self.origin.get("kinds", {}).items():
-            if kinds.get(column, kind) != kind:
+            if kinds.get(column, kind).split()[-1] != kind.split()[-1]:  # dates may be written in any order
                 raise InputError(
                     f"{store.name} has '{column}' as a {kinds[column]}, and the model was trained on a {kind}: "
                     "give the folder of tables itself, or import it again with --categorical"
@@ -76,17 +96,20 @@ def fit_columns(store: Store, tier: int, settings: SchemaSettings) -> Columns | 
     if not len(stored) or not store.manifest.tier_sizes[tier]:
         return None
     moments = store.moments(tier)
-    listed = _occurring(stored, moments)
+    listed = _occurring(stored, moments) & ~beyond_the_commonest(store, tier)
     if not listed.any():
         return None
     is_number = stored.of_kind("number")
     # A constant 1 is a bias that a graph convolution turns into a degree, so only what always reads 0 is left out.
     read = listed & (varies(moments) | (~is_number & (moments.mean != 0)))
+    read &= ~serial_numbers(store, tier)
     if settings.degree_features == "relative":
         read &= ~_is_absolute_degree(stored)
     if not read.any():
         read[listed.argmax()] = True  # a network needs an input
-    scaling = fit_scaling(moments, is_number, stored.offsets(), read)
+    # Other raw features may be sparse, or scaled as the user wants them.
+    is_off_centre = stored.of_kind("raw") & varies(moments) & (np.abs(moments.mean) > OFF_CENTRE * moments.deviation)
+    scaling = fit_scaling(moments, is_number | is_off_centre, stored.offsets(), read)
     if settings.scaling == "quantile":
         scaling.quantiles = _quantiles(store, tier, scaling, read)
     return Columns(
@@ -124,3 +147,30 @@ def _occurring(features: Features, moments: Moments) -> np.ndarray:
     unseen_category = features.of_kind("flag") & (occurrences < 1)
     rare_word = features.of_kind("word") & (occurrences < FEWEST_WITH_A_WORD)
     return ~(unseen_category | rare_word)
+
+
+def beyond_the_commonest(store: Store, tier: int) -> np.ndarray:
+    """A mask of the categories and list items that are left out, in a table's column that has very many."""
+    origin = store.manifest.origin
+    mask = np.zeros(len(store.manifest.features), bool)
+    for group, span in store.manifest.features.spans() if "options" in origin else ():
+        most = origin["options"].get("max_categories", MOST_CATEGORIES)
+        most *= ITEMS_A_CATEGORY if (origin.get("kinds") or {}).get(group.column) == "set" else 1
+        if group.kind == "flag" and len(group) > most:
+            counts = np.rint(store.moments(tier).mean[span] * store.moments(tier).count[span])
+            mask[span][np.argsort(-counts, kind="stable")[most:]] = True
+    return mask
+
+
+def serial_numbers(store: Store, tier: int) -> np.ndarray:
+    """A mask of a matrix's columns that are ids. The import leaves out those of a table."""
+    features = store.manifest.features
+    moments = store.moments(tier)
+    mask = np.zeros(len(features), bool)
+    in_a_matrix = np.repeat([group.numbered > 0 for group in features.groups], list(map(len, features.groups)))
+    suspects = np.flatnonzero(in_a_matrix & (moments.deviation > moments.nodes**0.5))[:100]
+    if len(suspects):
+        sample = store.features.rows(some_of(store.manifest.tier_sizes[tier], 50_000), tier)[:, suspects]
+        values = sample if isinstance(sample, np.ndarray) else sample.toarray()
+        mask[suspects] = [are_serial_numbers(column.astype(np.float64)) for column in values.T]
+    return mask

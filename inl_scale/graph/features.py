@@ -64,7 +64,7 @@ class Scaler:
     def __init__(self, schema: Columns, offsets: np.ndarray | float, dtype: torch.dtype, device: torch.device) -> None:
         scaling = schema.scaling
         self.is_number = schema.features.of_kind("number")[schema.inputs]
-        self.standardises = bool(self.is_number.any() or np.any(offsets))
+        self.standardises = bool(self.is_number.any() or np.any(offsets) or np.any(scaling.center))
         self.center = torch.tensor(np.array(scaling.center) - offsets, dtype=dtype, device=device)
         self.scale = torch.tensor(scaling.scale, dtype=dtype, device=device)
         self.lower = torch.tensor(scaling.lower or [-np.inf] * schema.width, dtype=dtype, device=device)

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import scipy.sparse as sp
 
+from inl_scale.graph.columns import beyond_the_commonest, serial_numbers
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.scaling import varies
 from inl_scale.graph.store import Store
@@ -70,10 +71,11 @@ def _scaling_hazards(store: Store) -> Iterator[str]:
     if moments.wild.any():
         names = listing(features.names_at(np.flatnonzero(moments.wild)), _MOST_NAMED)
         yield f"{moments.wild.sum():,.0f} training values lie far outside the rest, and are cut back: check {names}."
-    far_off_centre = features.of_kind("raw") & varying & (np.abs(moments.mean) > 1000 * moments.deviation)
-    if far_off_centre.any():
-        names = listing(features.names_at(np.flatnonzero(far_off_centre)), _MOST_NAMED)
-        yield f"Used unscaled, though their mean dwarfs their spread: {names}. Centre them first."
+    if (are_ids := serial_numbers(store, store.tier_of(TRAIN))).any():
+        yield f"Switched off, being ids: {listing(features.names_at(np.flatnonzero(are_ids)), _MOST_NAMED)}."
+    left_out = beyond_the_commonest(store, store.tier_of(TRAIN)) & (moments.mean > 0)
+    if crowded := [group.column for group, span in features.spans() if left_out[span].any()]:
+        yield f"Only the commonest values are read of {listing(crowded, _MOST_NAMED)}. --max-categories allows more."
 
 
 def _columns(store: Store, x: sp.csc_matrix) -> Iterator[tuple[str, np.ndarray, bool]]:
@@ -85,7 +87,7 @@ def _columns(store: Store, x: sp.csc_matrix) -> Iterator[tuple[str, np.ndarray, 
         if kinds.get(group.column) == "category":
             yield group.column, x[:, span] @ np.arange(1.0, len(group) + 1), True
             continue
-        # A column must be filled in a good share of the rows to give anything away, or to be an id.
+        # A column must be filled in a good share of the rows to give anything away.
         for index in np.flatnonzero(entries[span] >= max(5, x.shape[0] / 500)) + span.start:
             values = np.zeros(x.shape[0])
             own = slice(x.indptr[index], x.indptr[index + 1])
@@ -106,22 +108,13 @@ def _leaks(store: Store) -> Iterator[str]:
     for name, values, categories in _columns(store, x):
         known = ~np.isnan(values)
         filled = int(np.count_nonzero(values[known]))
-        if not store.linked and _is_like_an_id(values[known], categories):
-            found.append(f"The feature '{name}' differs for every node, like an id: drop it with --ignore.")
-        elif any(_gives_away(values[known], filled, classes[known], categories) for classes in groupings):
+        if any(_gives_away(values[known], filled, classes[known], categories) for classes in groupings):
             found.append(
                 f"The feature '{name}' gives away the label: unless it is known in advance, drop it with --ignore."
             )
     yield from found[:_MOST_NAMED]
     if len(found) > _MOST_NAMED:
-        yield f"{len(found) - _MOST_NAMED:,} more features give away the label, or are like ids."
-
-
-def _is_like_an_id(values: np.ndarray, categories: bool) -> bool:
-    if len(values) < _FEWEST_TO_JUDGE or np.count_nonzero(values) < 0.98 * len(values) or (values % 1).any():
-        return False
-    distinct = np.unique(values)
-    return len(distinct) > 0.98 * len(values) and bool(categories or np.median(np.diff(distinct)) < 1000)
+        yield f"{len(found) - _MOST_NAMED:,} more features give away the label."
 
 
 def _gives_away(values: np.ndarray, filled: int, classes: np.ndarray, categories: bool) -> bool:

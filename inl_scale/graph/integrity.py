@@ -48,8 +48,10 @@ def check_contents(folder: Path, manifest: Manifest, arrays: Mapping[str, np.nda
             raise _damaged(folder / name, "damaged, since it fails its checksum")
     try:
         consistent = _shapes_agree(manifest, arrays) and _indices_in_range(manifest, arrays)
-        consistent = consistent and (not manifest.linked or _links_hold(LinkedTables(manifest.linked, arrays)))
-    except (LookupError, TypeError):
+        consistent = consistent and (
+            not manifest.linked or _links_hold(LinkedTables(manifest.linked, arrays), arrays["entity"])
+        )
+    except (LookupError, TypeError, ValueError):
         consistent = False
     if not consistent:
         raise _damaged(folder / "store.json", "damaged, since it does not agree with the arrays beside it")
@@ -83,7 +85,7 @@ def _shapes_agree(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
     tiers = len(manifest.tier_sizes)
     entries = len(arrays["indices"])
     leading: dict[str, tuple[int, ...]] = dict.fromkeys(
-        ("x", "y", "row", "split", "domain", "truth_environment", "entity", "time"), (nodes,)
+        ("x", "y", "row", "split", "domain", "truth_environment", "entity", "entity_seen", "time"), (nodes,)
     )
     leading |= dict.fromkeys(("degree", "strength", "x_by_tier"), (tiers, nodes))
     leading |= dict.fromkeys(("indptr", "x_indptr"), (nodes + 1,))
@@ -142,18 +144,20 @@ def _tier_is_closed(arrays: Mapping[str, np.ndarray], tier: int, size: int) -> b
     return True
 
 
-def _links_hold(linked: LinkedTables) -> bool:
+def _links_hold(linked: LinkedTables, entities: np.ndarray) -> bool:
     sizes = {name: table.rows for name, table in linked.info.tables.items()}
     for name, table in linked.tables.items():
         sparse = table.features.sparse
         lengths = [
-            len(each) for each in (table.time, table.file_rows, table.features.dense) if isinstance(each, np.ndarray)
+            len(each)
+            for each in (table.time, table.dates, table.file_rows, table.features.dense)
+            if isinstance(each, np.ndarray)
         ]
         if set(lengths) != {sizes[name]} or not _within(table.file_rows, 0, sizes[name]):
             return False
         if sparse and not (len(sparse[0]) == sizes[name] + 1 and _is_csr(sparse[0], sparse[1], table.features.width)):
             return False
-    return _within(linked.entity_rows, -1, sizes[linked.info.entity]) and all(
+    return _within(entities, -1, sizes[linked.info.entity]) and all(
         (len(arrays.parent), len(arrays.indptr)) == (sizes[link.child], sizes[link.parent] + 1)
         and _within(arrays.parent, -1, sizes[link.parent])
         and _is_csr(arrays.indptr, arrays.children, sizes[link.child])

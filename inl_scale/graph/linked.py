@@ -1,7 +1,7 @@
 """Linked tables in a store. Its nodes are then the task's rows, and these tables lie behind them.
 
-Each table's rows are numbered by time, so those visible at a time are the first so many, and later rows change no
-earlier row's number. A row's children along a link are listed in that order too.
+Each table's rows are numbered by the time from which they are known. So those visible at a time are the first so many,
+and later rows change no earlier row's number. A row's children along a link are listed in that order too.
 """
 
 from __future__ import annotations
@@ -15,9 +15,11 @@ from pydantic import BaseModel
 
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.settings import added
 
 ALWAYS = -1e300  # the time of a row that has none
 WHENEVER = 1e300  # and of a task row
+NEVER = 2e300  # of a row whose time is missing
 
 
 class TableInfo(BaseModel):
@@ -43,6 +45,8 @@ class Layout(BaseModel):
     entity: str  # the table that the task's rows are about
     links: list[Link]
     windows: list[float]  # lengths of time, ascending; in seconds, if the times are dates
+    # Each table's columns of dates, which count by their age, and whether each is known in advance.
+    dates: dict[str, dict[str, bool]] = added({})
 
     def name_of(self, link: Link) -> str:
         """Of the rows along it: their table's, with the column too where that alone would not tell."""
@@ -59,6 +63,7 @@ class Table:
     features: StoredFeatures
     time: np.ndarray | None
     file_rows: np.ndarray  # where each row stands in the user's file
+    dates: np.ndarray | None  # [rows, columns]
 
     def __len__(self) -> int:
         return len(self.file_rows)
@@ -87,13 +92,26 @@ class LinkedTables:
 
     def __init__(self, info: LinkedInfo, arrays: Mapping[str, np.ndarray]) -> None:
         self.info = info
-        self.entity_rows = arrays["entity"]  # of each node, or -1
         self.node_times = arrays["time"]
         self.tables = {}
         for number, (name, table) in enumerate(info.tables.items()):
             own = _section(arrays, f"table{number}_")
-            self.tables[name] = Table(StoredFeatures(table.features, own), own.get("time"), own["row"])
+            self.tables[name] = Table(
+                StoredFeatures(table.features, own), own.get("time"), own["row"], own.get("dates")
+            )
         self.links = {link: LinkArrays(**_section(arrays, f"link{number}_")) for number, link in enumerate(info.links)}
+
+        entities = arrays["entity"]
+        is_seen = arrays.get("entity_seen", False) | (self.seen_at(info.entity, entities, self.node_times) >= 0)
+        self.entity_rows = np.where(is_seen, entities, -1)  # of each node
+
+    def ages_at(self, table: str, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """[rows, columns of dates]. NaN where a row is -1, or a date is missing or has not come by the row's time."""
+        in_advance = np.array(list(self.info.dates.get(table, {}).values()), bool)
+        ages = np.full((len(rows), len(in_advance)), np.nan)
+        if (dates := self.tables[table].dates) is not None:
+            ages[rows >= 0] = times[rows >= 0, None] - dates[rows[rows >= 0]]
+        return np.where(((ages >= 0) | in_advance) & (times[:, None] > ALWAYS), ages, np.nan)
 
     def seen_at(self, table: str, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
         """`rows`, with -1 for each that is later than its time."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, StringConstraints
@@ -15,7 +15,7 @@ from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.linked import LinkedInfo
 
-STORE_FORMAT = 2
+STORE_FORMAT = 3
 MANIFEST = "store.json"
 IDS = "ids.arrow"
 TRAIN = "train"
@@ -58,6 +58,8 @@ class ImportReport(BaseModel):
     columns: list[ColumnFate] = []
     warnings: list[str] = []
     dropped: dict[str, int] = {}  # rows of the edge table, by the reason
+    split: Literal["stated", "invented", "absent"] = "stated"  # where it is absent, all nodes are the test set
+    added_nodes: int = 0  # ends of edges that the node table lacks; theirs are the last rows
     sources: list[str] = []  # the input tables, each by its absolute path and by its path from the store
 
 

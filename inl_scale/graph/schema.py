@@ -16,6 +16,7 @@ from inl_scale.graph.columns import Columns, fit_columns
 from inl_scale.graph.linked import Layout, Link
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.settings import SchemaSettings
+from inl_scale.graph.splits import SplitRule
 from inl_scale.graph.store import Store
 from inl_scale.tasks.table import SavedTask, fit_task
 from inl_scale.tasks.task import Task
@@ -74,6 +75,17 @@ class Schema(Columns):
     def targets(self, store: Store, nodes: np.ndarray) -> np.ndarray:
         return self.task.targets(store.labels_of(nodes))
 
+    def check_split(self, store: Store) -> None:
+        """Before the store's test nodes are scored."""
+        if "split" not in self.origin or "split" not in store.manifest.origin:
+            return
+        ours = SplitRule(**self.origin["split"])
+        if not ours.spares_the_test_of(SplitRule(**store.manifest.origin["split"])):
+            raise InputError(
+                f"{store.name} has another invented split than the model, which may have trained on its test nodes: "
+                "give the tables themselves" + ("" if store.linked else f", or import them with --seed {ours.seed}")
+            )
+
     def check_conventions(self, store: Store) -> None:
         if bool(self.linked) != bool(store.linked):
             kinds = ("nodes and edges", "linked tables")
@@ -82,6 +94,11 @@ class Schema(Columns):
             )
         if self.linked and store.linked:
             self.linked.check_within(store.linked.info.entity, store.linked.info.links, store.name)
+            for table, dates in self.linked.dates.items():
+                if store.linked.info.dates.get(table) != dates:
+                    raise InputError(
+                        f"'{table}' in {store.name} has other dates than in training: give the YAML file itself"
+                    )
         if store.manifest.directed != self.directed:
             found, fix = ("undirected", "with") if self.directed else ("directed", "without")
             raise InputError(
@@ -98,7 +115,7 @@ def _fit_linked(store: Store, settings: SchemaSettings) -> LinkedSchema | None:
     settings = settings.model_copy(update={"degree_features": None})
     fitted = {name: fit_columns(store.table(name), 0, settings) for name in info.tables}
     columns = {name: each for name, each in fitted.items() if each}
-    return LinkedSchema(entity=info.entity, links=info.links, windows=info.windows, columns=columns)
+    return LinkedSchema(entity=info.entity, links=info.links, windows=info.windows, dates=info.dates, columns=columns)
 
 
 def training_task(store: Store, settings: SchemaSettings) -> Task:
@@ -121,12 +138,12 @@ def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = Fals
         task=task,
         directed=store.manifest.directed,
         weighted=store.adjacency.weight is not None,
-        weight_scale=_mean_weight(store, tier),
+        weight_scale=mean_weight(store, tier),
         linked=_fit_linked(store, settings),
     )
 
 
-def _mean_weight(store: Store, tier: int) -> float:
+def mean_weight(store: Store, tier: int) -> float:
     adjacency = store.adjacency
     if adjacency.weighted_degree is None:
         return 1.0

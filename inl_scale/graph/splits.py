@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
 
 from inl_scale.errors import InputError
+from inl_scale.graph.ids import id_hashes
 from inl_scale.graph.manifest import TRAIN, VALID
 
 MOST_SPLITS = 100
@@ -20,6 +23,25 @@ def check_split_count(names: Sequence[str]) -> None:
             f"the split names {len(tests)} test sets, such as '{tests[0]}', and the limit is {MOST_SPLITS}: "
             "use train, valid and a few test names, or --split-by with ranges"
         )
+
+
+class SplitRule(BaseModel):
+    """An invented 60 / 20 / 20 split. A model keeps it, so that a node stays in its split in any later table."""
+
+    seed: int = 0  # of the hash of a node's id
+    cuts: tuple[float, float] | None = None  # or the first times of validation and of the test
+
+    def spares_the_test_of(self, other: SplitRule) -> bool:
+        return other.cuts[1] >= self.cuts[1] if self.cuts and other.cuts else self == other
+
+    def splits(self, ids: pa.Array, labelled: np.ndarray, times: np.ndarray | None = None) -> Splits:
+        if self.cuts and times is not None:
+            part = np.searchsorted(self.cuts, times, "right")
+        else:
+            hashes = id_hashes(ids, (2 * self.seed + 1) * 0x9E3779B97F4A7C15 % 2**63)
+            part = np.where(labelled, np.searchsorted([0.6, 0.8], hashes / 2**64, "right"), -1)
+        members = {name: part == number for number, name in enumerate((TRAIN, VALID, "test"))}
+        return Splits.of({name: mask for name, mask in members.items() if mask.any()}, len(ids))
 
 
 @dataclass
@@ -45,10 +67,14 @@ class Splits:
 
     @classmethod
     def random(cls, labelled: np.ndarray, seed: int) -> Splits:
-        """60 / 20 / 20 of the labelled nodes."""
+        """60 / 20 / 20 of the labelled nodes, by their rows. Only for files that never change."""
         rows = np.random.default_rng(seed).permutation(np.flatnonzero(labelled))
         parts = np.split(rows, [round(0.6 * len(rows)), round(0.8 * len(rows))])
         return cls.of({name: part for name, part in zip((TRAIN, VALID, "test"), parts) if len(part)}, len(labelled))
+
+    @classmethod
+    def all_test(cls, count: int) -> Splits:
+        return cls.of({"test": np.arange(count)}, count)
 
     def transductive(self) -> Splits:
         return Splits(self.member_of, dict.fromkeys(self.tiers, 0))

@@ -186,7 +186,7 @@ class Store:
         changes = {
             "features": info.features,
             "tier_sizes": [info.early_rows, info.rows],
-            "origin": {"kinds": info.kinds},
+            "origin": {"kinds": info.kinds, "options": self.manifest.origin["linked"]["tables"][name]},
         }
         own.manifest = self.manifest.model_copy(update=changes)
         own.features = self.linked.tables[name].features

@@ -16,14 +16,14 @@ from inl_scale.errors import InputError
 from inl_scale.graph.build import SPARSE_WIDTH, LazyMatrix
 from inl_scale.graph.feature_names import FeatureGroup, Features
 from inl_scale.graph.stored_features import Matrix, offsets_for
-from inl_scale.importing.dates import TimeKind, read_times
+from inl_scale.importing.dates import TimeKind, as_written, read_times, without_zero_dates
 from inl_scale.importing.kinds import ColumnKind
 from inl_scale.importing.lists import read_lists
 from inl_scale.importing.numbers import looks_numeric, read_numbers
 from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
+from inl_scale.importing.spelling import truth_values
 from inl_scale.ops.spill import scratch_array
 
-_ITEMS_A_CATEGORY = 100  # a list column may have this many times more values than a plain one
 _CELLS_AT_ONCE = 1 << 22
 _MOST_SPILLED = 200  # columns; each holds a file open
 
@@ -60,17 +60,17 @@ class ColumnEncoder:
     sheet: Sheet
     seen: np.ndarray  # the rows that training sees
     decimal_mark: str | None
-    most_categories: float
+    no_and_yes: dict[str, tuple[str, str]]  # as training spelt them, by column
     warnings: list[str] = field(default_factory=list)
     offsets: dict[str, list[float]] = field(default_factory=dict)  # by column; the first rows encoded settle them
 
     def encode(self, name: str, column: str, kind: ColumnKind) -> list[Encoded]:
         """The features of the sheet's column `name`, which they call `column`."""
         if kind == "category":
-            return [self._categories(np.arange(len(self.sheet)), self.sheet.text(name), name, column, 1)]
+            return [self._categories(np.arange(len(self.sheet)), self.sheet.text(name), column)]
         if kind == "set":
             rows, items, _ = read_lists(self.sheet, name)
-            return [self._categories(rows, items.cast(pa.string()), name, column, _ITEMS_A_CATEGORY)]
+            return [self._categories(rows, items.cast(pa.string()), column)]
         if kind == "text":
             return [self._words(name, column)]
         if kind == "vector":
@@ -82,17 +82,14 @@ class ColumnEncoder:
             values = self._times(name, kind)
         return self._numbers([values[:, None]], values[self.seen, None], [column], column)
 
-    def _categories(self, rows: np.ndarray, cells: pa.Array, name: str, column: str, allowance: int) -> Encoded:
-        if not self.sheet.as_format_1:
+    def _categories(self, rows: np.ndarray, cells: pa.Array, column: str) -> Encoded:
+        if self.sheet.format > 1:
             # pandas writes the code 10 as 10.0 once its column has a gap.
             cells = pc.replace_substring_regex(without_missing_words(cells), r"^(-?\d+)\.0$", r"\1")
-        distinct = pc.count_distinct(cells).as_py()
-        limit = allowance * self.most_categories
-        if distinct > limit:
-            raise InputError(
-                f"{self.sheet.path}: column '{name}' has {distinct:,} different values, and the limit is {limit:,}: "
-                f"raise --max-categories, or pass --text '{name}' or --ignore '{name}'"
-            )
+        if self.sheet.format > 2:
+            cells = pc.replace_substring_regex(cells, r"\p{Zs}+", " ")
+        if words := self.no_and_yes.get(column):
+            cells = pc.coalesce(pa.array(words).take(truth_values(cells)), cells)
         return one_hot(rows, cells, len(self.sheet), column)
 
     def _words(self, name: str, column: str) -> Encoded:
@@ -107,8 +104,8 @@ class ColumnEncoder:
         return Encoded(matrix, Features.named(names, "word", column))
 
     def _times(self, name: str, kind: TimeKind) -> np.ndarray:
-        written = self.sheet.values(name)
-        values = read_times(written, kind)
+        written = without_zero_dates(self.sheet.values(name))
+        values = read_times(written, as_written(self.sheet, name, kind))
         unread = np.isnan(values) & mask_of(written.is_valid())
         if unread.any():
             problem = f"{{}} in column '{name}' is no {kind}, and counts as missing"
@@ -124,7 +121,7 @@ class ColumnEncoder:
         group = FeatureGroup(kind="number", column=column, names=names)
         if column not in self.offsets:
             self.offsets[column] = offsets_for(seen).tolist()
-        if not self.sheet.as_format_1 and any(self.offsets[column]):
+        if self.sheet.format > 1 and any(self.offsets[column]):
             group.offsets = self.offsets[column]
         matrix = scratch_array((len(self.sheet), len(names)), np.float32, self._columns_held)
         missing = np.zeros((len(self.sheet), 1), bool)

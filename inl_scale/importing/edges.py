@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.ids import id_order
 from inl_scale.graph.splits import Splits
 from inl_scale.importing import formats
-from inl_scale.importing.ids import IdIndex
+from inl_scale.importing.ids import IdIndex, key_text
 from inl_scale.importing.kinds import is_named_like_an_id, is_row_index
 from inl_scale.importing.numbers import decimal_mark, looks_numeric, read_numbers
 from inl_scale.importing.options import TableOptions
@@ -30,6 +31,7 @@ class EdgeTable:
         self.index = IdIndex(ids)
         self.dropped: Counter[str] = Counter()
         self.warnings: list[str] = []
+        self.usual_mark: str | None = None  # of decimals, in training
         sample = next(filter(len, self._raw_sheets()), None) or next(self._raw_sheets())
         self.ends = self._find_ends(sample)
         self.sample = sample = sample.keeping(~self._are_comments(sample))
@@ -137,11 +139,10 @@ class EdgeTable:
         """The ends that the node table lacks, sorted so that the order of the edges does not matter."""
         found = pa.array([], pa.string())
         for sheet in self._sheets():
-            unknown = [sheet.text(name).filter(self.index.rows_of(sheet, name) < 0) for name in self.ends]
+            unknown = [key_text(sheet, name).filter(self.index.rows_of(sheet, name) < 0) for name in self.ends]
             found = pa.concat_arrays([found, *unknown]).unique()
         found = found.drop_null()
-        keys = pa.table({"length": pc.binary_length(found), "id": found})
-        return found.take(pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]))
+        return found.take(id_order(found))
 
     def first_times(self) -> pa.Array:
         """The time of each node's earliest edge, for a graph whose nodes have no time of their own."""
@@ -164,7 +165,7 @@ class EdgeTable:
         reaches_later_nodes = False
         for sheet, source, target in self._sheets_and_ends():
             edges = Edges(source, target)
-            mark = decimal_mark(sheet, [name for name in (self.weight, *features) if name], mark)
+            mark = decimal_mark(sheet, [name for name in (self.weight, *features) if name], mark, self.usual_mark)
             if self.weight:
                 edges.weight = read_numbers(sheet, self.weight, mark)
                 problem = f"the weight {{}} is negative or missing: correct it, or pass --ignore '{self.weight}'"
@@ -172,6 +173,9 @@ class EdgeTable:
             if self.time:
                 times = Times.read(sheet, self.time, options.decimal)
                 edges.tier = edge_tiers(times, tier_ends(options, splits), splits.tier_count - 1)
+                if not times.known().all():
+                    problem = f"the edge has no time in '{self.time}', so no split sees it"
+                    self.warnings.append(sheet.complaint(~times.known(), self.time, problem) + ".")
                 own_tiers.update(np.unique(edges.tier[times.known()]).tolist())
                 reaches_later_nodes |= bool(node_tier[source].any() or node_tier[target].any())
             if features:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from inl_scale.graph.manifest import ColumnFate
-from inl_scale.graph.store import Store
 from inl_scale.importing.edges import EdgeTable
 from inl_scale.importing.kinds import ColumnKind, Unused
 
@@ -11,6 +10,7 @@ _BECOMES = {
     "number": ("a number", "--categorical, --ignore"),
     "date": ("a number of days", "--categorical, --ignore"),
     "day-first date": ("a number of days, read day first", "--categorical, --ignore"),
+    "month-first date": ("a number of days, read month first", "--categorical, --ignore"),
     "duration": ("a number of seconds", "--categorical, --ignore"),
     "category": ("{:,} categories", "--numeric, --text, --ignore"),
     "set": ("{:,} list items", "--ignore"),
@@ -64,7 +64,3 @@ def edge_fates(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnFate
         f"{edges.options.edges}: column {listed} is not used. --edge-summaries makes node features of it, "
         f"and an import with --weight or --edge-time {overlooked[0]} reads it as one of those."
     ]
-
-
-def has_unused_edge_numbers(store: Store) -> bool:
-    return any(fate.change == _FOR_EDGE_NUMBERS for fate in store.manifest.report.columns)

@@ -13,16 +13,17 @@ import torch
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
-from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
+from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, VALID, ImportReport
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.importing.columns import numbered
 from inl_scale.importing.matrix import checked_matrix
-from inl_scale.importing.recipe import Reading
+from inl_scale.importing.recipe import Reading, Recipe, missing_split
 from inl_scale.importing.sheet import without_missing_words
 from inl_scale.tasks.table import has_label
 
+_READ = {"x", "y", "edge_index", "edge_weight", "edge_attr", "env", "env_id", "num_nodes"}
 _SPLIT_PREFIXES = {TRAIN: ("train",), VALID: ("val", "valid"), "test": ("test",)}
 
 
@@ -104,23 +105,36 @@ def _members(data: Any, prefix: str, count: int) -> np.ndarray | None:
     return None
 
 
-def _splits(data: Any, labelled: np.ndarray, report: ImportReport) -> Splits:
+def _stated_splits(data: Any, count: int) -> Splits | None:
+    """Any further mask of other nodes is a test set, as GOOD's `id_val_mask` and `id_test_mask` are."""
     members = {}
     for split, prefixes in _SPLIT_PREFIXES.items():
         for prefix in prefixes:
-            if (found := _members(data, prefix, len(labelled))) is not None:
+            if (found := _members(data, prefix, count)) is not None:
                 members[split] = found
-    if members:
-        return Splits.of(members, len(labelled))
-    if labelled.any():
-        report.warnings.append(
-            "The data has no train_mask or train_idx, so a random split is used. It measures no shift."
-        )
-    return Splits.random(labelled, 0)
+    if not members:
+        return None
+    taken = Splits.of(members, count).member_of >= 0
+    for name in sorted(key for key in _keys(data) if key.endswith("_mask")):
+        mask = _array(data, name, text_allowed=True)
+        if mask is not None and mask.shape == (count,) and mask.dtype == bool and mask.any() and not taken[mask].any():
+            members[name.removesuffix("_mask")] = mask
+            taken |= mask
+    return Splits.of(members, count)
+
+
+def _keys(data: Any) -> list[str]:
+    return list(data.keys() if hasattr(data, "keys") else vars(data))
+
+
+def _unused_attributes(data: Any, splits: Splits) -> list[str]:
+    prefixes = {*splits.tiers, "val"}
+    of_splits = {f"{prefix}_{suffix}" for prefix in prefixes for suffix in ("mask", "idx", "index")}
+    return sorted(set(_keys(data)) - _READ - of_splits)
 
 
 def _read_domains(data: Any, nodes: Nodes) -> None:
-    env = _array(data, "env", len(nodes.y), text_allowed=True)
+    env = _array(data, "env" if "env" in _keys(data) else "env_id", len(nodes.y), text_allowed=True)
     if env is not None and env.dtype.kind in "biuf":
         domains, nodes.domain = np.unique(_one_for_each(env, "env"), return_inverse=True)
         nodes.domains = [str(name) for name in domains]
@@ -153,20 +167,29 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
     edges = _edges(data, count)
     task = reading.schema.task.kind if reading else asked.get("task")
     y, classes = _labels(_array(data, "y", count, text_allowed=True), count, task)
-    nodes = Nodes(ids=np.arange(count), splits=_splits(data, has_label(y), report), y=y, classes=classes)
+    splits = _stated_splits(data, count)
+    rule = None
+    if splits is None:
+        splits, rule = missing_split(reading, pa.array(np.arange(count)), has_label(y), 0, True, report)
+        report.warnings.append(
+            "The data has no train_mask or train_idx, so a random split is used. It measures no shift."
+        )
+    if unused := _unused_attributes(data, splits):
+        report.warnings.append(f"These attributes of the data are not used: {', '.join(unused)}.")
+    nodes = Nodes(ids=np.arange(count), splits=splits, y=y, classes=classes)
     if data.x is not None:
         nodes.x, nodes.features = checked_matrix(_features(data, count), "data.x", standardise=False)
     _read_domains(data, nodes)
 
-    summarised = options.get("edge_summaries", False)
+    summarised = options.get("edge_summaries", not reading and getattr(data, "edge_attr", None) is not None)
+    format = reading.recipe.format if reading else STORE_FORMAT
+    recipe = Recipe(options={"edge_summaries": True} if summarised else {}, format=format, split=rule)
     names = []
     if getattr(data, "edge_attr", None) is not None and (data.x is None or summarised):
         attributes = _array(data, "edge_attr", len(edges.source))
         assert attributes is not None
         edges.features = attributes.reshape(len(attributes), -1)
         names = [f"edge_attr[{index}]" for index in range(edges.features.shape[1])]
-    elif getattr(data, "edge_attr", None) is not None:
-        report.warnings.append("data.edge_attr is not used. edge_summaries=True makes node features of it.")
     if reading and reading.to_apply:
         report.warnings.clear()
     store = write_store(
@@ -176,7 +199,8 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
         directed=bool(reading and reading.schema.directed),
         edge_features=names,
         edge_summaries=summarised,
-        origin={"options": {"edge_summaries": True}} if summarised else {},
+        format=format,
+        origin=recipe.model_dump(mode="json", exclude_defaults=True) | ({"split": rule.model_dump()} if rule else {}),
         report=report,
     )
     store.name = "the data"

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
+from inl_scale.graph.ids import hash_strings, id_hashes, text_buffers
 from inl_scale.importing.sheet import Sheet, is_text, mask_of
-from inl_scale.ops.kernels import compiled, mix
+from inl_scale.ops.kernels import compiled
 from inl_scale.ops.simd import prefetch
 
 
@@ -21,9 +22,29 @@ def _as_integers(text: pa.Array) -> pa.Array | None:
     return numbers if numbers.cast(pa.string()).equals(text) else None
 
 
+def _without_decimals(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"^(-?\d+)[.,]0+$", r"\1")
+
+
+def key_text(sheet: Sheet, name: str) -> pa.Array:
+    """A column of ids as text. Whole numbers are spelt as integers, whatever type an exporter gave them."""
+    cells = sheet.cells(name)
+    if not (pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)):
+        return sheet.text(name)
+    if pa.types.is_decimal(cells.type):
+        return _without_decimals(pc.replace_substring_regex(sheet.text(name), r"^0E-\d+$", "0"))
+    values = cells.to_numpy(zero_copy_only=False)
+    is_rounded = np.spacing(np.abs(values)) > 1
+    sheet.refuse(is_rounded, name, "the id {} was rounded as a number: export the ids as text or integers")
+    is_whole = values % 1 == 0
+    return pc.if_else(
+        is_whole, pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string()), sheet.text(name)
+    )
+
+
 def read_ids(sheet: Sheet, name: str) -> pa.Array:
     cells = sheet.cells(name)
-    text = sheet.text(name)
+    text = key_text(sheet, name)
     sheet.refuse(mask_of(text.is_null()), name, f"the id in column '{name}' is empty: fill it in, or remove the row")
     rounded = mask_of(pc.match_substring_regex(text, r"^\d[.,]\d+[eE]\+\d+$"))
     sheet.refuse(rounded, name, "the id {} was rounded as a number: export the ids as text")
@@ -57,24 +78,13 @@ def distinct_rows(sheet: Sheet, name: str, compared: list[str]) -> np.ndarray:
     return first == np.arange(len(sheet))
 
 
-def _buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each string starts, and the bytes of all."""
-    _, starts, data = text.buffers()
-    return np.frombuffer(starts, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)
-
-
 @compiled
 def _look_up(
     starts: np.ndarray, data: np.ndarray, own_starts: np.ndarray, own_data: np.ndarray, table: np.ndarray, insert: bool
 ) -> np.ndarray:
     """Open addressing. Hashing is a pass of its own, so that the probes' cache misses overlap."""
     last = len(table) - 1
-    found = np.empty(len(starts) - 1, np.int64)
-    for i in range(len(found)):
-        hashed = np.uint64(0)
-        for at in range(starts[i], starts[i + 1]):
-            hashed = hashed * np.uint64(0x100000001B3) + np.uint64(data[np.uint64(at)])
-        found[i] = np.int64(mix(hashed) >> np.uint64(1)) & last
+    found = (hash_strings(starts, data, 0) >> np.uint64(1)).astype(np.int64) & last
     for i in range(len(found)):
         prefetch(table, found[min(i + 16, len(found) - 1)])
         prefetch(own_starts, table[found[min(i + 8, len(found) - 1)]])
@@ -102,16 +112,24 @@ class IdIndex:
 
     def __init__(self, ids: pa.Array) -> None:
         self.count = len(ids)
-        self.own = _buffers(ids.cast(pa.string()))
+        self.own = text_buffers(ids.cast(pa.string()))
         self.table = np.full(1 << (3 * len(ids)).bit_length(), -1, np.int32)
         _look_up(*self.own, *self.own, self.table, True)
 
     def _rows(self, text: pa.Array) -> np.ndarray:
-        return _look_up(*_buffers(text.fill_null("")), *self.own, self.table, False) if len(text) else np.arange(0)
+        return _look_up(*text_buffers(text.fill_null("")), *self.own, self.table, False) if len(text) else np.arange(0)
 
     def rows_of(self, sheet: Sheet, name: str) -> np.ndarray:
         """-1 for an id that is unknown. Cells are trimmed only if they do not all match as they are."""
         cells = sheet.table[name]
         if pa.types.is_string(cells.type) and (rows := self._rows(cells.combine_chunks())).min(initial=0) >= 0:
             return rows
-        return self._rows(sheet.text(name))
+        text = key_text(sheet, name)
+        rows = self._rows(text)
+        if (rows < 0).any():  # pandas writes the id 10 as 10.0 once its column has a gap
+            rows[rows < 0] = self._rows(_without_decimals(text.filter(rows < 0)))
+        return rows
+
+
+def key_hashes(sheet: Sheet, name: str) -> np.ndarray:
+    return id_hashes(_without_decimals(key_text(sheet, name)))

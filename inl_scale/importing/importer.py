@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +11,8 @@ import numpy as np
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
-from inl_scale.graph.manifest import TRAIN, ColumnFate, ImportReport
-from inl_scale.graph.splits import Splits
+from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, ColumnFate, ImportReport
+from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import check_destination
 from inl_scale.importing import fates, shifts
@@ -26,8 +25,9 @@ from inl_scale.importing.matrix import read_matrix, with_empty_rows, with_offset
 from inl_scale.importing.node_table import NodeTable
 from inl_scale.importing.numbers import decimal_mark
 from inl_scale.importing.options import TableOptions
-from inl_scale.importing.recipe import Reading, Recipe
+from inl_scale.importing.recipe import Reading, Recipe, missing_split
 from inl_scale.importing.sheet import column_key
+from inl_scale.importing.spelling import Spelling, no_and_yes_by_column
 from inl_scale.outputs import check_not_an_input
 from inl_scale.tasks.table import has_label
 
@@ -48,14 +48,20 @@ class _Import:
         self.lenient = bool(reading and reading.to_apply)  # labels and splits may be absent
         self.fates: dict[str, ColumnFate] = {}  # of the node table's columns
         self.report = ImportReport()
-        self.nodes = NodeTable(options, as_format_1=bool(self.earlier and self.earlier.as_format_1))
+        self.split_rule: SplitRule | None = None
+        self.spelling = dict(self.earlier.spelling) if self.earlier else {"nodes": Spelling(), "edges": Spelling()}
+        self.node_spelling = self.spelling.get("nodes", Spelling())
+        self.nodes = NodeTable(options, self.earlier.rules if self.earlier else STORE_FORMAT)
         self.report.warnings += self.nodes.warnings
         self.options = self._applicable(options)
         self.edges = EdgeTable(self.options, self.nodes.ids)
+        if self.options.edge_summaries is None and not reading and self.edges.numeric_columns():
+            self.options = self.edges.options = self.options.changed(edge_summaries=True)
         if self.options.unknown_ends == "add":
             self.nodes.add(self.edges.unknown_ids())
             self.edges.index = IdIndex(self.nodes.ids)
         self.sheet = self.nodes.sheet
+        self.report.added_nodes = self.nodes.added
         if not len(self.sheet):
             raise InputError(f"{options.edges} has no edges, and there is no node table: export it again")
         self._assign(self.nodes.id_column, "the id", "--id")
@@ -90,14 +96,19 @@ class _Import:
         nodes.x, nodes.features = side_by_side(self._column_features(kinds, seen) + self._matrix_features(seen))
         edge_features = self._edge_features(nodes_have_features=nodes.x is not None)
 
+        format = self.earlier.format if self.earlier else STORE_FORMAT
+        unsaid = _OF_THESE_FILES if options.edge_summaries else {*_OF_THESE_FILES, "edge_summaries"}
         recipe = Recipe(
-            options=options.model_dump(mode="json", exclude=_OF_THESE_FILES, exclude_defaults=True),
+            options=options.model_dump(mode="json", exclude=unsaid, exclude_defaults=True),
             kinds=kinds,
             edge_features=edge_features,
             weighted=self.edges.weight is not None,
-            ids=self.nodes.ids_hash(),
+            ids=self.nodes.ids_hash() if format < 3 else "",
             listed_labels=labels.listed,
-            as_format_1=self.sheet.as_format_1,
+            as_format_1=self.sheet.format == 1,
+            format=format,
+            split=self.split_rule,
+            spelling=self.spelling,
         )
         edge_fates, edge_warnings = fates.edge_fates(self.edges, edge_features)
         self.report.columns = [self.fates[name] for name in self.sheet.names if name in self.fates and options.nodes]
@@ -112,9 +123,9 @@ class _Import:
             self._edge_chunks(splits, edge_features),
             directed=options.directed,
             edge_features=edge_features,
-            edge_summaries=options.edge_summaries,
-            keep_precision=not self.sheet.as_format_1,
-            origin=recipe.model_dump(),
+            edge_summaries=bool(options.edge_summaries),
+            format=self.sheet.format,
+            origin=recipe.model_dump(mode="json"),
             report=self.report,
         )
 
@@ -128,9 +139,12 @@ class _Import:
         columns = [name for name in columns if name not in self.nodes.ignored]
         for name in columns:
             self._assign(name, "the label", "--label, --unlabelled")
-        task = self.reading.schema.task.kind if self.reading else self.options.task
-        labels = read_labels(self.sheet, columns, self.options.unlabelled, task, self.options.decimal)
+        options = self.options
+        model = self.reading.schema.task if self.reading else None
+        usual_mark = self.node_spelling.decimal
+        labels = read_labels(self.sheet, columns, options.unlabelled, options.task, options.decimal, model, usual_mark)
         if not self.reading:
+            self.node_spelling.decimal = labels.decimal_mark
             self.report.warnings += labels.warnings
             if not columns and self.options.nodes:
                 self.report.warnings.append(f"{self.sheet.path} has no 'label' column. Name one with --label.")
@@ -154,17 +168,19 @@ class _Import:
         elif column := self._named(options.split, "split"):
             self._assign(column, "the split", "--split")
             return shifts.from_column(sheet, column, self.report.warnings), None
-        elif not sheet.as_format_1 and (masks := shifts.mask_columns(sheet)):
+        elif sheet.format > 1 and (masks := shifts.mask_columns(sheet)):
             for column in masks.values():
                 self._assign(column, "the split", "--split")
             return shifts.from_masks(sheet, masks), None
-        if self.lenient and self.earlier and self.earlier.ids != self.nodes.ids_hash():
-            return Splits.of({"test": np.arange(len(sheet))}, len(sheet)), None
         if labelled.any() and not self.lenient:
             self.report.warnings.append(
                 f"{sheet.path} has no split, so a random one is used. It measures no shift: state one with --split-by."
             )
-        return Splits.random(labelled, options.seed), None
+        are_the_same_rows = bool(self.earlier and self.earlier.ids and self.earlier.ids == self.nodes.ids_hash())
+        splits, self.split_rule = missing_split(
+            self.reading, self.nodes.ids, labelled, options.seed, are_the_same_rows, self.report
+        )
+        return splits, None
 
     def _place_added_nodes(self, splits: Splits) -> None:
         """An end that the node table lacks joins the graph with its first edge."""
@@ -228,9 +244,12 @@ class _Import:
         """`kinds` are by the name that a column's features carry, which this table may spell another way."""
         found = {column: str(self.sheet.find(column)) for column in kinds}
         numeric = [found[column] for column, kind in kinds.items() if kind == "number"]
-        mark = decimal_mark(self.sheet, numeric, self.options.decimal)
-        most_categories = math.inf if self.reading else self.options.max_categories
-        encoder = ColumnEncoder(self.sheet, seen, mark, most_categories, self.report.warnings)
+        spelling = self.node_spelling
+        mark = decimal_mark(self.sheet, numeric, self.options.decimal, spelling.decimal if self.reading else None)
+        if not self.reading:
+            spelling.decimal = mark or spelling.decimal
+            spelling.no_and_yes = no_and_yes_by_column(self.sheet, kinds)
+        encoder = ColumnEncoder(self.sheet, seen, mark, spelling.no_and_yes, self.report.warnings)
         blocks = []
         for column, kind in kinds.items():
             encoded = encoder.encode(found[column], column, kind)
@@ -250,7 +269,7 @@ class _Import:
             encoded = Encoded(encoded.matrix[kept], encoded.features)
         if self.nodes.added:
             encoded = with_empty_rows(encoded, self.nodes.added)
-        return [encoded if self.sheet.as_format_1 else with_offsets(encoded, seen)]
+        return [encoded if self.sheet.format == 1 else with_offsets(encoded, seen)]
 
     def _edge_features(self, nodes_have_features: bool) -> list[str]:
         """The edge columns to summarise. For a model, this also settles whether the weights count."""
@@ -262,7 +281,11 @@ class _Import:
                 )
             if not self.earlier.weighted:
                 edges.weight = None
+            edges.usual_mark = self.spelling.get("edges", Spelling()).decimal
             return [edges.sample.require(name, "a header") for name in self.earlier.edge_features]
+        weight = [edges.weight] if edges.weight else []
+        columns = [] if nodes_have_features else edges.numeric_columns()
         if self.options.edge_summaries:
-            return edges.numeric_columns() + ([edges.weight] if edges.weight else [])
-        return [] if nodes_have_features else edges.numeric_columns()
+            columns = edges.numeric_columns() + weight
+        self.spelling["edges"].decimal = decimal_mark(edges.sample, {*columns, *weight}, self.options.decimal)
+        return columns

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.importing.dates import TimeKind, time_kind
+from inl_scale.graph.ids import are_serial_numbers
+from inl_scale.importing.dates import TimeKind, are_compact_dates, time_kind
 from inl_scale.importing.formats import vector_converter
 from inl_scale.importing.lists import holds_lists, read_lists
 from inl_scale.importing.numbers import as_plain_numbers, looks_numeric
@@ -46,7 +48,9 @@ def is_named_like_an_id(name: str) -> bool:
     return re.search(_ID_NAME, name) is not None
 
 
-def column_kind(sheet: Sheet, name: str, seen: np.ndarray, most_categories: int) -> ColumnKind | Unused:
+def column_kind(
+    sheet: Sheet, name: str, seen: np.ndarray, most_categories: int, beside: Sequence[Sheet] = ()
+) -> ColumnKind | Unused:
     if is_row_index(name):
         return Unused("row numbers", "--numeric")
     if pa.types.is_nested(sheet.table[name].type) and seen.any():  # a column of vectors may not fit in memory
@@ -59,6 +63,8 @@ def column_kind(sheet: Sheet, name: str, seen: np.ndarray, most_categories: int)
         seen = np.ones(len(sheet), bool)
     values = values.filter(seen).drop_null()
     if (numbers := as_plain_numbers(values)) is not None:
+        if len(np.unique(numbers[:1000])) > 1 and not is_named_like_an_id(name) and are_compact_dates(values):
+            return "date"
         return _numeric_kind(name, numbers[~np.isnan(numbers)], len(sheet), most_categories)
     if is_text(values.type):
         if not matches(values, r"(?i)\pN|^\[|^(true|false)$").any():  # only words, so the tests below can be spared
@@ -66,9 +72,11 @@ def column_kind(sheet: Sheet, name: str, seen: np.ndarray, most_categories: int)
         _refuse_odd_vectors(sheet, name, values)
     if holds_lists(values):
         return _list_kind(sheet.with_only(name, sheet.table[name]).keeping(seen), name)
-    if kind := time_kind(values):
+    if kind := time_kind(values, [sheet, *beside]):
         if kind == "ambiguous date":
-            return Unused("dates that may begin with the day or the month", "write them like 2024-02-01", True)
+            return Unused(
+                "dates that may begin with the day, the month or the year", "write them like 2024-02-01", True
+            )
         return kind
     if looks_numeric(values):
         return "number"
@@ -91,7 +99,7 @@ def _numeric_kind(name: str, numbers: np.ndarray, rows: int, most_categories: in
         return "category" if is_a_code else Unused("an id", "--numeric")
     if all_differ and distinct >= _FEWEST_TO_JUDGE and np.ptp(numbers) < rows:
         return Unused("row numbers", "--numeric")
-    return "number"
+    return Unused("an id", "--numeric") if are_serial_numbers(numbers) else "number"
 
 
 def _refuse_odd_vectors(sheet: Sheet, name: str, values: pa.Array) -> None:

@@ -15,9 +15,13 @@ from inl_scale.importing.columns import indicator_matrix, numbered
 from inl_scale.importing.lists import holds_lists, read_lists
 from inl_scale.importing.numbers import decimal_mark, read_numbers
 from inl_scale.importing.sheet import MISSING_WORDS, Sheet, column_key, mask_of, matches
+from inl_scale.importing.spelling import truth_values
+from inl_scale.tasks.task import Task
+from inl_scale.tasks.truth import respelt
 
 MOST_CLASSES = 10_000
 _WRITTEN_NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
+_WITH_THOUSANDS = r"^[+-]?\d{1,3}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?|(['’\p{Zs}]\d{3})+([.,]\d+)?)$"
 _FORMAT_1_MISSING = ("na", "n/a", "#n/a", "nan", "null", "\\n")
 _MAY_BE_CLASSES = ("none", "-")  # as in none, mild and severe; or + and -
 _MAY_MEAN_UNLABELLED = {"-1", "-999", "unknown", "unk", "unlabelled", "unlabeled", "missing", *_MAY_BE_CLASSES}
@@ -28,6 +32,7 @@ class Labels:
     values: np.ndarray  # class numbers, or a 0/1 column for each label; -1 where missing
     classes: list[str]
     listed: bool = False
+    decimal_mark: str | None = None
     warnings: list[str] = field(default_factory=list)
 
 
@@ -45,9 +50,16 @@ def label_columns(sheet: Sheet, given: Sequence[str], required: bool) -> list[st
 
 
 def read_labels(
-    sheet: Sheet, names: Sequence[str], unlabelled: Sequence[str], task: str | None, decimal: str | None
+    sheet: Sheet,
+    names: Sequence[str],
+    unlabelled: Sequence[str],
+    task: str | None,
+    decimal: str | None,
+    model: Task | None,
+    usual_mark: str | None,
 ) -> Labels:
-    """`task` is the one asked for, or that of the model that they are read for."""
+    """`task` is the one asked for. The task of a `model` that they are read for takes its place."""
+    task = model.kind if model else task
     if not names:
         return Labels(np.full(len(sheet), -1), [])
     if len(names) > 1 and task == "regression":
@@ -71,22 +83,33 @@ def read_labels(
     if task == "multilabel":
         return _yes_or_no_columns(sheet, names, unlabelled)
     if task == "regression" or _are_quantities(cells):
-        return _quantities(sheet.with_only(name, cells), name, decimal)
-    return _classes(sheet, name, cells)
+        return _quantities(sheet.with_only(name, cells), name, decimal, usual_mark)
+    labels = _classes(sheet, name, _with_one_word_for_yes(cells, sheet.format))
+    if model:
+        labels.classes = respelt(labels.classes, like=model.classes)
+    return labels
+
+
+def _with_one_word_for_yes(cells: pa.Array, format: int) -> pa.Array:
+    """Joined exports may say both true and 1."""
+    words = {word.lower() for word in _without_decimals(cells.unique().drop_null()).to_pylist()}
+    are_mixed = len(words) > 2 and words <= {"true", "false", "t", "f", "yes", "no", "1", "0"} and format > 2
+    return truth_values(_without_decimals(cells)).cast(pa.string()) if are_mixed else cells
 
 
 def _are_quantities(cells: pa.Array) -> bool:
     """Whether most are numbers, of which some are not whole. A stray word among those is an error, not a class."""
     written = cells.drop_null()
     is_number = matches(written, _WRITTEN_NUMBER)
+    is_amount = matches(written, _WITH_THOUSANDS) & ~is_number
     numbers = pc.replace_substring(written.filter(is_number), ",", ".").cast(pa.float64()).to_numpy()
-    return bool(is_number.sum() > 0.9 * len(written) and (numbers % 1).any())
+    return bool((is_number | is_amount).sum() > 0.9 * len(written) and (is_amount.any() or (numbers % 1).any()))
 
 
-def _quantities(sheet: Sheet, name: str, decimal: str | None) -> Labels:
-    mark = decimal_mark(sheet, [name], decimal)
+def _quantities(sheet: Sheet, name: str, decimal: str | None, usual_mark: str | None) -> Labels:
+    mark = decimal_mark(sheet, [name], decimal, usual_mark)
     values = read_numbers(sheet, name, mark, "correct it, or name it with --unlabelled")
-    return Labels(values.astype(np.float64), [name])
+    return Labels(values.astype(np.float64), [name], decimal_mark=mark)
 
 
 def _without_decimals(cells: pa.Array) -> pa.Array:
@@ -102,7 +125,7 @@ def _among(cells: pa.Array, words: Sequence[str]) -> pa.Array:
 def _known_labels(sheet: Sheet, name: str, unlabelled: Sequence[str]) -> pa.Array:
     """The column as text, with nulls where there is no label."""
     cells = sheet.text(name)
-    if sheet.as_format_1:
+    if sheet.format == 1:
         return pc.if_else(_among(cells, _FORMAT_1_MISSING), None, cells)
     missing = [*MISSING_WORDS, *unlabelled]
     rest = cells.filter(pc.invert(_among(cells, missing))).drop_null()

@@ -32,10 +32,10 @@ def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
 class NodeTable:
     """With no node file it starts empty, and the edges' ends are added to it."""
 
-    def __init__(self, options: TableOptions, as_format_1: bool) -> None:
+    def __init__(self, options: TableOptions, format: int) -> None:
         self.warnings: list[str] = []
         self.added = 0
-        sheet = replace(self._read(options), as_format_1=as_format_1)
+        sheet = replace(self._read(options), format=format)
         self.id_column = sheet.require(options.id, "--id")
         self.ignored = {sheet.find(name) for name in options.ignore}
         ids = read_ids(sheet, self.id_column)

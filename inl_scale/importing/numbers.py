@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.importing.sheet import Sheet, is_text, mask_of, matches, without_missing_words
+from inl_scale.importing.spelling import truth_values
 
 _NUMBER_LIKE = (
     r"^[(\p{Sc} ]*[+\-−]?[\p{Sc} ]*[.,]?\d[\d.,'’\p{Zs}]*([eE][+-]?\d+)?[%\p{Sc}\p{Zs})\-]*$|^(?i)[+-]?inf(inity)?$"
@@ -54,15 +55,15 @@ def looks_numeric(cells: pa.Array) -> bool:
     return 2 * numeric.sum() >= len(cells)
 
 
-def decimal_mark(sheet: Sheet, names: Iterable[str], given: str | None) -> str | None:
-    """The mark that these columns prove, or None if they hold no comma."""
+def decimal_mark(sheet: Sheet, names: Iterable[str], given: str | None, usual: str | None = None) -> str | None:
+    """The mark that these columns prove, or else the `usual` one. None if that is not known and they hold no comma."""
     if given:
         return given
     columns = {name: sheet.cells(name) for name in names}
     columns = {name: cells for name, cells in columns.items() if is_text(cells.type)}
     doubtful = {name: cells for name, cells in columns.items() if pc.any(pc.match_substring(cells, ",")).as_py()}
-    if not doubtful:
-        return None
+    if not doubtful and usual != ",":
+        return usual
     commas = 0
     points = 0
     for cells in columns.values():
@@ -72,9 +73,11 @@ def decimal_mark(sheet: Sheet, names: Iterable[str], given: str | None) -> str |
         points += (
             matches(cells, r"^[+\-−]?[\d,'’\p{Zs}]*\.\d+([eE][+-]?\d+)?$") & ~matches(cells, _grouped(".", ","))
         ).sum()
-        points += matches(cells, r"^[+-]?\d{1,3}(,\d{3}){2,}$").sum()
+        points += matches(cells, r"^[+-]?\d{1,3}((,\d{3}){2,}|(,\d{3})+\.\d+)$").sum()
     if commas or points:
         return "," if commas > points else "."
+    if usual:
+        return usual
     for name, cells in doubtful.items():
         problem = (
             f"{{}} in column '{name}' may have a decimal comma or a thousands comma: pass --decimal , or --decimal ."
@@ -100,7 +103,7 @@ def _read_written_numbers(sheet: Sheet, name: str, mark: str, fix: str) -> np.nd
     grouped = pc.match_substring_regex(cells, _grouped(other, f"[{mark}]"))
     cells = pc.if_else(grouped, pc.replace_substring_regex(cells, rf"[{other}'’\p{{Zs}}]", ""), cells)
     wrong_mark = mask_of(pc.match_substring(cells, other))
-    truth = _truth_values(cells)
+    truth = truth_values(cells).to_numpy(zero_copy_only=False)
     cells = pc.replace_substring(cells, mark, ".")
     plain = matches(cells, _PLAIN)
     problem = f"{{}} in column '{name}' does not use the decimal mark '{mark}': correct it, or set --decimal"

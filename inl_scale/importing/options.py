@@ -17,7 +17,10 @@ TABLE_NAMES = ("nodes", "edges", "features")
 class ReadingSettings(TaskChoice):
     """The flags of an import that a training command takes too, for DATA that is not yet a store."""
 
-    edge_summaries: bool = setting(False, "make node features of the numeric edge columns and of repeated edges")
+    edge_summaries: bool | None = setting(
+        None,
+        "make node features of the numeric edge columns and of repeated edges (default: if there are such columns)",
+    )
 
 
 class TableOptions(ReadingSettings):
@@ -33,7 +36,9 @@ class TableOptions(ReadingSettings):
     categorical: Names = setting((), "columns to read as categories, though they look like numbers")
     numeric: Names = setting((), "columns to read as numbers, though they look like ids or row numbers")
     text: Names = setting((), "columns to read as free text")
-    max_categories: int = setting(1000, "most categories in a column; a list column may have 100 times more", ge=1)
+    max_categories: int = setting(
+        1000, "read this many of a column's commonest categories, or 100 times more list items", ge=1
+    )
 
     source: str | None = setting(None, "column of edge sources (default: source)")
     target: str | None = setting(None, "column of edge targets (default: target)")
@@ -48,7 +53,7 @@ class TableOptions(ReadingSettings):
     valid: Names = setting((), "values or ranges, such as 2012..2014")
     test: Names = setting((), "one test set for each value or range (default: all other nodes)")
     edge_time: str | None = setting(None, "edge column in the units of --split-by; hides later edges")
-    seed: int = setting(0, "seed of the random split, when no other is given", ge=0)
+    seed: int = setting(0, "seed of the split by hashed ids, when no other is given", ge=0)
 
     delimiter: str | None = setting(None, "one character, or 'tab' (default: from the header)")
     decimal: Literal[".", ","] | None = setting(None, "decimal mark (default: from the numbers)")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
+import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
+from inl_scale.graph.manifest import STORE_FORMAT
 from inl_scale.graph.stored_features import at_most
 
 # In any letter case, and in a column of any kind. An empty cell is missing too.
@@ -45,6 +48,20 @@ def without_missing_words(text: pa.Array) -> pa.Array:
     return pc.if_else(missing, None, text) if missing.true_count else text
 
 
+def _bytes_as_text(column: pa.Array) -> pa.Array:
+    """UUIDs in their usual spelling, and other bytes that are no text in hexadecimal."""
+    is_uuid = getattr(column.type, "extension_name", "") == "arrow.uuid"
+    kinds = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+    if not is_uuid and not any(is_kind(column.type) for is_kind in kinds):
+        return column
+    if not is_uuid:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.string())
+    encoded = (column.storage if is_uuid else column).dictionary_encode()
+    spelt = [str(uuid.UUID(bytes=each)) if is_uuid else each.hex() for each in encoded.dictionary.to_pylist()]
+    return pa.array(spelt, pa.string()).take(encoded.indices)
+
+
 @dataclass
 class Sheet:
     path: Path  # as the user named it
@@ -53,7 +70,7 @@ class Sheet:
     files: np.ndarray  # of each row: a part of `path`, or `path` itself
     delimiter: str | None = None  # None if the columns came with types
     headerless: bool = False  # the columns are then named by their numbers
-    as_format_1: bool = False  # it is read for a model of that format, by the rules that it was trained under
+    format: int = STORE_FORMAT  # an older model's tables are read by the rules that it was trained under
 
     @classmethod
     def of(cls, path: Path, file: Path, table: pa.Table, rows: np.ndarray) -> Sheet:
@@ -100,6 +117,7 @@ class Sheet:
         column = self.table[name].combine_chunks()
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
+        column = _bytes_as_text(column)
         if not is_text(column.type):
             return column
         column = pc.utf8_trim_whitespace(column)

@@ -27,9 +27,9 @@ _MASK_PREFIXES = {TRAIN: ("train",), VALID: ("val", "valid", "validation"), "tes
 
 
 def from_column(sheet: Sheet, name: str, warnings: list[str]) -> Splits:
-    written = sheet.text(name) if sheet.as_format_1 else without_missing_words(sheet.text(name))
+    written = sheet.text(name) if sheet.format == 1 else without_missing_words(sheet.text(name))
     plain = pc.utf8_rtrim(pc.utf8_normalize(written, "NFKC"), ".")  # or "train." would name a test set
-    codes, values = numbered(pc.utf8_lower(written if sheet.as_format_1 else plain))
+    codes, values = numbered(pc.utf8_lower(written if sheet.format == 1 else plain))
     check_split_count(values)
     members = {}
     for index, value in enumerate(values):
@@ -74,8 +74,8 @@ class Times:
         fix = "a range needs numbers, or dates written like 2024-02-01"
         if (is_iso == mask_of(text.is_valid())).all() and is_iso.any():
             return cls(text, where)
-        kind = time_kind(text.drop_null()) if matches(text, r"\d[-/. ]\w+[-/. ,]+\d").any() else None
-        if kind in ("date", "day-first date"):
+        kind = time_kind(text.drop_null(), [sheet]) if matches(text, r"\d[-/. A-Za-z]+\w[-/. ,]*\d").any() else None
+        if kind and kind not in ("duration", "ambiguous date"):
             text = _as_iso(read_times(text, kind))
             is_iso = mask_of(text.is_valid())
         if is_iso.any():
@@ -140,7 +140,7 @@ def from_shift(sheet: Sheet, name: str, options: TableOptions, strict: bool) -> 
             if strict and not rows.any():
                 raise InputError(f"no row of {sheet.path} has {name} {item}: its values are {known}")
             members[split] |= rows
-    has_a_value = times.known() if times and not sheet.as_format_1 else mask_of(text.is_valid())
+    has_a_value = times.known() if times and sheet.format > 1 else mask_of(text.is_valid())
     rest = has_a_value & ~np.any(list(members.values()), axis=0)
     if rest.any() and not (options.test and strict):
         members["other" if options.test else "test"] = rest
@@ -160,9 +160,9 @@ def tier_ends(options: TableOptions, splits: Splits) -> list[tuple[int, list[str
 
 
 def edge_tiers(times: Times, ends: list[tuple[int, list[str]]], last_tier: int) -> np.ndarray:
-    """The first tier whose split reaches an edge's time. An edge with no time goes by its ends."""
+    """The first tier whose split reaches an edge's time. An edge with no time comes after them all."""
     tier = np.full(len(times.known()), last_tier, np.int8)
     for own, uppers in reversed(ends):
         for end in uppers:
             tier[~times.beyond(end, later=True) if end else slice(None)] = own
-    return np.where(times.known(), tier, 0)
+    return np.where(times.known(), tier, last_tier)

@@ -59,7 +59,7 @@ class Evaluator:
         return cls(store, group, saved.transductive, saved.standardize_domains, resident, saved.eval_fanout)
 
     def tier_for(self, split: str | None) -> int:
-        return self.store.last_tier if split is None else self.store.tier_of(split, self.transductive)
+        return self.store.last_tier if not split else self.store.tier_of(split, self.transductive)
 
     def view_for(self, model: Predictor | TabularModel, split: str | None) -> View:
         view = self._view

@@ -35,17 +35,18 @@ def _validation(model: AnyModel, evaluator: Evaluator, predictions: np.ndarray, 
     )
 
 
-def finish(saved: SavedModel, evaluator: Evaluator, with_profile: bool = True) -> None:
+def finish(saved: SavedModel, evaluator: Evaluator, is_member: bool = False) -> None:
     """In place. One worker's figures decide for all."""
     model = saved.model
     store = evaluator.store
-    saved.profile = Profile.of(model.schema, store, saved.transductive) if with_profile else None
+    saved.profile = None if is_member else Profile.of(model.schema, store, saved.transductive)
     nodes = store.labelled(VALID)
     if not len(nodes):
         return
     targets = model.schema.targets(store, nodes)
     raw = evaluator.predictions(model, VALID)
-    task = model.schema.task.calibrated(raw, targets)
+    task = model.schema.task.as_member() if is_member else model.schema.task
+    task = task.calibrated(raw, targets)
     predictions = task.recalibrate(torch.from_numpy(raw).double()).numpy()
     model.schema = model.schema.with_task(evaluator.group.share_object(task.tuned(predictions, targets)))
     if saved.profile:

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.graph.columns import Columns
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
 from inl_scale.graph.features import Rows, SparseRows, dense
+from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.scene import Scene
@@ -18,11 +20,14 @@ from inl_scale.models.blend import AnyModel, Blend
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
+from inl_scale.ops.keys import stream
 from inl_scale.sampling.known_labels import HOPS
-from inl_scale.sampling.linked_batch import Branch
+from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch
 from inl_scale.sampling.temporal import Route
 
 MOST_EXACT_NODES = 2000  # larger surroundings are sampled
+MOST_SAMPLED_NODES = 20_000  # past that, the furthest hops follow one neighbour each
+TREES_AT_ONCE = 512
 
 
 @dataclass
@@ -30,7 +35,8 @@ class Omission:
     """A feature that is left out reads as 0 after scaling: training's mean, or no category or word."""
 
     features: np.ndarray = field(default_factory=lambda: np.arange(0))  # positions in the schema
-    column: str = ""  # its name, by which a network on linked tables finds it
+    columns: frozenset[str] = frozenset()  # their names, by which a network on linked tables finds them
+    is_redrawn: bool = False  # in the place of 0, each node gets values drawn as training's were spread
     everywhere: bool = False  # or only in the first node
     neighbour: object = None  # of the first node, as `Probe.neighbours` gives it
     all_edges: bool = False
@@ -40,6 +46,30 @@ def _scaled(x: Rows, kept_inputs: Tensor, affected_rows: Tensor) -> Rows:
     if isinstance(x, SparseRows):
         return SparseRows(x.pattern, x.values * (kept_inputs[x.pattern.col] | ~affected_rows[x.pattern.row]))
     return x * (kept_inputs | ~affected_rows[:, None])
+
+
+def _redrawn(x: Rows, inputs: np.ndarray, columns: Columns, rows: np.ndarray) -> Tensor:
+    """`rows` key the draws, so that a node reads the same values whenever it is asked for."""
+    x = dense(x).clone()
+    mean, deviation = (np.array(each)[inputs] for each in (columns.scaling.mean, columns.scaling.deviation))
+    chance = stream("redrawn").random((1009, len(inputs)))[rows % 1009]
+    is_flag = columns.features.of_kind("flag", "word")[columns.inputs][inputs]
+    values = np.where(is_flag, chance < mean, mean + deviation * 12**0.5 * (chance - 0.5))
+    x[:, inputs] = torch.from_numpy(values).to(x)
+    return x
+
+
+def _surroundings(view: View, nodes: Tensor, hops: int, fanout: tuple[int, ...]) -> Excerpt:
+    """They reach every hop that the model reads."""
+    near = list(fanout[:hops])
+    further = hops - len(near)
+    excerpt = (
+        excerpt_around(view, nodes, [-1] * hops, MOST_EXACT_NODES)
+        or excerpt_around(view, nodes, near + near[-1:] * further, MOST_SAMPLED_NODES)
+        or excerpt_around(view, nodes, near + [1] * further)
+    )
+    assert excerpt
+    return excerpt
 
 
 class _GraphProbe:
@@ -54,10 +84,7 @@ class _GraphProbe:
         view = evaluator.view_for(model, split)
         hops = max(model.hops, HOPS[-1] * model.reads_labels)
         wanted = torch.as_tensor(nodes, device=view.device)
-        excerpt = excerpt_around(view, wanted, [-1] * hops, MOST_EXACT_NODES) or excerpt_around(
-            view, wanted, fanout[:hops]
-        )
-        assert excerpt
+        excerpt = _surroundings(view, wanted, hops, fanout)
         self.model = model
         self.excerpt = excerpt
         self.members = excerpt.members.cpu().numpy()
@@ -73,6 +100,11 @@ class _GraphProbe:
         view = copy.copy(excerpt)
         kept = torch.as_tensor(~np.isin(self.inputs, omission.features), device=view.device)
         view.features = lambda nodes: _scaled(excerpt.features(nodes), kept, (nodes == 0) | omission.everywhere)
+        if omission.is_redrawn:
+            inputs = np.flatnonzero(np.isin(self.inputs, omission.features))
+            view.features = lambda nodes: _redrawn(
+                excerpt.features(nodes), inputs, self.model.schema, nodes.cpu().numpy()
+            )
         if omission.all_edges or omission.neighbour is not None:
             target, source, _ = excerpt.incoming(excerpt.all_nodes())
             is_neighbour = torch.as_tensor(self.members == omission.neighbour, device=view.device)
@@ -80,7 +112,10 @@ class _GraphProbe:
             view.cut(is_cut | omission.all_edges)
         return view
 
-    def predict(self, omission: Omission) -> Tensor:
+    def predict(self, omissions: list[Omission]) -> Tensor:
+        return torch.stack([self._predict(omission) for omission in omissions])
+
+    def _predict(self, omission: Omission) -> Tensor:
         scene = replace(self.scene, view=self._without(omission))
         if not omission.all_edges and omission.neighbour is None:
             scene.label_inputs = self.scene.labels(self.model)
@@ -92,29 +127,52 @@ class _LinkedProbe:
         view = evaluator.view_for(model, split)
         self.model = model
         self.inference = LinkedInference(evaluator.store, view, model, evaluator.fanout, evaluator.group)
+        self.nodes = nodes
         self.batch = self.inference.batch_of(nodes)
 
     def neighbours(self) -> list[object]:
         pairs = zip(self.model.routes, self.batch.branches)
         return [(route.table, row) for route, branch in pairs if route.hops == 1 for row in branch.rows[::-1]]
 
-    def _without(self, omission: Omission, route: Route, branch: Branch) -> Branch:
+    def _without(self, omissions: list[Omission], route: Route, branch: Branch) -> Branch:
+        """The batch has a copy of the nodes' trees for each omission."""
         assert self.model.schema.linked
-        device = branch.weight.device
-        if columns := self.model.schema.linked.columns.get(route.table):
-            names = np.array([f"{route.path}.{name}" for name in columns.features.columns])[columns.inputs]
-            kept = torch.as_tensor(names != omission.column, device=device)
-            if not kept.all():  # to the mean, since a network never saw every row lack a category
-                x = dense(branch.x)
-                branch = replace(branch, x=torch.where(kept, x, x.new_tensor(columns.scaling.mean)))
-        is_cut = [omission.all_edges or (route.table, row) == omission.neighbour for row in branch.rows]
-        if route.hops == 1 and any(is_cut):
-            branch = replace(branch, weight=branch.weight * ~torch.tensor(is_cut, device=device))
-        return branch
+        columns = self.model.schema.linked.columns.get(route.table)
+        names = (
+            np.array([f"{route.path}.{name}" for name in columns.features.columns])[columns.inputs] if columns else []
+        )
+        copy_of = branch.seeds // len(self.nodes)
+        for number, omission in enumerate(omissions):
+            if columns and not omission.columns.isdisjoint(names):
+                own = np.flatnonzero(copy_of == number)
+                inputs = np.flatnonzero(np.isin(names, list(omission.columns)))
+                x = dense(branch.x).clone()
+                if omission.is_redrawn:
+                    x[own] = _redrawn(x[own], inputs, columns, branch.rows[own])
+                else:  # to the mean, since a network never saw every row lack a category
+                    x[own[:, None], inputs] = x.new_tensor(columns.scaling.mean)[inputs]
+                branch = replace(branch, x=x)
+            for index, date in enumerate(self.model.schema.linked.dates.get(route.table, ()), 1):
+                if f"{route.path}.{date}" in omission.columns:
+                    branch = replace(branch, ages=branch.ages.clone())
+                    branch.ages[np.flatnonzero(copy_of == number), AGE_WIDTH * index : AGE_WIDTH * (index + 1)] = 0
+        if route.hops != 1:
+            return branch
+        pairs = zip(copy_of, branch.rows)
+        is_cut = [omissions[copy].all_edges or (route.table, row) == omissions[copy].neighbour for copy, row in pairs]
+        return replace(
+            branch, weight=branch.weight * ~torch.tensor(is_cut, dtype=torch.bool, device=branch.weight.device)
+        )
 
-    def predict(self, omission: Omission) -> Tensor:
-        branches = [self._without(omission, *each) for each in zip(self.model.routes, self.batch.branches)]
-        return self.inference.of_batch(replace(self.batch, branches=branches))[0]
+    def predict(self, omissions: list[Omission]) -> Tensor:
+        step = max(1, TREES_AT_ONCE // len(self.nodes))
+        found = []
+        for start in range(0, len(omissions), step):
+            own = omissions[start : start + step]
+            batch = self.inference.batch_of(np.tile(self.nodes, len(own)))
+            batch.branches = [self._without(own, *each) for each in zip(self.model.routes, batch.branches)]
+            found.append(self.inference.of_batch(batch)[0].unflatten(0, (len(own), -1)))
+        return torch.cat(found)
 
 
 class Probe:
@@ -142,7 +200,10 @@ class Probe:
         return list(dict.fromkeys(each for probe in self.probes for each in probe.neighbours()))
 
     @torch.no_grad()
-    def predict(self, omission: Omission) -> np.ndarray:
-        each = torch.stack([probe.predict(omission).double().cpu() for probe in self.probes])
-        mean = (self.weights[:, :, None] * each).sum(dim=0)
-        return (self.model.schema.task.recalibrate(mean) if isinstance(self.model, Blend) else mean).numpy()
+    def predict(self, omissions: list[Omission]) -> np.ndarray:
+        """[omissions, nodes, outputs]"""
+        each = torch.stack([probe.predict(omissions).double().cpu() for probe in self.probes])
+        mean = (self.weights[:, None, :, None] * each).sum(dim=0)
+        if isinstance(self.model, Blend):
+            mean = self.model.schema.task.recalibrate(mean.flatten(0, 1)).view_as(mean)
+        return mean.numpy()

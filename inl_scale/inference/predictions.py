@@ -14,6 +14,7 @@ from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel
 from inl_scale.ops.memory import scratch
+from inl_scale.sampling.known_labels import UNSCORED, are_unscored
 from inl_scale.tasks.task import Task, listing
 
 _ROWS_AT_ONCE = 1 << 15
@@ -48,27 +49,30 @@ def chosen_nodes(store: Store, ids: Sequence[str], split: str | None) -> np.ndar
     return nodes[np.argsort(store.table_rows[nodes])]
 
 
-def limited_splits(evaluator: Evaluator) -> list[str]:
-    """The test sets that may not see later ones. Any other node is predicted on the whole graph."""
+def by_sight(evaluator: Evaluator, nodes: np.ndarray) -> dict[str | None, np.ndarray]:
+    """Masks of `nodes`, by the split whose graph and labels they are predicted from.
+
+    A test set that may not see later ones keeps that limit. Any other node is predicted on the whole graph.
+    """
     store = evaluator.store
-    return [split for split in store.test_sets if evaluator.tier_for(split) < store.last_tier]
+    limited = [split for split in store.test_sets if evaluator.tier_for(split) < store.last_tier]
+    masks: dict[str | None, np.ndarray] = {split: store.are_in(split, nodes) for split in limited}
+    masks[UNSCORED] = are_unscored(store, nodes)
+    masks[None] = ~np.any(list(masks.values()), axis=0)
+    return {split: mask for split, mask in masks.items() if mask.any()}
 
 
 def predict_nodes(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embeddings: bool = False) -> State:
     """A row for each of `nodes`, which are ascending."""
-    store = evaluator.store
-    masks: dict[str | None, np.ndarray] = {split: store.are_in(split, nodes) for split in limited_splits(evaluator)}
-    masks = {split: mask for split, mask in masks.items() if mask.any()}
-    if not masks:
-        return evaluator.rows(model, None, nodes, embeddings)
-    masks[None] = ~np.any(list(masks.values()), axis=0)
+    masks = by_sight(evaluator, nodes)
+    if len(masks) < 2 or (set(masks) == {None, UNSCORED} and not model.reads_labels):
+        return evaluator.rows(model, next(iter(masks), None), nodes, embeddings)
     tables: State = ()
     for split, mask in masks.items():
-        if mask.any():
-            own = evaluator.rows(model, split, nodes[mask], embeddings)
-            tables = tables or tuple(scratch((len(nodes), each.shape[1]), each.dtype, each.device) for each in own)
-            for table, rows in zip(tables, own):
-                table[mask] = rows.to(table.device)
+        own = evaluator.rows(model, split, nodes[mask], embeddings)
+        tables = tables or tuple(scratch((len(nodes), each.shape[1]), each.dtype, each.device) for each in own)
+        for table, rows in zip(tables, own):
+            table[mask] = rows.to(table.device)
     return tables
 
 

@@ -51,7 +51,11 @@ def grown_schema(earlier: Schema, fresh: Schema) -> Schema:
         }
         linked = linked.model_copy(update={"columns": columns})
     conventions = {"directed": earlier.directed, "weighted": earlier.weighted, "weight_scale": earlier.weight_scale}
-    return Schema.model_validate(_grown_columns(earlier, fresh) | conventions | {"task": task, "linked": linked})
+    of_the_split = ("split", "ids")
+    origin = {name: value for name, value in earlier.origin.items() if name not in of_the_split}
+    origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
+    changes = {"task": task, "linked": linked, "origin": origin}
+    return Schema.model_validate(_grown_columns(earlier, fresh) | conventions | changes)
 
 
 @torch.no_grad()

@@ -21,10 +21,10 @@ from inl_scale.sampling.temporal import routes_of
 
 
 class _Encoder(nn.Module):
-    def __init__(self, features: int, hidden: int, masked: bool) -> None:
+    def __init__(self, features: int, dates: int, hidden: int, masked: bool) -> None:
         super().__init__()
         self.weight = glorot(features, hidden) if features else None
-        self.ages = Affine(AGE_WIDTH, hidden)
+        self.ages = Affine(AGE_WIDTH * (1 + dates), hidden)
         self.mask = SoftFeatureMask(features) if masked and features else None
 
     def forward(self, branch: Branch) -> Tensor:
@@ -54,7 +54,10 @@ class LinkedPredictor(Predictor):
         self.table_names = list(dict.fromkeys(route.table for route in self.routes))
         self.link_kinds = list(dict.fromkeys((route.link, route.to_children) for route in self.routes[1:]))
         widths = [layout.columns[name].width if name in layout.columns else 0 for name in self.table_names]
-        self.encoders = nn.ModuleList(_Encoder(width, hidden, spec.feature_mask is not None) for width in widths)
+        dates = [len(layout.dates.get(name, ())) for name in self.table_names]
+        self.encoders = nn.ModuleList(
+            _Encoder(*sizes, hidden, spec.feature_mask is not None) for sizes in zip(widths, dates)
+        )
         self.messages = nn.ModuleList(
             Affine(2 * hidden + 3 if route.to_children else hidden, hidden) for route in self.routes[1:]
         )

@@ -70,6 +70,7 @@ class Predictor(nn.Module):
         width = spec.hidden + (label_width(schema.task) if spec.neighbour_labels else 0)
         self.head_hidden = Affine(width, spec.hidden) if self._needs_hidden_head else None
         self.head_output = Affine(spec.hidden if self.head_hidden else width, len(schema.task.classes))
+        self.head_output.bias.data.copy_(torch.from_numpy(schema.task.starting_outputs()))
         self.feature_mask: FeatureMask | None = None
         self.edge_mask: EdgeMask | None = None
         self._build_masks()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 
-from inl_scale.checking.profile import nodes_to_judge
+from inl_scale.checking.profile import groups_to_judge
 from inl_scale.commands.applying import opened_for
 from inl_scale.commands.leaderboard import leaderboard_rows, reasons
 from inl_scale.commands.run_folder import CONFIG_FILE, RESULT_FILE, read_history
@@ -184,7 +184,7 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
             "explain.html",
             **page,
             truth=explanation.truth,
-            reliance=reliance(evaluator, saved.model, at_most(nodes_to_judge(store), NODES_FOR_RELIANCE)),
+            reliance=reliance(evaluator, saved.model, at_most(groups_to_judge(store)[0], NODES_FOR_RELIANCE)),
             budgets=budgets(evaluator, saved.model),
             cases=explanation.cases(nodes),
         )

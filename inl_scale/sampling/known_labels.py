@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.graph.ids import id_hashes
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.keys import stream
 from inl_scale.ops.memory import scratch
 from inl_scale.sampling.tables import neighbour_means
 from inl_scale.tasks.table import has_label
@@ -27,6 +27,7 @@ from inl_scale.tasks.task import Task
 HOPS = (1, 2, 4, 8)
 PRIOR = 0.001
 FOLDS = 5
+UNSCORED = ""  # in the place of a split, none of which can have this name
 
 
 def label_width(task: Task) -> int:
@@ -37,9 +38,19 @@ def may_be_inputs(store: Store, split: str | None) -> np.ndarray:
     """The nodes whose labels may be read when `split` is predicted. None stands for any node."""
     if split in (TRAIN, VALID):
         return store.labelled(TRAIN)
+    if split == UNSCORED:
+        return np.flatnonzero(has_label(store.labels))
+    # Nodes in no split that join the graph with the test sets may be later than those.
+    earlier = store.split_numbers[: store.manifest.tier_sizes[max(store.tier_of(TRAIN), store.tier_of(VALID))]]
     tests = [number for number, name in enumerate(store.manifest.splits) if name in store.test_sets]
-    outside = np.flatnonzero(~np.isin(store.split_numbers, tests))
+    outside = np.flatnonzero(~np.isin(earlier, tests))
     return outside[has_label(store.labels[outside])]
+
+
+def are_unscored(store: Store, nodes: np.ndarray) -> np.ndarray:
+    """Which of `nodes` may read every label but their own, since the user stated no test set."""
+    split = store.manifest.report.split
+    return store.split_numbers[nodes] < 0 if split == "invented" else np.full(len(nodes), split == "absent")
 
 
 def _walks(view: View, nodes: Tensor, values: Tensor, group: Group) -> Iterator[Tensor]:
@@ -63,7 +74,7 @@ class KnownLabels:
         """`nodes` are ascending."""
         visible = nodes[nodes < view.num_nodes]
         task = view.schema.task
-        folds = stream("label folds").integers(FOLDS, size=len(visible))
+        folds = (id_hashes(store.ids.take(visible)) % FOLDS).astype(np.int64)
         if not len(visible):
             return cls(visible, np.zeros((0, task.centred_width)), folds)
         return cls(visible, task.centred(view.schema.targets(store, visible)), folds)

@@ -17,8 +17,9 @@ AGE_WIDTH = 4
 @dataclass
 class Branch:
     rows: np.ndarray  # of its table
+    seeds: np.ndarray  # the position of each row's seed
     x: Rows
-    ages: Tensor  # [rows, AGE_WIDTH]
+    ages: Tensor  # [rows, AGE_WIDTH for the row and for each of its dates]
     pattern: Pattern  # from its rows to their owners
     weight: Tensor  # of each row
     visible: Tensor  # for each owner, how many rows there were to choose from

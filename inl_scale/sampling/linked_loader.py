@@ -28,6 +28,7 @@ class LinkedEgoGraphs(EgoGraphs):
         assert store.linked and view.schema.linked
         self.tables = store.linked
         self.windows = np.array(view.schema.linked.windows)
+        self.dated = view.schema.linked.dates
         self.temporal = TemporalSampler(self.tables, routes_of(view.schema.linked, hops), fanout, latest)
         self.readers = {
             name: FeatureReader(store.table(name), columns, 1, view.dtype, CPU)
@@ -40,12 +41,22 @@ class LinkedEgoGraphs(EgoGraphs):
         return SamplerOutput(seeds, seeds[:0], seeds[:0], None, metadata=self.temporal(seeds.numpy(), key))
 
     def _ages(self, route: Route, reached: Reached, times: np.ndarray) -> np.ndarray:
-        """How much of a row is left after decay over each window, and its log age in shortest windows."""
+        """How much of a row is left after decay over each window, and its log age in shortest windows.
+
+        Then the like for each of its dates, with whether it is known in the place of the longest window.
+        """
         time = self.tables.tables[route.table].time
-        if time is None or not len(self.windows):
-            return np.zeros((len(reached.rows), AGE_WIDTH))
-        in_windows = (times[reached.seed] - time[reached.rows])[:, None] / self.windows
-        return np.hstack([np.exp(-in_windows.clip(max=30)), np.log1p(in_windows[:, :1]) / 2])
+        columns = [np.zeros((len(reached.rows), AGE_WIDTH))]
+        if time is not None and len(self.windows):
+            in_windows = (times[reached.seed] - time[reached.rows]).clip(min=0)[:, None] / self.windows
+            columns = [np.exp(-in_windows.clip(max=30)), np.log1p(in_windows[:, :1]) / 2]
+        if route.table not in self.dated:
+            return np.hstack(columns)
+        for age in self.tables.ages_at(route.table, reached.rows, times[reached.seed]).T:
+            in_windows = np.abs(age)[:, None] / self.windows[:2]
+            log_age = np.sign(age)[:, None] * np.log1p(in_windows[:, :1]) / 2
+            columns += [np.nan_to_num(np.hstack([np.exp(-in_windows.clip(max=30)), log_age])), ~np.isnan(age)[:, None]]
+        return np.hstack(columns)
 
     def _branch(self, route: Route, reached: Reached, times: np.ndarray) -> Branch:
         device = self.group.device
@@ -61,6 +72,7 @@ class LinkedEgoGraphs(EgoGraphs):
             pattern.compress()
         return Branch(
             rows=reached.rows,
+            seeds=reached.seed,
             x=moved(x, device),
             ages=sent(torch.from_numpy(self._ages(route, reached, times)).to(dtype), device),
             pattern=pattern,

@@ -104,7 +104,8 @@ class TemporalSampler:
             owner = np.flatnonzero(is_seen)
             return Reached(rows[owner].astype(np.int64), owner, seed[owner], is_seen)
 
-        found = [single(entities, np.arange(len(seeds)), self.routes[0].table)]
+        with_entity = np.flatnonzero(entities >= 0)
+        found = [Reached(entities[with_entity], with_entity, with_entity, entities >= 0)]
         for route in self.routes[1:]:
             assert route.link
             origin = found[route.origin]

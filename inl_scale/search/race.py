@@ -109,7 +109,7 @@ class Race:
         chosen = self.leader
         best = self.bests[chosen]
         saved = SavedModel.from_bytes(best.model)
-        finish(saved, self.evaluator, with_profile=self.budget.splits is None)
+        finish(saved, self.evaluator, is_member=self.budget.splits is not None)
         self._send(BestModel(saved.to_bytes()))
         results = {chosen: self.evaluator.results(saved.model, self.budget.splits)}
         if chosen != PLAIN:

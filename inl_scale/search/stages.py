@@ -92,7 +92,7 @@ def fit_in_stages(
         model, config.transductive, config.standardize_domains, store.fingerprint, None, config.eval_fanout
     )
     saved = SavedModel.from_bytes(group.share_object(saved.to_bytes()))
-    finish(saved, evaluator, with_profile=budget.splits is None)
+    finish(saved, evaluator, is_member=budget.splits is not None)
     if group.rank == 0:
         link.send(EpochsDone(history))
         link.send(BestModel(saved.to_bytes()))

@@ -13,8 +13,7 @@ from inl_scale.tasks.multiclass import Multiclass, training_classes
 from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task
-
-_NO_AND_YES = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
+from inl_scale.tasks.truth import NO_AND_YES
 
 
 def _positive(classes: list[str], shares: np.ndarray, wanted: str | None) -> int:
@@ -24,7 +23,7 @@ def _positive(classes: list[str], shares: np.ndarray, wanted: str | None) -> int
             raise InputError(f"--positive {wanted} is not a class of the training nodes: use {' or '.join(classes)}")
         return classes.index(wanted)
     lowered = [name.lower() for name in classes]
-    for no, yes in _NO_AND_YES:
+    for no, yes in NO_AND_YES:
         if set(lowered) == {no, yes}:
             return lowered.index(yes)
     return int(shares[1] <= shares[0])

@@ -57,15 +57,15 @@ def platt_scaling(logits: np.ndarray, truth: np.ndarray, known: np.ndarray) -> t
     return slope, shift
 
 
-def temperature_scaling(logits: np.ndarray, classes: np.ndarray) -> float:
-    """The a that minimises the cross-entropy of softmax(a * logits) (Guo et al., 2017)."""
+def temperature_scaling(logits: np.ndarray, shift: np.ndarray, classes: np.ndarray) -> float:
+    """The a that minimises the cross-entropy of softmax(a * logits + shift) (Guo et al., 2017)."""
     from scipy.optimize import brentq
     from scipy.special import softmax
 
     of_the_truth = logits[np.arange(len(classes)), classes].sum()
 
     def derivative(slope: float) -> float:
-        return (softmax(slope * logits, axis=1) * logits).sum() - of_the_truth + _PULL * np.log(slope)
+        return (softmax(slope * logits + shift, axis=1) * logits).sum() - of_the_truth + _PULL * np.log(slope)
 
     lowest, highest = _SLOPES
     if derivative(lowest) >= 0:

@@ -13,6 +13,7 @@ from inl_scale.tasks.calibration import log_of, temperature_scaling
 from inl_scale.tasks.questions import RANKING_METRICS, Questions, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import MOST_INDICATORS, StoredLabels, Task, commonest, listing, refuse_positive
+from inl_scale.tasks.truth import respelt
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,6 +36,7 @@ class Multiclass(Task):
 
     kind: str = "multiclass"
     class_shares: list[float]
+    balanced: bool = False  # it was trained as if the classes were equally common, and decides so
 
     @staticmethod
     def stores(values: np.ndarray) -> bool:
@@ -69,16 +71,22 @@ class Multiclass(Task):
         refuse_positive(settings, training, "multiclass")
         classes, shares = training_classes(training)
         default = "macro-f1" if shares.max() > 0.5 else "accuracy"  # never one that a constant answer wins
-        return cls(classes=classes, class_shares=shares.tolist(), metric=cls.checked_metric(settings.metric or default))
+        return cls(
+            classes=classes,
+            class_shares=shares.tolist(),
+            metric=cls.checked_metric(settings.metric or default),
+            balanced=settings.class_weight == "balanced",
+        )
 
     def targets(self, labels: StoredLabels) -> np.ndarray:
         """A class that training never saw gets a number beyond the model's own."""
         if not self.stores(labels.values):
             raise self.mismatch(labels, "not one class for each node")
-        if labels.classes and not set(labels.classes) & set(self.classes):
-            raise self.mismatch(labels, listing(labels.classes))
-        number = {name: index for index, name in enumerate(dict.fromkeys([*self.classes, *labels.classes]))}
-        return np.array([*(number[name] for name in labels.classes), -1])[labels.values]
+        classes = respelt(labels.classes, like=self.classes)
+        if classes and not set(classes) & set(self.classes):
+            raise self.mismatch(labels, listing(classes))
+        number = {name: index for index, name in enumerate(dict.fromkeys([*self.classes, *classes]))}
+        return np.array([*(number[name] for name in classes), -1])[labels.values]
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
         from torch.nn.functional import cross_entropy  # here, so that importing tables needs no torch
@@ -93,8 +101,12 @@ class Multiclass(Task):
 
     def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
         seen = targets < len(self.classes)
-        slope = temperature_scaling(log_of(predictions[seen]), targets[seen])
-        return self.model_copy(update={"slope": [slope] * len(self.classes), "shift": [0.0] * len(self.classes)})
+        shift = np.log(self.class_shares) if self.balanced else np.zeros(len(self.classes))
+        slope = temperature_scaling(log_of(predictions[seen]), shift, targets[seen])
+        return self.model_copy(update={"slope": [slope] * len(self.classes), "shift": shift.tolist()})
+
+    def as_member(self) -> Self:
+        return self.model_copy(update={"balanced": False})
 
     def recalibrate(self, predictions: Tensor) -> Tensor:
         return predictions if self.slope is None else self.predictions(predictions.clamp(min=1e-15).log())
@@ -114,7 +126,7 @@ class Multiclass(Task):
         return (predictions.cumsum(axis=1)[:, :-1] < random.random((len(predictions), 1))).sum(axis=1)
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions.argmax(axis=1)
+        return (predictions / np.exp(self.shift) if self.shift and self.balanced else predictions).argmax(axis=1)
 
     def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
         for classes in question_groups(len(self.classes), len(targets)):

@@ -130,6 +130,10 @@ class Multilabel(Task):
         shares = np.clip(self.class_shares, 1e-6, 1 - 1e-6)
         return np.log(shares / (1 - shares))
 
+    def starting_outputs(self) -> np.ndarray:
+        """Most labels are rare. Learning that through the hidden layers would drive most of their units to 0."""
+        return self.constant_outputs()
+
     def curvature(self, outputs: Tensor) -> Tensor:
         chances = outputs.sigmoid()
         return chances * (1 - chances) / len(self.classes)

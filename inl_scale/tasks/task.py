@@ -114,6 +114,10 @@ class Task(BaseModel):
         """With probabilities that come true on these validation nodes. `predictions` are not yet calibrated."""
         return self
 
+    def as_member(self) -> Self:
+        """For a model that goes into a blend, where what it gained by balancing the classes must not be undone."""
+        return self
+
     def recalibrate(self, predictions: Tensor) -> Tensor:
         """The calibration, for predictions that have no outputs behind them, such as a mean of several."""
         return predictions
@@ -192,6 +196,10 @@ class Task(BaseModel):
     def constant_outputs(self) -> np.ndarray:
         """Those that give `constant_answer`."""
         raise NotImplementedError
+
+    def starting_outputs(self) -> np.ndarray:
+        """Of a network that has not trained yet."""
+        return np.zeros(len(self.classes))
 
     def curvature(self, outputs: Tensor) -> Tensor:
         """The second derivative of `loss` by each output, up to a constant, for boosting."""

@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from inl_scale.errors import InputError
+from inl_scale.files import load_yaml
 from inl_scale.graph.linked import Link
 from inl_scale.importing.options import TableOptions
 from inl_scale.settings import Names
@@ -41,6 +42,7 @@ class TableDescription(FileDescription):
     categorical: Names = ()
     numeric: Names = ()
     ignore: Names = ()
+    known_in_advance: Names = ()  # dates that a row may see before they come, such as a due date
     max_categories: int = 1000
 
 
@@ -61,6 +63,7 @@ class TaskDescription(FileDescription):
 class Description(_Part):
     tables: dict[str, TableDescription]
     task: TaskDescription
+    timezone: str | None = None  # of the times that name none
 
     @property
     def links(self) -> list[Link]:
@@ -69,6 +72,14 @@ class Description(_Part):
             for name, table in self.tables.items()
             for column, parent in table.links.items()
         ]
+
+    def unreachable_tables(self) -> list[str]:
+        reached = {self.task.table}
+        for _ in self.tables:
+            reached |= {
+                end for link in self.links if {link.child, link.parent} & reached for end in (link.child, link.parent)
+            }
+        return [name for name in self.tables if name not in reached]
 
     @property
     def files(self) -> list[Path]:
@@ -103,10 +114,8 @@ def _complaint(error: ValidationError) -> str:
 def read_description(path: Path) -> Description:
     try:
         # Every value stays text, or YAML would read a column named `on` as true.
-        written = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        written = load_yaml(path, yaml.BaseLoader)
         description = Description.model_validate(written)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     except ValidationError as error:
         raise InputError(f"{path}: {_complaint(error)}") from None
     for part in (*description.tables.values(), description.task):

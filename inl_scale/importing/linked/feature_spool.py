@@ -7,10 +7,12 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from inl_scale.graph.build import SPARSE_WIDTH, ArrayFiles
 from inl_scale.graph.feature_names import FeatureGroup, FeatureKind, Features
+from inl_scale.graph.ids import id_hashes
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing.columns import Encoded
 from inl_scale.importing.linked.recipe import TableRecipe
@@ -30,7 +32,8 @@ class FeatureSpool:
         self.entries = 0
         self.files.append("x_indptr", np.zeros(1), "<i8")
 
-    def add(self, blocks: list[Encoded], is_early: np.ndarray) -> None:
+    def add(self, blocks: list[Encoded], is_early: np.ndarray) -> np.ndarray:
+        """Returns a hash of each row's values."""
         named = [
             (group.column, group.kind, name)
             for block in blocks
@@ -47,6 +50,9 @@ class FeatureSpool:
         self.files.append("x_indices", numbers[matrix.indices], "<i4")
         self.files.append("x_values", matrix.data, "<f4")
         self.entries += matrix.nnz
+        factors = id_hashes(pa.array([name for _, _, name in named], pa.string())) | np.uint64(1)
+        terms = factors[matrix.indices] * np.nan_to_num(matrix.data).view(np.uint32)
+        return np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[matrix.indptr])
 
     def _kept(self, recipe: TableRecipe) -> tuple[Features, list[int]]:
         """In an order that does not depend on the chunks."""

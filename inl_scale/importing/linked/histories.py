@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from inl_scale.graph.linked import Link, LinkedTables
+from inl_scale.graph.linked import ALWAYS, Link, LinkedTables
 from inl_scale.graph.moments import column_moments
 from inl_scale.graph.stored_features import StoredFeatures, some_of
 from inl_scale.importing.linked.recipe import LinkedRecipe, Measure
@@ -78,6 +78,7 @@ class History:
     asked: np.ndarray
     measures: list[Measure]
     values: Callable[[np.ndarray], np.ndarray]  # of some events
+    of_dates: bool = False  # its one measure is a date, and is summarised by its age
 
 
 class Reach:
@@ -87,7 +88,7 @@ class Reach:
         self.info = tables.info
         self.times = tables.node_times
         entity = self.info.entity
-        self.own = SingleRow(entity, entity, tables.seen_at(entity, tables.entity_rows, self.times))
+        self.own = SingleRow(entity, entity, tables.entity_rows)
 
     def _from(self, table: str) -> list[Link]:
         return [link for link in self.info.links if link.child == table]
@@ -133,7 +134,25 @@ class Reach:
         history.keys = np.append(self.tables.links[first].parent, -1)[history.keys]
         return history
 
+    def _dates_of(self, history: History) -> Iterator[History]:
+        """Each column of dates is a history of its own, since a date may come after its row."""
+        dates = self.tables.tables[history.table].dates
+        step = 60 / (self.recipe.time_unit or 1)  # a minute
+        for index, (column, in_advance) in enumerate(self.info.dates.get(history.table, {}).items()):
+            assert dates is not None
+            own = dates[:, index]
+            times = history.times if in_advance else np.fmax(own, ALWAYS if history.times is None else history.times)
+            path = f"{history.path}.{column}"
+            age = Measure(name=f"{path} age", column=path, step=step)
+            keys = np.where(np.isnan(own), -1, history.keys)
+            yield History(path, history.table, keys, times, history.asked, [age], own[:, None].__getitem__, True)
+
     def histories(self) -> Iterator[History]:
+        for history in self._along_links():
+            yield history
+            yield from self._dates_of(history)
+
+    def _along_links(self) -> Iterator[History]:
         for link in self._to(self.own.table):
             onward = [other for other in self._from(link.child) if other != link]
             yield self._children(link, self.info.name_of(link), self.own.rows, onward)

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,20 +14,21 @@ import scipy.sparse as sp
 from inl_scale.errors import InputError
 from inl_scale.graph.build import ArrayFiles, write_store
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.linked import LinkedInfo, LinkedTables, TableInfo
-from inl_scale.graph.manifest import TRAIN, ImportReport
+from inl_scale.graph.linked import ALWAYS, LinkedInfo, LinkedTables, TableInfo
+from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, ImportReport
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import check_destination
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing.labels import Labels
 from inl_scale.importing.linked.description import read_description
 from inl_scale.importing.linked.histories import Reach, measures_of
-from inl_scale.importing.linked.keys import KeyColumn, length_of_time
+from inl_scale.importing.linked.keys import KeyColumn
 from inl_scale.importing.linked.leaks import leak_warnings
-from inl_scale.importing.linked.recipe import LinkedRecipe
+from inl_scale.importing.linked.recipe import LinkedRecipe, Rules
 from inl_scale.importing.linked.summaries import EarlierLabels, Summariser
 from inl_scale.importing.linked.table import TableImport
 from inl_scale.importing.linked.task_table import TaskTable
+from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.options import LinkedOptions
 from inl_scale.importing.recipe import Reading
 from inl_scale.outputs import check_not_an_input
@@ -37,6 +39,9 @@ _FLAG = re.compile(
     r"--(categorical|decimal|delimiter|encoding|ignore|label|max-categories|numeric|skip-rows|split-by|split|test|text"
     r"|train|unlabelled|valid)\b"
 )
+
+
+MOST_LATE_ENTITIES = 0.25  # of the task's rows; with more, their time is likely that of their last change
 
 
 def _as_keys(text: str) -> str:
@@ -66,13 +71,24 @@ class _Import:
         self.earlier = LinkedRecipe.in_origin(reading.schema.origin) if reading else None
         if reading:
             self._check_fits(reading)
-        kind = reading.schema.task.kind if reading else options.task
-        self.task = TaskTable(self.description.task, kind, self.to_apply, self.report)
+        elif unreachable := self.description.unreachable_tables():
+            raise InputError(
+                f"{self.file}: no link leads from '{self.description.task.table}' to '{unreachable[0]}', "
+                "so nothing would read it: give it links:, or remove it"
+            )
+        self.recipe = self.earlier or LinkedRecipe(format=STORE_FORMAT)
+        resumes_an_older_run = self.recipe.format < 3 and reading is not None and reading.purpose == "resume"
+        self.rules = Rules(self.recipe.format, are_mended=not resumes_an_older_run)
+        self.task = TaskTable(self.description.task, reading, self.rules, self.report)
         self.tables = {
-            name: TableImport(name, table, f"table{number}_", arrays, self.report)
+            name: TableImport(name, table, f"table{number}_", arrays, self.rules, self.report)
             for number, (name, table) in enumerate(self.description.tables.items())
         }
-        self._check_times()
+        self._set_clock()
+        self.task.read_labels_and_splits(options.task, self.recipe.label_mark)
+        if not self.earlier:
+            self.recipe.windows = self.task.windows()
+            self.recipe.label_mark = self.task.labels.decimal_mark
 
     def _check_fits(self, reading: Reading) -> None:
         if reading.schema.linked is None or self.earlier is None:
@@ -90,15 +106,40 @@ class _Import:
             known = [link.column for link in reading.schema.linked.links if link.child == name]
             table.links = {column: table.links[column] for column in known}
 
-    def _check_times(self) -> None:
-        for table in self.tables.values():
-            column = table.time_column
-            if column and self.task.time_column and len(table.first) and bool(column.kind) != self.task.in_dates:
+    def _set_clock(self) -> None:
+        recipe = self.recipe
+        task = self.task
+        sheets = [task.sheet, *(table.first for table in self.tables.values())]
+        if written := self.description.task.time:
+            column = TimeColumn.of(task.sheet, written, recipe.time, sheets)
+            clock = Clock(task.sheet, column, recipe.time_unit, self.description.timezone, self.rules.are_mended)
+            task.use_clock(clock)
+            if not self.earlier:
+                recipe.time = column.kind
+                recipe.time_unit = column.unit
+            elif recipe.format > 2 and (recipe.time is None) != (column.kind is None):
                 raise InputError(
-                    f"{self.file}: of the times of '{table.name}' and of the task, only one are dates: use one kind"
+                    f"{task.sheet.path}: the times are {column.scale}, unlike training's: write them as then"
                 )
-            if column and not self.task.time_column:
-                self.report.warnings.append(f"The task has no time, so its rows see all of '{table.name}'.")
+        for name, table in self.tables.items():
+            table.use_clock(task.clock, recipe.tables[name].time if self.earlier else None, sheets)
+
+    def _entities(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the task's rows; and which are there by then. An entity that is asked about on its first day is."""
+        task = self.task
+        table = self.tables[self.description.task.table]
+        key = self._key(task.id_column, table.name)
+        file_rows = key.read(task.sheet)
+        self.report.warnings += key.warnings(must_match=not self.to_apply)
+        is_known = file_rows >= 0
+        is_late = np.append(table.starts, ALWAYS)[file_rows] > task.times
+        if is_late.any() and table.time_column:
+            problem = f"{{}} is asked about before its time in '{table.time_column.name}' of {table.table.file}"
+            complaint = task.sheet.complaint(is_late, task.id_column, problem)
+            if is_late.sum() > MOST_LATE_ENTITIES * is_known.sum() and self.rules.are_mended:
+                raise InputError(f"{complaint}: give as time: the column that says when it came to exist, or give none")
+            self.report.warnings.append(f"{complaint}. Such a row sees nothing of it.")
+        return table.numbers_of(file_rows), is_known & ~is_late
 
     def _key(self, column: str, parent: str) -> KeyColumn:
         index = self.tables[parent].index
@@ -127,15 +168,15 @@ class _Import:
         written = self.description.task.known_after
         if not written or (self.earlier and not recipe.label_measures):
             return None
-        if not self.task.time_column:
+        if not self.task.clock:
             raise InputError(f"{self.file}: known_after needs the task to have a time: give it one")
         features = _as_inputs(self.task.labels)
         if not self.earlier:
             recipe.label_measures = measures_of(features, np.flatnonzero(self.task.splits.mask_of(TRAIN)))
         if not recipe.label_measures:
             return None
-        known_after = length_of_time(written, self.task.in_dates)
-        return EarlierLabels(features, recipe.label_measures, known_after, self.task.splits.node_tiers())
+        known_from = self.task.clock.labels_known(written)
+        return EarlierLabels(features, recipe.label_measures, known_from, self.task.splits.node_tiers())
 
     def write(self) -> Store:
         description = self.description
@@ -145,28 +186,37 @@ class _Import:
         referred = {entity, *(link.parent for link in description.links)}
         for name, table in self.tables.items():
             table.read_times_and_ids(last_early_time, name in referred)
-        key = self._key(task.id_column, entity)
-        entities = self.tables[entity].numbers_of(key.read(task.sheet))
-        self.report.warnings += key.warnings(must_match=not self.to_apply)
+        entities, are_there = self._entities()
 
-        recipe = self.earlier or LinkedRecipe(windows=task.windows())
+        recipe = self.recipe
         infos = {name: self._write_table(table, recipe) for name, table in self.tables.items()}
-        info = LinkedInfo(entity=entity, links=description.links, windows=recipe.windows, tables=infos)
-        tables = LinkedTables(info, self.arrays.mapped() | {"entity": entities, "time": task.times})
+        dates = {
+            name: {column: column in own.in_advance for column in own.dates}
+            for name, own in recipe.tables.items()
+            if own.dates
+        }
+        info = LinkedInfo(entity=entity, links=description.links, windows=recipe.windows, dates=dates, tables=infos)
+        of_the_task = {"entity": entities, "entity_seen": are_there, "time": task.times}
+        tables = LinkedTables(info, self.arrays.mapped() | of_the_task)
         if not self.earlier:
             for name, own in tables.tables.items():
                 recipe.tables[name].measures = measures_of(own.features, np.arange(infos[name].early_rows))
 
         nodes = task.nodes()
         nodes.entity = entities
+        nodes.entity_seen = are_there if self.rules.are_mended else None
         nodes.time = task.times
         summariser = Summariser(Reach(tables, recipe), task.in_dates, self._earlier_labels(recipe))
         nodes.x, nodes.features = summariser.summaries()
-        if task.time_column and not self.to_apply:
+        if task.clock and not self.to_apply:
             self.report.warnings += leak_warnings(nodes, summariser.untimed)
         self._finish_report()
-        origin = {"linked": recipe.model_dump(), "listed_labels": task.labels.listed}
-        return write_store(self.out, nodes, [], origin=origin, report=self.report, linked=(info, self.arrays))
+        origin: dict[str, Any] = {"linked": recipe.model_dump(mode="json"), "listed_labels": task.labels.listed}
+        origin |= {"split": task.split_rule.model_dump(mode="json")} if task.split_rule else {}
+        format = STORE_FORMAT if self.rules.are_mended else recipe.format
+        return write_store(
+            self.out, nodes, [], format=format, origin=origin, report=self.report, linked=(info, self.arrays)
+        )
 
     def _finish_report(self) -> None:
         report = self.report

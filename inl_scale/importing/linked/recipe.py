@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from inl_scale.graph.columns import MOST_CATEGORIES
+from inl_scale.importing.dates import TimeKind
 from inl_scale.importing.kinds import ColumnKind
+from inl_scale.importing.spelling import Spelling
+from inl_scale.settings import added
 
 
 class Measure(BaseModel):
@@ -22,6 +26,11 @@ class TableRecipe(BaseModel):
     kinds: dict[str, ColumnKind]
     offsets: dict[str, list[float]] = {}
     measures: list[Measure] = []
+    time: TimeKind | None = added(None)
+    dates: dict[str, TimeKind | None] = added({})  # columns that count by their age; None for numbers since 1970
+    in_advance: list[str] = added([])
+    spelling: Spelling = added(Spelling())
+    max_categories: int = added(MOST_CATEGORIES)
 
 
 class LinkedRecipe(BaseModel):
@@ -30,7 +39,16 @@ class LinkedRecipe(BaseModel):
     tables: dict[str, TableRecipe] = {}
     windows: list[float] = []
     label_measures: list[Measure] = []
+    format: int = added(2)
+    time: TimeKind | None = added(None)  # of the task
+    time_unit: float | None = added(None)  # in seconds, where the task's times are numbers since 1970
+    label_mark: str | None = added(None)  # of decimals
 
     @classmethod
     def in_origin(cls, origin: dict[str, Any]) -> LinkedRecipe | None:
         return cls.model_validate(origin["linked"]) if "linked" in origin else None
+
+
+class Rules(NamedTuple):
+    format: int  # by whose rules the columns are read
+    are_mended: bool  # False only to resume an older run, whose ties, days and repeats must stay as they were

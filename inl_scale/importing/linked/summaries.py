@@ -27,7 +27,7 @@ _UNITS = {"d": 86_400, "h": 3600, "s": 1}
 class EarlierLabels:
     features: StoredFeatures
     measures: list[Measure]
-    known_after: float
+    known_from: np.ndarray
     tiers: np.ndarray  # a row reads no label of a later split than its own
 
 
@@ -61,8 +61,8 @@ class Summariser:
         unit = next((name for name, seconds in _UNITS.items() if length >= seconds), "s")
         return f"{length / _UNITS[unit]:.4g}{unit}"
 
-    def _ages(self, times: np.ndarray, asked_times: np.ndarray) -> np.ndarray:
-        return (asked_times - times) / (_UNITS["d"] if self.in_dates else 1)
+    def _in_days(self, lengths: np.ndarray) -> np.ndarray:
+        return lengths / (_UNITS["d"] if self.in_dates else 1)
 
     def _windows(self, history: History) -> list[float]:
         return self.reach.info.windows if history.times is not None else []
@@ -70,7 +70,8 @@ class Summariser:
     def _row_columns(self, row: SingleRow) -> list[Measure]:
         has_age = self._is_timed and self.reach.info.tables[row.table].timed
         age = [Measure(name=f"{row.path}: age", column=row.path)] if has_age else []
-        return named(row.path, self.reach.recipe.tables[row.table].measures) + age
+        dates = [Measure(name=f"{column}: age", column=column) for column in self.reach.info.dates.get(row.table, ())]
+        return named(row.path, self.reach.recipe.tables[row.table].measures + dates) + age
 
     def _history_columns(self, history: History) -> list[Measure]:
         spans = [f"in {self._spelt(length)}" for length in self._windows(history)] + ["so far"]
@@ -87,12 +88,15 @@ class Summariser:
         table = self.reach.tables.tables[row.table]
         for start in range(0, len(out), _ROWS_AT_ONCE):
             own = slice(start, start + _ROWS_AT_ONCE)
-            values = self.reach.values(row.table, row.rows[own])
+            ages = self.reach.tables.ages_at(row.table, row.rows[own], self.reach.times[own])
+            values = np.hstack([self.reach.values(row.table, row.rows[own]), self._in_days(ages)])
             out[own, : values.shape[1]] = values
             if out.shape[1] > values.shape[1]:
                 ages = np.full(len(values), np.nan)
                 seen = row.rows[own] >= 0
-                ages[seen] = self._ages(table.times_of(row.rows[own][seen]), self.reach.times[own][seen])
+                ages[seen] = self._in_days(self.reach.times[own][seen] - table.times_of(row.rows[own][seen])).clip(
+                    min=0
+                )
                 out[own, -1] = ages
 
     def _fill_history(self, engine: duckdb.DuckDBPyConnection, out: np.ndarray, history: History) -> None:
@@ -119,10 +123,12 @@ class Summariser:
             parts = [np.log1p(in_each_span(totals.events))]
             latest = totals.latest[-len(asked) :]
             if windows:
-                parts.append(self._ages(np.append(times, np.nan)[latest], now)[:, None])
+                parts.append(self._in_days(now - np.append(times, np.nan)[latest])[:, None])
             if history.times is not None:
                 last = np.vstack([values, np.full((1, len(steps)), np.nan)])[latest]
                 by_measure = np.concatenate([by_measure, last[:, :, None]], axis=2)
+            if history.of_dates:
+                by_measure = self._in_days(now[:, None, None] - by_measure)
             out[asked] = np.hstack([*parts, by_measure.reshape(len(asked), -1)])
 
     def _label_histories(self) -> list[History]:
@@ -133,7 +139,7 @@ class Summariser:
         keys = self.reach.own.rows
         values = partial(values_of, labels.features, labels.measures)
         measures = named("earlier", labels.measures)
-        history = History("earlier labels", "", keys, self.reach.times + labels.known_after, keys, measures, values)
+        history = History("earlier labels", "", keys, labels.known_from, keys, measures, values)
         is_known = ~np.isnan(labels.features.rows(np.arange(len(keys)), 0)).all(axis=1)
         return [
             replace(
@@ -168,7 +174,7 @@ class Summariser:
         tables = self.reach.info.tables
         for block, table in zip(blocks, [row.table for row in rows] + [each[0].table for each in histories]):
             if table and not tables[table].timed:
-                self.untimed |= {measure.name: table for measure in block}
+                self.untimed |= {measure.name: table for measure in block if not measure.name.endswith(": age")}
         columns = [measure for block in blocks for measure in block] or [Measure(name="nothing", column="")]
         return x, _as_features(columns)
 

@@ -2,58 +2,99 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
 from inl_scale.graph.build import ArrayFiles
-from inl_scale.graph.linked import TableInfo
+from inl_scale.graph.feature_names import Features
+from inl_scale.graph.ids import id_order
+from inl_scale.graph.linked import ALWAYS, NEVER, TableInfo
 from inl_scale.graph.manifest import ImportReport
 from inl_scale.importing import fates
 from inl_scale.importing.columns import ColumnEncoder
-from inl_scale.importing.ids import IdIndex, distinct_rows, read_ids
+from inl_scale.importing.dates import TimeKind
+from inl_scale.importing.ids import IdIndex, distinct_rows, key_hashes, key_text, read_ids
 from inl_scale.importing.kinds import ColumnKind, Unused, column_kind
 from inl_scale.importing.linked.description import TableDescription
 from inl_scale.importing.linked.feature_spool import FeatureSpool
-from inl_scale.importing.linked.keys import KeyColumn, TimeColumn
-from inl_scale.importing.linked.recipe import TableRecipe
+from inl_scale.importing.linked.keys import KeyColumn
+from inl_scale.importing.linked.recipe import Rules, TableRecipe
+from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.numbers import decimal_mark
 from inl_scale.importing.reader import read_sheets
-from inl_scale.importing.sheet import Sheet
+from inl_scale.importing.sheet import Sheet, mask_of
+from inl_scale.importing.spelling import Spelling, no_and_yes_by_column
+from inl_scale.ops.spill import scratch_array
 
 MOST_JUDGED_ROWS = 100_000
 _ROWS_AT_ONCE = 1 << 18
+_EMPTY = Unused("empty before validation")
 
 
 class TableImport:
     def __init__(
-        self, name: str, table: TableDescription, prefix: str, arrays: ArrayFiles, report: ImportReport
+        self, name: str, table: TableDescription, prefix: str, arrays: ArrayFiles, rules: Rules, report: ImportReport
     ) -> None:
         self.name = name
         self.table = table
         self.prefix = prefix
         self.arrays = arrays
+        self.rules = rules
         self.report = report
         self.first = next(self._sheets(), None) or next(self._raw_sheets())
-        self.time_column = TimeColumn.of(self.first, table.time) if table.time else None
         self.id_column = self.first.require(table.id, "id:") if table.id else None
         self.index: IdIndex | None = None
+        self.clock: Clock | None = None
+        self.time_column: TimeColumn | None = None
+
+    def use_clock(self, clock: Clock | None, trained: TimeKind | None, beside: list[Sheet]) -> None:
+        self.clock = clock
+        self.beside = beside
+        if not self.table.time:
+            return
+        if clock is None:
+            self.report.warnings.append(f"The task has no time, so its rows see all of '{self.name}'.")
+        # A long table that is sorted by time may prove the order of day and month only further down.
+        further = (
+            sheet.with_only(name, sheet.table[name])
+            for sheet in self._sheets()
+            if (name := sheet.find(self.table.time))
+        )
+        self.time_column = TimeColumn.of(self.first, self.table.time, trained, chain(beside, further))
+        if clock:
+            clock.check_comparable(self.first, self.time_column)
 
     def _raw_sheets(self) -> Iterator[Sheet]:
         table = self.table
         key = table.id or table.time or next(iter(table.links), "id")
-        return read_sheets(table.file, key, table.options(), table.skip_rows)
+        sheets = read_sheets(table.file, key, table.options(), table.skip_rows)
+        return (replace(sheet, format=self.rules.format) for sheet in sheets)
 
     def _sheets(self) -> Iterator[Sheet]:
         return (part for sheet in self._raw_sheets() for part in sheet.pieces(_ROWS_AT_ONCE))
 
+    def _times_of(self, sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+        """When each row may have happened at the earliest, and from when it is known."""
+        if self.time_column is None or not len(sheet):
+            return np.full(len(sheet), ALWAYS), np.full(len(sheet), ALWAYS)
+        if self.clock:
+            return self.clock.rows_known(sheet, self.time_column)
+        own = sheet.keeping(
+            mask_of(sheet.values(self.time_column.name).is_valid())
+        )  # its times then only order its rows
+        return Clock(own, self.time_column, None, "UTC", counts_periods=False).rows_known(sheet, self.time_column)
+
     def read_times_and_ids(self, last_early_time: float, is_referred_to: bool) -> None:
         """Also takes an evenly spaced sample of the early rows, which no later row can change."""
         times = [np.empty(0)]
+        starts = [np.empty(0)]
         ids = []
         self.sample = self.first.keeping(np.zeros(len(self.first), bool))
         self.early_rows = 0
@@ -63,7 +104,9 @@ class TableImport:
             file = self.arrays.folder / f"{self.prefix}ids.arrow"
             writer = stack.enter_context(pa.ipc.new_file(str(file), schema)) if self.id_column else None
             for sheet in self._sheets():
-                times.append(self.time_column.read(sheet) if self.time_column else np.full(len(sheet), -np.inf))
+                start, known = self._times_of(sheet)
+                times.append(known)
+                starts += [start] if is_referred_to else []
                 early = times[-1] <= last_early_time
                 ordinal = self.early_rows + early.cumsum() - 1
                 self.early_rows += int(early.sum())
@@ -72,24 +115,41 @@ class TableImport:
                     self.sample = self.sample.keeping(np.arange(len(self.sample)) % 2 == 0)
                     stride *= 2
                 if self.id_column and writer:
-                    writer.write_table(pa.table({"id": sheet.text(self.id_column)}))
+                    writer.write_table(pa.table({"id": key_text(sheet, self.id_column)}))
                     ids += [sheet.with_only(self.id_column, sheet.cells(self.id_column))] if is_referred_to else []
-        time = np.concatenate(times)
-        self.order = np.argsort(time, kind="stable").astype(np.int32)
-        self.arrays.append(f"{self.prefix}row", self.order, "<i4")
-        if self.time_column:
-            self.arrays.append(f"{self.prefix}time", time[self.order], "<f8")
+        self.time = np.concatenate(times)
+        self.starts = np.concatenate(starts)
+        self.last_early_time = last_early_time
+        if self.clock and self.time_column:
+            self.clock.check_unit(self.time, self.table.file, self.time_column)
+        if timeless := np.count_nonzero(self.time == NEVER):
+            self.report.warnings.append(f"{self.table.file}: rows with no time ({timeless:,}) are never seen.")
         if is_referred_to:
-            self.index = self._index_of(ids)
+            own_ids = self._checked_ids(ids)
+            self.index = IdIndex(own_ids)
+            self._settle_order([np.argsort(id_order(own_ids))])
 
-    def _index_of(self, sheets: list[Sheet]) -> IdIndex:
+    def _settle_order(self, tie_breakers: list[np.ndarray]) -> None:
+        """By time, and then by what the rows hold, so that the order of the file decides nothing."""
+        order = np.argsort(self.time, kind="stable").astype(np.int32)
+        time = self.time[order]
+        follows_a_twin = np.diff(time, prepend=-np.inf) == 0
+        tied = np.flatnonzero((follows_a_twin | np.roll(follows_a_twin, -1)) & self.rules.are_mended)
+        rows = order[tied]
+        order[tied] = rows[np.lexsort([*(key[rows] for key in reversed(tie_breakers)), time[tied]])]
+        self.order = order
+        self.arrays.append(f"{self.prefix}row", order, "<i4")
+        if self.time_column:
+            self.arrays.append(f"{self.prefix}time", time, "<f8")
+
+    def _checked_ids(self, sheets: list[Sheet]) -> pa.Array:
         if not sheets or not self.id_column:
-            return IdIndex(pa.array([], pa.string()))
+            return pa.array([], pa.string())
         sheet = Sheet.joined(sheets)
         ids = read_ids(sheet, self.id_column)
         problem = "the id {} repeats an earlier row's: keep one row for each, and put its history in a table of its own"
         sheet.refuse(~distinct_rows(sheet, self.id_column, []), self.id_column, problem)
-        return IdIndex(ids)
+        return ids
 
     def numbers_of(self, file_rows: np.ndarray) -> np.ndarray:
         """The numbers by time of some rows of the file. -1 stays."""
@@ -119,58 +179,108 @@ class TableImport:
         asked |= {sample.require(name, "text:"): "text" for name in table.text}
         asked |= {sample.require(name, "categorical:"): "category" for name in table.categorical}
         roles = self._roles()
-        kinds = {}
+        recipe = TableRecipe(
+            kinds={}, time=self.time_column.kind if self.time_column else None, max_categories=table.max_categories
+        )
+        recipe.in_advance = [sample.require(name, "known_in_advance:") for name in table.known_in_advance]
         for name in (name for name in sample.names if name not in roles):
-            kind: ColumnKind | Unused = Unused("empty before validation")
+            kind: ColumnKind | Unused = _EMPTY
             if sample.values(name).null_count < len(sample):
-                kind = asked.get(name) or column_kind(sample, name, np.ones(len(sample), bool), table.max_categories)
-            if not isinstance(kind, Unused):
-                kinds[name] = kind
-                continue
-            self.report.columns.append(fates.unused_fate(self.name, name, kind))
-            if kind.surprising:
-                self.report.warnings.append(
-                    f"{table.file}: column '{name}' is not used, since it holds {kind.reason}: {kind.change}."
-                )
-        recipe = TableRecipe(kinds=kinds)
-        encoder = self._encoder(sample, recipe, table.decimal, table.max_categories)
-        for name, kind in kinds.items():
+                every_row = np.ones(len(sample), bool)
+                kind = asked.get(name) or column_kind(sample, name, every_row, table.max_categories, self.beside)
+            if unused := kind if isinstance(kind, Unused) else self._enter(recipe, name, kind, name in asked):
+                self.report.columns.append(fates.unused_fate(self.name, name, unused))
+                if unused.surprising:
+                    self.report.warnings.append(
+                        f"{table.file}: column '{name}' is not used, since it holds {unused.reason}: {unused.change}."
+                    )
+
+        recipe.spelling = Spelling(no_and_yes=no_and_yes_by_column(sample, recipe.kinds))
+        encoder = self._encoder(sample, recipe, table.decimal)
+        recipe.spelling.decimal = encoder.decimal_mark
+        for name, kind in recipe.kinds.items():
             encoder.encode(name, name, kind)  # which settles the offsets
         return recipe
 
-    def _encoder(self, sheet: Sheet, recipe: TableRecipe, mark: str | None, most_categories: float) -> ColumnEncoder:
+    def _enter(self, recipe: TableRecipe, name: str, kind: ColumnKind, is_asked: bool) -> Unused | None:
+        """As a feature, or as dates that count by their age."""
+        clock = self.clock
+        is_date = kind.endswith("date")
+        is_in_advance = name in recipe.in_advance
+        if (
+            clock
+            and clock.unit
+            and (is_date or (kind == "number" and not is_asked and clock.is_a_time(self.sample, name)))
+        ):
+            own = cast(TimeKind, kind) if is_date else None
+            if not is_in_advance and not (clock.cells_known(self.sample, name, own) <= self.last_early_time).any():
+                return Unused("only dates that have not come before validation", "known_in_advance:", True)
+            recipe.dates[name] = own
+        elif clock and is_date and not is_in_advance:
+            return Unused("dates that cannot be compared with the task's times", "known_in_advance:", True)
+        else:
+            recipe.kinds[name] = kind
+        return None
+
+    def _encoder(self, sheet: Sheet, recipe: TableRecipe, mark: str | None) -> ColumnEncoder:
         numeric = [str(sheet.find(name)) for name, kind in recipe.kinds.items() if kind == "number"]
-        mark = decimal_mark(sheet, numeric, mark)
-        return ColumnEncoder(sheet, np.ones(len(sheet), bool), mark, most_categories, offsets=recipe.offsets)
+        mark = decimal_mark(sheet, numeric, mark, recipe.spelling.decimal)
+        return ColumnEncoder(sheet, np.ones(len(sheet), bool), mark, recipe.spelling.no_and_yes, offsets=recipe.offsets)
+
+    def _check_has_the_columns(self, recipe: TableRecipe) -> None:
+        ignored = {self.first.find(name) for name in self.table.ignore}
+        for column in (*recipe.kinds, *recipe.dates):
+            if self.first.find(column) is None:
+                raise InputError(f"{self.table.file} lacks the column '{column}' that the model was trained on: add it")
+            if self.first.find(column) in ignored:
+                raise InputError(
+                    f"the model reads '{column}' of {self.table.file}, which is under ignore: now. "
+                    "Take it out of that list, or train again"
+                )
 
     def read_keys_and_features(self, recipe: TableRecipe, keys: list[KeyColumn]) -> tuple[TableInfo, list[np.ndarray]]:
         """Writes the features. Returns each key's rows in the other table's file, by this table's numbers."""
-        for column in recipe.kinds:
-            if self.first.find(column) is None:
-                raise InputError(f"{self.table.file} lacks the column '{column}' that the model was trained on: add it")
-        is_early = np.zeros(len(self.order), bool)
-        is_early[self.order[: self.early_rows]] = True
-        found = [np.empty(len(self.order), np.int32) for _ in keys]
+        self._check_has_the_columns(recipe)
+        count = len(self.time)
+        found = [np.empty(count, np.int32) for _ in keys]
+        dates = scratch_array((count, len(recipe.dates)), np.float64)
+        contents = np.zeros(count, np.uint64)
         spool = FeatureSpool(self.arrays.folder / "spool", list(recipe.kinds))
-        mark = self._encoder(self.sample, recipe, self.table.decimal, math.inf).decimal_mark
+        mark = self._encoder(self.sample, recipe, self.table.decimal).decimal_mark
         done = 0
         for sheet in self._sheets():
             own = slice(done, done + len(sheet))
             done = own.stop
-            for rows, key in zip(found, keys):
-                rows[own] = key.read(sheet)
-            encoder = self._encoder(sheet, recipe, mark, math.inf)
+            encoder = self._encoder(sheet, recipe, mark)
             mark = encoder.decimal_mark
             blocks = [encoder.encode(str(sheet.find(name)), name, kind) for name, kind in recipe.kinds.items()]
-            spool.add([block for own_blocks in blocks for block in own_blocks], is_early[own])
+            is_early = self.time[own] <= self.last_early_time
+            contents[own] = spool.add([block for own_blocks in blocks for block in own_blocks], is_early)
+            for rows, key in zip(found, keys):
+                rows[own] = key.read(sheet)
+                contents[own] = contents[own] * np.uint64(31) + key_hashes(sheet, str(sheet.find(key.written)))
+            for index, (name, kind) in enumerate(recipe.dates.items()):
+                assert self.clock
+                dates[own, index] = self.clock.cells_known(sheet, str(sheet.find(name)), kind)
             self.report.warnings += encoder.warnings[:1]
+        if self.index is None:
+            self._settle_order([contents, *dates.T])
         features = spool.write(self.arrays, self.prefix, self.order, recipe)
+        if recipe.dates:
+            self.arrays.append(f"{self.prefix}dates", dates[self.order], "<f8")
 
-        self.report.columns += [fates.role_fate(self.name, name, *role) for name, role in self._roles().items()]
-        for name, kind in recipe.kinds.items():
-            count = next((len(group) for group in features.groups if group.column == name), 0)
-            self.report.columns.append(fates.feature_fate(name, kind, count, self.name))
+        self._report_fates(recipe, features)
         info = TableInfo(
             rows=done, early_rows=self.early_rows, timed=bool(self.time_column), features=features, kinds=recipe.kinds
         )
         return info, [rows[self.order] for rows in found]
+
+    def _report_fates(self, recipe: TableRecipe, features: Features) -> None:
+        columns = self.report.columns
+        columns += [fates.role_fate(self.name, name, *role) for name, role in self._roles().items()]
+        for name, kind in recipe.kinds.items():
+            count = next((len(group) for group in features.groups if group.column == name), 0)
+            columns.append(fates.feature_fate(name, kind, count, self.name))
+        for name in recipe.dates:
+            became = "its age" if name in recipe.in_advance else "its age, once it has come"
+            columns.append(fates.role_fate(self.name, name, became, "known_in_advance:, ignore:"))

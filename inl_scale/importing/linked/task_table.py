@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,15 +11,17 @@ from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes
 from inl_scale.graph.linked import WHENEVER
 from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
-from inl_scale.graph.splits import Splits
+from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.importing import fates, shifts
 from inl_scale.importing.columns import numbered
 from inl_scale.importing.ids import read_ids
-from inl_scale.importing.kinds import Unused
+from inl_scale.importing.kinds import Unused, is_row_index
 from inl_scale.importing.labels import label_columns, read_labels
 from inl_scale.importing.linked.description import TaskDescription
-from inl_scale.importing.linked.keys import TimeColumn
+from inl_scale.importing.linked.recipe import Rules
+from inl_scale.importing.linked.times import Clock
 from inl_scale.importing.reader import read_sheets
+from inl_scale.importing.recipe import Reading
 from inl_scale.importing.sheet import Sheet
 from inl_scale.tasks.table import has_label
 
@@ -28,32 +32,69 @@ WINDOWS = (1, 4, 16)  # in steps of the task
 class TaskTable:
     """To apply a model, labels and splits may be absent."""
 
-    def __init__(self, task: TaskDescription, kind: str | None, to_apply: bool, report: ImportReport) -> None:
+    def __init__(self, task: TaskDescription, reading: Reading | None, rules: Rules, report: ImportReport) -> None:
         self.task = task
-        self.to_apply = to_apply
+        self.reading = reading
+        self.to_apply = bool(reading and reading.to_apply)
         self.report = report
         self.options = task.options(**task.model_dump(include={"split", "split_by", "train", "valid", "test"}))
-        self.sheet = sheet = Sheet.joined(list(read_sheets(task.file, task.id, self.options, task.skip_rows)))
+        sheet = Sheet.joined(list(read_sheets(task.file, task.id, self.options, task.skip_rows)))
         if not len(sheet):
             raise InputError(f"{task.file} has no rows: export it again")
+        self.sheet = replace(self._without_repeats(sheet) if rules.are_mended else sheet, format=rules.format)
         self.id_column = sheet.require(task.id, "id:")
         self.roles = {self.id_column: (f"the id, of {task.table}", "id:")}
-        self.time_column = TimeColumn.of(sheet, task.time) if task.time else None
-        self.times = np.full(len(sheet), WHENEVER)
-        if self.time_column:
-            self.times = self.time_column.read(sheet)
-            self.roles[self.time_column.name] = ("the time", "time:")
+        self.clock: Clock | None = None
+        self.times = np.full(len(self.sheet), WHENEVER)
+        self.split_rule: SplitRule | None = None
 
-        names = label_columns(sheet, task.label, required=not to_apply)
+    def _without_repeats(self, sheet: Sheet) -> Sheet:
+        """Rows that are alike in every column, as a join leaves them."""
+        names = [
+            name for name in sheet.names if not is_row_index(name) and not pa.types.is_nested(sheet.table[name].type)
+        ]
+        columns = pa.table({f"c{index}": sheet.cells(name) for index, name in enumerate(names)})
+        numbered_rows = columns.append_column("row", pa.array(np.arange(len(sheet))))
+        firsts = numbered_rows.group_by(columns.column_names).aggregate([("row", "min")])["row_min"].to_numpy()
+        if len(firsts) < len(sheet):
+            self.report.warnings.append(
+                f"{sheet.path}: dropped {len(sheet) - len(firsts):,} rows that repeat an earlier one."
+            )
+        return sheet.keeping(np.bincount(firsts, minlength=len(sheet)) > 0)
+
+    def use_clock(self, clock: Clock) -> None:
+        self.clock = clock
+        self.times = clock.times
+        self.roles[clock.column.name] = ("the time", "time:")
+
+    def read_labels_and_splits(self, kind: str | None, usual_mark: str | None) -> None:
+        task = self.task
+        names = label_columns(self.sheet, task.label, required=not self.to_apply)
         self.roles |= dict.fromkeys(names, ("the label", "label:, unlabelled:"))
-        self.labels = read_labels(sheet, names, task.unlabelled, kind, task.decimal)
-        report.warnings += [] if to_apply else self.labels.warnings
+        model = self.reading.schema.task if self.reading else None
+        self.labels = read_labels(self.sheet, names, task.unlabelled, kind, task.decimal, model, usual_mark)
+        self.report.warnings += [] if self.to_apply else self.labels.warnings
         self.splits = self._splits()
-        self.splits.context_tier = np.full(len(sheet), self.splits.tier_count - 1)
+        self.splits.context_tier = np.full(len(self.sheet), self.splits.tier_count - 1)
+        if self.clock and not self.to_apply:
+            self._refuse_stray_times(self.clock.column.name)
 
     @property
     def in_dates(self) -> bool:
-        return bool(self.time_column and self.time_column.kind)
+        return bool(self.clock and self.clock.column.kind)
+
+    def _refuse_stray_times(self, column: str) -> None:
+        """Where the splits follow one another in time, one mistyped year would let training see the test's period."""
+        is_test = (self.splits.member_of >= 0) & ~self.splits.mask_of(TRAIN) & ~self.splits.mask_of(VALID)
+        for split in (TRAIN, VALID):
+            own = self.splits.mask_of(split)
+            later = self.times[is_test if is_test.any() or split == VALID else self.splits.mask_of(VALID)]
+            if len(later) and own.any() and np.quantile(self.times[own], 0.95, method="lower") < later.min():
+                problem = (
+                    f"this '{split}' row's time, {{}}, is later than most held-out rows', and would let it see their "
+                    "period: correct it, or move the row to another split"
+                )
+                self.sheet.refuse(own & (self.times > np.median(later)), column, problem)
 
     def _named(self, given: str | None, key: str) -> str | None:
         return self.sheet.require(given, f"{key}:") if given and not self.to_apply else self.sheet.find(given or key)
@@ -66,23 +107,43 @@ class TaskTable:
         if column := self._named(self.task.split, "split"):
             self.roles[column] = ("the split", "split:")
             return shifts.from_column(sheet, column, self.report.warnings)
+        return self._invented_split()
+
+    def _invented_split(self) -> Splits:
+        sheet = self.sheet
+        ids = read_ids(sheet, self.id_column)
         labelled = has_label(self.labels.values)
-        if self.to_apply or not labelled.any():
-            return Splits.of({"test": np.arange(len(sheet))}, len(sheet))
-        distinct = np.unique(self.times[labelled])
-        if len(distinct) < 3:
-            self.report.warnings.append(f"{sheet.path} has no split, so a random one is used. It measures no shift.")
+        origin = self.reading.schema.origin if self.reading else {}
+        rule = SplitRule(**origin["split"]) if "split" in origin else None
+        if (self.to_apply and rule is None) or not labelled.any():
+            self.report.split = "absent"
+            return Splits.all_test(len(sheet))
+        self.report.split = "invented"
+        if not self.to_apply:
+            rule = self._new_rule(np.unique(self.times[labelled]), rule)
+        assert rule
+        is_older_run = self.sheet.format < 3 and self.reading and self.reading.purpose == "resume"
+        if is_older_run and not rule.cuts:
             return Splits.random(labelled, 0)
-        self.report.warnings.append(f"{sheet.path} has no split, so its times are cut 60 / 20 / 20.")
-        first_test = min(round(0.8 * len(distinct)), len(distinct) - 1)
-        first_valid = min(round(0.6 * len(distinct)), first_test - 1)
-        part = np.searchsorted(distinct[[first_valid, first_test]], self.times, "right")
-        return Splits.of({name: part == number for number, name in enumerate((TRAIN, VALID, "test"))}, len(sheet))
+        self.split_rule = None if is_older_run else rule
+        return rule.splits(ids, labelled, self.times)
+
+    def _new_rule(self, times: np.ndarray, earlier: SplitRule | None) -> SplitRule:
+        if len(times) < 3 or (earlier and not earlier.cuts):
+            self.report.warnings.append(
+                f"{self.sheet.path} has no split, so a random one is used. It measures no shift."
+            )
+            return earlier or SplitRule()
+        self.report.warnings.append(f"{self.sheet.path} has no split, so its times are cut 60 / 20 / 20.")
+        first_test = min(round(0.8 * len(times)), len(times) - 1)
+        first_valid = min(round(0.6 * len(times)), first_test - 1)
+        rule = SplitRule(cuts=(times[first_valid], times[first_test]))
+        return rule if earlier is None or earlier.spares_the_test_of(rule) else earlier
 
     def last_early_time(self) -> float:
         """Rows up to this time come before validation, or are in training's sight anyway."""
         in_training = self.splits.mask_of(TRAIN)
-        if self.to_apply or not in_training.any() or not self.time_column:
+        if self.to_apply or not in_training.any() or not self.clock:
             return WHENEVER
         last = self.times[in_training].max()
         held_out = self.times[(self.splits.member_of >= 0) & ~in_training]
@@ -100,7 +161,7 @@ class TaskTable:
         """Multiples of the usual time between an entity's training rows, or of a fiftieth of training's length."""
         rows = np.flatnonzero(self.splits.mask_of(TRAIN))
         rows = rows if len(rows) else np.arange(len(self.sheet))
-        if not self.time_column:
+        if not self.clock:
             return []
         entities = self.sheet.text(self.id_column).dictionary_encode().indices.fill_null(-1).to_numpy()
         rows = rows[np.lexsort((self.times[rows], entities[rows]))]
@@ -116,7 +177,7 @@ class TaskTable:
             self.roles.setdefault(column, ("the known environment", "env:"))
             return numbered(self.sheet.text(column))
         training = self.times[self.splits.mask_of(TRAIN)]
-        if not self.time_column or not len(training):
+        if not self.clock or not len(training):
             return None, []
         starts = np.unique(np.quantile(training, np.arange(1, PERIODS) / PERIODS, method="higher"))
         starts = starts[starts > training.min()]
@@ -128,9 +189,8 @@ class TaskTable:
             ids=read_ids(sheet, self.id_column), splits=self.splits, y=self.labels.values, classes=self.labels.classes
         )
         nodes.domain, nodes.domains = self._environments()
-        if self.time_column:
-            written: pa.Array = sheet.cells(self.time_column.name)
-            nodes.more_keys = {self.time_column.name: written}
+        if self.clock:
+            nodes.more_keys = {self.clock.column.name: sheet.cells(self.clock.column.name)}
         for name in sheet.names:
             unused = fates.unused_fate("task", name, Unused("features belong in a table"))
             self.report.columns.append(
