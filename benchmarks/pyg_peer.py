@@ -1,6 +1,7 @@
-"""The same SAGE model and INL step in careful PyG: stock layers, trimmed, on one shared batch.
+"""The same SAGE model and INL step in careful PyG: stock layers, trimmed, with a batch for each environment.
 
-It takes every saving that stock PyG allows: each layer runs only on the nodes that the next reads,
+It takes every saving that stock PyG allows: each environment's gradient passes over its own batch alone,
+each layer runs only on the nodes that the next reads,
 narrow features are gathered before they are projected, wide sparse ones are projected first by a
 sparse product, and the mask network reads the same precomputed summaries. A test checks that its
 gradient equals ours.
@@ -63,14 +64,13 @@ class PygPeer(torch.nn.Module):
         h = self.activate(torch.addmm(model.head_hidden.bias, h, model.head_hidden.weight))
         return torch.addmm(model.head_output.bias, h, model.head_output.weight)
 
-    def backward(self, inputs, environment=None):
-        """ERM's gradient, or Eq. 8's when the seeds' environments are given."""
+    def backward(self, batches):
+        """Eq. 8's gradient from a batch for each environment, or ERM's from one batch."""
         self.optimizer.zero_grad()
-        losses = self.node_loss(self(*inputs), inputs[0])
-        if environment is None:
-            losses.mean().backward()
+        risks = [self.node_loss(self(*inputs), inputs[0]).mean() for inputs in batches]
+        if len(risks) == 1:
+            risks[0].backward()
             return
-        risks = scatter(losses, environment, reduce="mean")
         parameters = list(self.parameters())
         gradients = torch.stack(
             [
@@ -78,8 +78,8 @@ class PygPeer(torch.nn.Module):
                 for risk in risks
             ]
         )
-        (risks.mean() + self.config.penalty * gradients.var(dim=0, correction=0).sum()).backward()
+        (torch.stack(risks).mean() + self.config.penalty * gradients.var(dim=0, correction=0).sum()).backward()
 
-    def step(self, inputs, environment=None):
-        self.backward(inputs, environment)
+    def step(self, batches):
+        self.backward(batches)
         self.optimizer.step()

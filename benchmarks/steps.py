@@ -28,20 +28,17 @@ def ours(store, group, **settings):
     return trainer, lambda turn: trainer.take_step(steps[turn % len(steps)], parts[turn % len(steps)])
 
 
-def shared_batch(trainer, step):
-    """A step's seeds as the one batch that PyG would sample, and their environments."""
-    seeds = np.concatenate([micro.seeds for micro in step])
-    environment = torch.cat([torch.full((len(micro.seeds),), micro.environment) for micro in step])
-    return next(trainer.context.ego_graphs.batches([MicroBatch(seeds, step[0].key)])), environment
+def batches_by_environment(trainer, step):
+    """A step's seeds as the batches that PyG would sample."""
+    environments = sorted({micro.environment for micro in step})
+    seeds = [np.concatenate([micro.seeds for micro in step if micro.environment == each]) for each in environments]
+    return list(trainer.context.ego_graphs.batches([MicroBatch(own, micro.key) for own, micro in zip(seeds, step)]))
 
 
 def careful_pyg(trainer):
     peer = PygPeer(trainer).train()
-    device = trainer.context.group.device
-    batches = [shared_batch(trainer, step) for step in trainer.plan(1)[:PREPARED]]
-    is_erm = trainer.context.config.method == "erm"
-    calls = [(peer.inputs(batch), None if is_erm else environment.to(device)) for batch, environment in batches]
-    return lambda turn: peer.step(*calls[turn % len(calls)])
+    calls = [list(map(peer.inputs, batches_by_environment(trainer, step))) for step in trainer.plan(1)[:PREPARED]]
+    return lambda turn: peer.step(calls[turn % len(calls)])
 
 
 def measure(store, settings, variants, rounds=8, device="cpu", threads=1):

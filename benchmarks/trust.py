@@ -21,7 +21,7 @@ import inl_scale
 from benchmarks import linked
 from benchmarks.auto import REAL, SEEDS, data_of, run_of
 from benchmarks.common import WORK, markdown, publish, race, saved
-from inl_scale.checking.profile import nodes_to_judge
+from inl_scale.checking.profile import groups_to_judge
 from inl_scale.commands.applying import opened_for
 from inl_scale.commands.check import judged
 from inl_scale.inference.saved import SavedModel
@@ -42,7 +42,7 @@ def trained(name, data, **settings):
 
 def findings(model, tables):
     with opened_for(model, tuple(tables), warn=False) as store:
-        return model.profile.findings(model.model.schema, store, nodes_to_judge(store))
+        return model.profile.findings(model.model.schema, store, groups_to_judge(store)[0])
 
 
 def planted(kind, model, nodes, edges, random):
@@ -110,7 +110,7 @@ def expectations(data):
         scores = json.loads((run / "result.json").read_text())["scores"]
         with opened_for(model, source, warn=False) as store:
             for split in store.test_sets:
-                result = judged(model, model.profile, store, store.labelled(split), Group())
+                result = judged(model, model.profile, store, [store.labelled(split)], Group())
                 cases.append((scores[split], result["valid"], result["expected_score"]))
                 print(run.name, split, result["verdict"], *cases[-1], flush=True)
     given = [(truth, valid, span) for truth, valid, span in cases if span]

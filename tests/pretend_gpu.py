@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import inl_scale
+from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.training.trainer import Trainer
 
@@ -184,6 +185,12 @@ def patch_the_rest():
             return take_step(*arguments)
         finally:
             stepping.now = False
+
+    @patch(Predictor, "classify")
+    def _(classify, model, embedding, *labels):
+        if not is_on_gpu(embedding):
+            report("scored on the host")
+        return classify(model, embedding, *labels)
 
     @patch(torch.cuda, "set_device")
     def _(set_device, device):

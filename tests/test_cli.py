@@ -42,8 +42,8 @@ def test_evaluate_takes_a_metric_and_explains_labels_that_do_not_fit(cli, tmp_pa
     cli("train", tables, "--out", tmp_path / "run", *QUICK).ok()
     found = json.loads(cli("evaluate", tmp_path / "run", tables, "--metric", "accuracy", "--json").ok().out)
     assert found["metric"] == "accuracy" and found["chance"]["test"] == 0.5 and found["scores"]["test"] > 0.8
-    words = write_tables(tmp_path / "words", **columns | {"label": np.array(["no", "yes"])[columns["label"]]})
-    cli("evaluate", tmp_path / "run", words).refused("'no', 'yes'", "'0', '1'")
+    words = write_tables(tmp_path / "words", **columns | {"label": np.array(["ham", "spam"])[columns["label"]]})
+    cli("evaluate", tmp_path / "run", words).refused("'ham', 'spam'", "'0', '1'")
 
 
 def test_info_reads_next_months_tables_as_a_run_does(cli, tmp_path):

@@ -12,11 +12,17 @@ import pytest
 import inl_scale
 from inl_scale.graph.manifest import describe_file
 from inl_scale.graph.store import Store
+from inl_scale.importing.opening import opened
+from inl_scale.importing.recipe import Reading
+from inl_scale.inference.saved import SavedModel
 from tests.graphs import history
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = sorted(FIXTURES.glob("format-*"))
 RUNS = [run for folder in FORMATS for run in sorted(folder.glob("run-*"))]
+
+
+LINKED_BY_THE_DAY = FIXTURES / "format-2" / "auto-linked"  # its tables have ties, and events on the days asked about
 
 
 def probabilities(path):
@@ -48,7 +54,7 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
 def test_a_blend_predicts_as_it_did_and_keeps_its_profile(run, tmp_path):
     """Among them, they have a member of every kind. Each has its own store and tables."""
     expected = pandas.read_csv(run / "predictions.csv").iloc[:, -1]
-    for data in (run / "store", run / "tables"):
+    for data in [run / "store"] + [run / "tables"] * (run != LINKED_BY_THE_DAY):
         np.testing.assert_allclose(inl_scale.predict(run, data).columns[-1], expected, atol=1e-5)
     assert inl_scale.check(run, run / "tables", tmp_path)["expected_score"]
 
@@ -63,3 +69,30 @@ def test_tables_are_read_for_a_format_1_run_as_they_were(name, tmp_path):
     inl_scale.train(folder / "tables", copy, resume=True, epochs=3)
     expected = json.loads((folder / "run" / "next-epoch.json").read_text())["loss"]
     assert history(copy)[2]["loss"] == pytest.approx(expected, abs=1e-9)
+
+
+def tables_with_no_leak_or_tie(folder):
+    folder = shutil.copytree(LINKED_BY_THE_DAY / "tables", folder)
+    asked = pandas.read_csv(folder / "task.csv").as_of
+    for name, time in (("payments", "paid"), ("refunds", "asked")):
+        table = pandas.read_csv(folder / f"{name}.csv", dtype=str)
+        table[~table[time].isin(asked)].drop_duplicates(time).to_csv(folder / f"{name}.csv", index=False)
+    for name in ("accounts", "shops"):
+        table = pandas.read_csv(folder / f"{name}.csv", dtype=str)
+        table["opened"] = pandas.Timestamp("2023-11-01") + pandas.to_timedelta(table.index, "D")
+        table.to_csv(folder / f"{name}.csv", index=False)
+    return folder
+
+
+def test_an_older_model_of_linked_tables_predicts_as_it_did_where_nothing_is_mended(tmp_path):
+    """The expected values were written by the release of format 2."""
+    expected = json.loads((FIXTURES / "linked-with-no-leak.json").read_text())
+    found = inl_scale.predict(LINKED_BY_THE_DAY, tables_with_no_leak_or_tie(tmp_path / "tables"))
+    np.testing.assert_allclose(found.columns[-1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/auto-*")), ids=lambda run: run.name)
+def test_its_tables_give_the_store_that_it_was_trained_on(run):
+    saved = SavedModel.load(run)
+    with opened(run / "tables", Reading(saved.model.schema, "resume")) as store:
+        assert store.has_fingerprint(saved.trained_on)

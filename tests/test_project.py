@@ -31,7 +31,7 @@ LAYERS = [
     {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"}
     | {"start_up", "uris", "machine"},
 ]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_imports_point_down_the_layers_and_form_no_cycle():

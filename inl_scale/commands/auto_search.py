@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from inl_scale.commands.kept_model import KeptModel
+from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import AutoOptions
 from inl_scale.commands.trials import Trial, outcomes
 from inl_scale.config import Config
@@ -44,8 +45,8 @@ if TYPE_CHECKING:
 
 _NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage"}
 # Of --minutes. The rest is for scoring the blend.
-SHARE_FOR_TRAINING = 0.85
-SHARE_FOR_RETRAINING = 0.3
+SHARE_FOR_TRAINING = 0.95
+SHARE_FOR_RETRAINING = 0.45
 NO_TIME = "no time was left"
 
 
@@ -111,7 +112,7 @@ class Search:
             trainer = new_trainer(self.store, model.schema, trial.config, self.group)
             self.judge.reweigh(propose(trainer, self.store).valid_weight, by=name)
         # Any member may have to be scored on each split at the end.
-        self.deadline -= time.time() - started
+        self.deadline -= 2 * (time.time() - started)
 
     def _judge_apart(self, names: list[str]) -> None:
         if time.time() >= self.deadline - self.reserve and not (self.out / "held-out").exists():
@@ -136,7 +137,8 @@ class Search:
         done = [trial for trial in trials if trial.result()]
         waiting = (trial for trial in trials if trial not in done and not trial.budget.is_spent)
         for trial in self._finished(waiting, self.store):
-            if trial.budget.is_spent:  # cut short, and with no validation to say whether it is any good
+            # One that was cut far short has no validation to say whether it is any good.
+            if trial.budget.is_spent and 2 * len(read_history(trial.folder)) < (trial.budget.retraining_epochs or 0):
                 shutil.rmtree(trial.folder)
             else:
                 done.append(trial)

@@ -95,7 +95,7 @@ def judged(saved: SavedModel, profile: Profile, store: Store, groups: list[np.nd
     evaluator = Evaluator.of(saved, store, group)
     by_group = [_judged_group(saved, profile, evaluator, nodes) for nodes in groups]
     columns = gravest([finding for own, _, _ in by_group for finding in own])
-    others = gravest([finding for _, own, _ in by_group for finding in own])
+    others = [max(alike, key=lambda each: each.shift) for alike in zip(*(own for _, own, _ in by_group))]
     ends = [end for _, _, own in by_group for end in own]
     verdict = "shifted" if any(finding.shift > SHIFTED for finding in columns + others) else "familiar"
     reason = _why_no_score(columns, profile.validation, max(map(len, groups)))

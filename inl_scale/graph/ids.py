@@ -52,5 +52,6 @@ def are_serial_numbers(values: np.ndarray) -> bool:
     gaps = np.diff(np.sort(values)).astype(np.int64)
     if not gaps.all():
         return False
-    expected_repeats = len(values) ** 2 / 2 / (gaps.sum() / np.gcd.reduce(gaps))
-    return bool(expected_repeats > 10)
+    step = np.gcd.reduce(gaps)
+    expected_repeats = len(values) ** 2 / 2 / (gaps.sum() / step)
+    return bool(expected_repeats > 10 and step % 100)  # round steps are those of amounts

@@ -28,6 +28,7 @@ class TableInfo(BaseModel):
     timed: bool
     features: Features
     kinds: dict[str, Any]  # of its feature columns
+    age_offset: float = added(0)  # models before format 3 count a row's age from the start of its day, not the end
 
 
 class Link(BaseModel, frozen=True):

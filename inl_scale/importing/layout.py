@@ -68,7 +68,7 @@ def tidy_names(file: object, names: list[str]) -> list[str]:
 
 
 def _delimiter_of(line: str, given: str | None) -> str:
-    line = line.strip(" ")
+    line = re.sub('"[^"]*"', "quoted", line.strip(" "))
     if given or not set(line) & set(DELIMITERS):
         return given or ","
     sniffer = csv.Sniffer()

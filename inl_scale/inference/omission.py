@@ -138,9 +138,7 @@ class _LinkedProbe:
         """The batch has a copy of the nodes' trees for each omission."""
         assert self.model.schema.linked
         columns = self.model.schema.linked.columns.get(route.table)
-        names = (
-            np.array([f"{route.path}.{name}" for name in columns.features.columns])[columns.inputs] if columns else []
-        )
+        names = [f"{route.path}.{columns.features.columns[each]}" for each in columns.inputs] if columns else []
         copy_of = branch.seeds // len(self.nodes)
         for number, omission in enumerate(omissions):
             if columns and not omission.columns.isdisjoint(names):

@@ -19,6 +19,7 @@ from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import stream
 from inl_scale.ops.memory import scratch
 from inl_scale.sampling.tables import neighbour_means
 from inl_scale.tasks.table import has_label
@@ -75,6 +76,8 @@ class KnownLabels:
         visible = nodes[nodes < view.num_nodes]
         task = view.schema.task
         folds = (id_hashes(store.ids.take(visible)) % FOLDS).astype(np.int64)
+        if store.manifest.format < 3:  # as its runs were trained and scored
+            folds = stream("label folds").integers(FOLDS, size=len(visible))
         if not len(visible):
             return cls(visible, np.zeros((0, task.centred_width)), folds)
         return cls(visible, task.centred(view.schema.targets(store, visible)), folds)

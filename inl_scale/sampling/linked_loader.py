@@ -48,7 +48,8 @@ class LinkedEgoGraphs(EgoGraphs):
         time = self.tables.tables[route.table].time
         columns = [np.zeros((len(reached.rows), AGE_WIDTH))]
         if time is not None and len(self.windows):
-            in_windows = (times[reached.seed] - time[reached.rows]).clip(min=0)[:, None] / self.windows
+            offset = self.tables.info.tables[route.table].age_offset
+            in_windows = (times[reached.seed] + offset - time[reached.rows]).clip(min=0)[:, None] / self.windows
             columns = [np.exp(-in_windows.clip(max=30)), np.log1p(in_windows[:, :1]) / 2]
         if route.table not in self.dated:
             return np.hstack(columns)

@@ -14,8 +14,9 @@ from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.inl_plus.method import Gates, ShortcutRule
 from inl_scale.search import portfolio
-from tests.graphs import shifted_store, toy_store, village_parts
+from tests.graphs import shifted_parts, shifted_store, toy_store, village_parts
 from tests.interruptions import interrupt, stop_at
 from tests.tables import separable, write_tables
 
@@ -143,7 +144,7 @@ def test_a_class_that_only_validation_has_is_not_retrained_on(tmp_path):
     assert run.scores["test"] > 0.8 and "Left out" not in run.leaderboard and "Trained again" in run.leaderboard
 
 
-def test_a_retraining_that_the_deadline_cuts_short_is_dropped(village, tmp_path, monkeypatch):
+def test_a_retraining_that_the_deadline_cuts_far_short_is_dropped(village, tmp_path, monkeypatch):
     clock = [time.time()]
     monkeypatch.setattr(time, "time", lambda: clock[0])
     merge = Store.with_validation_in_training
@@ -154,7 +155,8 @@ def test_a_retraining_that_the_deadline_cuts_short_is_dropped(village, tmp_path,
 
     monkeypatch.setattr(Store, "with_validation_in_training", slow_merge)
     run = inl_scale.auto(village / "store", tmp_path / "run", minutes=5, quiet=True)
-    assert not any(line["retrained"] for line in run.candidates) and not list(run.path.glob("retrained/*"))
+    for kept in run.path.glob("retrained/*"):
+        assert json.loads((run.path / "candidates" / kept.name / "result.json").read_text())["best_epoch"] <= 2
     assert re.search("retrained/.*: no time was left", run.leaderboard)
 
 
@@ -211,3 +213,11 @@ def test_numeric_edge_columns_are_used_unasked(tmp_path):
 def test_a_folder_that_is_not_its_own_is_left_alone(cli, village, tmp_path):
     shutil.copytree(village / "run" / "candidates" / "linear", tmp_path / "run")
     cli("auto", village / "store", "--out", tmp_path / "run", "--resume").refused("not a run of `auto`")
+
+
+def test_a_shortcut_that_nothing_confirms_gets_half_of_the_weight(tmp_path, monkeypatch):
+    nodes, edges = shifted_parts(900)
+    monkeypatch.setattr(Gates, "rule", ShortcutRule(far_apart=100))
+    run = inl_scale.auto(write_store(tmp_path / "store", nodes, edges[:1]), tmp_path / "run", quiet=True)
+    assert {line["name"]: line["weight"] for line in run.candidates}["inl-plus"] == 0.5
+    assert "nothing to confirm it" in run.leaderboard

@@ -28,6 +28,7 @@ CASES = {method: {"method": method} for method in METHODS.built_in} | {
     "gates": {"method": "inl-plus", "data": "shifted"},
     "gates, graph on the host": {"method": "inl-plus", "data": "shifted", "resident": False},
     "graph on the host": {"resident": False, "eval_fanout": [3, 2], "data": "sparse"},
+    "all of the graph on the host": {"resident": False, "neighbour_labels": True, "backbone": "sage"},
     "layer sampling": {"sampling": "layer", "backbone": "sage", "eval_fanout": [3, 2]},
     "linked tables": {"data": "linked"},
     "sparse": {"data": "sparse", "backbone": "sage"},

@@ -44,13 +44,16 @@ def test_summaries_are_those_of_the_visible_rows(tmp_path, directed, wide):
 
 
 @pytest.mark.parametrize("wide", [False, True])
-def test_an_edge_column_is_used_or_said_to_be_unused(cli, tmp_path, wide):
+def test_an_edge_column_counts_with_no_flag(cli, tmp_path, wide):
     label, ids = separable()["label"], [f"n{node}" for node in range(300)]
     edges = {"source": ids, "target": np.roll(ids, 2), "amount": 10 + 990 * label}
     own = {"shop": [f"s{node % 150}" for node in range(300)]} if wide else {}
     tables = write_tables(tmp_path / "t", edges, label=label, noise=np.random.default_rng(0).random(300), **own)
-    assert "'amount' is not used" in cli("train", tables, "--out", tmp_path / "plain", "--epochs", 1).ok().err
-    run = inl_scale.train(tables, tmp_path / "run", edge_summaries=True, epochs=20, quiet=True)
+    assert (
+        "'amount' is not used"
+        in cli("train", tables, "--out", tmp_path / "plain", "--epochs", 1, "--no-edge-summaries").ok().err
+    )
+    run = inl_scale.train(tables, tmp_path / "run", epochs=20, quiet=True)
     assert run.scores["test"] == 1 and inl_scale.evaluate(run.path, tables)["scores"] == run.scores
 
 

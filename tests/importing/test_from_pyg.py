@@ -43,9 +43,18 @@ def test_a_bad_attribute_is_named(name, value):
         inl_scale.info(graph(**{name: value}, num_nodes=4))
 
 
-def test_text_environments_and_unused_edge_attributes():
-    facts = inl_scale.info(graph(env=["north", "north", "south", None], edge_attr=torch.ones(3, 2)))
-    assert facts["domains"] == ["north", "south"] and "edge_attr is not used" in facts["warnings"][0]
+def test_text_environments_edge_attributes_and_unused_ones():
+    facts = inl_scale.info(graph(env=["north", "north", "south", None], edge_attr=torch.ones(3, 2), pos=torch.ones(4)))
+    assert facts["domains"] == ["north", "south"] and "not used: pos" in facts["warnings"][0]
+    assert facts["features"] > inl_scale.info(graph())["features"]
+
+
+def test_goods_environments_and_further_masks_are_read():
+    masks = dict(zip(("train_mask", "id_val_mask", "id_test_mask", "test_mask"), torch.eye(4, dtype=torch.bool)))
+    data = Data(x=torch.rand(4, 2), edge_index=torch.tensor([[0], [1]]), y=torch.tensor([0, 1, 0, 1]), **masks)
+    data.env_id = torch.tensor([0, 0, 1, 1])
+    facts = inl_scale.info(data)
+    assert list(facts["splits"]) == ["train", "test", "id_test", "id_val"] and facts["domains"] == ["0", "1"]
 
 
 def test_a_model_keeps_its_conventions_for_edges(tmp_path, cli):

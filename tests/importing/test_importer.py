@@ -111,7 +111,7 @@ def test_a_graph_without_features_gets_the_means_of_its_visible_edges(load):
         .ok()
         .store
     )
-    assert features(store, 0)["mean cost"][:2] == [4, 4] and features(store, 2) == {"mean cost": [4, 7, 10]}
+    assert features(store, 0)["edges: mean cost"][:2] == [4, 4] and features(store, 2)["edges: mean cost"] == [4, 7, 10]
 
 
 @pytest.mark.parametrize("ids", [[2**63 - 1, -5, 0], [10**30, 10**30 + 1, 7], ["01", "1", "1.0"], ["NA", "#1", "né e"]])
@@ -153,11 +153,6 @@ def test_ids_come_back_unchanged(load, cli, tmp_path, ids):
         ("id;label;x\na;u;1,5\nb;v;2.5\nc;v;3,5\n", "a b\n", ("row 3", "--decimal")),
         ("id,label\n" + "".join(f"{i},{i * 7}\n" for i in range(50)), "1 2\n", ("'label'", "--task regression")),
         ("id,label_a,label_b\na,0,1\nb,2,0\n", "a b\n", ("row 3", "0 or 1")),
-        (
-            "id,label,name\n" + "".join(f"{i},{i % 2},n{i // 2}\n" for i in range(2002)),
-            "1 2\n",
-            ("'name'", "1,000", "--ignore"),
-        ),
         (NODES, EDGES.replace("b,c,2", "b,c,-2"), ("edges.csv, row 3", "negative")),
         (NODES, EDGES.replace("source,target", "from,to"), ("from, to", "--source")),
         (NODES, 'source,target,note\nb,c,"open\nc,d,x\nd,e,y\n', ("edges.csv, row 2", "never closes")),
@@ -324,7 +319,7 @@ def test_info_warns_of_what_will_hurt(load):
     out = load("id,label,split,account,verdict,score,noise\n" + "\n".join(rows), "0 2\n1 3\n4 5\n6 8\n").ok().out
     for expected in (
         "class 'rare'",
-        "'account' differs for every node",
+        "unused: an id",
         "'verdict' gives away",
         "'score' gives away",
         "50 of the 50 nodes of 'test'",

@@ -128,7 +128,7 @@ def test_every_column_of_both_tables_has_a_row(load):
     out = load("id,label,x,city,\n1,a,1,u,\n2,b,2,v,\n", "source,target,amount,memo\n1,2,5,hi\n").ok().out
     rows = [line.split(None, 2) for line in out.split("\n\n")[1].splitlines()[1:]]
     assert [row[1] for row in rows] == ["id", "label", "x", "city", "(unnamed", "source", "target", "amount", "memo"]
-    assert "unused" in rows[7][2] and "--edge-summaries" in rows[7][2]
+    assert "its mean" in rows[7][2] and "unused" in rows[8][2]
 
 
 def test_a_wide_table_has_a_short_list_and_a_limit(load):

@@ -280,3 +280,9 @@ def test_it_gates_the_shortcut_under_every_backbone(tmp_path, backbone):
     run = inl_scale.train(store, tmp_path / "run", backbone=backbone, epochs=15, batch_size=300, lr=0.02, quiet=True)
     assert gating_of(run)["strength"] != "none"
     assert run.scores["test"] > gating_of(run)["erm_by_the_same_rule"]["test"] + 0.02
+
+
+def test_the_topics_of_a_real_graph_are_no_shortcut(shared, tmp_path):
+    run = inl_scale.train(shared / "real_shifts" / "amazon-photo-locality", tmp_path, epochs=1, quiet=True)
+    gating = json.loads((run.path / "result.json").read_text())["gating"]
+    assert gating["tied_to_classes"] and gating["real_communities"] and list(gating["valid_by_strength"]) == ["none"]

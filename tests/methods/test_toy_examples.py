@@ -96,9 +96,9 @@ def test_editors_raise_the_variance_of_a_frozen_models_risks(toy):
         train_epoch(trained, epoch)
     trainer, model = trainer_for(toy, method="eerm", editor_lr=0.02), trained.model.eval()
     frozen, variances = {name: value.clone() for name, value in model.state_dict().items()}, []
-    for epoch in range(80):
+    for epoch in range(240):
         (step,) = trainer.plan(epoch)
         parts = next(trainer.context.ego_graphs.own_steps([step]))
         variances.append(float(trainer.source.climb(model, step, parts, 0)))
-    assert np.mean(variances[-10:]) > 1.5 * np.mean(variances[:10])
+    assert np.mean(variances[-60:]) > 1.5 * np.mean(variances[:20])
     torch.testing.assert_close(model.state_dict(), frozen, atol=0, rtol=0)

@@ -106,7 +106,8 @@ def test_the_tables_hold_the_models_masks_under_the_users_names(hostile, cli):
     )
     model, (x, a) = inl_scale.load_model(hostile / "run").predictor, oracle.dense_graph(*toy_parts(), 90)
     assert features == {"feature": HOSTILE, "invariance": oracle.feature_mask(model).tolist()}
-    ids = Store(hostile / "store").ids.to_pylist()
+    store = Store(hostile / "store")
+    ids = store.ids.take(np.argsort(store.table_rows)).to_pylist()
     ends = [[ids.index(each) for each in edges[end]] for end in ("source", "target")]
     assert sorted(zip(*ends)) == list(map(tuple, a.triu().nonzero().tolist()))
     torch.testing.assert_close(

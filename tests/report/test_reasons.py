@@ -1,10 +1,18 @@
+import copy
+from unittest.mock import patch
+
 import pandas as pd
 import pytest
+import torch
 
 import inl_scale
+from benchmarks.common import trainer_for
 from benchmarks.trust import without
+from inl_scale.inference import omission
+from inl_scale.models.linked import LinkedPredictor
 from tests.commands.test_check import accounts
 from tests.graphs import shifted_store
+from tests.shops import DESCRIPTION, shop_tables, write_linked
 
 
 @pytest.mark.parametrize("settings", [{"method": "erm", "backbone": "sage", "epochs": 5}, {"method": "trees"}])
@@ -43,3 +51,33 @@ def test_with_no_gate_the_page_still_names_the_columns_of_the_environments(tmp_p
     inl_scale.explain(run, store, tmp_path / "out")
     defining = (tmp_path / "out" / "report.html").read_text().split("features that define them")[1].split("</table>")[0]
     assert all(f">x{index}<" in defining for index in range(6, 14))
+
+
+def test_values_are_shown_as_they_were_written(tmp_path):
+    nodes, edges = accounts(200, 0, labelled=True)
+    nodes["joined"] = (pd.Timestamp("2008-05-25") + pd.to_timedelta(nodes.index * 3, "D")).strftime("%Y-%m-%d")
+    nodes["member"] = nodes.index % 2 == 1
+    nodes["price"] = 12345.67 + nodes.index / 4
+    inl_scale.train((nodes, edges), tmp_path / "run", method="linear", quiet=True)
+    inl_scale.explain(tmp_path / "run", (nodes, edges), tmp_path / "out", nodes="0")
+    values = pd.read_csv(tmp_path / "out" / "reasons.csv", dtype=str).set_index("name").value
+    assert values[["joined", "member", "price"]].tolist() == ["2008-05-25", "false", "12345.67"]
+
+
+def test_large_surroundings_still_reach_every_hop(toy, monkeypatch):
+    monkeypatch.setattr(omission, "MOST_EXACT_NODES", 3)
+    view = trainer_for(toy, method="erm", transductive=True).context.view
+    assert omission._surroundings(view, torch.tensor([5]), 10, (100, 8, 4)).degree.min() > 0
+
+
+def test_many_links_cost_explain_few_passes(tmp_path, monkeypatch):
+    tables = shop_tables()
+    description = copy.deepcopy(DESCRIPTION)
+    for number in range(8):
+        tables["payments"][f"party{number}"] = tables["payments"].payer.to_numpy()[::-1]
+        description["tables"]["payments"]["links"][f"party{number}"] = "accounts"
+    data = write_linked(tmp_path, tables, description)
+    inl_scale.train(data, tmp_path / "run", epochs=1, hidden=8, quiet=True)
+    with patch.object(LinkedPredictor, "embed", autospec=True, side_effect=LinkedPredictor.embed) as embed:
+        inl_scale.explain(tmp_path / "run", data, tmp_path / "out", nodes="a1")
+    assert embed.call_count < 20 < 100 < len(pd.read_csv(tmp_path / "out" / "reasons.csv"))

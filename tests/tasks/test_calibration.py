@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import inl_scale
 from inl_scale.tasks.calibration import platt_scaling, temperature_scaling
+from tests.tables import write_tables
 
 
 def test_the_fits_agree_with_scikit_learn_and_with_the_truth():
@@ -20,7 +21,7 @@ def test_the_fits_agree_with_scikit_learn_and_with_the_truth():
         assert (slope[column], shift[column]) == pytest.approx((theirs.coef_[0, 0], theirs.intercept_[0]), rel=0.02)
     assert slope[2] > 0  # the order is never turned round
     classes = (softmax(0.4 * logits, axis=1).cumsum(axis=1) < random.random((len(logits), 1))).sum(axis=1)
-    assert temperature_scaling(logits, classes) == pytest.approx(0.4, rel=0.03)
+    assert temperature_scaling(logits, np.zeros(3), classes) == pytest.approx(0.4, rel=0.03)
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +55,14 @@ def test_the_saved_threshold_a_given_one_and_a_budget_decide(rare, cli, toy, tmp
     cli("train", toy.path, "--out", tmp_path / "run", "--method", "linear").ok()
     for flag in ("--top", "--threshold"):
         cli("predict", tmp_path / "run", toy.path, "--out", tmp_path / "p.csv", flag, 1).refused(flag, "multiclass")
+
+
+def test_balanced_classes_decide_as_equals_and_keep_their_true_shares(tmp_path):
+    random = np.random.default_rng(0)
+    label = random.choice(3, 1500, p=[0.8, 0.15, 0.05])
+    columns = {f"x{each}": random.normal(size=1500) + (label == each) for each in (1, 2)}
+    tables = write_tables(tmp_path / "tables", label=label, **columns)
+    run = inl_scale.train(tables, tmp_path / "run", method="linear", class_weight="balanced", quiet=True)
+    found = run.model.predict(tables).to_pandas()
+    assert found.filter(like="p_").mean().tolist() == pytest.approx([0.8, 0.15, 0.05], abs=0.03)
+    assert (found.prediction == "2").mean() > 0.15

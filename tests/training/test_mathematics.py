@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.common import trainer_for
 from benchmarks.pyg_peer import PygPeer
-from benchmarks.steps import shared_batch
+from benchmarks.steps import batches_by_environment
 from inl_scale.graph.build import write_store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.module import Model
@@ -237,8 +237,8 @@ def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, ba
 def test_the_benchmarks_pyg_peer_computes_our_gradient(tmp_path, method, graph):
     source = {"environment_source": "known"} if method == "inl" else {}
     case = Case(tmp_path, graph, method=method, backbone="sage", penalty=0.7, **source)
-    peer, (batch, environment) = PygPeer(case.trainer), shared_batch(case.trainer, case.trainer.plan(1)[0])
-    peer.backward(peer.inputs(batch), environment if method == "inl" else None)
+    peer = PygPeer(case.trainer)
+    peer.backward(list(map(peer.inputs, batches_by_environment(case.trainer, case.trainer.plan(1)[0]))))
     close(torch.cat([parameter.grad.flatten() for parameter in peer.parameters()]), case.step()[1])
 
 

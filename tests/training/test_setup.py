@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.splits import Splits
-from tests.graphs import NETWORK_METHODS, assert_same_run, toy_parts
+from tests.graphs import NETWORK_METHODS, assert_same_run, history, toy_parts
 
 
 @pytest.mark.parametrize("method", NETWORK_METHODS)
@@ -56,3 +58,24 @@ def test_training_leaves_the_callers_random_state_alone(toy, tmp_path):
     state = torch.get_rng_state()
     inl_scale.train(toy.path, tmp_path / "run", epochs=1, quiet=True)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_weight_decay_means_the_same_for_one_label_and_for_many(tmp_path):
+    """Copies of one label pull on its own output weights as that label does alone."""
+    nodes, edges = toy_parts(multilabel=True)
+    ratios = []
+    for copies in (1, 50):
+        own = replace(
+            nodes, y=np.repeat(nodes.y[:, :1].clip(min=0), copies, axis=1), classes=list(map(str, range(copies)))
+        )
+        store = write_store(tmp_path / f"store {copies}", own, [edges])
+        inl_scale.train(
+            store, tmp_path / str(copies), method="erm", weight_decay=0.01, epochs=60, patience=0, quiet=True
+        )
+        ratios.append(history(tmp_path / str(copies))[-1]["loss"])
+    assert ratios[1] < 1.5 * ratios[0]
+
+
+def test_the_defaults_learn_on_real_proteins(shared, tmp_path):
+    scores = inl_scale.train(shared / "real_shifts" / "proteins", tmp_path, epochs=15, quiet=True).scores
+    assert (scores["fly"] + scores["fission-yeast"]) / 2 > 0.63

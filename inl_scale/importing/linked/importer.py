@@ -133,12 +133,12 @@ class _Import:
         self.report.warnings += key.warnings(must_match=not self.to_apply)
         is_known = file_rows >= 0
         is_late = np.append(table.starts, ALWAYS)[file_rows] > task.times
-        if is_late.any() and table.time_column:
-            problem = f"{{}} is asked about before its time in '{table.time_column.name}' of {table.table.file}"
-            complaint = task.sheet.complaint(is_late, task.id_column, problem)
-            if is_late.sum() > MOST_LATE_ENTITIES * is_known.sum() and self.rules.are_mended:
-                raise InputError(f"{complaint}: give as time: the column that says when it came to exist, or give none")
-            self.report.warnings.append(f"{complaint}. Such a row sees nothing of it.")
+        if table.time_column and is_late.sum() > MOST_LATE_ENTITIES * is_known.sum() and self.rules.are_mended:
+            problem = (
+                f"{{}} is asked about before its time in '{table.time_column.name}' of {table.table.file}: "
+                "give as time: the column that says when it came to exist, or give none"
+            )
+            task.sheet.refuse(is_late, task.id_column, problem)
         return table.numbers_of(file_rows), is_known & ~is_late
 
     def _key(self, column: str, parent: str) -> KeyColumn:
@@ -213,9 +213,8 @@ class _Import:
         self._finish_report()
         origin: dict[str, Any] = {"linked": recipe.model_dump(mode="json"), "listed_labels": task.labels.listed}
         origin |= {"split": task.split_rule.model_dump(mode="json")} if task.split_rule else {}
-        format = STORE_FORMAT if self.rules.are_mended else recipe.format
         return write_store(
-            self.out, nodes, [], format=format, origin=origin, report=self.report, linked=(info, self.arrays)
+            self.out, nodes, [], format=recipe.format, origin=origin, report=self.report, linked=(info, self.arrays)
         )
 
     def _finish_report(self) -> None:

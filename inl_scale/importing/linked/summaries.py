@@ -86,6 +86,7 @@ class Summariser:
 
     def _fill_row(self, out: np.ndarray, row: SingleRow) -> None:
         table = self.reach.tables.tables[row.table]
+        offset = self.reach.info.tables[row.table].age_offset
         for start in range(0, len(out), _ROWS_AT_ONCE):
             own = slice(start, start + _ROWS_AT_ONCE)
             ages = self.reach.tables.ages_at(row.table, row.rows[own], self.reach.times[own])
@@ -94,13 +95,14 @@ class Summariser:
             if out.shape[1] > values.shape[1]:
                 ages = np.full(len(values), np.nan)
                 seen = row.rows[own] >= 0
-                ages[seen] = self._in_days(self.reach.times[own][seen] - table.times_of(row.rows[own][seen])).clip(
-                    min=0
-                )
+                ages[seen] = self._in_days(
+                    self.reach.times[own][seen] + offset - table.times_of(row.rows[own][seen])
+                ).clip(min=0)
                 out[own, -1] = ages
 
     def _fill_history(self, engine: duckdb.DuckDBPyConnection, out: np.ndarray, history: History) -> None:
         windows = self._windows(history)
+        offset = self.reach.info.tables[history.table].age_offset if history.table else 0
         steps = np.array([measure.step for measure in history.measures])
         for events, asked in _batches(history.keys, history.asked, _CELLS_AT_ONCE // (len(steps) + 4)):
             times = np.full(len(events), ALWAYS) if history.times is None else history.times[events]
@@ -109,7 +111,7 @@ class Summariser:
             times = times[in_order]
             values = history.values(events)
             now = self.reach.times[asked]
-            moments = np.concatenate([now - length for length in windows] + [now])
+            moments = np.concatenate([now - max(0, length - offset) for length in windows] + [now])
             asked_keys = np.tile(history.asked[asked], len(windows) + 1).astype(history.keys.dtype)
             totals = totals_as_of(engine, history.keys[events], times, values / steps, asked_keys, moments)
 
@@ -123,7 +125,7 @@ class Summariser:
             parts = [np.log1p(in_each_span(totals.events))]
             latest = totals.latest[-len(asked) :]
             if windows:
-                parts.append(self._in_days(now - np.append(times, np.nan)[latest])[:, None])
+                parts.append(self._in_days(now + offset - np.append(times, np.nan)[latest])[:, None])
             if history.times is not None:
                 last = np.vstack([values, np.full((1, len(steps)), np.nan)])[latest]
                 by_measure = np.concatenate([by_measure, last[:, :, None]], axis=2)

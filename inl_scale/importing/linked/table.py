@@ -51,6 +51,7 @@ class TableImport:
         self.first = next(self._sheets(), None) or next(self._raw_sheets())
         self.id_column = self.first.require(table.id, "id:") if table.id else None
         self.index: IdIndex | None = None
+        self.age_offset = 0.0
         self.clock: Clock | None = None
         self.time_column: TimeColumn | None = None
 
@@ -106,6 +107,8 @@ class TableImport:
             for sheet in self._sheets():
                 start, known = self._times_of(sheet)
                 times.append(known)
+                if self.rules.format < 3 and len(sheet):
+                    self.age_offset = float(np.median(known - start))
                 starts += [start] if is_referred_to else []
                 early = times[-1] <= last_early_time
                 ordinal = self.early_rows + early.cumsum() - 1
@@ -128,6 +131,8 @@ class TableImport:
             own_ids = self._checked_ids(ids)
             self.index = IdIndex(own_ids)
             self._settle_order([np.argsort(id_order(own_ids))])
+        elif not self.rules.are_mended:
+            self._settle_order([])
 
     def _settle_order(self, tie_breakers: list[np.ndarray]) -> None:
         """By time, and then by what the rows hold, so that the order of the file decides nothing."""
@@ -263,7 +268,7 @@ class TableImport:
                 assert self.clock
                 dates[own, index] = self.clock.cells_known(sheet, str(sheet.find(name)), kind)
             self.report.warnings += encoder.warnings[:1]
-        if self.index is None:
+        if self.index is None and self.rules.are_mended:
             self._settle_order([contents, *dates.T])
         features = spool.write(self.arrays, self.prefix, self.order, recipe)
         if recipe.dates:
@@ -273,6 +278,7 @@ class TableImport:
         info = TableInfo(
             rows=done, early_rows=self.early_rows, timed=bool(self.time_column), features=features, kinds=recipe.kinds
         )
+        info.age_offset = self.age_offset
         return info, [rows[self.order] for rows in found]
 
     def _report_fates(self, recipe: TableRecipe, features: Features) -> None:

@@ -33,10 +33,13 @@ def test_info_draws_the_tables_and_gives_each_columns_fate(cli, tmp_path):
         (lambda d, t: d["task"].update(known_after="0d"), ["known_after", "30d"]),
         (lambda d, t: d["task"].update(known_after=30), ["known_after: 30", "no clear unit"]),
         (lambda d, t: d["task"].update(known_after="1m"), ["known_after: 1m", "15min"]),
-        (lambda d, t: d["tables"]["payments"]["links"].update(payer="shops"), ["payments.csv, row 2", "most of that"]),
+        (
+            lambda d, t: d["tables"]["payments"]["links"].update(shop="accounts", payer="shops"),
+            ["payments.csv, row 2", "most of that"],
+        ),
         (lambda d, t: t["shops"].__setitem__("shop", [0, 1, 2, 3, 4, 5, 6, 0]), ["shops.csv, row 9", "repeats"]),
-        (lambda d, t: t["shops"].__setitem__("opened", range(8)), ["'shops'", "only one are dates"]),
-        (lambda d, t: t["shops"].loc.__setitem__((2, "opened"), pd.NaT), ["shops.csv, row 4", "is no time"]),
+        (lambda d, t: t["shops"].__setitem__("opened", range(8)), ["shops.csv", "plain numbers", "dates"]),
+        (lambda d, t: t["task"].loc.__setitem__((2, "as_of"), pd.NaT), ["task.csv, row 4", "is no time"]),
         (lambda d, t: t["payments"].__setitem__("amount", ["12"] * 999 + ["oops"]), ["row 1001", "categorical: "]),
     ],
 )

@@ -23,24 +23,25 @@ def summaries(request, tmp_path_factory):
 def slowly(tables, row):
     task = tables["task"]
     account, now = task.account[row], task.as_of[row]
-    seen = cut_at(tables, now)
+    yesterday = now - pd.Timedelta(days=1)  # these tables are dated by the day
+    seen = cut_at(tables, yesterday)
     accounts = seen["accounts"].set_index("account")
     if account not in accounts.index:
         return {"accounts.limit": np.nan, "payments: count so far": 0}
     paid = seen["payments"].query("payer == @account").sort_values("paid", kind="stable")
-    recent = paid[paid.paid > now - pd.Timedelta(days=80)]
+    recent = paid[paid.paid > yesterday - pd.Timedelta(days=80)]
     at_open_shops = recent.merge(seen["shops"], on="shop").query("opened <= paid")
     friend = accounts.friend[account]
     allowed = {"train": ["train"], "valid": ["train", "valid"]}.get(task.split[row], list(task.split))
     labels = task[(task.account == account) & (task.as_of <= now - pd.Timedelta(days=20)) & task.split.isin(allowed)]
     return {
         "accounts.limit": accounts.limit[account],
-        "accounts: age": (now - accounts.opened[account]).days,
+        "accounts: age": (yesterday - accounts.opened[account]).days,
         "accounts.home.size": seen["regions"].set_index("region")["size"][accounts.home[account]],
         "accounts.friend.limit": accounts.limit.get(friend, np.nan),
         "payments: count so far": np.log1p(len(paid)),
         "payments: count in 80d": np.log1p(len(recent)),
-        "payments: age of the last": (now - paid.paid.max()).days,
+        "payments: age of the last": (yesterday - paid.paid.max()).days,
         "payments.amount: mean in 80d": recent.amount.mean(),
         "payments.amount: last": paid.amount.iloc[-1],
         "payments.channel=cash: mean so far": (paid.channel == "cash").mean(),
