@@ -18,10 +18,10 @@ from scipy import stats
 import inl_scale
 from benchmarks.common import WORK, markdown, publish, saved, store_of
 from benchmarks.processes import in_new_process
-from inl_scale.commands.auto_search import Search
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.blend import Blend
 from inl_scale.ops.memory import limited_threads
+from inl_scale.search.auto import Search
 
 SEEDS = (2, 3, 4)  # the rules were developed on 0 and 1
 TABLES = ("papers-acm-to-microsoft", "papers-microsoft-to-acm", "patents", "vis-papers", "counties", "tolokers")
@@ -89,7 +89,7 @@ class Remembering(Evaluator):
 
 def without_retraining(judge):
     other = copy.copy(judge)
-    other.entrants = {name: replace(each, retrained=None) for name, each in judge.entrants.items()}
+    other.candidates = {name: replace(each, retrained=None) for name, each in judge.candidates.items()}
     return other
 
 
@@ -97,20 +97,20 @@ def ablated(judge, evaluator):
     """The test score when the same judge chooses without a part."""
     scores = {}
     if judge.validates_elsewhere:
-        scores[ALWAYS_RETRAINING] = evaluator.test_score(judge.verdict()[0])
+        scores[ALWAYS_RETRAINING] = evaluator.test_score(judge.blend()[0])
         judge = without_retraining(judge)
     for title, part in (WITHOUT | {NO_COMMUNITIES: None}).items():
         other = copy.copy(judge)
-        other.entrants = {name: each for name, each in judge.entrants.items() if part is None or part not in name}
+        other.candidates = {name: each for name, each in judge.candidates.items() if part is None or part not in name}
         other.held_out = judge.held_out if part else None
-        other.favourite = judge.favourite if judge.favourite in other.entrants else None
+        other.favourite = judge.favourite if judge.favourite in other.candidates else None
         scores[title] = evaluator.test_score(other.verdict()[0])
     return scores | {NO_RETRAINING: evaluator.test_score(without_retraining(judge).verdict()[0])}
 
 
 def with_penalty(search, seed, folder):
     """The `residual` candidate again, under INL."""
-    settings = search.candidates["residual"] | {"method": "inl", "seed": seed, "quiet": True, "checkpoint_epochs": 100}
+    settings = search.portfolio["residual"] | {"method": "inl", "seed": seed, "quiet": True, "checkpoint_epochs": 100}
     settings |= {"metric": search.options.metric, "cpus_per_worker": 1}
     return saved(folder.name, lambda: mean_test(inl_scale.train(search.store, folder, resume=True, **settings).scores))
 
@@ -123,7 +123,7 @@ def measure(task, seed, data):
         )
         seconds = time.process_time() - started
     (search,) = spy.call_args.args
-    entrants = search.judge.entrants
+    entrants = search.ensemble.candidates
     with limited_threads(1):
         search.retrain(list(entrants))  # the others too, which an ablation may choose
     evaluator = Remembering(search.store)
@@ -133,7 +133,7 @@ def measure(task, seed, data):
         "seconds": seconds,
         "members": {name: evaluator.test_score(each.model) for name, each in entrants.items()},
         "retrained": {name: evaluator.test_score(entrants[name].retrained) for name in BASELINES if name in entrants},
-        "without": ablated(search.judge, evaluator),
+        "without": ablated(search.ensemble, evaluator),
         "inl": None if task in GENERATED else with_penalty(search, seed, run_of(f"{task} inl", seed)),
     }
 

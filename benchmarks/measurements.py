@@ -22,13 +22,13 @@ from benchmarks.common import PROTEINS, ROOT, WORK, race, trainer_for
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.train import run_training
 from inl_scale.config import Config
+from inl_scale.fit.budget import Budget
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.search.budget import Budget
 from inl_scale.search.portfolio import candidates
 
 LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}  # as in launch/proteins.yaml

@@ -12,8 +12,8 @@ from torch_geometric.explain import Explainer, GNNExplainer
 import inl_scale
 from benchmarks.common import markdown, publish, train_epoch, trainer_for
 from benchmarks.studies import SEVEN, main
-from inl_scale.commands.statistics import spread_of
 from inl_scale.printing import comparison_rows, difference, points
+from inl_scale.search.statistics import spread_of
 
 RATIOS = (0.333, 0.5, 0.7)
 # Li et al., Table 5: means for the methods of SEVEN, in that order.

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch_geometric.nn import SimpleConv
 from torch_geometric.utils import scatter
 
-from inl_scale.graph.features import SparseRows
+from inl_scale.ops.rows import SparseRows
 
 
 class PygPeer(torch.nn.Module):

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
         train,
     )
     from inl_scale.errors import InputError, TrainingError
+    from inl_scale.invariance.masks import Masked
+    from inl_scale.invariance.modularity import ModularityEnvironments
+    from inl_scale.invariance.penalty import gradient_variance, mean_risk
+    from inl_scale.loader.neighbor_loader import NeighborLoader
     from inl_scale.methods.method import Method
     from inl_scale.methods.objective import Objective
     from inl_scale.methods.source import EnvironmentSource
@@ -31,14 +35,20 @@ if TYPE_CHECKING:
     from inl_scale.models.backbone import Backbone
 
 __all__ = [
-    "Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "auto", "check",
-    "compare", "evaluate", "explain", "generate", "import_graph", "info", "load_model", "predict", "register", "train",
+    "Backbone", "EnvironmentSource", "InputError", "Masked", "Method", "ModularityEnvironments", "NeighborLoader",
+    "Objective", "TrainingError", "auto", "check", "compare", "evaluate", "explain", "generate", "gradient_variance",
+    "import_graph", "info", "load_model", "mean_risk", "predict", "register", "train",
 ]  # fmt: skip
 
 _HOMES = {
     "Backbone": "models.backbone",
     "EnvironmentSource": "methods.source",
     "InputError": "errors",
+    "Masked": "invariance.masks",
+    "ModularityEnvironments": "invariance.modularity",
+    "NeighborLoader": "loader.neighbor_loader",
+    "gradient_variance": "invariance.penalty",
+    "mean_risk": "invariance.penalty",
     "Method": "methods.method",
     "Objective": "methods.objective",
     "TrainingError": "errors",

@@ -6,8 +6,10 @@ Each function imports what it needs when it is called, so that a bad setting is 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from inl_scale.commands.settings import (
     AutoOptions,
@@ -21,13 +23,30 @@ from inl_scale.config import load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
+from inl_scale.registry import using_model
 from inl_scale.start_up import importing
 
 if TYPE_CHECKING:
     from inl_scale.commands.auto import AutoRun
-    from inl_scale.commands.train import Run
+    from inl_scale.commands.train import OnEpoch, Run
 
 Location = str | Path
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _with_user_model(verb: Callable[P, T]) -> Callable[P, T]:
+    """`model` may be code, which no settings can hold."""
+
+    @wraps(verb)
+    def wrapped(*arguments: P.args, **options: P.kwargs) -> T:
+        model = options.get("model")
+        if not isinstance(model, str):
+            options.pop("model", None)
+        with using_model(model):
+            return verb(*arguments, **options)
+
+    return wrapped
 
 
 def import_graph(name: str, out: Location, **options: Any) -> Path:
@@ -48,7 +67,7 @@ def generate(name: str, out: Location, **options: Any) -> Path:
 
 
 def info(data: Any, run: Location | None = None) -> dict[str, Any]:
-    """Sizes, the fate of each column, figures by split, and `warnings`. With `run`, tables are read as for it."""
+    """Sizes, what became of each column, figures by split, and `warnings`. With `run`, tables are read as for it."""
     from inl_scale.graph.describe import describe
     from inl_scale.importing.opening import opened
     from inl_scale.importing.recipe import Reading
@@ -62,15 +81,28 @@ def info(data: Any, run: Location | None = None) -> dict[str, Any]:
         return describe(store)
 
 
-def train(data: Any, out: Location, *, config: Location | None = None, resume: bool = False, **settings: Any) -> Run:
-    """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`."""
+@_with_user_model
+def train(
+    data: Any,
+    out: Location,
+    *,
+    config: Location | None = None,
+    resume: bool = False,
+    on_epoch: OnEpoch | None = None,
+    **settings: Any,
+) -> Run:
+    """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`.
+
+    `model` builds your own network from (in_channels, out_channels). `on_epoch` gets each line of `metrics.jsonl`.
+    """
     resolved = load_config(config, settings)
     with importing():
         from inl_scale.commands.train import train_on
 
-    return train_on(data, Path(out), resolved, resume)
+    return train_on(data, Path(out), resolved, resume, on_epoch)
 
 
+@_with_user_model
 def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> AutoRun:
     """Train several kinds of model into `out`, and keep the best or a blend. The result lists the `candidates` too."""
     parsed = AutoOptions.parse(options)
@@ -80,6 +112,7 @@ def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> A
     return auto_on(data, Path(out), parsed, resume)
 
 
+@_with_user_model
 def predict(run: Location, data: Any, out: Location | None = None, **options: Any) -> Any:
     """Write every node's prediction to a CSV or Parquet file, or to `folder/` or a URI in parts, and return its path.
 
@@ -96,6 +129,7 @@ def predict(run: Location, data: Any, out: Location | None = None, **options: An
     return out if "://" in str(out) else Path(out)
 
 
+@_with_user_model
 def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
     """The run's `metric`, and its `scores` on each split of `data` that has labels."""
     parsed = ScoreOptions.parse(options)
@@ -105,6 +139,7 @@ def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
     return score_splits(Path(run), data, parsed)
 
 
+@_with_user_model
 def compare(data: Any, out: Location, *, config: Location | None = None, **settings: Any) -> dict[str, Any]:
     """Tune `methods` with equal budgets and compare each with ERM. Returns what `summary.json` holds."""
     options = CompareOptions.parse(
@@ -115,9 +150,11 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
         from inl_scale.commands.compare import run_comparison
         from inl_scale.methods.table import as_asked
 
-    return run_comparison(data, Path(out), as_asked(base, settings), options)
+    with using_model(base.model):
+        return run_comparison(data, Path(out), as_asked(base, settings), options)
 
 
+@_with_user_model
 def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
     """Write the masks, the environments, the reasons for any `nodes`, and `report.html`.
 
@@ -130,6 +167,7 @@ def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str
     return write_explanation(Path(run), data, Path(out), parsed)
 
 
+@_with_user_model
 def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
     """Judge `data` against what the run was trained on, with no labels. Returns what `check.json` holds."""
     parsed = CheckOptions.parse(options)
@@ -139,9 +177,10 @@ def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, 
     return check_data(Path(run), data, Path(out), parsed)
 
 
-def load_model(run: Location) -> Any:
+def load_model(run: Location, model: Any = None) -> Any:
     """A run's model, with `predict(data)`. A plain network is also an `nn.Module` on `x` and `edge_index`."""
     with importing():
         from inl_scale.commands.loaded import load_model
 
-    return load_model(run)
+    with using_model(model):
+        return load_model(run)

@@ -12,20 +12,21 @@ from pydantic import model_validator
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import load_yaml
+from inl_scale.fit.settings import FitSettings
 from inl_scale.graph.settings import SchemaSettings
 from inl_scale.importing.options import ReadingSettings
 from inl_scale.methods.eerm.settings import EermSettings
 from inl_scale.methods.inl.settings import InlSettings
 from inl_scale.methods.settings import MethodSettings
 from inl_scale.models.settings import ModelSettings, TreeSettings
+from inl_scale.registry import MODULE
 from inl_scale.sampling.settings import SamplingSettings
-from inl_scale.search.settings import RaceSettings
 from inl_scale.training.settings import TrainingSettings
 
 
 class Config(
     Resources,
-    RaceSettings,
+    FitSettings,
     EermSettings,
     InlSettings,
     SamplingSettings,
@@ -43,6 +44,10 @@ class Config(
         if self.precision != "full" and self.dtype != "float32":
             raise ValueError(f"--precision {self.precision} needs --dtype float32")
         return self
+
+    @property
+    def reads_x_as_given(self) -> bool:
+        return self.backbone == MODULE and not self.edge_summaries and not self.degree_features
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the weights at each step, which a resumed run must share."""

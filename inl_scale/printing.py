@@ -9,7 +9,7 @@ from typing import Any
 from inl_scale.console import harmless
 from inl_scale.tasks.settings import ERROR_METRICS
 
-_MOST_FATES = 60
+_MOST_COLUMNS = 60
 _MOST_FINDINGS = 8
 
 
@@ -42,17 +42,17 @@ def _balance(split: dict[str, Any]) -> str:
     return ", ".join(shares if len(shares) <= 6 else [*shares[:3], "...", shares[-1]])
 
 
-def _fates_text(fates: list[dict[str, str]]) -> str:
-    """In a wide table, columns with the same fate share a row."""
+def _columns_text(reports: list[dict[str, str]]) -> str:
+    """In a wide table, columns with the same report share a row."""
     groups: dict[tuple[str, str], list[dict[str, str]]] = {}
-    for index, fate in enumerate(fates):
-        alike = re.sub(r"^[\d,]+ ", "", fate["became"]) if len(fates) > _MOST_FATES else str(index)
-        groups.setdefault((fate["table"], alike), []).append(fate)
+    for index, report in enumerate(reports):
+        alike = re.sub(r"^[\d,]+ ", "", report["became"]) if len(reports) > _MOST_COLUMNS else str(index)
+        groups.setdefault((report["table"], alike), []).append(report)
     rows = [("table", "column", "became", "change with")]
     for (_, alike), group in groups.items():
         first = group[0]
-        if len(group) <= _MOST_FATES // 4:
-            rows += [(fate["table"], fate["column"], fate["became"], fate["change"]) for fate in group]
+        if len(group) <= _MOST_COLUMNS // 4:
+            rows += [(report["table"], report["column"], report["became"], report["change"]) for report in group]
         else:
             columns = f"{first['column']} ... {group[-1]['column']} ({len(group):,} columns)"
             rows.append((first["table"], columns, alike, first["change"]))
@@ -101,7 +101,7 @@ def info_text(facts: dict[str, Any]) -> str:
         lines += ["", _drawn(facts)]
         rows = [(*row[:3], row[-1]) for row in rows]
     if facts["columns"]:
-        lines += ["", _fates_text(facts["columns"])]
+        lines += ["", _columns_text(facts["columns"])]
     return "\n".join([*lines, "", aligned(rows), *(f"Warning: {text}" for text in facts["warnings"])])
 
 

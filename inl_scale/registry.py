@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from inl_scale.errors import InputError, choose
 
 T = TypeVar("T")
 BUILT_IN = "built-in:"
+MODULE = BUILT_IN + "module"  # the backbone that is a user's whole network
+USER_MODEL: ContextVar[Callable[..., Any] | None] = ContextVar("model", default=None)
 
 
 class Registry(Mapping[str, T]):
     """A user's entry hides a built-in one of the same name, so that a new release cannot take the name from them.
 
-    `built-in:NAME` always means the built-in one. Only the `reserved` names, those of the first release, are refused.
+    `built-in:NAME` always means the built-in one.
     """
 
-    def __init__(self, kind: str, built_in: Mapping[str, T], reserved: Iterable[str]) -> None:
+    def __init__(self, kind: str, built_in: Mapping[str, T]) -> None:
         self.kind = kind
         self.built_in = dict(built_in)
-        self.reserved = set(reserved)
         self.added: dict[str, T] = {}
 
     def __getitem__(self, name: str) -> T:
@@ -34,8 +40,8 @@ class Registry(Mapping[str, T]):
         return len(self.built_in | self.added)
 
     def add(self, name: str, entry: T) -> None:
-        if name in self.reserved or name.startswith(BUILT_IN):
-            raise InputError(f"'{name}' is a built-in {self.kind}: choose another name")
+        if name.startswith(BUILT_IN):
+            raise InputError(f"'{name}' would hide a built-in {self.kind} from saved models: choose another name")
         self.added[name] = entry
 
     def named(self, name: str) -> T:
@@ -43,7 +49,7 @@ class Registry(Mapping[str, T]):
 
     def lasting_name(self, name: str) -> str:
         """For a file: it will mean the same entry, whatever is registered by then."""
-        is_plain = name in self.added or name in self.reserved or name.startswith(BUILT_IN)
+        is_plain = name in self.added or name.startswith(BUILT_IN)
         return name if is_plain else BUILT_IN + name
 
     def by_lasting_name(self, name: str) -> T:
@@ -60,3 +66,29 @@ def import_plugins(modules: tuple[str, ...]) -> None:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise InputError(f"--plugins {module}: {error}: install it, or put its folder on PYTHONPATH") from None
+
+
+@contextmanager
+def using_model(model: Any) -> Iterator[None]:
+    """Meanwhile, a user's network is built by `model`: a function, a module to copy, or 'package.module:function'."""
+    token = USER_MODEL.set(USER_MODEL.get() if model is None else _found(model))
+    try:
+        yield
+    finally:
+        USER_MODEL.reset(token)
+
+
+def _found(model: Any) -> Callable[..., Any]:
+    found = model
+    if isinstance(model, str):
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            found = pkgutil.resolve_name(model)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"--model {model}: {error}: give package.module:function, from this folder or PYTHONPATH"
+            ) from None
+    if not callable(found):
+        raise InputError(f"--model {model}: give a function from (in_channels, out_channels) to an nn.Module")
+    return found

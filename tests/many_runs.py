@@ -6,10 +6,10 @@ from pathlib import Path
 
 import inl_scale
 from inl_scale.graph import view
-from inl_scale.inference import scene
+from inl_scale.inference import subgraph as subgraph
 from inl_scale.methods.inl import drawn_edges
 
-SMALL_CHUNKS = [(view, "CHUNK_EDGES", 64), (view, "CHUNK_NODES", 16), (scene, "NODES_IN_A_PIECE", 400)]
+SMALL_CHUNKS = [(view, "CHUNK_EDGES", 64), (view, "CHUNK_NODES", 16), (subgraph, "NODES_IN_A_PIECE", 400)]
 
 
 def run(jobs):

@@ -10,12 +10,12 @@ import torch
 
 import inl_scale
 from inl_scale import machine
-from inl_scale.commands import trials
 from inl_scale.config import Config
 from inl_scale.inference import tensor_file
 from inl_scale.models.tabular import lightgbm_threads
 from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import limited_threads
+from inl_scale.search import trials
 from inl_scale.search.communities import _held_out
 from tests.processes import run
 

@@ -18,18 +18,20 @@ from tests.processes import ROOT, run
 
 LAYERS = [
     {"cli", "api", "__init__", "__main__"},
-    {"commands", "report"},
+    {"commands", "report", "search"},
     {"engines"},
-    {"search"},
+    {"fit"},
     {"training"},
     {"methods"},
     {"inference", "datasets"},
     {"importing", "checking"},
     {"models"},
     {"sampling"},
-    {"graph", "tasks", "ops"},
+    {"invariance"},
+    {"loader", "graph", "tasks"},
+    {"ops"},
     {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"}
-    | {"start_up", "uris", "machine"},
+    | {"start_up", "uris", "machine", "compat"},
 ]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 

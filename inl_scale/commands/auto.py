@@ -5,14 +5,12 @@ from __future__ import annotations
 import json
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from inl_scale.commands.applying import point_out_chance
-from inl_scale.commands.auto_search import Search, config_of
-from inl_scale.commands.kept_model import finished_result
 from inl_scale.commands.leaderboard import leaderboard
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.preflight import prepare
@@ -30,6 +28,9 @@ from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.ops.memory import limited_threads
 from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.registry import USER_MODEL, using_model
+from inl_scale.search.auto import Search, config_of
+from inl_scale.search.kept_model import finished_result
 from inl_scale.settings import flag
 
 AUTO_FILE = "auto.json"
@@ -46,10 +47,12 @@ class AutoRun:
     scores: dict[str, float | None]
     candidates: list[dict[str, Any]]
     leaderboard: str
+    _user_model: Any = field(default_factory=USER_MODEL.get, repr=False)
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self.path)
+        with using_model(self._user_model):
+            return load_model(self.path)
 
 
 def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> AutoOptions:

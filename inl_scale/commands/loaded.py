@@ -10,6 +10,7 @@ from inl_scale.commands.settings import PredictOptions
 from inl_scale.inference.module import Model
 from inl_scale.inference.saved import SavedModel
 from inl_scale.models.predictor import Predictor
+from inl_scale.registry import USER_MODEL, using_model
 
 
 class Pipeline:
@@ -17,12 +18,14 @@ class Pipeline:
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
+        self._user_model = USER_MODEL.get()
         self.features = saved.model.schema.features.names
         self.classes = saved.model.schema.task.classes
 
     def predict(self, data: Any, **options: Any) -> Any:
         """As `inl_scale.predict` with no `out`, but always in this process."""
-        return prediction_table(self._saved, data, PredictOptions.parse(options))
+        with using_model(self._user_model):
+            return prediction_table(self._saved, data, PredictOptions.parse(options))
 
 
 def load_model(run: str | Path) -> Model | Pipeline:

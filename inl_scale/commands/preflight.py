@@ -7,15 +7,13 @@ import numpy as np
 from inl_scale.config import Config
 from inl_scale.console import notice
 from inl_scale.errors import InputError
-from inl_scale.graph.hazards import hazards
+from inl_scale.graph.data_warnings import data_warnings
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.machine import usable_memory
 from inl_scale.methods.environments import known_environments
-from inl_scale.methods.irm import Irm
-from inl_scale.methods.objective import Objective
-from inl_scale.methods.table import METHODS, OBJECTIVES, resolve, splits_steps, unused_settings
+from inl_scale.methods.table import METHODS, needs_second_derivatives, resolve, splits_steps, unused_settings
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.sampling.extensions import require_extension
 from inl_scale.sampling.plan import FEWEST_SEEDS, MOST_RARE, step_count
@@ -31,8 +29,7 @@ def check_backbone(config: Config) -> None:
     """What a user's own layers cannot do. `config` is resolved."""
     backbone = BACKBONES[config.backbone]
     method = METHODS[config.method]
-    objective = OBJECTIVES[str(config.objective)]
-    if not backbone.twice_differentiable and objective.statistics not in (Objective.statistics, Irm.statistics):
+    if not backbone.twice_differentiable and needs_second_derivatives(config):
         raise InputError(
             f"the second derivatives of '{config.backbone}' are wrong or missing, and {config.objective} needs them: "
             "pass its messages over a plain edge_index, not a sparse matrix, or use --method erm"
@@ -77,10 +74,10 @@ def prepare(store: Store, config: Config, may_be_transductive: bool = True) -> S
     """Fit the schema, refuse what cannot be trained, and point out what will hurt."""
     if config.sampler != "compiled":
         require_extension(config.sampler)
-    schema = fit_schema(store, config, config.transductive)
+    schema = fit_schema(store, config, config.transductive, config.reads_x_as_given)
     nodes = store.labelled(TRAIN)
     _check_model_fits(config, schema)
-    for warning in hazards(store):
+    for warning in data_warnings(store):
         notice(warning)
     y = schema.targets(store, store.labelled(VALID))
     if not len(y):

@@ -15,12 +15,12 @@ from inl_scale.commands.board import Board
 from inl_scale.config import Config, is_from_a_run, load_config
 from inl_scale.errors import InputError
 from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
+from inl_scale.fit.checkpoint import Snapshot, check_same_settings
 from inl_scale.graph.schema import Schema
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import MODEL_FILE, SavedModel, load_schema
 from inl_scale.inference.tensor_file import is_tensor_file
 from inl_scale.outputs import check_replaceable, starts_like
-from inl_scale.search.checkpoint import Snapshot, check_same_settings
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event
 
 CONFIG_FILE = "config.yaml"

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from inl_scale.engines.settings import Resources
+from inl_scale.engines.settings import Resources, UserCode
 from inl_scale.importing.options import ReadingSettings
 from inl_scale.sampling.settings import Fanout
 from inl_scale.settings import Names, Settings, setting
@@ -58,9 +58,8 @@ class CompareOptions(Escaping):
     trials: int = setting(8, "settings that each method may try; the first is its defaults", ge=1)
 
 
-class InProcess(Settings):
+class InProcess(UserCode):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute")
-    plugins: Names = setting((), "modules to import first, which register backbones or methods")
 
 
 class ExplainOptions(InProcess, Escaping):

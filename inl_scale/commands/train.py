@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from inl_scale.commands.preflight import check_backbone, point_out_unused, prepa
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
 from inl_scale.commands.starting import earlier_model, going_on, paced
+from inl_scale.commands.user_model import checked_for_user_model
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
@@ -23,17 +26,20 @@ from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.settings import Resources
+from inl_scale.fit.budget import Budget
+from inl_scale.fit.job import TrainingJob
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.table import resolve
+from inl_scale.methods.table import resolve, with_user_model
 from inl_scale.models.growing import grown_schema
-from inl_scale.search.budget import Budget
-from inl_scale.search.job import TrainingJob
-from inl_scale.training.events import Event
+from inl_scale.registry import USER_MODEL, using_model
+from inl_scale.training.events import EpochsDone, Event
+
+OnEpoch = Callable[[dict[str, Any]], object]
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Run:
     metric: str
     scores: dict[str, float | None]
     best_epoch: int
+    _user_model: Any = field(default_factory=USER_MODEL.get, repr=False)
 
     @classmethod
     def of(cls, path: Path, result: dict[str, Any]) -> Run:
@@ -51,15 +58,26 @@ class Run:
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self.path)
+        with using_model(self._user_model):
+            return load_model(self.path)
 
 
-def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_study: Budget | None = None) -> Run:
+def run_training(
+    store: Store,
+    out: Path,
+    config: Config,
+    resume: bool,
+    part_of_study: Budget | None = None,
+    on_epoch: OnEpoch | None = None,
+) -> Run:
     """A run that is part of a study is already checked, and stays in this process whatever cluster there is."""
     started = time.perf_counter()
     local = part_of_study is not None
     config = resolve(config)
-    schema = fit_schema(store, config, config.transductive) if local else prepare(store, config)
+    schema = (
+        fit_schema(store, config, config.transductive, config.reads_x_as_given) if local else prepare(store, config)
+    )
+    config = checked_for_user_model(config, schema, is_quiet=local)
     if part_of_study and part_of_study.retraining_epochs:  # after the schema, so that both runs read alike
         store = store.with_validation_in_training()
         config = config.changed(epochs=part_of_study.retraining_epochs)
@@ -69,10 +87,12 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
         if mirror:
             mirror.bring_back(resume)
         payload = None
+        reported: list[dict[str, Any]] = []
         if checkpoint := folder.last_checkpoint():
             payload, snapshot = checkpoint
             snapshot.check_continues(config, store, out)
             schema = folder.schema_of(snapshot)
+            reported += snapshot.position.history
         else:
             folder.check_may_start_afresh(config)
         job = TrainingJob(schema, config, payload, part_of_study or Budget())
@@ -95,6 +115,10 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
                 if mirror:
                     mirror.handle(event)
                 display.handle(event)
+                if on_epoch and isinstance(event, EpochsDone):
+                    for line in event.history[len(reported) :]:  # restarted workers repeat some
+                        reported.append(line)
+                        on_epoch(json.loads(json.dumps(line)))
 
             result = launch(job, store, config, handle, out, local)
         result = folder.finish(result | {"seconds": time.perf_counter() - started})
@@ -105,14 +129,24 @@ def run_training(store: Store, out: Path, config: Config, resume: bool, part_of_
     return Run.of(out, result)
 
 
-def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
-    if is_follower():
-        return Run.of(out, torchrun.follow(config))
+def train_on(data: Any, out: Path, config: Config, resume: bool, on_epoch: OnEpoch | None = None) -> Run:
     folder = RunFolder(out)
-    folder.check_is_ours()
-    if resume and (out / CONFIG_FILE).exists():  # what is not given again stays as it was, but for where it runs
-        saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins"})
+    if not is_follower():
+        folder.check_is_ours()
+    # What is not given again stays as it was, but for where it runs.
+    if resume and (out / CONFIG_FILE).exists():
+        saved = load_config(out / CONFIG_FILE, {}).model_dump(
+            exclude=set(Resources.model_fields) - {"plugins", "model"}
+        )
         config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
+    with using_model(None if USER_MODEL.get() else config.model):
+        if is_follower():
+            return Run.of(out, torchrun.follow(config))
+        return _train_as_settled(data, folder, with_user_model(config), resume, on_epoch)
+
+
+def _train_as_settled(data: Any, folder: RunFolder, config: Config, resume: bool, on_epoch: OnEpoch | None) -> Run:
+    out = folder.path
     checkpoint = folder.last_checkpoint() if resume else None
     # Tables are read by the rules that the model began under, which a later release may have changed.
     reading = (
@@ -129,4 +163,4 @@ def train_on(data: Any, out: Path, config: Config, resume: bool) -> Run:
     with placed(data, config) as placed_data, opened(placed_data, reading, config) as store:
         if earlier:
             config = paced(config, earlier, store)
-        return run_training(store, out, suited_to(store, config), resume)
+        return run_training(store, out, suited_to(store, config), resume, on_epoch=on_epoch)

@@ -25,7 +25,7 @@ class FacebookOptions(Origin):
 
 
 class OgbOptions(Origin):
-    split: Literal["shift", "ogb"] = setting("shift", "the papers' split, or OGB's own transductive one")
+    split: Literal["shift", "ogb"] = setting("shift", "training sees no test node; or OGB's own transductive split")
 
 
 class ProteinsOptions(OgbOptions):
@@ -96,6 +96,8 @@ IMPORTS = {
     "elliptic": Maker(Origin, "datasets.elliptic:elliptic", "Bitcoin transactions over 49 time steps"),
     "ogbn-arxiv": Maker(OgbOptions, "datasets.ogb_raw:arxiv", "citations, split by year"),
     "ogbn-proteins": Maker(ProteinsOptions, "datasets.ogb_raw:proteins", "proteins, split by species"),
+    "ogbn-products": Maker(OgbOptions, "datasets.ogb_raw:products", "co-purchases, split by sales rank"),
+    "ogbn-papers100M": Maker(OgbOptions, "datasets.ogb_raw:papers100m", "111 million papers, split by year"),
     "webkb": Maker(Origin, "datasets.webkb:webkb", "web pages of three universities"),
     "cora": Maker(CitationOptions, "datasets.unshifted:cora", "citations, with no shift"),
     "citeseer": Maker(CitationOptions, "datasets.unshifted:citeseer", "citations, with no shift"),

@@ -1,8 +1,11 @@
-"""ogbn-arxiv and ogbn-proteins (Hu et al., 2020), read from OGB's raw files in chunks, without importing ogb."""
+"""OGB's node data sets (Hu et al., 2020), read from its raw files in chunks, where its own loader holds them whole."""
 
 from __future__ import annotations
 
+import tempfile
+import zipfile
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
@@ -13,6 +16,7 @@ import pyarrow.csv
 from inl_scale.datasets.catalog import OgbOptions, ProteinsOptions
 from inl_scale.datasets.download import Files, find, reading
 from inl_scale.datasets.graphs import checked_edges
+from inl_scale.datasets.ogb_catalog import entry_of
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
@@ -20,7 +24,6 @@ from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 
-URL = "http://snap.stanford.edu/ogb/data/nodeproppred"
 YEARS = {
     TRAIN: (0, 2011),
     VALID: (2012, 2014),
@@ -57,9 +60,17 @@ def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:
 
 class _Raw:
     def __init__(self, name: str, options: OgbOptions) -> None:
-        self.folder = Files(f"ogbn-{name}", URL, options).unpacked(f"{name}.zip")
-        self.edge_file = self.path("edge")
-        self.count = int(self.table("num-node-list", pa.int64())[0, 0])
+        self.entry = entry_of(f"ogbn-{name}")
+        url, _, archive = self.entry.url.rpartition("/")
+        self.folder = Files(f"ogbn-{name}", url, options).unpacked(archive)
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.table("num-node-list", pa.int64())[0, 0])
+
+    @property
+    def edge_file(self) -> Path:
+        return self.path("edge")
 
     def path(self, *names: str) -> Path:
         return find(self.folder, *(f"{name}.csv.gz" for name in names))
@@ -89,21 +100,18 @@ class _Raw:
         if total != (expected := self.table("num-edge-list", pa.int64())[0, 0]):
             raise InputError(f"{self.edge_file} has {total:,} edges, not {expected:,}: get it again")
 
-    def own_split(self) -> Splits:
-        members = {name: self.table(f"split/*/{name}", pa.int64())[:, 0] for name in (TRAIN, VALID, "test")}
+    def own_split(self, count: int, transductive: bool = True) -> Splits:
+        names = (TRAIN, VALID, "test")
+        members = {name: self.table(f"split/{self.entry.split}/{name}", pa.int64())[:, 0] for name in names}
         with reading(self.folder):
-            return Splits.of(members, self.count).transductive()
+            splits = Splits.of(members, count)
+        return splits.transductive() if transductive else splits
 
     def nodes(self, splits: Splits, y: np.ndarray, classes: int, domain: np.ndarray) -> Nodes:
         domains, numbers = np.unique(domain, return_inverse=True)
         names = [str(index) for index in range(classes)]
         return Nodes(
-            ids=np.arange(self.count),
-            splits=splits,
-            y=y,
-            classes=names,
-            domain=numbers,
-            domains=list(map(str, domains)),
+            ids=np.arange(len(y)), splits=splits, y=y, classes=names, domain=numbers, domains=list(map(str, domains))
         )
 
 
@@ -112,24 +120,56 @@ def arxiv(options: OgbOptions, out: Path) -> Store:
     year = raw.per_node("node_year", pa.int64())[:, 0]
     y = raw.per_node("node-label", pa.int64())[:, 0]
     by_year = {name: (first <= year) & (year <= last) for name, (first, last) in YEARS.items()}
-    splits = raw.own_split() if options.split == "ogb" else Splits.of(by_year, raw.count, staged=True)
+    splits = raw.own_split(raw.count) if options.split == "ogb" else Splits.of(by_year, raw.count, staged=True)
     nodes = raw.nodes(splits, y, y.max() + 1, year)
     nodes.x = raw.per_node("node-feat", pa.float32())
-    return write_store(out, nodes, raw.edges(with_features=False), metric="accuracy")
+    return write_store(out, nodes, raw.edges(with_features=False), metric=raw.entry.metric)
+
+
+def products(options: OgbOptions, out: Path) -> Store:
+    raw = _Raw("products", options)
+    y = raw.per_node("node-label", pa.int64())[:, 0]
+    splits = raw.own_split(raw.count, transductive=options.split == "ogb")
+    classes = [str(index) for index in range(y.max() + 1)]
+    nodes = Nodes(ids=np.arange(len(y)), splits=splits, y=y, classes=classes, x=raw.per_node("node-feat", pa.float32()))
+    return write_store(out, nodes, raw.edges(with_features=False), metric=raw.entry.metric)
+
+
+def papers100m(options: OgbOptions, out: Path) -> Store:
+    """Its arrays are unpacked beside `out` and mapped, since they come to 80 GB."""
+    raw = _Raw("papers100M", options)
+    file = find(raw.folder, "data.npz")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=out.parent) as folder:
+        with reading(file), zipfile.ZipFile(file) as packed:
+            names = ("node_feat", "edge_index", "node_year")
+            x, ends, year = (np.load(packed.extract(f"{name}.npy", folder), mmap_mode="r") for name in names)
+        with reading(find(raw.folder, "node-label.npz")) as labels:
+            y = np.nan_to_num(np.load(labels)["node_label"].reshape(len(x)), nan=-1).astype(np.int32)
+        year = year.reshape(len(x))
+        splits = raw.own_split(len(x), transductive=options.split == "ogb")
+        if options.split == "shift":  # an unlabelled paper joins the graph in its year
+            last_years = [year[splits.member_of == number].max() for number in range(2)]
+            splits.context_tier = np.searchsorted(last_years, year).astype(np.int8)
+        nodes = raw.nodes(splits, y, y.max() + 1, year)
+        nodes.x = x
+        chunks = (ends[:, start : start + CHUNK_ROWS] for start in range(0, ends.shape[1], CHUNK_ROWS))
+        edges = (Edges(*checked_edges(np.asarray(chunk), len(x), file)) for chunk in chunks)
+        return write_store(out, nodes, edges, metric=raw.entry.metric)
 
 
 def proteins(options: ProteinsOptions, out: Path) -> Store:
     raw = _Raw("proteins", options)
     species = raw.per_node("species", pa.int64(), "node_species")[:, 0]
     y = raw.per_node("node-label", pa.int8())
-    splits = raw.own_split() if options.split == "ogb" else _by_species(species, options.species)
+    splits = raw.own_split(raw.count) if options.split == "ogb" else _by_species(species, options.species)
     names = [f"edge feature {index}" for index in range(EDGE_FEATURES)]
     return write_store(
         out,
         raw.nodes(splits, y, y.shape[1], species),
         raw.edges(with_features=True),
         edge_features=names,
-        metric="roc-auc",
+        metric=raw.entry.metric,
     )
 
 

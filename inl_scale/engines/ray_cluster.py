@@ -129,7 +129,9 @@ def _embedded(resources: Resources) -> Iterator[None]:
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level="ERROR",
-                    runtime_env={"env_vars": {variable: real_home}},
+                    runtime_env={
+                        "env_vars": {variable: real_home, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+                    },
                 )
             yield
         finally:

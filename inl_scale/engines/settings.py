@@ -9,7 +9,12 @@ from pydantic import model_validator
 from inl_scale.settings import Names, Settings, setting
 
 
-class Resources(Settings):
+class UserCode(Settings):
+    model: str | None = setting(None, "your own network, as package.module:function")
+    plugins: Names = setting((), "modules to import first, which register backbones or methods")
+
+
+class Resources(UserCode):
     """Where a job runs. None of this changes the result, so a resumed run may change it."""
 
     workers: int = setting(1, "DDP workers; 1 runs in-process unless RAY_ADDRESS is set", ge=1)
@@ -24,7 +29,6 @@ class Resources(Settings):
     max_failures: int = setting(3, "times that Ray restarts the workers after a loss", ge=0)
     wait_for_workers: float = setting(0, "seconds to wait for a cluster that autoscales", ge=0)
     storage: str | None = setting(None, "shared path or URI for Ray's checkpoints and a copy of the run")
-    plugins: Names = setting((), "modules to import first, which register backbones or methods")
     quiet: bool = setting(False, "show no progress")
 
     @model_validator(mode="after")

@@ -43,6 +43,7 @@ class FinishedRows:
     indices: np.ndarray
     weight: np.ndarray | None
     invariant: np.ndarray | None
+    edge_rows: np.ndarray  # where each entry stands among the edges given, if they carry anything
 
 
 @compiled
@@ -97,6 +98,19 @@ def _order_by_key(keys: np.ndarray, count: int, tiers: int, starts: np.ndarray, 
 
 
 @compiled
+def _outranks(edge: int, other: int, weight: np.ndarray, attributes: np.ndarray) -> bool:
+    """By weight and then by attributes, so that the order of the rows decides nothing."""
+    if len(weight) and weight[edge] != weight[other]:
+        return weight[edge] > weight[other]
+    for column in range(attributes.shape[1]):
+        own = attributes[edge, column]
+        rival = attributes[other, column]
+        if own != rival and not (np.isnan(own) and np.isnan(rival)):
+            return own > rival or np.isnan(rival)
+    return False
+
+
+@compiled
 def _finish_rows(
     first: int,
     bounds: np.ndarray,
@@ -105,6 +119,7 @@ def _finish_rows(
     node_tier: np.ndarray,
     edge_tier: np.ndarray,
     weight: np.ndarray,
+    attributes: np.ndarray,
     slot_of: np.ndarray,
     degree: np.ndarray,
 ) -> int:
@@ -133,8 +148,7 @@ def _finish_rows(
                 count += 1
             else:  # of repeats, the earliest wins, and then the heaviest
                 held = keys[slot] >> 32
-                heavier = len(weight) > 0 and weight[number] > weight[chosen[slot]]
-                if tier > held or (tier == held and not heavier):
+                if tier > held or (tier == held and not _outranks(number, chosen[slot], weight, attributes)):
                     continue
             hashed = mix(np.uint64(target) << np.uint64(32) | np.uint64(source)) >> np.uint64(32)
             keys[slot] = np.int64(tier) << 32 | np.int64(hashed)
@@ -163,8 +177,11 @@ class AdjacencyBuilder:
         self.directed = directed
         self.counts = np.zeros(len(node_tier), np.int64)
         self.edge_rows = self.self_loops = 0
+        self.attribute_width = 0
 
-    def add(self, chunks: Iterable[Edges], summaries: EdgeSummaries | None = None) -> None:
+    def add(self, chunks: Iterable[Edges], summaries: EdgeSummaries | None = None, attribute_width: int = 0) -> None:
+        """The first `attribute_width` of the edges' features are kept."""
+        self.attribute_width = attribute_width
         for chunk in chunks:
             ends = np.stack([self.number_of[chunk.source], self.number_of[chunk.target]], axis=1)
             self.self_loops += _count(ends, self.directed, self.counts)
@@ -173,6 +190,8 @@ class AdjacencyBuilder:
             self._spool("weight", chunk.weight, np.float32)
             self._spool("tier", chunk.tier, np.int8)
             self._spool("invariant", chunk.invariant, np.bool_)
+            if attribute_width and chunk.features is not None:
+                self._spool("attributes", chunk.features[:, :attribute_width], np.float32)
             if summaries:
                 tier = self.node_tier[ends].max(axis=1)
                 tier = tier if chunk.tier is None else np.maximum(tier, chunk.tier.astype(np.int8))
@@ -187,11 +206,16 @@ class AdjacencyBuilder:
         path = self.spool / name
         return np.asarray(np.memmap(path, dtype, "c")) if path.exists() else np.empty(0, dtype)
 
+    @property
+    def attributes(self) -> np.ndarray:
+        """Of the edges as they were given."""
+        return self._spooled("attributes", np.float32).reshape(self.edge_rows, self.attribute_width)
+
     def rows(self) -> Iterator[FinishedRows]:
         weight = self._spooled("weight", np.float32)
         invariant = self._spooled("invariant", np.bool_)
         edge_tier = self._spooled("tier", np.int8)
-        numbered = bool(len(weight) or len(invariant) or len(edge_tier))
+        numbered = bool(len(weight) or len(invariant) or len(edge_tier) or self.attribute_width)
         room = max(ENTRIES_IN_MEMORY, ENTRIES_A_NODE * len(self.counts)) // (3 if numbered else 1)
         offsets = np.concatenate([[0], self.counts.cumsum()])
         slot_of = np.full(len(self.counts), -1, np.int32)
@@ -206,12 +230,15 @@ class AdjacencyBuilder:
                 ends = np.fromfile(self.spool / "ends", np.int32, 2 * _READ_EDGES, offset=8 * offset)
                 _scatter(ends.reshape(-1, 2), offset, self.directed, first, cursor, indices, numbers)
             degree = np.zeros((self.tiers, last - first), np.int32)
-            kept = _finish_rows(first, bounds, indices, numbers, self.node_tier, edge_tier, weight, slot_of, degree)
+            kept = _finish_rows(
+                first, bounds, indices, numbers, self.node_tier, edge_tier, weight, self.attributes, slot_of, degree
+            )
             yield FinishedRows(
                 first,
                 degree.cumsum(axis=0, dtype=np.int32),
                 indices[:kept],
                 weight[numbers[:kept]] if len(weight) else None,
                 invariant[numbers[:kept]] if len(invariant) else None,
+                numbers[:kept],
             )
             first = last

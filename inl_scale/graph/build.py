@@ -91,6 +91,7 @@ def write_store(
     *,
     directed: bool = False,
     edge_features: Sequence[str] = (),
+    edge_attr: Sequence[str] | None = None,
     edge_summaries: bool = False,
     format: int = STORE_FORMAT,
     metric: str | None = None,
@@ -102,7 +103,8 @@ def write_store(
     """Write a store whole, or leave `out` as it was.
 
     `edge_features` names the columns of the edges' `features`. Nodes with no features get their means, and with
-    `edge_summaries`, any nodes get all their summaries. `report` is read only after the last edge.
+    `edge_summaries`, any nodes get all their summaries. The store keeps the columns in `edge_attr`, which come first,
+    and by default are all. `report` is read only after the last edge.
     An older `format` gives the store that a run of that format knows by its fingerprint.
     """
     node_tier = nodes.splits.node_tiers()
@@ -111,13 +113,14 @@ def write_store(
     order = _in_order_of_ids(nodes) if format > 2 else np.arange(len(node_tier))
     order = order[np.argsort(node_tier[order], kind="stable")]
     summaries = None
-    if edge_features or edge_summaries:
+    kept = list(edge_features if edge_attr is None else edge_attr) if format > 2 else []
+    if edge_summaries or (edge_features and nodes.x is None):
         summaries = EdgeSummaries(edge_features, tiers, len(order), directed, full=edge_summaries)
     with new_store(Path(out)) as folder:
         arrays = ArrayFiles(folder)
         (folder / "spool").mkdir()
         builder = AdjacencyBuilder(folder / "spool", np.argsort(order), node_tier[order], tiers, directed)
-        builder.add(edges, summaries)
+        builder.add(edges, summaries, len(kept))
         indptr, degree = _write_edges(arrays, builder)
         shutil.rmtree(folder / "spool")
 
@@ -146,6 +149,7 @@ def write_store(
             tier_sizes=np.bincount(node_tier, minlength=tiers).cumsum().tolist(),
             splits=nodes.splits.tiers,
             features=Features.joined(features),
+            edge_attr=kept,
             classes=list(nodes.classes),
             multilabel=nodes.y.ndim == 2,
             domains=list(nodes.domains),
@@ -180,6 +184,11 @@ def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndar
         arrays.append("indices", rows.indices, "<i4")
         arrays.append("weight", rows.weight, "<f4")
         arrays.append("truth_edges", rows.invariant, "|b1")
+        if builder.attribute_width:
+            for own in np.array_split(
+                rows.edge_rows, len(rows.edge_rows) * builder.attribute_width // _CELLS_AT_ONCE + 1
+            ):
+                arrays.append("edge_attr", builder.attributes[own], "<f4")
         degrees.append(rows.degree)
         if rows.weight is not None:
             starts = rows.degree[-1].cumsum(dtype=np.int64) - rows.degree[-1]

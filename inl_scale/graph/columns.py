@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from inl_scale.errors import InputError
 from inl_scale.graph.derived import DEGREE_NAMES
+from inl_scale.graph.edge_summaries import are_edge_summaries
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import are_serial_numbers
 from inl_scale.graph.moments import Moments
@@ -88,8 +89,11 @@ class Columns(BaseModel):
         return columns
 
 
-def fit_columns(store: Store, tier: int, settings: SchemaSettings) -> Columns | None:
-    """On all the nodes that a tier sees. None if they have no feature."""
+def fit_columns(store: Store, tier: int, settings: SchemaSettings, as_given: bool = False) -> Columns | None:
+    """On all the nodes that a tier sees. None if they have no feature.
+
+    A user's own model gets the nodes' features `as_given`: all of them, and no summaries of the edges beside them.
+    """
     if settings.degree_features:
         store = store.with_degree_features
     stored = store.manifest.features
@@ -105,6 +109,9 @@ def fit_columns(store: Store, tier: int, settings: SchemaSettings) -> Columns | 
     read &= ~serial_numbers(store, tier)
     if settings.degree_features == "relative":
         read &= ~_is_absolute_degree(stored)
+    if as_given:
+        own = listed & ~are_edge_summaries(stored)
+        read = listed = own if own.any() else listed
     if not read.any():
         read[listed.argmax()] = True  # a network needs an input
     # Other raw features may be sparse, or scaled as the user wants them.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inl_scale.graph.hazards import hazards
+from inl_scale.graph.data_warnings import data_warnings
 from inl_scale.graph.store import Store
 from inl_scale.tasks.table import task_storing
 
@@ -29,9 +29,9 @@ def describe(store: Store) -> dict[str, Any]:
         "domains": manifest.domains,
         "dropped": manifest.dropped | manifest.report.dropped,
         "bytes": sum(file.size for file in manifest.files.values()),
-        "columns": [fate.model_dump() for fate in manifest.report.columns],
+        "columns": [report.model_dump() for report in manifest.report.columns],
         "splits": {name: _describe_split(store, name) for name in manifest.splits},
-        "warnings": hazards(store),
+        "warnings": data_warnings(store),
         "import_warnings": len(manifest.report.warnings),  # they come first
     } | _describe_links(store)
 

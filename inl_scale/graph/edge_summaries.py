@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from inl_scale.graph.feature_names import Features
 from inl_scale.ops.kernels import compiled
 
 
@@ -73,3 +76,28 @@ class EdgeSummaries:
             if side != "edges out":  # a row of the store lists only the edges into its node
                 found[f"{side}: repeats"] = total[..., -1] - degree
         return list(found), np.stack(list(found.values()), axis=-1)
+
+
+def are_edge_summaries(features: Features) -> np.ndarray:
+    mask = np.zeros(len(features), bool)
+    for group, span in features.spans():
+        mask[span] = not group.column and bool({"edges: count", "edges in: count"} & set(group.names))
+    return mask
+
+
+def summaries_of(edge_index: Tensor, edge_attr: Tensor, degree: Tensor, directed: bool) -> Tensor:
+    """The full summaries of one graph, in torch operations. `degree` counts distinct neighbours."""
+    values = torch.cat([edge_attr, edge_attr.new_ones(edge_attr.shape[0], 1)], dim=1).double()
+    values = values.masked_fill((edge_index[0] == edge_index[1])[:, None], torch.nan)
+    sides = [(edge_index[0], values), (edge_index[1], values)]
+    columns = []
+    for nodes, own in sides if directed else [(edge_index.flatten(), torch.cat([values, values]))]:
+        zeros = own.new_zeros(degree.shape[0], own.shape[1])
+        total = zeros.index_add(0, nodes, own.nan_to_num())
+        count = zeros.index_add(0, nodes, (~own.isnan()).double())
+        highest = (zeros - torch.inf).scatter_reduce(
+            0, nodes[:, None].expand_as(own), own.nan_to_num(-torch.inf), "amax"
+        )
+        by_column = torch.stack([total / count, total, highest.where(count > 0, torch.nan)], dim=2)
+        columns += [by_column[:, :-1].flatten(1), total[:, -1:]]
+    return torch.cat([*columns, columns[-1] - degree[:, None]], dim=1)

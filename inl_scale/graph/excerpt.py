@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import Rows, moved
 from inl_scale.graph.view import View
 from inl_scale.ops.memory import scratch
+from inl_scale.ops.rows import Rows, moved
 
 
 class Excerpt(View):
@@ -18,7 +18,16 @@ class Excerpt(View):
     The outermost nodes have no edges here, but keep their `weighted_degree`.
     """
 
-    def __init__(self, whole: View, members: Tensor, degree: Tensor, indices: Tensor, weight: Tensor | None) -> None:
+    def __init__(
+        self,
+        whole: View,
+        members: Tensor,
+        degree: Tensor,
+        indices: Tensor,
+        weight: Tensor | None,
+        entries: Tensor | None,
+    ) -> None:
+        self.entries = entries  # in the whole view, where edges carry anything
         self.whole = whole
         self.members = members
         self.schema = whole.schema
@@ -35,6 +44,19 @@ class Excerpt(View):
 
     def _features_of(self, nodes: Tensor) -> Rows:
         return moved(self.whole.features(self.members[nodes.to(self.members.device)]), self.device)
+
+    def _in_whole(self, entries: Tensor) -> Tensor:
+        assert self.entries is not None
+        return self.entries.index_select(0, entries.to(self.entries.device))
+
+    def edge_attr(self, entries: Tensor) -> Tensor:
+        return self.whole.edge_attr(self._in_whole(entries)).to(self.device)
+
+    def own_weights(self, entries: Tensor) -> Tensor:
+        is_uncut = (self.weights(entries) > 0).to(self.dtype)
+        if self.entries is None:
+            return is_uncut
+        return is_uncut * self.whole.own_weights(self._in_whole(entries)).to(self.device)
 
     def cut(self, is_cut: Tensor) -> None:
         """Give no weight to the entries in a mask. A copy may do so, and leave the original as it was."""
@@ -60,6 +82,8 @@ def excerpt_around(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes:
     degrees = [view.degree[:0]]
     indices = []
     weights = []
+    whole_entries = []
+    keeps_entries = view.schema.weighted or view.schema.edges
     is_weighted = view.weighted or max(fanout, default=-1) > 0
     position[nodes] = torch.arange(count, dtype=position.dtype, device=view.device)
     try:
@@ -76,6 +100,8 @@ def excerpt_around(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes:
                     return None
                 degrees.append(view.taken(chunk, most))
                 indices.append(position.index_select(0, source))
+                if keeps_entries:
+                    whole_entries.append(entries)
                 if is_weighted:
                     scale = view.sample_scale(chunk, most).index_select(0, target)
                     weights.append(view.weights(entries) * scale * view.schema.weight_scale)
@@ -83,4 +109,5 @@ def excerpt_around(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes:
         members = torch.cat(hops)
         position[members] = -1
     weight = _joined(weights, position.new_empty(0, dtype=view.dtype)) if is_weighted else None
-    return Excerpt(view, members, torch.cat(degrees), _joined(indices, position[:0]), weight)
+    kept = _joined(whole_entries, nodes[:0]) if keeps_entries else None
+    return Excerpt(view, members, torch.cat(degrees), _joined(indices, position[:0]), weight, kept)

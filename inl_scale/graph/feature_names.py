@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, model_validator
 
+from inl_scale import compat
+
 # number: standardised, and may be missing. flag: 0 or 1, for one category. word: the same, for a word of a text.
 # raw: used as it is.
 FeatureKind = Literal["number", "flag", "word", "raw"]
@@ -36,16 +38,8 @@ class Features(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, value: Any) -> Any:
-        """It has a record for each feature."""
-        if not isinstance(value, list):
-            return value
-        groups: list[dict[str, Any]] = []
-        for feature in value:
-            if not groups or (groups[-1]["kind"], groups[-1]["column"]) != (feature["kind"], feature["column"]):
-                groups.append({"kind": feature["kind"], "column": feature["column"], "names": []})
-            groups[-1]["names"].append(feature["name"])
-        return {"groups": groups}
+    def _upgraded(cls, value: Any) -> Any:
+        return compat.upgraded_features(value)
 
     @classmethod
     def named(cls, names: Iterable[str], kind: FeatureKind = "raw", column: str = "") -> Features:

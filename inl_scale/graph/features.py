@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,42 +12,11 @@ from torch import Tensor
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix, SharedOutRows
-from inl_scale.ops.memory import sent, shared_tensor
-from inl_scale.ops.sparse import Pattern, expand_ranges, spmm
+from inl_scale.ops.memory import shared_tensor
+from inl_scale.ops.rows import Rows, SparseRows
+from inl_scale.ops.sparse import Pattern, expand_ranges
 
 _CACHED_CELLS = 1 << 17
-
-
-@dataclass
-class SparseRows:
-    """Wide features, such as bags of words."""
-
-    pattern: Pattern
-    values: Tensor
-
-    def __matmul__(self, weight: Tensor) -> Tensor:
-        return spmm(self.pattern, self.values, weight)
-
-    def __len__(self) -> int:
-        return self.pattern.shape[0]
-
-    def to_dense(self) -> Tensor:
-        entries = (self.pattern.row, self.pattern.col)
-        return self.values.new_zeros(self.pattern.shape).index_put_(entries, self.values, accumulate=True)
-
-
-Rows = Tensor | SparseRows
-
-
-def dense(x: Rows) -> Tensor:
-    return x.to_dense() if isinstance(x, SparseRows) else x
-
-
-def moved(x: Rows, device: torch.device) -> Rows:
-    if isinstance(x, Tensor):
-        return sent(x, device)
-    pattern = Pattern(sent(x.pattern.row, device), sent(x.pattern.col, device), x.pattern.shape)
-    return SparseRows(pattern, sent(x.values, device))
 
 
 def as_matrix(x: Rows) -> Matrix:

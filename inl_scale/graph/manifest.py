@@ -14,6 +14,7 @@ from inl_scale.errors import InputError, check_format
 from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.linked import LinkedInfo
+from inl_scale.settings import added
 
 STORE_FORMAT = 3
 MANIFEST = "store.json"
@@ -22,10 +23,6 @@ TRAIN = "train"
 VALID = "valid"
 
 FileName = Annotated[str, StringConstraints(pattern=r"^[\w-]+\.\w+$")]
-_FORMAT_1_FIELDS = (
-    "format tier_sizes splits features classes multilabel domains directed metric positive dropped origin arrays files"
-)
-_FORMAT_1_ORIGIN = ("options", "kinds", "edge_features", "weighted", "ids")
 
 
 class ArrayInfo(BaseModel):
@@ -43,7 +40,7 @@ class FileInfo(BaseModel):
     sha256: str
 
 
-class ColumnFate(BaseModel):
+class ColumnReport(BaseModel):
     """What became of a column of the user's tables, and the flag that changes that."""
 
     table: str
@@ -55,7 +52,7 @@ class ColumnFate(BaseModel):
 class ImportReport(BaseModel):
     """What an import has to tell. None of it decides the graph, so none of it is in the fingerprint."""
 
-    columns: list[ColumnFate] = []
+    columns: list[ColumnReport] = []
     warnings: list[str] = []
     dropped: dict[str, int] = {}  # rows of the edge table, by the reason
     split: Literal["stated", "invented", "absent"] = "stated"  # where it is absent, all nodes are the test set
@@ -81,6 +78,7 @@ class Manifest(BaseModel):
     arrays: dict[str, ArrayInfo]
     files: dict[FileName, FileInfo]
     linked: LinkedInfo | None = None
+    edge_attr: list[str] = added([])  # the names of the edges' features
     report: ImportReport = ImportReport()
 
     def to_bytes(self) -> bytes:
@@ -110,15 +108,6 @@ class Manifest(BaseModel):
         arrays = {name: info for name, info in self.arrays.items() if name != "x"}
         files = {name: info for name, info in self.files.items() if name != "x.bin"}
         return self.model_copy(update={"arrays": arrays, "files": files})
-
-    def format_1_fingerprint(self) -> str:
-        """What format 1 would call this graph: older runs know the data that they were trained on by it."""
-        record = self.model_dump(mode="json")
-        record["format"] = 1
-        record["features"] = self.features.records()
-        record["origin"] = {name: self.origin[name] for name in _FORMAT_1_ORIGIN if name in self.origin}
-        fields = {name: record[name] for name in _FORMAT_1_FIELDS.split()}
-        return hashlib.sha256(json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()).hexdigest()
 
 
 def describe_file(path: Path) -> FileInfo:

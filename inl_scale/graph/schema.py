@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from pydantic import model_validator
 
+from inl_scale import compat
 from inl_scale.errors import InputError
 from inl_scale.graph.columns import Columns, fit_columns
+from inl_scale.graph.edge_columns import EdgeColumns, fit_edge_columns
 from inl_scale.graph.linked import Layout, Link
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.settings import SchemaSettings
@@ -41,19 +43,12 @@ class Schema(Columns):
     weighted: bool
     weight_scale: float  # edge weights are divided by it, so that their unit does not matter
     linked: LinkedSchema | None = None
+    edges: EdgeColumns | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, record: Any) -> Any:
-        """It is flat, and switches nothing off."""
-        if not isinstance(record.get("task"), str):
-            return record
-        return record | {
-            "inputs": list(range(len(record["features"]))),
-            "scaling": record,
-            "task": record | {"kind": record["task"]},
-            "weighted": record["origin"].get("weighted", record["weight_scale"] != 1),
-        }
+    def _upgraded(cls, record: Any) -> Any:
+        return compat.upgraded_schema(record)
 
     def with_task(self, task: Task) -> Schema:
         return self.model_copy(update={"task": task})
@@ -127,10 +122,10 @@ def training_task(store: Store, settings: SchemaSettings) -> Task:
     return fit_task(store.labels_of(labelled), asked)
 
 
-def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = False) -> Schema:
+def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = False, as_given: bool = False) -> Schema:
     task = training_task(store, settings)
     tier = store.tier_of(TRAIN, transductive)
-    columns = fit_columns(store, tier, settings)
+    columns = fit_columns(store, tier, settings, as_given)
     if columns is None:
         raise InputError(f"no training node of {store.name} has any feature: drop the empty columns with --ignore")
     return Schema(
@@ -140,6 +135,7 @@ def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = Fals
         weighted=store.adjacency.weight is not None,
         weight_scale=mean_weight(store, tier),
         linked=_fit_linked(store, settings),
+        edges=fit_edge_columns(store, tier),
     )
 
 

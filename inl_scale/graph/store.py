@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from inl_scale import compat
 from inl_scale.errors import InputError
 from inl_scale.graph.derived import DEGREE_NAMES, RELATIVE_DEGREE, degree_features
 from inl_scale.graph.feature_names import Features
@@ -34,6 +35,7 @@ class Adjacency:
     degree: np.ndarray  # [tiers, nodes]
     weight: np.ndarray | None
     weighted_degree: np.ndarray | None  # [tiers, nodes]
+    edge_attr: np.ndarray | None  # [entries, features]
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,12 @@ class Store:
 
         arrays = self.arrays
         self.adjacency = Adjacency(
-            arrays["indptr"], arrays["indices"], arrays["degree"], arrays.get("weight"), arrays.get("strength")
+            arrays["indptr"],
+            arrays["indices"],
+            arrays["degree"],
+            arrays.get("weight"),
+            arrays.get("strength"),
+            arrays.get("edge_attr"),
         )
         self.features = StoredFeatures(self.manifest.features, arrays)
         self.features.dense = shared_out or self.features.dense
@@ -86,7 +93,9 @@ class Store:
         return self.manifest.fingerprint
 
     def has_fingerprint(self, fingerprint: str) -> bool:
-        return fingerprint == self.fingerprint or fingerprint == self.manifest.format_1_fingerprint()
+        return fingerprint == self.fingerprint or fingerprint == compat.first_fingerprint(
+            self.manifest.model_dump(mode="json"), self.manifest.features.records()
+        )
 
     @property
     def num_nodes(self) -> int:

@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import FeatureReader, Rows
+from inl_scale.graph.edge_columns import scaled
+from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.memory import shared_tensor
+from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import expand_ranges
 
 CPU = torch.device("cpu")
@@ -44,6 +47,9 @@ class View:
         if schema.weighted and adjacency.weight is not None and adjacency.weighted_degree is not None:
             self._weight = load(adjacency.weight[:entries])
             self._total_weight = load(adjacency.weighted_degree[tier, : self.num_nodes])
+        self._edge_names = store.manifest.edge_attr
+        self._store_name = store.name
+        self._stored_edge_attr = None if adjacency.edge_attr is None else adjacency.edge_attr[:entries]
         self.reader = FeatureReader(store, schema, tier, dtype, device)
         self.features: Callable[[Tensor], Rows] = self.reader
 
@@ -81,6 +87,23 @@ class View:
             return torch.ones(len(entries), dtype=self.dtype, device=self.device)
         return self._weight.index_select(0, entries).to(self.dtype) / self.schema.weight_scale
 
+    def own_weights(self, entries: Tensor) -> Tensor:
+        """Where no edge stands for others."""
+        return self.weights(entries)
+
+    @cached_property
+    def _edge_reader(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Made on first use, since most models read no edge feature."""
+        assert self.schema.edges
+        columns = torch.tensor(self.schema.edges.columns_among(self._edge_names, self._store_name), device=self.device)
+        assert self._stored_edge_attr is not None
+        stored = shared_tensor(self._stored_edge_attr).to(self.device)
+        return stored, columns, self.schema.edges.table(self.dtype, self.device)
+
+    def edge_attr(self, entries: Tensor) -> Tensor:
+        stored, columns, table = self._edge_reader
+        return scaled(stored.index_select(0, entries)[:, columns], table)
+
     def taken(self, nodes: Tensor, most: int) -> Tensor:
         """How many edges into each node `incoming` gives."""
         return self.degree[nodes] if most < 0 else self.degree[nodes].clamp(max=most)
@@ -109,13 +132,7 @@ class View:
 
     def draw_edges(self, count: int, random: np.random.Generator, into: Tensor | None = None) -> tuple[Tensor, ...]:
         """Visible edges, or those `into` some nodes, drawn uniformly with replacement: targets, sources, entries."""
-        degree = self.degree if into is None else self.degree[into]
-        ends = self._row_ends if into is None else degree.cumsum(0)
-        ranks = torch.as_tensor(random.integers(int(ends[-1]), size=count), device=self.device)
-        place = torch.searchsorted(ends, ranks, right=True)
-        target = place if into is None else into[place]
-        entries = self.indptr[target] + ranks - (ends[place] - degree[place])
-        return target, self.indices[entries].long(), entries
+        return draw_edges(self, count, random, into, self._row_ends if into is None else None)
 
 
 def home_for(store: Store, device: torch.device, resident: bool | None, node_bytes: int) -> torch.device:

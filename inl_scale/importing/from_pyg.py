@@ -18,6 +18,7 @@ from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.importing.columns import numbered
+from inl_scale.importing.from_ogb import graph_of
 from inl_scale.importing.matrix import checked_matrix
 from inl_scale.importing.recipe import Reading, Recipe, missing_split
 from inl_scale.importing.sheet import without_missing_words
@@ -157,6 +158,7 @@ def _edges(data: Any, count: int) -> Edges:
 
 def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[str, Any]) -> Store:
     """For a model, the edges follow its conventions."""
+    data, metric = graph_of(data) if hasattr(data, "get_idx_split") else (data, None)
     if getattr(data, "edge_index", None) is None:
         raise InputError(
             "the data must be a path, tables as (nodes, edges), or a PyG Data with one node type and an edge_index"
@@ -183,12 +185,16 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
 
     summarised = options.get("edge_summaries", not reading and getattr(data, "edge_attr", None) is not None)
     format = reading.recipe.format if reading else STORE_FORMAT
-    recipe = Recipe(options={"edge_summaries": True} if summarised else {}, format=format, split=rule)
+    directed = reading.schema.directed if reading else asked.get("directed", False)
+    flags = {name: True for name, is_set in (("edge_summaries", summarised), ("directed", directed)) if is_set}
+    recipe = Recipe(options=flags, format=format, split=rule)
     names = []
-    if getattr(data, "edge_attr", None) is not None and (data.x is None or summarised):
+    if getattr(data, "edge_attr", None) is not None:
         attributes = _array(data, "edge_attr", len(edges.source))
         assert attributes is not None
-        edges.features = attributes.reshape(len(attributes), -1)
+        edges.features = attributes.reshape(len(attributes), attributes[:1].size or attributes.shape[-1])
+        if np.isinf(edges.features).any():
+            raise InputError("data.edge_attr holds infinite values: use NaN for a missing one")
         names = [f"edge_attr[{index}]" for index in range(edges.features.shape[1])]
     if reading and reading.to_apply:
         report.warnings.clear()
@@ -196,10 +202,11 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
         out,
         nodes,
         [edges],
-        directed=bool(reading and reading.schema.directed),
+        directed=directed,
         edge_features=names,
         edge_summaries=summarised,
         format=format,
+        metric=metric,
         origin=recipe.model_dump(mode="json", exclude_defaults=True) | ({"split": rule.model_dump()} if rule else {}),
         report=report,
     )

@@ -11,11 +11,11 @@ import numpy as np
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
-from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, ColumnFate, ImportReport
+from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, ColumnReport, ImportReport
 from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import check_destination
-from inl_scale.importing import fates, shifts
+from inl_scale.importing import column_report, shifts
 from inl_scale.importing.columns import ColumnEncoder, Encoded, numbered, side_by_side
 from inl_scale.importing.edges import EdgeTable
 from inl_scale.importing.ids import IdIndex
@@ -46,7 +46,7 @@ class _Import:
         self.reading = reading
         self.earlier = reading.recipe if reading else None
         self.lenient = bool(reading and reading.to_apply)  # labels and splits may be absent
-        self.fates: dict[str, ColumnFate] = {}  # of the node table's columns
+        self.reports: dict[str, ColumnReport] = {}  # of the node table's columns
         self.report = ImportReport()
         self.split_rule: SplitRule | None = None
         self.spelling = dict(self.earlier.spelling) if self.earlier else {"nodes": Spelling(), "edges": Spelling()}
@@ -67,7 +67,9 @@ class _Import:
         self._assign(self.nodes.id_column, "the id", "--id")
         for name in options.ignore:
             if column := self.sheet.find(name):
-                self.fates.setdefault(column, fates.unused_fate("nodes", column, Unused("ignored", "--ignore")))
+                self.reports.setdefault(
+                    column, column_report.unused_report("nodes", column, Unused("ignored", "--ignore"))
+                )
             elif not reading and not self.edges.sample.find(name):
                 self.sheet.require(name, "--ignore")
 
@@ -79,7 +81,7 @@ class _Import:
 
     def _assign(self, column: str | None, role: str, change: str) -> None:
         if column:
-            self.fates.setdefault(column, fates.role_fate("nodes", column, role, change))
+            self.reports.setdefault(column, column_report.role_report("nodes", column, role, change))
 
     def _named(self, given: str | None, default: str) -> str | None:
         return self.sheet.find(given or default) if self.lenient else self.sheet.optional(given, default)
@@ -110,9 +112,11 @@ class _Import:
             split=self.split_rule,
             spelling=self.spelling,
         )
-        edge_fates, edge_warnings = fates.edge_fates(self.edges, edge_features)
-        self.report.columns = [self.fates[name] for name in self.sheet.names if name in self.fates and options.nodes]
-        self.report.columns += edge_fates
+        edge_reports, edge_warnings = column_report.edge_reports(self.edges, edge_features)
+        self.report.columns = [
+            self.reports[name] for name in self.sheet.names if name in self.reports and options.nodes
+        ]
+        self.report.columns += edge_reports
         if not self.reading:
             self.report.warnings += edge_warnings
         for path in options.paths():
@@ -123,6 +127,7 @@ class _Import:
             self._edge_chunks(splits, edge_features),
             directed=options.directed,
             edge_features=edge_features,
+            edge_attr=[name for name in edge_features if name != self.edges.weight],
             edge_summaries=bool(options.edge_summaries),
             format=self.sheet.format,
             origin=recipe.model_dump(mode="json"),
@@ -158,7 +163,7 @@ class _Import:
             column = sheet.find(options.split_by)
             is_the_edge_time = options.edge_time and column_key(options.edge_time) == column_key(options.split_by)
             # A column number may name both the edges' time and the nodes' id or label.
-            if is_the_edge_time and self.edges.time and (column is None or column in self.fates):
+            if is_the_edge_time and self.edges.time and (column is None or column in self.reports):
                 first_times = sheet.with_only(self.edges.time, self.edges.first_times())
                 return shifts.from_shift(first_times, self.edges.time, options, not self.lenient), None
             if column or not self.lenient:
@@ -225,7 +230,7 @@ class _Import:
         asked |= {sheet.require(name, "--categorical"): "category" for name in options.categorical}
         kinds = {}
         for name in sheet.names:
-            if name in self.fates:
+            if name in self.reports:
                 continue
             kind: ColumnKind | Unused = Unused("another column gives the split", "--split")
             if name != sheet.find("split"):
@@ -233,7 +238,7 @@ class _Import:
             if not isinstance(kind, Unused):
                 kinds[name] = kind
                 continue
-            self.fates[name] = fates.unused_fate("nodes", name, kind)
+            self.reports[name] = column_report.unused_report("nodes", name, kind)
             if kind.surprising:
                 self.report.warnings.append(
                     f"{sheet.path}: column '{name}' is not used, since it holds {kind.reason}: {kind.change}."
@@ -253,11 +258,11 @@ class _Import:
         blocks = []
         for column, kind in kinds.items():
             encoded = encoder.encode(found[column], column, kind)
-            self.fates[found[column]] = fates.feature_fate(found[column], kind, len(encoded[0].features))
+            self.reports[found[column]] = column_report.feature_report(found[column], kind, len(encoded[0].features))
             blocks += encoded
         for name in self.sheet.names:
-            if name not in self.fates:
-                self.fates[name] = fates.unused_fate("nodes", name, Unused("the model does not read it"))
+            if name not in self.reports:
+                self.reports[name] = column_report.unused_report("nodes", name, Unused("the model does not read it"))
         return blocks
 
     def _matrix_features(self, seen: np.ndarray) -> list[Encoded]:

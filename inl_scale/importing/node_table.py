@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,9 +17,16 @@ from inl_scale.importing.options import TableOptions
 from inl_scale.importing.reader import read_sheets
 from inl_scale.importing.sheet import Sheet, matches
 from inl_scale.ops import spill
-from inl_scale.ops.spill import spilled_table
 
 _IDS_AT_ONCE = 1 << 20
+
+
+def _on_disk(table: pa.Table) -> pa.Table:
+    with tempfile.TemporaryFile() as file:
+        with pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
+        file.flush()
+        return pa.ipc.open_stream(pa.py_buffer(np.memmap(file, np.uint8, "r"))).read_all()
 
 
 def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
@@ -26,7 +34,7 @@ def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
     held = 0
     for sheet in sheets:
         held += sheet.table.nbytes
-        yield replace(sheet, table=spilled_table(sheet.table)) if held > spill.SPILL_BYTES else sheet
+        yield replace(sheet, table=_on_disk(sheet.table)) if held > spill.SPILL_BYTES else sheet
 
 
 class NodeTable:

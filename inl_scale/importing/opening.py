@@ -48,6 +48,8 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
         store = data if isinstance(data, Store) else _stored(data)
         if asked.get("edge_summaries") and not store.manifest.origin.get("options", {}).get("edge_summaries"):
             raise InputError(f"{store.name} holds no edge summaries: import it again with --edge-summaries")
+        if asked.get("directed") and not store.manifest.directed:
+            raise InputError(f"{store.name} is undirected: import it again with --directed")
         yield store
 
 

@@ -17,6 +17,7 @@ TABLE_NAMES = ("nodes", "edges", "features")
 class ReadingSettings(TaskChoice):
     """The flags of an import that a training command takes too, for DATA that is not yet a store."""
 
+    directed: bool = setting(False, "pass messages only from source to target")
     edge_summaries: bool | None = setting(
         None,
         "make node features of the numeric edge columns and of repeated edges (default: if there are such columns)",
@@ -46,7 +47,6 @@ class TableOptions(ReadingSettings):
     unknown_ends: Literal["refuse", "add", "drop"] = setting(
         "refuse", "for an end that the node table lacks: add it as an unlabelled node, or drop its edge"
     )
-    directed: bool = setting(False, "pass messages only from source to target")
 
     split_by: str | None = setting(None, "column whose values state the shift, with --train, --valid and --test")
     train: Names = setting((), "values or inclusive ranges of --split-by, such as ..2011 or north,south")

@@ -18,7 +18,8 @@ from inl_scale.graph.view import CPU, View, home_for
 from inl_scale.inference.domains import DomainStandardiser
 from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.saved import SavedModel
-from inl_scale.inference.scene import Scene, in_pieces
+from inl_scale.inference.subgraph import Subgraph, in_pieces
+from inl_scale.inference.whole_batches import fitting_fanout
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel, Blend, network_in
 from inl_scale.models.linked import LinkedPredictor
@@ -51,7 +52,7 @@ class Evaluator:
     resident: bool | None = None
     fanout: tuple[int, ...] = ()
     _view: View | None = field(default=None, init=False)  # the last ones, which validation reuses
-    _scene: tuple[object, Scene] | None = field(default=None, init=False)
+    _subgraph: tuple[object, Subgraph] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, saved: SavedModel, store: Store, group: Group, resident: bool | None = None) -> Evaluator:
@@ -67,7 +68,7 @@ class Evaluator:
         if view and (view.tier, view.dtype) == (tier, model.dtype) and view.schema.reads_like(model.schema):
             return view
         self._view = None  # freed before the next is made
-        self._scene = None
+        self._subgraph = None
         self._view = view = open_view(self.store, model, tier, self.group, self.resident)
         if self.standardize_domains:
             view.features = DomainStandardiser(view.reader, self.store, model.schema, tier)
@@ -76,34 +77,37 @@ class Evaluator:
     def known_labels(self, view: View, split: str | None) -> KnownLabels:
         return KnownLabels.of(self.store, view, may_be_inputs(self.store, split))
 
-    def over_scenes(
+    def over_subgraphs(
         self,
         model: Predictor | TabularModel,
         split: str | None,
         nodes: np.ndarray,
-        compute: Callable[[Scene], State],
+        compute: Callable[[Subgraph], State],
         with_labels: bool = False,
     ) -> State:
         """The rows that `compute` gives, for all of `nodes`, on every worker."""
         view = self.view_for(model, split)
         with_labels |= model.reads_labels
         hops = max(model.hops, HOPS[-1] * with_labels)
-        asked = (split, hops, with_labels, len(nodes), hash(nodes.tobytes()))
-        if self._scene and self._scene[0] == asked:
-            return compute(self._scene[1])
-        self._scene = None
+        fanout = self.fanout
+        if isinstance(model, Predictor) and model.user_module and not fanout:
+            fanout = fitting_fanout(view, model.user_module, model.architecture.fanout)
+        asked = (split, fanout, hops, with_labels, len(nodes), hash(nodes.tobytes()))
+        if self._subgraph and self._subgraph[0] == asked:
+            return compute(self._subgraph[1])
+        self._subgraph = None
         known = self.known_labels(view, split) if with_labels else None
-        pieces = in_pieces(view, nodes, hops, self.fanout)
+        pieces = in_pieces(view, nodes, hops, fanout)
         if len(pieces) == 1:  # the workers then share its chunks
-            self._scene = asked, Scene.around(view, nodes, hops, known, self.group, self.fanout)
-            return compute(self._scene[1])
+            self._subgraph = asked, Subgraph.around(view, nodes, hops, known, self.group, fanout)
+            return compute(self._subgraph[1])
 
         alone = Group(device=self.group.device)
-        nothing = compute(Scene.around(view, nodes[:0], hops, known, alone, self.fanout))
+        nothing = compute(Subgraph.around(view, nodes[:0], hops, known, alone, fanout))
         tables = tuple(scratch((len(nodes), *each.shape[1:]), each.dtype, each.device).zero_() for each in nothing)
         starts = np.cumsum([0, *map(len, pieces)])
         for number in range(self.group.rank, len(pieces), self.group.size):
-            own = compute(Scene.around(view, pieces[number], hops, known, alone, self.fanout))
+            own = compute(Subgraph.around(view, pieces[number], hops, known, alone, fanout))
             for table, rows in zip(tables, own):
                 table[starts[number] : starts[number + 1]] = rows
         return tuple(map(self.group.sum_, tables))
@@ -111,11 +115,11 @@ class Evaluator:
     def attached(self, model: Predictor | TabularModel, split: str | None, nodes: np.ndarray) -> Tensor:
         """Which of `nodes` have known labels within reach."""
 
-        def reach(scene: Scene) -> State:
-            assert scene.known
-            return (scene.known.attached(scene.view, scene.group)[scene.wanted].int(),)
+        def reach(subgraph: Subgraph) -> State:
+            assert subgraph.known
+            return (subgraph.known.attached(subgraph.view, subgraph.group)[subgraph.wanted].int(),)
 
-        return self.over_scenes(model, split, nodes, reach, with_labels=True)[0].bool().cpu()
+        return self.over_subgraphs(model, split, nodes, reach, with_labels=True)[0].bool().cpu()
 
     @torch.no_grad()
     def rows(self, model: AnyModel, split: str | None, nodes: np.ndarray, embeddings: bool = False) -> State:
@@ -126,7 +130,7 @@ class Evaluator:
             if isinstance(model, LinkedPredictor):
                 inference = LinkedInference(self.store, self.view_for(model, split), model, self.fanout, self.group)
                 return inference.rows(nodes, embeddings)
-            return self.over_scenes(model, split, nodes, lambda scene: scene.predict(model, embeddings))
+            return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
 
     def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:
         """[models, nodes]. A validation node is never predicted by a model that trained on it."""

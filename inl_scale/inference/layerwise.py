@@ -9,13 +9,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import Rows, moved
 from inl_scale.graph.view import View
-from inl_scale.models.backbone import Backbone, Fold, State, unmasked
+from inl_scale.models.backbone import Backbone, State
 from inl_scale.models.predictor import Predictor
+from inl_scale.ops.affine import Fold, unmasked
+from inl_scale.ops.block import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import sent
-from inl_scale.sampling.batch import Block, full_block
+from inl_scale.ops.rows import Rows, moved
+from inl_scale.sampling.batch import full_block
 from inl_scale.sampling.tables import map_nodes
 
 
@@ -105,7 +107,7 @@ class Layerwise:
         def advance(rounds: int, state: State, chunk: Tensor) -> State:
             if rounds:
                 hop = min(network.shape.layers - rounds, len(self.fanout) - 1)
-                block = full_block(self.view, chunk, self.fanout[hop])
+                block = full_block(self.view, chunk, self.fanout[hop], network.reads_edge_attr)
                 mask = self.edge_weights(block, z)
                 block, state = self._on_device(block, state)
                 state = network.step(rounds - 1, block.masked(mask), state, fold)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
+from inl_scale.graph.edge_columns import scaled
+from inl_scale.graph.edge_summaries import are_edge_summaries, summaries_of
 from inl_scale.graph.features import Scaler
 from inl_scale.models.predictor import Predictor
 from inl_scale.sampling.batch import Batch
@@ -18,7 +20,7 @@ class Model(nn.Module):
     """Gives every node's logits, or a regression's predictions, on the whole graph at once, differentiably.
 
     `x` holds unscaled features in the order of `features`; the outputs are in the order of `classes`.
-    Edges are cleaned as at import.
+    Edges are cleaned as at import. With `edge_attr`, `x` may leave out the summaries of the edges, which come last.
     """
 
     def __init__(self, predictor: Predictor, predict: Callable[..., Any] | None = None) -> None:
@@ -27,38 +29,86 @@ class Model(nn.Module):
         self.predictor = predictor
         self.features = predictor.schema.features.names
         self.classes = predictor.schema.task.classes
+        self.summaries = int(are_edge_summaries(predictor.schema.features).sum())
         self.eval()
 
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        outputs = self.predictor(self._batch(x, edge_index, edge_weight))
+    def forward(
+        self, x: Tensor | None, edge_index: Tensor, edge_weight: Tensor | None = None, edge_attr: Tensor | None = None
+    ) -> Tensor:
+        outputs = self.predictor(self._batch(x, edge_index, edge_weight, edge_attr))
         return self.predictor.schema.task.module_outputs(outputs)
 
-    def embed(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+    def embed(
+        self, x: Tensor | None, edge_index: Tensor, edge_weight: Tensor | None = None, edge_attr: Tensor | None = None
+    ) -> Tensor:
         """The backbone's output, before the head."""
-        return self.predictor.embed(self._batch(x, edge_index, edge_weight))
+        return self.predictor.embed(self._batch(x, edge_index, edge_weight, edge_attr))
 
     def _inputs(self, x: Tensor) -> Tensor:
         """Scaled in float64, so that large numbers keep their precision."""
         if x.ndim != 2 or x.shape[1] != len(self.features):
-            raise InputError(f"x has shape {tuple(x.shape)}, and the model reads {len(self.features)} features")
+            raise InputError(
+                f"x has shape {tuple(x.shape)}, and the model reads {len(self.features)} features"
+                + (": pass edge_attr too, for the summaries of the edges" if self.summaries else "")
+            )
         schema = self.predictor.schema
-        read = x.to_dense()[:, schema.inputs].double()
-        scaled = Scaler(schema, 0.0, torch.float64, x.device)(read).nan_to_num(nan=0.0)
-        return scaled.to(next(self.parameters()).dtype)
+        read = x[:, schema.inputs].double()
+        return Scaler(schema, 0.0, torch.float64, x.device)(read).nan_to_num(nan=0.0).to(self._dtype)
 
-    def _batch(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Batch:
-        from torch_geometric.utils import coalesce, remove_self_loops, to_undirected  # slow to import
+    @property
+    def _dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
 
+    def _edge_attr(self, edge_attr: Tensor | None) -> Tensor:
+        columns = self.predictor.schema.edges
+        assert columns
+        if edge_attr is None or edge_attr.shape[1] != len(columns.names):
+            raise InputError(f"the model reads {len(columns.names)} features of each edge: pass them as edge_attr")
+        return scaled(edge_attr, columns.table(torch.float64, edge_attr.device)).to(self._dtype)
+
+    def _batch(
+        self, x: Tensor | None, edge_index: Tensor, edge_weight: Tensor | None, edge_attr: Tensor | None
+    ) -> Batch:
         schema = self.predictor.schema
-        x = self._inputs(x)
-        count = len(x)
-        if edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < count:
+        edge_index = edge_index.long()
+        x = edge_index.new_empty(int(edge_index.max()) + 1, 0).double() if x is None else x
+        x = x if x.layout == torch.strided else x.to_dense()
+        count = x.shape[0]
+        checks = not torch.compiler.is_exporting() and edge_index.numel()
+        if checks and not 0 <= edge_index.min() <= edge_index.max() < count:
             raise InputError(f"edge_index names nodes outside the {count} rows of x")
-        weight = x.new_ones(edge_index.shape[1]) if edge_weight is None else edge_weight.to(x) / schema.weight_scale
-        clean = coalesce if schema.directed else to_undirected
-        (source, target), weight = clean(*remove_self_loops(edge_index.long(), weight), count, reduce="max")
-        degree = x.new_zeros(count).index_add(0, target, weight)
-        batch = Batch(torch.arange(count, device=x.device), source, target, weight, degree, [count], [len(weight)], x)
+        if edge_weight is not None and edge_weight.ndim > 1 and edge_attr is None:  # in the place that PyG's layers use
+            edge_weight, edge_attr = None, edge_weight
+        edge_attr = edge_attr[:, None] if edge_attr is not None and edge_attr.ndim == 1 else edge_attr
+        weight = torch.ones_like(edge_index[0]) if edge_weight is None else edge_weight / schema.weight_scale
+        ranks = [weight, *(edge_attr.T if edge_attr is not None and self.predictor.reads_edge_attr else ())]
+        source, target, kept = _cleaned(edge_index, count, schema.directed, ranks)
+        weight = weight.to(self._dtype).index_select(0, kept)
+        degree = weight.new_zeros(count).index_add(0, target, weight)
+        if self.summaries and edge_attr is not None and x.shape[1] == len(self.features) - self.summaries:
+            neighbours = torch.zeros_like(degree).index_add(0, target, torch.ones_like(weight))
+            x = torch.cat([x.double(), summaries_of(edge_index, edge_attr, neighbours, schema.directed)], dim=1)
+        x = self._inputs(x)
+        batch = Batch(torch.arange(count, device=x.device), source, target, weight, degree, [count], [kept.shape[0]], x)
+        if self.predictor.reads_edge_attr:
+            batch.edge_attr = self._edge_attr(edge_attr).index_select(0, kept)
         if self.predictor.summariser is not None:
             batch.summary = self.predictor.summariser.of_whole_graph(x, batch.block(0))
         return batch
+
+
+def _cleaned(edge_index: Tensor, count: int, directed: bool, ranks: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Sources, targets and positions in `edge_index`, with no self-loop, and of repeats the highest in `ranks`."""
+    order = torch.arange(edge_index.shape[1], device=edge_index.device)
+    for values in reversed(ranks):
+        values = values.detach().double().nan_to_num(-torch.inf)
+        order = order.index_select(0, values.index_select(0, order).argsort(descending=True, stable=True))
+    ends = edge_index.index_select(1, order)
+    if not directed:
+        ends = torch.stack([ends, ends.flip(0)], dim=2).flatten(1)
+        order = order.repeat_interleave(2)
+    keys, by_key = (ends[1] * count + ends[0]).sort(stable=True)
+    source, target = ends.index_select(1, by_key).unbind()
+    is_first = torch.diff(keys, prepend=keys.new_full((1,), -1)) > 0
+    kept = (is_first & (source != target)).nonzero().flatten()
+    return source.index_select(0, kept), target.index_select(0, kept), order[by_key].index_select(0, kept)

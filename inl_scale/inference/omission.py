@@ -11,16 +11,16 @@ from torch import Tensor
 
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
-from inl_scale.graph.features import Rows, SparseRows, dense
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.linked import LinkedInference
-from inl_scale.inference.scene import Scene
+from inl_scale.inference.subgraph import Subgraph
 from inl_scale.models.blend import AnyModel, Blend
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.keys import stream
+from inl_scale.ops.rows import Rows, SparseRows, dense
 from inl_scale.sampling.known_labels import HOPS
 from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch
 from inl_scale.sampling.temporal import Route
@@ -89,11 +89,11 @@ class _GraphProbe:
         self.excerpt = excerpt
         self.members = excerpt.members.cpu().numpy()
         known = evaluator.known_labels(view, split).among(self.members) if model.reads_labels else None
-        self.scene = Scene(excerpt, torch.arange(len(nodes), device=view.device), known, evaluator.group)
+        self.subgraph = Subgraph(excerpt, torch.arange(len(nodes), device=view.device), known, evaluator.group)
         self.inputs = np.array(model.schema.inputs)
 
     def neighbours(self) -> list[object]:
-        return list(self.members[self.excerpt.incoming(self.scene.wanted[:1])[1].cpu().numpy()])
+        return list(self.members[self.excerpt.incoming(self.subgraph.wanted[:1])[1].cpu().numpy()])
 
     def _without(self, omission: Omission) -> Excerpt:
         excerpt = self.excerpt
@@ -116,10 +116,10 @@ class _GraphProbe:
         return torch.stack([self._predict(omission) for omission in omissions])
 
     def _predict(self, omission: Omission) -> Tensor:
-        scene = replace(self.scene, view=self._without(omission))
+        subgraph = replace(self.subgraph, view=self._without(omission))
         if not omission.all_edges and omission.neighbour is None:
-            scene.label_inputs = self.scene.labels(self.model)
-        return scene.predict(self.model)[0]
+            subgraph.label_inputs = self.subgraph.labels(self.model)
+        return subgraph.predict(self.model)[0]
 
 
 class _LinkedProbe:

@@ -12,7 +12,7 @@ from torch import Tensor
 from inl_scale.checking.profile import Profile
 from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
-from inl_scale.inference.tensor_file import pack, prefixed, section, unpack
+from inl_scale.inference.tensor_file import misfit, pack, prefixed, section, unpack
 from inl_scale.models.blend import AnyModel, Blend, Member
 from inl_scale.models.linked import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
@@ -48,6 +48,10 @@ def _single(tensors: dict[str, Tensor], record: dict[str, Any]) -> Predictor | T
         return TABULAR_MODELS[record["tabular"]].restored(schema, record, tensors)
     with torch.random.fork_rng(devices=[]):
         predictor = new_predictor(Architecture(**record["architecture"]), schema)
+    if name := misfit(tensors, predictor.state_dict()):
+        raise InputError(
+            f"the saved weights do not fit this network, as at '{name}': pass --model or --plugins as in training"
+        )
     predictor.load_state_dict(tensors)
     return predictor.eval()
 

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from inl_scale import compat
 from inl_scale.errors import InputError, check_format
 from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 
@@ -43,9 +44,10 @@ def unpack(payload: bytes, version: int, where: object, fix: str) -> tuple[dict[
         raise damaged
     try:
         tensors = safetensors.torch.load(payload)
-        return tensors, json.loads(tensors.pop(_RECORD).numpy().tobytes()) if _RECORD in tensors else record
+        record = json.loads(tensors.pop(_RECORD).numpy().tobytes()) if _RECORD in tensors else record
     except (SafetensorError, ValueError, KeyError):
         raise damaged from None
+    return tensors, compat.upgraded_record(record, found_version)
 
 
 def is_tensor_file(file: Path) -> bool:
@@ -53,6 +55,12 @@ def is_tensor_file(file: Path) -> bool:
     with file.open("rb") as stream:
         head = stream.read(256)
     return f'"{_RECORD}":'.encode() in head or b'{\\"format\\": ' in head
+
+
+def misfit(saved: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> str | None:
+    """The name of a tensor that one lacks, or that has another shape."""
+    shapes = [{(name, each.shape) for name, each in tensors.items()} for tensors in (saved, expected)]
+    return min((name for name, _ in shapes[0] ^ shapes[1]), default=None)
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -56,7 +56,7 @@ class KMeans(EnvironmentSource):
     def _embed(context: Context, model: Predictor, epoch: int) -> tuple[Tensor, Tensor]:
         config = context.config
         device = context.group.device
-        points = scratch((len(context.nodes), config.hidden), model.dtype, device)
+        points = scratch((len(context.nodes), model.embedding_width), model.dtype, device)
         positions = torch.empty(len(points), dtype=torch.long, device=device)
         done = 0
         plan = plan_pass(context.nodes, config.micro_batch, config.seed, "embed", epoch)

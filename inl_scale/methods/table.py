@@ -30,7 +30,8 @@ from inl_scale.models.backbone import Backbone
 from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
 from inl_scale.models.settings import TreeSettings
-from inl_scale.registry import Registry, import_plugins
+from inl_scale.models.user_module import UserModule
+from inl_scale.registry import BUILT_IN, MODULE, USER_MODEL, Registry, import_plugins
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "mean-risk": MeanRisk,
@@ -61,10 +62,9 @@ _METHODS = {
     "linear": LINEAR,
     "trees": TREES,
 }
-# A new built-in is not added to `reserved`: a user may already have its name.
-OBJECTIVES = Registry("objective", _OBJECTIVES, reserved=list(_OBJECTIVES)[:6])
-SOURCES = Registry("source of environments", _SOURCES, reserved=list(_SOURCES)[:7])
-METHODS = Registry("method", _METHODS, reserved=list(_METHODS)[:8])
+OBJECTIVES = Registry("objective", _OBJECTIVES)
+SOURCES = Registry("source of environments", _SOURCES)
+METHODS = Registry("method", _METHODS)
 
 
 def resolve(config: Config) -> Config:
@@ -72,14 +72,15 @@ def resolve(config: Config) -> Config:
     import_plugins(config.plugins)
     method = METHODS.named(config.method)
     backbone = BACKBONES.named(config.backbone)
-    source = config.environment_source or method.environments
-    objective = config.objective or method.objective
+    prefix = BUILT_IN if config.method.startswith(BUILT_IN) else ""  # then a user's names hide none of its parts
+    source = config.environment_source or prefix * (method.environments in SOURCES.added) + method.environments
+    objective = config.objective or prefix * (method.objective in OBJECTIVES.added) + method.objective
     default_penalty = OBJECTIVES.named(objective).default_penalty
     if SOURCES.named(source).follows_the_model and proposer_of(method).needs_settled_environments:
         raise InputError(
             f"{config.method} needs its environments before training: use --environment-source known, or drop it"
         )
-    layers = config.layers or backbone.default_layers
+    layers = len(config.fanout) if backbone is UserModule else config.layers or backbone.default_layers
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
     if method.tabular and not config.degree_features:
@@ -90,6 +91,15 @@ def resolve(config: Config) -> Config:
         layers=layers,
         penalty=default_penalty if config.penalty is None else config.penalty,
     )
+
+
+def with_user_model(config: Config) -> Config:
+    """The network that `--model` builds takes the place of the backbone and the head."""
+    if USER_MODEL.get() is None or METHODS.named(config.method).tabular:
+        return config
+    if config.backbone not in (MODULE, Config.default_of("backbone")):
+        raise InputError(f"--model and --backbone {config.backbone} both say what to train: drop one of them")
+    return config.changed(backbone=MODULE)
 
 
 def as_asked(config: Config, flags: Collection[str]) -> Config:
@@ -127,6 +137,11 @@ def proposer_of(method: Method) -> Proposer:
 def splits_steps(config: Config) -> bool:
     """Environments that only serve to fit gates leave the steps as ERM's, unless an objective compares them."""
     return not METHODS[config.method].gated or OBJECTIVES[str(config.objective)] is not MeanRisk
+
+
+def needs_second_derivatives(config: Config) -> bool:
+    """Of the network. IRM's penalty differentiates only the loss twice."""
+    return OBJECTIVES[str(config.objective)].statistics not in (Objective.statistics, Irm.statistics)
 
 
 def refresh_masks(model: Predictor, context: Context, epoch: int) -> None:
@@ -187,9 +202,11 @@ def register(name: str, entry: Entry) -> None:
 def registered() -> list[tuple[str, Any]]:
     """What users have added, for workers in other processes to `adopt`."""
     tables: tuple[Registry[Any], ...] = (BACKBONES, OBJECTIVES, SOURCES, METHODS)
-    return [item for table in tables for item in table.added.items()]
+    return [(MODULE, USER_MODEL.get()), *(item for table in tables for item in table.added.items())]
 
 
 def adopt(entries: list[tuple[str, Any]]) -> None:
-    for name, entry in entries:
+    (_, model), *parts = entries
+    USER_MODEL.set(model)
+    for name, entry in parts:
         register(name, entry)

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import Rows
 from inl_scale.ops.activation import activate_
-from inl_scale.sampling.batch import Batch, Block
+from inl_scale.ops.affine import Fold, unmasked
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows, first
+from inl_scale.sampling.batch import Batch
 
 State = tuple[Tensor, ...]
-# Folds the feature mask into first-layer weights of shape [features, any]: x @ fold(W) is masked x, times W.
-Fold = Callable[[Tensor], Tensor]
-
-
-def unmasked(weight: Tensor) -> Tensor:
-    return weight
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +22,9 @@ class Shape:
     layers: int
     dropout: float = 0.0
     heads: int = 1
+    outputs: int = 0
+    edge_features: int = 0
+    weighted: bool = False
 
     @property
     def wide(self) -> bool:
@@ -40,32 +37,6 @@ class Shape:
         return [self.features, *[self.hidden] * (self.layers - 1)]
 
 
-def glorot(*shape: int) -> nn.Parameter:
-    bound = (6 / (shape[-2] + shape[-1])) ** 0.5
-    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-
-
-def affine(x: Rows, weight: Tensor, bias: Tensor) -> Tensor:
-    if not isinstance(x, Tensor):
-        return x @ weight + bias
-    if 4 * x.shape[1] <= weight.shape[1]:  # a column of ones is cheaper than passes over the wide output
-        # MKL multiplies thin matrices three times faster when the weight is laid out by output.
-        return torch.cat([x, x.new_ones(len(x), 1)], dim=1) @ torch.cat([weight.T, bias[:, None]], dim=1).T
-    return torch.addmm(bias, x, weight)
-
-
-class Affine(nn.Module):
-    """A linear layer whose weight is [inputs, outputs], so that sparse rows can multiply it."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.weight = glorot(inputs, outputs)
-        self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, x: Rows, fold: Fold = unmasked) -> Tensor:
-        return affine(x, fold(self.weight), self.bias)
-
-
 class Backbone(nn.Module):
     """A per-node map, then `shape.layers` rounds of message passing.
 
@@ -76,6 +47,7 @@ class Backbone(nn.Module):
     default_layers = 2
     deep = False  # may have more layers than the sample has hops
     reads_edge_weights = True  # otherwise no edge mask can reach it
+    reads_edge_attr = False
     trains_on_edges = True  # otherwise it passes messages only when it predicts
     counts_neighbours = False  # in a way that a sample cannot be scaled up for
     needs_hidden_head = True  # otherwise the head is one linear layer
@@ -107,7 +79,7 @@ class Backbone(nn.Module):
     def rounds(self, blocks: list[Block], state: State, fold: Fold, done: int = 0) -> Tensor:
         for layer in range(done, len(blocks)):
             sources = blocks[layer].pattern.shape[1]
-            state = tuple(h if len(h) == sources else h[:sources] for h in state)
+            state = tuple(first(h, sources) for h in state)
             state = self.step(layer, blocks[layer], state, fold)
         return state[0]
 

@@ -52,6 +52,8 @@ def network_in(model: AnyModel) -> Predictor | None:
 def description_of(model: AnyModel) -> str:
     if isinstance(model, Predictor) and model.schema.linked:
         return "a network over the linked tables"
+    if isinstance(model, Predictor) and model.user_module:
+        return f"your own {type(model.user_module.module).__name__}"
     if isinstance(model, Predictor):
         return f"backbone {model.architecture.backbone.removeprefix(BUILT_IN)}"
     if isinstance(model, TabularModel):

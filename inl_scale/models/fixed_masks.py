@@ -5,9 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import Rows
-from inl_scale.models.backbone import Backbone, Fold, Shape, State
-from inl_scale.models.masks import EdgeMask, FeatureMask
+from inl_scale.invariance.masks import FeatureMask
+from inl_scale.models.backbone import Backbone, Shape, State
+from inl_scale.models.masks import EdgeMask
+from inl_scale.ops.affine import Fold
+from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import Pattern, sddmm
 
 SIMILARITY_BINS = 101
@@ -30,6 +32,10 @@ class FixedFeatureMask(FeatureMask):
 
     def forward(self, weight: Tensor) -> Tensor:
         return self.gate[:, None] * (weight - self.directions @ (self.directions.T @ weight))
+
+    def masked(self, x: Tensor) -> Tensor:
+        gated = x * self.gate
+        return gated - gated @ self.directions @ self.directions.T
 
 
 class _Directions(Backbone):

@@ -9,11 +9,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from inl_scale.models.backbone import Backbone, Fold, State, unmasked
+from inl_scale.models.backbone import Backbone, State
 from inl_scale.models.gcn import Gcn, propagate
 from inl_scale.models.sage import Sage
+from inl_scale.ops.affine import Fold, unmasked
+from inl_scale.ops.block import Block
 from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
-from inl_scale.sampling.batch import Batch, Block
+from inl_scale.sampling.batch import Batch
 
 
 def _two_gcn_rounds(gcn: Gcn, first: Block, second: Block, x: Tensor, fold: Fold) -> State:

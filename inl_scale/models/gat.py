@@ -5,10 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import Rows, dense
-from inl_scale.models.backbone import Backbone, Fold, Shape, State, glorot, unmasked
+from inl_scale.models.backbone import Backbone, Shape, State
+from inl_scale.ops.affine import Fold, glorot, unmasked
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows, dense
 from inl_scale.ops.sparse import spmm, widened
-from inl_scale.sampling.batch import Block
 
 
 def attention(row: Tensor, logits: Tensor, weight: Tensor, rows: int) -> tuple[Tensor, Tensor]:

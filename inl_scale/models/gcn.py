@@ -5,11 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import Rows, dense
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.ops import sparse
+from inl_scale.ops.affine import Affine, Fold, unmasked
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows, dense
 from inl_scale.ops.thin_layer import ThinLayer, read
-from inl_scale.sampling.batch import Block
 
 
 def propagate(block: Block, h: Tensor | ThinLayer) -> Tensor:

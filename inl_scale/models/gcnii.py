@@ -6,10 +6,11 @@ import math
 
 from torch import nn
 
-from inl_scale.graph.features import Rows
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, glorot
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.gcn import propagate
-from inl_scale.sampling.batch import Block
+from inl_scale.ops.affine import Affine, Fold, glorot
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows
 
 ALPHA = 0.1
 THETA = 1.0

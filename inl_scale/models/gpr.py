@@ -5,10 +5,11 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from inl_scale.graph.features import Rows
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.gcn import propagate
-from inl_scale.sampling.batch import Block
+from inl_scale.ops.affine import Affine, Fold
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows
 
 TELEPORT = 0.1
 

@@ -54,7 +54,7 @@ def grown_schema(earlier: Schema, fresh: Schema) -> Schema:
     of_the_split = ("split", "ids")
     origin = {name: value for name, value in earlier.origin.items() if name not in of_the_split}
     origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
-    changes = {"task": task, "linked": linked, "origin": origin}
+    changes = {"task": task, "linked": linked, "origin": origin, "edges": earlier.edges}
     return Schema.model_validate(_grown_columns(earlier, fresh) | conventions | changes)
 
 

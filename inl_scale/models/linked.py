@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.graph.schema import Schema
-from inl_scale.models.backbone import Affine, Fold, glorot, unmasked
-from inl_scale.models.masks import SoftFeatureMask
+from inl_scale.invariance.masks import SoftFeatureMask
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.activation import activate_
+from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.sparse import spmm, widened
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch, LinkedBatch

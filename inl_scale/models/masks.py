@@ -1,38 +1,21 @@
-"""The learned masks that split a graph into its invariant and variant parts (INL, Eq. 2 and 3)."""
+"""The trainer's edge masks (INL, Eq. 2 and 3), which run on blocks of a batch or of the whole graph."""
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import Rows
 from inl_scale.graph.schema import Schema
+from inl_scale.invariance.masks import edge_mask_output
 from inl_scale.models import fusion
-from inl_scale.models.backbone import Backbone, Fold, Shape, State, glorot, unmasked
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import Sage
+from inl_scale.ops.affine import Fold, glorot, unmasked
+from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import Pattern, sddmm
 from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.summary import Summariser
-
-
-class FeatureMask(nn.Module):
-    """M^X: one weight for each feature, shared by all nodes. Calling it folds it into a first layer's weights."""
-
-    def invariance(self) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return self.invariance()[:, None] * weight
-
-
-class SoftFeatureMask(FeatureMask):
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.logits = nn.Parameter(torch.zeros(features))
-
-    def invariance(self) -> Tensor:
-        return self.logits.sigmoid()
 
 
 class EdgeMask(nn.Module):
@@ -98,8 +81,7 @@ class SoftEdgeMask(EdgeMask):
             self.network = Sage(Shape(features=schema.width, hidden=hidden, layers=2))
         else:
             self.network = _PerNode(Shape(features=(self.summariser or schema).width, hidden=hidden, layers=0))
-        self.output = nn.Linear(hidden, hidden, bias=False)
-        nn.init.normal_(self.output.weight, std=1 / hidden)  # so that no edge starts in the sigmoid's flat tails
+        self.output = edge_mask_output(hidden)
 
     def weigh(self, products: Tensor) -> Tensor:
         return products.sigmoid()

@@ -10,28 +10,31 @@ from torch import Tensor, nn
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
+from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask
 from inl_scale.models import fusion
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, unmasked
+from inl_scale.models.backbone import Backbone, Shape
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
 from inl_scale.models.gat import Gat
 from inl_scale.models.gcn import Gcn
 from inl_scale.models.gcnii import Gcnii
 from inl_scale.models.gpr import Gpr
-from inl_scale.models.masks import EdgeMask, FeatureMask, SoftEdgeMask, SoftFeatureMask, TopEdgeMask
+from inl_scale.models.masks import EdgeMask, SoftEdgeMask, TopEdgeMask
 from inl_scale.models.residual import Residual
 from inl_scale.models.sage import Sage
 from inl_scale.models.smoothed import Smoothed
+from inl_scale.models.user_module import UserModule
 from inl_scale.ops.activation import activate_
+from inl_scale.ops.affine import Affine, Fold, unmasked
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import widened
-from inl_scale.registry import Registry
+from inl_scale.registry import MODULE, Registry
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.summary import Summariser
 
 _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
-_BACKBONES |= {"residual": Residual, "smoothed": Smoothed}
-BACKBONES = Registry("backbone", _BACKBONES, reserved=("gcn", "sage", "gat", "gcnii", "gpr"))
+_BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "module": UserModule}
+BACKBONES = Registry("backbone", _BACKBONES)
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
 EDGE_MASK_RATE = 0.1
 
@@ -60,29 +63,54 @@ class Architecture(BaseModel):
     latest: bool = False
 
 
+def shape_of(architecture: Architecture, schema: Schema) -> Shape:
+    return Shape(
+        **architecture.model_dump(include={"hidden", "layers", "dropout", "heads"}),
+        features=schema.width,
+        outputs=len(schema.task.classes),
+        edge_features=len(schema.edges.names) if schema.edges else 0,
+        weighted=schema.weighted,
+    )
+
+
 class Predictor(nn.Module):
     def __init__(self, architecture: Architecture, schema: Schema) -> None:
         super().__init__()
         self.architecture = architecture
         self.schema = schema
         self._build_body()
-        spec = architecture
-        width = spec.hidden + (label_width(schema.task) if spec.neighbour_labels else 0)
-        self.head_hidden = Affine(width, spec.hidden) if self._needs_hidden_head else None
-        self.head_output = Affine(spec.hidden if self.head_hidden else width, len(schema.task.classes))
-        self.head_output.bias.data.copy_(torch.from_numpy(schema.task.starting_outputs()))
+        self._build_head()
         self.feature_mask: FeatureMask | None = None
         self.edge_mask: EdgeMask | None = None
         self._build_masks()
-        self.dtype: torch.dtype = getattr(torch, spec.dtype)
+        self.dtype: torch.dtype = getattr(torch, architecture.dtype)
         self.to(self.dtype)
 
     def _build_body(self) -> None:
         spec = self.architecture
-        shape = Shape(
-            features=self.schema.width, hidden=spec.hidden, layers=spec.layers, dropout=spec.dropout, heads=spec.heads
-        )
-        self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape)
+        self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape_of(spec, self.schema))
+
+    def _build_head(self) -> None:
+        spec = self.architecture
+        task = self.schema.task
+        width = self.embedding_width + (label_width(task) if spec.neighbour_labels else 0)
+        self.head_hidden = Affine(width, spec.hidden) if self._needs_hidden_head else None
+        self.head_output = None
+        if self.user_module is None or spec.neighbour_labels:
+            self.head_output = Affine(spec.hidden if self.head_hidden else width, len(task.classes))
+            self.head_output.bias.data.copy_(torch.from_numpy(task.starting_outputs()))
+
+    @property
+    def user_module(self) -> UserModule | None:
+        return self.backbone if self.architecture.backbone == MODULE and isinstance(self.backbone, UserModule) else None
+
+    @property
+    def embedding_width(self) -> int:
+        return len(self.schema.task.classes) if self.user_module else self.architecture.hidden
+
+    @property
+    def reads_edge_attr(self) -> bool:
+        return not self.schema.linked and self.backbone.reads_edge_attr
 
     @property
     def _needs_hidden_head(self) -> bool:
@@ -128,7 +156,7 @@ class Predictor(nn.Module):
         h = embedding if labels is None else torch.cat([embedding, labels], dim=1)
         if self.head_hidden:
             h = activate_(self.head_hidden(h), self.architecture.dropout if self.training else 0.0)
-        return widened(self.head_output(h))
+        return widened(self.head_output(h) if self.head_output else h)
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits of the seeds."""
@@ -137,9 +165,10 @@ class Predictor(nn.Module):
     @property
     def hops(self) -> int:
         """How far a prediction reads, but for neighbours' labels."""
+        own = self.user_module.hops if self.user_module else self.architecture.layers
         if self.edge_mask is None:
-            return self.architecture.layers
-        return self.architecture.layers + (2 if self.summariser else self.edge_mask.network.shape.layers)
+            return own
+        return own + (2 if self.summariser else self.edge_mask.network.shape.layers)
 
     @property
     def reads_labels(self) -> bool:

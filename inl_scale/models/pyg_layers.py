@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
-from inl_scale.graph.features import Rows
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State
-from inl_scale.sampling.batch import Block
+from inl_scale.models.backbone import Backbone, Shape, State
+from inl_scale.models.module_probe import has_exact_second_derivative
+from inl_scale.ops.affine import Affine, Fold
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows
 
 MakeLayer = Callable[[int, int], nn.Module]
 _PROBED_WIDTH = 48  # most numbers of heads and towers divide it
@@ -91,24 +93,8 @@ class _Probe:
         return bool((twice - once)[:_PROBED_TARGETS].norm() < 0.2 * once[:_PROBED_TARGETS].norm())
 
     def has_exact_second_derivatives(self) -> bool:
-        """A Hessian-vector product against finite differences of the gradient. `gradgradcheck` misses such faults."""
-        inputs = [self.x, self.weight] if _takes_weights(self.layer) else [self.x]
-        directions = [torch.randn_like(each) for each in inputs]
-
-        def gradient(step: float) -> tuple[list[Tensor], Tensor]:
-            moved = [(each + step * direction).requires_grad_() for each, direction in zip(inputs, directions)]
-            weight = moved[1] if len(moved) > 1 else self.weight
-            loss = _call(self.layer, moved[0], self.edge_index, weight).sin().sum()
-            parts = torch.autograd.grad(loss, moved, create_graph=True)
-            return moved, torch.cat([part.flatten() for part in parts])
-
-        try:
-            at, slope = gradient(0.0)
-            exact = torch.autograd.grad(slope @ torch.cat([each.flatten() for each in directions]), at)
-        except (RuntimeError, NotImplementedError):
-            return False
-        estimate = (gradient(1e-7)[1] - gradient(-1e-7)[1]) / 2e-7
-        return bool((torch.cat([each.flatten() for each in exact]) - estimate).norm() < 1e-3 * estimate.norm())
+        x, weight = (each.clone().requires_grad_() for each in (self.x, self.weight))
+        return has_exact_second_derivative(lambda: _call(self.layer, x, self.edge_index, weight), [x, weight])
 
 
 def _probed(name: str, make_layer: MakeLayer) -> _Probe:
@@ -129,7 +115,7 @@ def _probed(name: str, make_layer: MakeLayer) -> _Probe:
     if has_batch_norm or not probe.is_local():
         raise InputError(
             f"'{name}' reads more than a node's own neighbours, such as their degrees, further hops or a batch's mean, "
-            "so sampling would change its result: turn that off (normalize=False), or use --backbone gcn"
+            "so sampling would change its result: turn that off (normalize=False), or pass a whole network as model="
         )
     return probe
 

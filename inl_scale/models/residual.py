@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from torch import nn
 
-from inl_scale.graph.features import Rows
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import own_and_mean
+from inl_scale.ops.affine import Affine, Fold
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import widened
-from inl_scale.sampling.batch import Block
 
 
 class Residual(Backbone):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import Rows, dense
-from inl_scale.models.backbone import Backbone, Fold, Shape, State, affine, glorot, unmasked
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.ops import sparse
+from inl_scale.ops.affine import Fold, affine, glorot, unmasked
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows, dense
 from inl_scale.ops.sparse import Pattern, spmm
 from inl_scale.ops.thin_layer import ThinLayer, read
-from inl_scale.sampling.batch import Block
 
 
 def _own_and_mean_entries(block: Block) -> tuple[Pattern, Tensor, Tensor]:

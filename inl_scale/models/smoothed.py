@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from inl_scale.graph.features import Rows
-from inl_scale.models.backbone import Affine, Backbone, Fold, Shape, State, unmasked
-from inl_scale.sampling.batch import Batch, Block
+from inl_scale.models.backbone import Backbone, Shape, State
+from inl_scale.ops.affine import Affine, Fold, unmasked
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows
+from inl_scale.sampling.batch import Batch
 
 
 class Smoothed(Backbone):

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import Rows, SparseRows, as_matrix, dense
+from inl_scale.graph.features import as_matrix
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.rows import Rows, SparseRows, dense
 from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.tables import map_nodes, neighbour_means
 

@@ -60,4 +60,6 @@ class _Activate(torch.autograd.Function):
 
 def activate_(x: Tensor, dropout: float = 0.0) -> Tensor:
     """dropout(relu(x)), overwriting x."""
+    if sparse.is_traced():
+        return torch.dropout(x.relu(), dropout, True)
     return _Activate.apply(x.contiguous(), dropout)

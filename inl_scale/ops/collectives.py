@@ -23,6 +23,11 @@ class Group:
     seconds: float = 0.0  # the host's time in sums, waiting for the slowest worker included
     bytes_summed: int = 0
 
+    @classmethod
+    def current(cls, device: torch.device) -> Group:
+        """torch's default process group, or a lone worker if there is none."""
+        return cls(dist.get_rank(), dist.get_world_size(), device) if dist.is_initialized() else cls(device=device)
+
     def sum_(self, tensor: Tensor) -> Tensor:
         """Replace `tensor` by its sum over the workers."""
         self.bytes_summed += tensor.nbytes
@@ -49,6 +54,13 @@ class Group:
         if self.size > 1:
             dist.broadcast_object_list(held)
         return held[0]
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        """Every worker's `value`, which must be small."""
+        held = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(held, value)
+        return held
 
     def share(self, tensor: Tensor, owner: int) -> Tensor:
         """Overwrite `tensor` with its value on worker `owner`."""

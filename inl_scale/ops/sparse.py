@@ -16,9 +16,14 @@ from torch import Tensor
 from inl_scale.ops import kernels
 
 
+def is_traced() -> bool:
+    """Whether torch is recording the operations, and so needs plain ones."""
+    return torch.compiler.is_exporting()
+
+
 def uses_kernels(tensor: Tensor) -> bool:
     """Whether the compiled loops apply. Otherwise only torch operations run, as on a GPU."""
-    return tensor.device.type == "cpu"
+    return tensor.device.type == "cpu" and not is_traced()
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -69,6 +74,15 @@ class Pattern:
             self._layouts[self._is_transposed] = _Layout(order, indptr, col)
         return self._layouts[self._is_transposed]
 
+    def row_sums(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self.shape[0], *values.shape[1:]).index_add(0, self.row, values)
+
+    def plain_product(self, weight: Tensor, x: Tensor) -> Tensor:
+        return self.row_sums(weight[:, None] * x.index_select(0, self.col))
+
+    def plain_dots(self, a: Tensor, b: Tensor) -> Tensor:
+        return (a.index_select(0, self.row) * b.index_select(0, self.col)).sum(dim=1)
+
     def compress(self) -> tuple[_Layout, _Layout]:
         return self.layout, self.transposed.layout
 
@@ -80,8 +94,7 @@ class Pattern:
 
 def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
     if pattern.may_repeat and not uses_kernels(x):
-        messages = weight[:, None] * x.index_select(0, pattern.col)
-        return x.new_zeros(pattern.shape[0], x.shape[1]).index_add_(0, pattern.row, messages)
+        return pattern.plain_product(weight, x)
     if len(weight) and not uses_kernels(x):
         with torch.autocast(x.device.type, enabled=False):
             order = pattern.layout.order
@@ -94,7 +107,7 @@ def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
 
 def _dots(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
     if pattern.may_repeat and not uses_kernels(a):
-        return (a.index_select(0, pattern.row) * b.index_select(0, pattern.col)).sum(dim=1)
+        return pattern.plain_dots(a, b)
     out = a.new_empty(len(pattern.row))
     if len(out) and uses_kernels(a):
         kernels.row_products(*map(as_array, (pattern.row, pattern.col, a, b, out)))
@@ -149,6 +162,8 @@ def widened(tensor: Tensor) -> Tensor:
 
 def spmm(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
     """out[r] = sum of weight[i] * x[col[i]] over the entries i of row r."""
+    if is_traced():
+        return pattern.plain_product(widened(weight), widened(x))
     if len(x) != pattern.shape[1] or weight.shape != pattern.row.shape:
         raise ValueError(f"{tuple(weight.shape)} weights and {len(x)} rows do not fit a {pattern.shape} pattern")
     return _Product.apply(pattern, widened(weight), widened(x))
@@ -156,6 +171,8 @@ def spmm(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
 
 def sddmm(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
     """out[i] = a[row[i]] . b[col[i]]"""
+    if is_traced():
+        return pattern.plain_dots(widened(a), widened(b))
     if (len(a), len(b)) != pattern.shape or a.shape[1] != b.shape[1]:
         raise ValueError(f"{tuple(a.shape)} and {tuple(b.shape)} do not fit a {pattern.shape} pattern")
     return _Dots.apply(pattern, widened(a), widened(b))

@@ -7,7 +7,6 @@ import os
 import tempfile
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
 
 SPILL_BYTES = 64 << 20
@@ -22,11 +21,3 @@ def scratch_array(shape: tuple[int, ...], dtype: DTypeLike, one_of: int = 1) -> 
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error here, not a bus error later
             os.posix_fallocate(file.fileno(), 0, size)
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
-
-
-def spilled_table(table: pa.Table) -> pa.Table:
-    with tempfile.TemporaryFile() as file:
-        with pa.ipc.new_stream(file, table.schema) as writer:
-            writer.write_table(table)
-        file.flush()
-        return pa.ipc.open_stream(pa.py_buffer(np.memmap(file, np.uint8, "r"))).read_all()

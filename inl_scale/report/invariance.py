@@ -15,7 +15,7 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from inl_scale.inference.scene import Scene
+from inl_scale.inference.subgraph import Subgraph
 from inl_scale.models.blend import network_in
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
@@ -40,7 +40,7 @@ class EdgeInvariance:
         self.store = store
         network = network_in(saved.model)
         self.exact = (
-            Scene(evaluator.view_for(network, None), torch.arange(0), None, evaluator.group).layerwise(network)
+            Subgraph(evaluator.view_for(network, None), torch.arange(0), None, evaluator.group).layerwise(network)
             if network
             else None
         )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from inl_scale.errors import InputError
 from inl_scale.graph.view import View
-from inl_scale.sampling.samplers import SampledGraph
+from inl_scale.loader.samplers import SampledGraph
 
 _CONDA_NAMES = {"pyg-lib": "pyg-lib", "torch-sparse": "pytorch_sparse"}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
-from inl_scale.graph.features import Rows
+from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import Pattern
 from inl_scale.sampling.batch import Batch
 

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch_geometric.sampler import SamplerOutput
 
-from inl_scale.graph.features import FeatureReader, Rows, moved
+from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import CPU, View
 from inl_scale.ops import sparse
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import sent
+from inl_scale.ops.rows import Rows, moved
 from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch, LinkedBatch
 from inl_scale.sampling.loader import EgoGraphs
 from inl_scale.sampling.temporal import Reached, Route, TemporalSampler, routes_of

@@ -16,13 +16,13 @@ from torch_geometric.loader import NeighborLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 
 from inl_scale.graph.view import View
+from inl_scale.loader.samplers import CompiledSampler, DeviceSampler, Sampler
 from inl_scale.ops import sparse
 from inl_scale.ops.collectives import Group
 from inl_scale.sampling.batch import Batch, Part
 from inl_scale.sampling.extensions import ExtensionSampler
 from inl_scale.sampling.plan import MicroBatch, Step, share_out
 from inl_scale.sampling.pyg_stores import ViewEdges, ViewFeatures
-from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler, Sampler
 
 PREFETCH = 8
 
@@ -75,6 +75,7 @@ class EgoGraphs:
         self.group = group
         self.summary: Tensor | None = None
         self.labels: Tensor | None = None
+        self.with_edge_attr = False
         self.seconds = 0.0
         self.sampler: Sampler
         if sampler != "compiled":
@@ -108,6 +109,7 @@ class EgoGraphs:
             edges_within=[*edges_within, edges_within[-1]],
             x=self.features.get_tensor(group_name=None, attr_name="x", index=nodes),
             sample_scale=scale,
+            edge_attr=view.edge_attr(out.edge) if self.with_edge_attr else None,
             summary=None if self.summary is None else self.summary.index_select(0, nodes),
             labels=None if self.labels is None else self.labels.index_select(0, nodes[: nodes_within[0]]),
         ).to(self.group.device)

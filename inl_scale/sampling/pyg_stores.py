@@ -9,8 +9,8 @@ from torch import Tensor
 from torch_geometric.data import EdgeAttr, FeatureStore, GraphStore, TensorAttr
 from torch_geometric.data.graph_store import EdgeLayout
 
-from inl_scale.graph.features import Rows
 from inl_scale.graph.view import View
+from inl_scale.ops.rows import Rows
 
 
 def _read_only(*_: Any) -> NoReturn:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import Rows, dense
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
+from inl_scale.ops.block import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
-from inl_scale.sampling.batch import Block
+from inl_scale.ops.rows import Rows, dense
 from inl_scale.sampling.tables import map_nodes, neighbour_means
 
 WIDEST = 128
@@ -41,7 +41,7 @@ class Summariser(torch.nn.Module):
     def of_whole_graph(self, x: Rows, block: Block) -> Tensor:
         own = self.narrow(x)
         near = block.mean(own)
-        return torch.cat([own, near, block.mean(near), own.new_ones(len(own), 1)], dim=1)
+        return torch.cat([own, near, block.mean(near), own.new_ones(own.shape[0], 1)], dim=1)
 
     @torch.no_grad()
     def table(self, view: View, group: Group) -> Tensor:

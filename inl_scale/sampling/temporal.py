@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from inl_scale.graph.linked import Layout, Link, LinkedTables
+from inl_scale.loader.strata import draw_strata
 from inl_scale.ops.kernels import compiled
 from inl_scale.ops.simd import prefetch
-from inl_scale.sampling.strata import draw_strata
 
 _AHEAD = 16
 

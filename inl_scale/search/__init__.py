@@ -1,1 +1,1 @@
-"""Above the trainer: fitting candidates, judging them on validation, and choosing or blending."""
+"""Many runs, and the choice among them: `auto` and `compare`."""

@@ -34,7 +34,7 @@ MOST_NODES = 200_000
 
 
 def _visible_part(store: Store, tier: int) -> tuple[np.ndarray, sp.csr_matrix]:
-    """Some nodes, and the weighted adjacency among them."""
+    """Some nodes, and the adjacency among them, whose values are the entries in the store, from 1."""
     adjacency = store.adjacency
     count = store.manifest.tier_sizes[tier]
     share = min(1.0, MOST_ENTRIES / max(1, adjacency.degree[tier, :count].sum())) ** 0.5
@@ -42,8 +42,7 @@ def _visible_part(store: Store, tier: int) -> tuple[np.ndarray, sp.csr_matrix]:
     degree = adjacency.degree[tier, nodes]
     bounds = np.concatenate([[0], degree.cumsum()])
     entries = np.repeat(adjacency.indptr[nodes] - bounds[:-1], degree) + np.arange(bounds[-1])
-    weight = np.ones(len(entries), np.float32) if adjacency.weight is None else adjacency.weight[entries]
-    return nodes, sp.csr_matrix((weight, adjacency.indices[entries], bounds), (len(nodes), count))[:, nodes]
+    return nodes, sp.csr_matrix((entries + 1, adjacency.indices[entries], bounds), (len(nodes), count))[:, nodes]
 
 
 def _communities(adjacency: sp.csr_matrix, random: np.random.Generator) -> np.ndarray:
@@ -99,7 +98,8 @@ def with_communities_held_out(store: Store, out: Path, seed: int) -> Store:
     member_of = np.where(usable, held_out, -1).astype(np.int16)
     edges = adjacency.tocoo()
     uncut = held_out[edges.row] == held_out[edges.col]
-    weight = None if store.adjacency.weight is None else edges.data[uncut]
+    carried = (store.adjacency.weight, store.adjacency.edge_attr)
+    weight, edge_attr = (None if each is None else each[edges.data[uncut] - 1] for each in carried)
     parts = Nodes(
         ids=store.ids.take(nodes).combine_chunks(),
         splits=Splits(member_of, {TRAIN: 0, VALID: 1}, context_tier=held_out),
@@ -112,7 +112,8 @@ def with_communities_held_out(store: Store, out: Path, seed: int) -> Store:
     return write_store(
         out,
         parts,
-        [Edges(edges.col[uncut], edges.row[uncut], weight)],
+        [Edges(edges.col[uncut], edges.row[uncut], weight, features=edge_attr)],
+        edge_features=manifest.edge_attr,
         directed=manifest.directed,
         metric=manifest.metric,
         positive=manifest.positive,

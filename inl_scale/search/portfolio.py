@@ -8,6 +8,7 @@ import numpy as np
 
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
+from inl_scale.registry import MODULE
 from inl_scale.tasks.task import Task
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
@@ -17,8 +18,12 @@ LARGE = 50_000  # training nodes; on smaller graphs, layer sampling reaches a sc
 
 def _network(training_nodes: int) -> dict[str, Any]:
     batch = int(np.clip(training_nodes // STEPS_AN_EPOCH, 32, 1024))
-    sizes = {"method": "erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
+    sizes = {"method": "built-in:erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
     return sizes | {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
+
+
+def user_candidate(training_nodes: int) -> dict[str, Any]:
+    return _network(training_nodes) | {"backbone": MODULE}
 
 
 def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
@@ -27,7 +32,7 @@ def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
         "linear": {"method": "built-in:linear"},
         "trees": {"method": "built-in:trees"},
         "network": network,
-        "network+inl": network | {"method": "inl", "environment_source": "known"},
+        "network+inl": network | {"method": "built-in:inl", "environment_source": "known"},
     }
 
 
@@ -50,7 +55,7 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
         "linear": {"method": "built-in:linear"},
         "residual": residual,
         "trees": {"method": "built-in:trees"},
-        "inl-plus": {"method": "inl-plus"},
+        "inl-plus": {"method": "built-in:inl-plus", "backbone": "built-in:gcn"},
         "smoothed": smoothed,
     }
     if with_labels:
@@ -62,8 +67,8 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
 
 def without_validation(settings: dict[str, Any], model: Predictor | TabularModel) -> dict[str, Any] | None:
     """The settings that train a candidate's `model` again. None if it has gates, since only validation can set them."""
-    if settings["method"] != "inl-plus":
+    if settings["method"] != "built-in:inl-plus":
         return settings
     assert isinstance(model, Predictor)
     is_gated = model.architecture.feature_mask or model.architecture.edge_mask
-    return None if is_gated else settings | {"method": "erm"}
+    return None if is_gated else settings | {"method": "built-in:erm"}

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from inl_scale.errors import InputError
+from inl_scale.tasks.binary_scores import RANKING_METRICS, BinaryLabels, best_thresholds
 from inl_scale.tasks.calibration import log_of, platt_scaling
 from inl_scale.tasks.multiclass import Multiclass, training_classes
-from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task
 from inl_scale.tasks.truth import NO_AND_YES
@@ -63,8 +63,8 @@ class Binary(Multiclass):
     def decision_rule(self) -> dict[str, Any]:
         return {"thresholds": {self.classes[self.positive]: (self.thresholds or [0.5])[0]}}
 
-    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
-        yield Questions(predictions[None, :, self.positive], targets[None] == self.positive, weight[None])
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[BinaryLabels]:
+        yield BinaryLabels(predictions[None, :, self.positive], targets[None] == self.positive, weight[None])
 
     def classes_in_f1(self, metric: str, occurring: np.ndarray) -> np.ndarray:
         return np.array([self.positive]) if metric == "f1" else occurring

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
+from inl_scale.tasks.binary_scores import RANKING_METRICS, BinaryLabels, label_groups, mean_ranking_score
 from inl_scale.tasks.calibration import log_of, temperature_scaling
-from inl_scale.tasks.questions import RANKING_METRICS, Questions, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import MOST_INDICATORS, StoredLabels, Task, commonest, listing, refuse_positive
 from inl_scale.tasks.truth import respelt
@@ -128,9 +128,9 @@ class Multiclass(Task):
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return (predictions / np.exp(self.shift) if self.shift and self.balanced else predictions).argmax(axis=1)
 
-    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
-        for classes in question_groups(len(self.classes), len(targets)):
-            yield Questions(predictions.T[classes], targets == classes[:, None], weight[None])
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[BinaryLabels]:
+        for classes in label_groups(len(self.classes), len(targets)):
+            yield BinaryLabels(predictions.T[classes], targets == classes[:, None], weight[None])
 
     def score(
         self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None

@@ -10,8 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
+from inl_scale.tasks.binary_scores import (
+    RANKING_METRICS,
+    BinaryLabels,
+    best_thresholds,
+    label_groups,
+    mean_ranking_score,
+)
 from inl_scale.tasks.calibration import log_of, platt_scaling
-from inl_scale.tasks.questions import RANKING_METRICS, Questions, best_thresholds, mean_ranking_score, question_groups
 from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
 
@@ -113,7 +119,7 @@ class Multilabel(Task):
     def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
         slope = []
         shift = []
-        for labels in question_groups(len(self.classes), len(targets)):
+        for labels in label_groups(len(self.classes), len(targets)):
             logits = log_of(predictions[:, labels]) - log_of(1 - predictions[:, labels])
             own_slope, own_shift = platt_scaling(logits, targets[:, labels] == 1, targets[:, labels] >= 0)
             slope += own_slope.tolist()
@@ -153,10 +159,10 @@ class Multilabel(Task):
     def decision_rule(self) -> dict[str, Any]:
         return {"thresholds": dict(zip(self.classes, self.thresholds or [0.5] * len(self.classes)))}
 
-    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[Questions]:
-        for labels in question_groups(len(self.classes), len(targets)):
+    def questions(self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> Iterator[BinaryLabels]:
+        for labels in label_groups(len(self.classes), len(targets)):
             truth = targets.T[labels]
-            yield Questions(predictions.T[labels], truth == 1, weight * (truth >= 0))
+            yield BinaryLabels(predictions.T[labels], truth == 1, weight * (truth >= 0))
 
     def score(
         self, predictions: np.ndarray, targets: np.ndarray, weight: np.ndarray | None = None, metric: str | None = None

@@ -65,6 +65,7 @@ def new_trainer(
     else:
         ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, config.sampling)
     ego_graphs.summary = model.summaries(view, group)
+    ego_graphs.with_edge_attr = model.reads_edge_attr
     nodes = store.labelled(TRAIN)
     if model.reads_labels:
         ego_graphs.labels = KnownLabels.of(store, view, nodes).inputs(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
-from inl_scale.inference.tensor_file import prefixed, section
+from inl_scale.inference.tensor_file import misfit, prefixed, section
 from inl_scale.methods.method import Candidate
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, refresh_masks, splits_steps
@@ -17,6 +17,7 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.batch import Part
 from inl_scale.sampling.plan import Step
+from inl_scale.training.batch_norm import merged_statistics
 from inl_scale.training.step import Stepper
 
 
@@ -79,7 +80,8 @@ class Trainer:
     def take_step(self, step: Step, parts: list[Part]) -> Tensor:
         self.model.train()
         self.optimizer.zero_grad()
-        values = self.stepper(step, self.source.edit(self.model, step, parts))
+        with merged_statistics(self.model, self.context.group):
+            values = self.stepper(step, self.source.edit(self.model, step, parts))
         self.optimizer.step()
         if self.average is not None:
             with torch.no_grad():
@@ -105,16 +107,13 @@ class Trainer:
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        if section(tensors, "model.").keys() != self.model.state_dict().keys():
-            raise InputError("the checkpoint is of another network: register its backbone as before, or pass --plugins")
         for prefix, module in self._modules().items():
-            # Format 1 may lack a source's own state, and have an objective's for one environment only.
-            fresh = module.state_dict()
             saved = section(tensors, prefix)
-            fitting = {
-                name: saved[name] for name in saved if name not in fresh or saved[name].shape == fresh[name].shape
-            }
-            module.load_state_dict(saved if module is self.model else fresh | fitting)
+            if name := misfit(saved, module.state_dict()):
+                raise InputError(
+                    f"the checkpoint is of another network, as at '{name}': pass --model or --plugins as before"
+                )
+            module.load_state_dict(saved)
         for prefix, optimizer in self._optimizers().items():
             own = section(tensors, prefix)
             indices = {name.split(".")[0] for name in own}

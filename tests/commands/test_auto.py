@@ -29,7 +29,7 @@ def few_epochs():
         return {name: own | {"epochs": 6} for name, own in portfolio.candidates(*arguments).items()}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("inl_scale.commands.auto_search.candidates", shorter)
+        patch.setattr("inl_scale.search.auto.candidates", shorter)
         yield
 
 
@@ -127,7 +127,7 @@ def test_it_learns_what_only_validation_shows_without_flattering_validation(tmp_
 )
 def test_validation_on_a_separate_domain_is_not_trained_on(tmp_path, monkeypatch, envs, is_joined, is_retrained):
     only_linear = {"linear": {"method": "linear"}}
-    monkeypatch.setattr("inl_scale.commands.auto_search.candidates", lambda *_: only_linear)
+    monkeypatch.setattr("inl_scale.search.auto.candidates", lambda *_: only_linear)
     x = np.random.default_rng(0).normal(size=600)
     nodes, edges = thirds(np.where(x > 0, "yes", "no"), x=x, env=np.repeat(list(envs), 200))
     if is_joined:
@@ -189,7 +189,7 @@ def test_a_deadline_ends_a_candidate_in_mid_epoch(village, tmp_path, monkeypatch
 
 
 def test_a_shortcut_is_gated_though_validation_rewards_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.commands.auto_search.candidates", portfolio.candidates)
+    monkeypatch.setattr("inl_scale.search.auto.candidates", portfolio.candidates)
     store = shifted_store(tmp_path / "store", 900)
     run = inl_scale.auto(store, tmp_path / "run", quiet=True)
     assert "found a shortcut" in run.leaderboard

@@ -6,7 +6,7 @@ import yaml
 from scipy import stats
 
 import inl_scale
-from inl_scale.commands.statistics import summarise, verdict
+from inl_scale.search.statistics import summarise, verdict
 from inl_scale.training.trainer import Trainer
 from tests.graphs import shifted_store
 from tests.interruptions import interrupt, stop_at

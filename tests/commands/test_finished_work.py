@@ -9,9 +9,11 @@ import pyarrow.parquet
 import pytest
 
 import inl_scale
-from inl_scale.commands import applying, auto_search, run_folder, trials
+from inl_scale.commands import applying, run_folder
 from inl_scale.inference import parts, predictions
 from inl_scale.ops.collectives import Group
+from inl_scale.search import auto as auto_search
+from inl_scale.search import trials
 from inl_scale.training.events import Checkpoint
 from tests.graphs import last_checkpoint
 

@@ -23,7 +23,7 @@ from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import resolve
 from tests.graphs import history
-from tests.processes import ROOT
+from tests.processes import ROOT, run
 from tests.tables import edges_at, features
 
 
@@ -342,3 +342,42 @@ def test_webkb_gives_its_universities_one_numbering(shared, tmp_path, cli):
     twins = shutil.copytree(shared / "webkb", tmp_path / "twins", ignore=shutil.ignore_patterns("cornell"))
     shutil.copytree(twins / "texas", twins / "cornell")
     cli("import", "webkb", "--from", twins, "--out", tmp_path / "store").refused("copy of Texas")
+
+
+def test_ogb_products_and_papers(tmp_path):
+    random, nodes = np.random.default_rng(0), np.arange(60)
+    x, ends = random.normal(size=(60, 5)).astype(np.float32), random.integers(60, size=(2, 200))
+    members = dict(zip(("train", "valid", "test"), np.split(nodes[::2], [20, 25])))
+    tables = {"edge": ends.T, "num-node-list": [60], "num-edge-list": [200], "node-feat": x, "node-label": nodes % 3}
+    write_ogb(tmp_path / "products" / "raw", **tables)
+    write_ogb(tmp_path / "products" / "split" / "sales_ranking", **members)
+    write_ogb(tmp_path / "papers" / "split" / "time", **members)
+    np.savez_compressed(tmp_path / "papers" / "data.npz", node_feat=x, edge_index=ends, node_year=2000 + nodes[:, None])
+    np.savez(tmp_path / "papers" / "node-label.npz", node_label=np.where(nodes % 2, np.nan, nodes % 3)[:, None])
+    for name, folder, tiers in (("products", "products", [50, 55, 60]), ("papers100M", "papers", [39, 49, 60])):
+        store = Store(inl_scale.import_graph(f"ogbn-{name}", tmp_path / f"{name} store", from_dir=tmp_path / folder))
+        assert sizes(store) == {"train": 20, "valid": 5, "test": 5} and store.manifest.tier_sizes == tiers
+        assert store.manifest.metric == "accuracy" and (store.features.dense == x[store.table_rows]).all()
+
+
+@pytest.mark.parametrize("kind", ["PygNodePropPredDataset", "NodePropPredDataset"])
+def test_ogbs_objects_are_data(ogb, tmp_path, monkeypatch, kind):
+    monkeypatch.setitem(sys.modules, "outdated", None)
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    from ogb import nodeproppred
+
+    folder = (ogb / "proteins").rename(ogb / "ogbn_proteins")
+    (folder / "RELEASE_v1.txt").touch()
+    (folder / "processed").mkdir()
+    run = inl_scale.train(
+        getattr(nodeproppred, kind)("ogbn-proteins", str(ogb)), tmp_path / "run", epochs=1, method="vrex"
+    )
+    assert run.metric == "roc-auc" and list(run.scores) == ["train", "valid", "test"]
+    assert len(run.model.predictor.schema.edges.names) == 8
+
+
+def test_ogb_makes_no_release_check():
+    code = "from inl_scale.datasets.ogb_catalog import entry_of; entry_of('ogbn-arxiv'); "
+    code += "print(sys.modules['ogb'].version.check_outdated)"
+    fake = "import sys, types; sys.modules['outdated'] = types.SimpleNamespace(check_outdated=print); "
+    assert run(sys.executable, "-c", fake + code).strip() == "None"

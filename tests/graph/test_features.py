@@ -7,9 +7,9 @@ from scipy import stats
 from inl_scale.config import Config
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.features import dense
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.view import View
+from inl_scale.ops.rows import dense
 from tests import oracle
 from tests.graphs import toy_parts
 

@@ -17,7 +17,7 @@ DAYS = [19_754, 19_766]  # 1 and 13 February 2024
 
 
 def imported(tmp_path, typed=None, **columns):
-    """Its features, and the fate of each node column. `typed` is one more column, which goes through Parquet."""
+    """Its features, and the report of each node column. `typed` is one more column, which goes through Parquet."""
     flags = {name: columns.pop(name) for name in ("numeric", "categorical", "text") if name in columns}
     count = len(next(iter(columns.values())) if columns else typed)
     tables = write_tables(tmp_path / "tables", label=np.arange(count) % 2, split=["train"] * count, **columns)
@@ -26,8 +26,8 @@ def imported(tmp_path, typed=None, **columns):
         nodes = tmp_path / "nodes.parquet"
         pyarrow.parquet.write_table(pyarrow.csv.read_csv(tables / "nodes.csv").append_column("c", typed), nodes)
     store = inl_scale.import_graph("tables", tmp_path / "store", nodes=nodes, edges=tables / "edges.csv", **flags)
-    fates = {fate["column"]: fate["became"] for fate in inl_scale.info(store)["columns"]}
-    return features(Store(store)), fates
+    reports = {report["column"]: report["became"] for report in inl_scale.info(store)["columns"]}
+    return features(Store(store)), reports
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_dates_are_days_and_durations_are_seconds(tmp_path, written, expected):
 
 
 def test_dates_that_could_be_read_two_ways_are_left_out_with_a_warning(tmp_path, caplog):
-    found, fates = imported(tmp_path, x=[1.5, 2], c=["01/02/2024", "03/02/2024"])
-    assert list(found) == ["x"] and fates["c"].startswith("unused") and "2024-02-01" in caplog.text
+    found, reports = imported(tmp_path, x=[1.5, 2], c=["01/02/2024", "03/02/2024"])
+    assert list(found) == ["x"] and reports["c"].startswith("unused") and "2024-02-01" in caplog.text
 
 
 def test_row_numbers_ids_and_split_masks_are_no_features(tmp_path):
@@ -73,9 +73,9 @@ def test_row_numbers_ids_and_split_masks_are_no_features(tmp_path):
         "is_test": rows % 2,
         "subset": np.where(rows < 20, "train", "test"),
     }
-    found, fates = imported(tmp_path, **unused, price_index=1000 * rows, shop_id=rows % 2, paid=rows % 3)
+    found, reports = imported(tmp_path, **unused, price_index=1000 * rows, shop_id=rows % 2, paid=rows % 3)
     assert list(found) == ["price_index", "shop_id=0", "shop_id=1", "paid"]
-    assert all(fates[name].startswith("unused") for name in unused)
+    assert all(reports[name].startswith("unused") for name in unused)
     assert imported(tmp_path, position=rows, numeric="position")[0] == {"position": rows.tolist()}
 
 

@@ -48,7 +48,7 @@ def ids_of(split, run, tables):
 
 def test_no_later_table_or_run_tests_on_a_node_that_was_trained_on(tmp_path):
     nodes, edges = accounts(500, 0)
-    half = nodes[::2]
+    half = nodes[:250]
     first = (half, edges[edges.source.isin(half.id) & edges.target.isin(half.id)])
     run = inl_scale.train(first, tmp_path / "first", method="erm", quiet=True, **NETWORK).path
     trained_on = ids_of("train", run, first)
@@ -72,7 +72,7 @@ def test_with_no_split_column_new_nodes_read_every_label(tmp_path, has_a_split):
     settings = {"method": "linear", "neighbour_labels": True, "quiet": True}
     model = inl_scale.train(accounts(400, 0, split=has_a_split), tmp_path, **settings).model
     nodes, edges = accounts(300, 1)
-    is_new = nodes.index % 4 == 0
+    is_new = nodes.index // 2 % 4 == 0
     nodes["label"] = nodes.label.astype("Int64").mask(is_new)
     stated = nodes.assign(split=np.where(is_new, "new", "train"))
     pd.testing.assert_frame_equal(model.predict((nodes, edges))[is_new], model.predict((stated, edges))[is_new])
@@ -80,10 +80,10 @@ def test_with_no_split_column_new_nodes_read_every_label(tmp_path, has_a_split):
 
 def test_labels_after_the_test_period_are_not_read(tmp_path):
     nodes, edges = accounts(400, 0)
-    nodes["year"] = 2020 + nodes.index % 4
+    nodes["year"] = 2020 + nodes.index // 2 % 4
     shift = {"split_by": "year", "train": "2020", "valid": "2021", "test": "2022"}
     found = []
-    for name, label in (("true", nodes.label), ("flipped", nodes.label ^ (nodes.year == 2023))):
+    for name, label in (("true", nodes.label), ("flipped", nodes.label ^ (nodes.year == 2023).astype(int))):
         store = inl_scale.import_graph("tables", tmp_path / name, nodes=nodes.assign(label=label), edges=edges, **shift)
         run = inl_scale.train(store, tmp_path / f"run {name}", method="linear", neighbour_labels=True, quiet=True)
         found.append((run.scores, run.model.predict(store, split="2022")))

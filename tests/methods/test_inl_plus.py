@@ -10,14 +10,14 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import inl_scale
 from benchmarks.common import trainer_for
+from inl_scale.fit.network import propose
+from inl_scale.fit.selection import Standing, choose
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.methods.inl_plus.class_conditional import ClassConditional, _even_sample
 from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
 from inl_scale.methods.inl_plus.streamed import TrainingNodes
 from inl_scale.methods.method import PLAIN, Proposal
-from inl_scale.search.race import propose
-from inl_scale.search.selection import Standing, choose
 from tests.graphs import assert_same_run, history, shifted_parts, shifted_store, toy_parts
 from tests.oracle import BACKBONES
 

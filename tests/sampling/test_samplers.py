@@ -7,9 +7,9 @@ from torch_geometric.loader import NeighborLoader
 import inl_scale
 from benchmarks.common import trainer_for
 from inl_scale.graph.store import Store
+from inl_scale.loader.samplers import CompiledSampler, DeviceSampler
 from inl_scale.sampling import loader
 from inl_scale.sampling.plan import MicroBatch, merge_small, plan_epoch, share_out
-from inl_scale.sampling.samplers import CompiledSampler, DeviceSampler
 
 
 @pytest.fixture(scope="module")

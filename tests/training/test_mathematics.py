@@ -12,8 +12,8 @@ from benchmarks.steps import batches_by_environment
 from inl_scale.graph.build import write_store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.module import Model
+from inl_scale.invariance.modularity import clustering_loss, modularity_matrix
 from inl_scale.methods.inl.drawn_edges import drawn_edges
-from inl_scale.methods.inl.modularity import clustering_loss, modularity_matrix
 from inl_scale.ops import sparse
 from inl_scale.sampling.plan import MicroBatch
 from tests import oracle

@@ -225,9 +225,9 @@ class _Import:
             for name, table in self.tables.items()
         }
         order = [*self.tables, "task"]
-        report.columns.sort(key=lambda fate: (order.index(fate.table), places.get(fate.table, {}).get(fate.column, 0)))
-        for fate in report.columns:
-            fate.change = _as_keys(fate.change)
+        report.columns.sort(key=lambda each: (order.index(each.table), places.get(each.table, {}).get(each.column, 0)))
+        for each in report.columns:
+            each.change = _as_keys(each.change)
         for path in (self.file, *self.description.files):
             report.sources += [str(path.resolve()), os.path.relpath(path.resolve(), self.out.resolve())]
 

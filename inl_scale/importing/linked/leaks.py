@@ -7,7 +7,7 @@ import numpy as np
 from inl_scale.graph.build import Nodes
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.stored_features import at_most
-from inl_scale.tasks.questions import Questions, mean_ranking_score
+from inl_scale.tasks.binary_scores import BinaryLabels, mean_ranking_score
 from inl_scale.tasks.table import has_label, task_storing
 
 SUSPICIOUS_AUC = 0.85  # of one column alone
@@ -24,7 +24,7 @@ def _best_separation(values: np.ndarray, groupings: list[np.ndarray]) -> float:
         for each in np.argsort(-sizes)[:_MOST_CLASSES]:
             if min(sizes[each], sizes.sum() - sizes[each]) >= _FEWEST_OF_A_CLASS:
                 score = mean_ranking_score(
-                    [Questions(ranked[None], classes[None] == each, 1.0 * (classes[None] >= 0))], "roc-auc"
+                    [BinaryLabels(ranked[None], classes[None] == each, 1.0 * (classes[None] >= 0))], "roc-auc"
                 )
                 best = max(best, 0.5 + abs((score or 0.5) - 0.5))
     return best

@@ -17,7 +17,7 @@ from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import id_order
 from inl_scale.graph.linked import ALWAYS, NEVER, TableInfo
 from inl_scale.graph.manifest import ImportReport
-from inl_scale.importing import fates
+from inl_scale.importing import column_report
 from inl_scale.importing.columns import ColumnEncoder
 from inl_scale.importing.dates import TimeKind
 from inl_scale.importing.ids import IdIndex, distinct_rows, key_hashes, key_text, read_ids
@@ -194,7 +194,7 @@ class TableImport:
                 every_row = np.ones(len(sample), bool)
                 kind = asked.get(name) or column_kind(sample, name, every_row, table.max_categories, self.beside)
             if unused := kind if isinstance(kind, Unused) else self._enter(recipe, name, kind, name in asked):
-                self.report.columns.append(fates.unused_fate(self.name, name, unused))
+                self.report.columns.append(column_report.unused_report(self.name, name, unused))
                 if unused.surprising:
                     self.report.warnings.append(
                         f"{table.file}: column '{name}' is not used, since it holds {unused.reason}: {unused.change}."
@@ -274,19 +274,19 @@ class TableImport:
         if recipe.dates:
             self.arrays.append(f"{self.prefix}dates", dates[self.order], "<f8")
 
-        self._report_fates(recipe, features)
+        self._report_columns(recipe, features)
         info = TableInfo(
             rows=done, early_rows=self.early_rows, timed=bool(self.time_column), features=features, kinds=recipe.kinds
         )
         info.age_offset = self.age_offset
         return info, [rows[self.order] for rows in found]
 
-    def _report_fates(self, recipe: TableRecipe, features: Features) -> None:
+    def _report_columns(self, recipe: TableRecipe, features: Features) -> None:
         columns = self.report.columns
-        columns += [fates.role_fate(self.name, name, *role) for name, role in self._roles().items()]
+        columns += [column_report.role_report(self.name, name, *role) for name, role in self._roles().items()]
         for name, kind in recipe.kinds.items():
             count = next((len(group) for group in features.groups if group.column == name), 0)
-            columns.append(fates.feature_fate(name, kind, count, self.name))
+            columns.append(column_report.feature_report(name, kind, count, self.name))
         for name in recipe.dates:
             became = "its age" if name in recipe.in_advance else "its age, once it has come"
-            columns.append(fates.role_fate(self.name, name, became, "known_in_advance:, ignore:"))
+            columns.append(column_report.role_report(self.name, name, became, "known_in_advance:, ignore:"))

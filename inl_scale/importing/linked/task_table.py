@@ -12,7 +12,7 @@ from inl_scale.graph.build import Nodes
 from inl_scale.graph.linked import WHENEVER
 from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
 from inl_scale.graph.splits import SplitRule, Splits
-from inl_scale.importing import fates, shifts
+from inl_scale.importing import column_report, shifts
 from inl_scale.importing.columns import numbered
 from inl_scale.importing.ids import read_ids
 from inl_scale.importing.kinds import Unused, is_row_index
@@ -192,8 +192,8 @@ class TaskTable:
         if self.clock:
             nodes.more_keys = {self.clock.column.name: sheet.cells(self.clock.column.name)}
         for name in sheet.names:
-            unused = fates.unused_fate("task", name, Unused("features belong in a table"))
+            unused = column_report.unused_report("task", name, Unused("features belong in a table"))
             self.report.columns.append(
-                fates.role_fate("task", name, *self.roles[name]) if name in self.roles else unused
+                column_report.role_report("task", name, *self.roles[name]) if name in self.roles else unused
             )
         return nodes

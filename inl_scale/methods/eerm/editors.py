@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from inl_scale.methods.context import Context
 from inl_scale.methods.source import EnvironmentSource
-from inl_scale.models.backbone import Affine
 from inl_scale.models.predictor import Predictor
+from inl_scale.ops.affine import Affine
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.ops.sparse import Pattern, sddmm, spmm
 from inl_scale.sampling.batch import Batch, Part
@@ -44,9 +44,11 @@ def with_strangers(batch: Batch) -> tuple[Batch, Tensor, Tensor]:
     allowed = (keys != keys.roll(1)) | (order == 0)
     edges_within = [edges + STRANGERS * min(nodes, within[-2]) for edges, nodes in zip(batch.edges_within, within)]
     weight = torch.cat([batch.weight, batch.weight.new_zeros(len(added))])[order]
-    widened = replace(batch, source=source, target=target, weight=weight, edges_within=edges_within, may_repeat=True)
+    widened = replace(batch, source=source, target=target, weight=weight, edges_within=edges_within, edited=True)
     if batch.sample_scale is not None:
         widened.sample_scale = torch.cat([batch.sample_scale, weight.new_ones(len(added))])[order]
+    if batch.edge_attr is not None:  # a new edge has the mean features
+        widened.edge_attr = nn.functional.pad(batch.edge_attr, (0, 0, 0, len(added)))[order]
     return widened, order >= len(batch.target), allowed & (source != target)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.config import Config
+from inl_scale.invariance.penalty import flat_gradient, variance_over_environments
 from inl_scale.methods.objective import Objective
 
 
@@ -22,13 +23,9 @@ class GradientVariance(Objective):
         self.halves = 2 if config.unbiased_penalty else 1
 
     def statistics(self, risk: Tensor, logits: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-        gradients = torch.autograd.grad(risk, parameters, create_graph=True, materialize_grads=True)
-        return torch.cat([risk[None], *(gradient.flatten() for gradient in gradients)])
+        return torch.cat([risk[None], flat_gradient(risk, parameters)])
 
     def forward(self, means: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         risks, gradients = means.split([1, means.shape[-1] - 1], dim=-1)
-        deviations = gradients - gradients.mean(dim=0)
-        # A batch's own noise inflates a square, but not the product of two independent halves.
-        products = deviations.square() if self.halves == 1 else deviations[:, 0] * deviations[:, 1]
-        penalty = products.sum() / len(means)
+        penalty = variance_over_environments(gradients)
         return risks.mean() + self.weight * penalty, penalty

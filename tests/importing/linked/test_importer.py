@@ -14,7 +14,7 @@ def described():
     return copy.deepcopy(DESCRIPTION)
 
 
-def test_info_draws_the_tables_and_gives_each_columns_fate(cli, tmp_path):
+def test_info_draws_the_tables_and_gives_each_columns_report(cli, tmp_path):
     out = " ".join(cli("info", write_linked(tmp_path, shop_tables())).ok().out.split())
     assert "payments 1,000 rows 5 features |- payer --> accounts 1,000 links `- shop --> shops 956 links" in out
     assert "regions 2 rows 1 features, no time" in out and "payments channel 3 categories" in out

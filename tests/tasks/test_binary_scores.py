@@ -20,7 +20,7 @@ def task_for(y, metric):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("metric", RANKING)
 def test_rankings_with_ties_weights_and_missing_labels(monkeypatch, metric, seed):
-    monkeypatch.setattr("inl_scale.tasks.questions._CELLS_AT_ONCE", 200)
+    monkeypatch.setattr("inl_scale.tasks.binary_scores._CELLS_AT_ONCE", 200)
     random = np.random.default_rng(seed)
     y, p, weight = random.integers(-1, 2, (80, 5)), random.random((80, 5)).round(1), random.random(80)
     y[:, 4] = 0

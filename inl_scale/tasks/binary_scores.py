@@ -1,6 +1,6 @@
-"""Scores and thresholds for yes-or-no questions: a binary task, each label, or each class against the rest.
+"""Scores and thresholds for binary labels: a binary task, each label, or each class against the rest.
 
-scikit-learn has these scores too, but takes one question at a time, and its checks cost more than its sums.
+scikit-learn has these scores too, but takes one label at a time, and its checks cost more than its sums.
 A validation pass may ask thousands. The tests hold ours to its values.
 """
 
@@ -15,8 +15,8 @@ RANKING_METRICS = ("roc-auc", "average-precision")
 _CELLS_AT_ONCE = 1 << 18
 
 
-class Questions(NamedTuple):
-    """Arrays of [questions, nodes]. A node whose answer is unknown weighs nothing."""
+class BinaryLabels(NamedTuple):
+    """Arrays of [labels, nodes]. A node whose answer is unknown weighs nothing."""
 
     probability: np.ndarray
     truth: np.ndarray
@@ -32,15 +32,15 @@ class Ranking(NamedTuple):
     false_alarms: np.ndarray  # and of the negatives
 
 
-def question_groups(questions: int, nodes: int) -> Iterator[np.ndarray]:
-    """The numbers of the questions, in groups that are small enough to stay in the cache."""
+def label_groups(labels: int, nodes: int) -> Iterator[np.ndarray]:
+    """The numbers of the labels, in groups that are small enough to stay in the cache."""
     size = max(1, _CELLS_AT_ONCE // max(1, nodes))
-    return (np.arange(start, min(start + size, questions)) for start in range(0, questions, size))
+    return (np.arange(start, min(start + size, labels)) for start in range(0, labels, size))
 
 
-def _ranked(questions: Questions) -> Ranking:
-    order = np.argsort(-questions.probability, axis=1)
-    probability, truth, weight = (np.take_along_axis(each, order, axis=1) for each in np.broadcast_arrays(*questions))
+def _ranked(labels: BinaryLabels) -> Ranking:
+    order = np.argsort(-labels.probability, axis=1)
+    probability, truth, weight = (np.take_along_axis(each, order, axis=1) for each in np.broadcast_arrays(*labels))
     ends_a_tie = np.diff(probability, axis=1, append=-np.inf) != 0
 
     def through_each_tie(weights: np.ndarray) -> np.ndarray:
@@ -50,9 +50,9 @@ def _ranked(questions: Questions) -> Ranking:
     return Ranking(probability, weight * truth, through_each_tie(weight * truth), through_each_tie(weight * ~truth))
 
 
-def _ranking_scores(questions: Questions, metric: str) -> np.ndarray:
-    """Of the questions that have both answers."""
-    ranking = _ranked(questions)
+def _ranking_scores(labels: BinaryLabels, metric: str) -> np.ndarray:
+    """Of the labels that have both answers."""
+    ranking = _ranked(labels)
     has_both = (ranking.hits[:, -1] > 0) & (ranking.false_alarms[:, -1] > 0)
     _, positive_weight, hits, false_alarms = (each[has_both] for each in ranking)
     if metric == "roc-auc":
@@ -62,17 +62,17 @@ def _ranking_scores(questions: Questions, metric: str) -> np.ndarray:
     return (positive_weight * precision).sum(axis=1) / hits[:, -1]
 
 
-def mean_ranking_score(groups: Iterable[Questions], metric: str) -> float | None:
+def mean_ranking_score(groups: Iterable[BinaryLabels], metric: str) -> float | None:
     """As in OGB, a question with only one answer here is skipped."""
-    scores = np.concatenate([_ranking_scores(questions, metric) for questions in groups])
+    scores = np.concatenate([_ranking_scores(labels, metric) for labels in groups])
     return float(scores.mean()) if len(scores) else None
 
 
-def best_thresholds(groups: Iterable[Questions], metric: str) -> list[float]:
+def best_thresholds(groups: Iterable[BinaryLabels], metric: str) -> list[float]:
     """They maximise accuracy under that metric, F1 under `f1` and `average-precision`, and otherwise macro-F1."""
     thresholds = []
-    for questions in groups:
-        probability, _, hits, false_alarms = _ranked(questions)
+    for labels in groups:
+        probability, _, hits, false_alarms = _ranked(labels)
         rejections = false_alarms[:, -1:] - false_alarms
         errors = hits[:, -1:] - hits + false_alarms
         quality = 2 * hits / (2 * hits + errors).clip(min=1e-300)

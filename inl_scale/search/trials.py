@@ -9,15 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from inl_scale import compat
 from inl_scale.commands.run_folder import CHECKPOINTS, RESULT_FILE
 from inl_scale.commands.train import run_training
 from inl_scale.config import Config
 from inl_scale.console import console, notice
 from inl_scale.files import read_json, write_whole
+from inl_scale.fit.budget import Budget
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.printing import fraction
-from inl_scale.search.budget import Budget
 
 if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster
@@ -31,7 +32,9 @@ class Trial:
 
     def result(self) -> dict[str, Any] | None:
         path = self.folder / RESULT_FILE
-        return read_json(path, "delete its folder, and it is trained again") if path.exists() else None
+        if not path.exists():
+            return None
+        return compat.upgraded_result(read_json(path, "delete its folder, and it is trained again"))
 
 
 def _train_elsewhere(config: Config, budget: Budget, store: Store) -> dict[str, bytes]:

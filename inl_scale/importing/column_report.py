@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inl_scale.graph.manifest import ColumnFate
+from inl_scale.graph.manifest import ColumnReport
 from inl_scale.importing.edges import EdgeTable
 from inl_scale.importing.kinds import ColumnKind, Unused
 
@@ -20,47 +20,47 @@ _BECOMES = {
 _FOR_EDGE_NUMBERS = "--edge-summaries, --weight, --edge-time"
 
 
-def role_fate(table: str, column: str, role: str, change: str) -> ColumnFate:
-    return ColumnFate(table=table, column=column, became=role, change=change)
+def role_report(table: str, column: str, role: str, change: str) -> ColumnReport:
+    return ColumnReport(table=table, column=column, became=role, change=change)
 
 
-def unused_fate(table: str, column: str, why: Unused) -> ColumnFate:
-    return role_fate(table, column, f"unused: {why.reason}", why.change)
+def unused_report(table: str, column: str, why: Unused) -> ColumnReport:
+    return role_report(table, column, f"unused: {why.reason}", why.change)
 
 
-def feature_fate(column: str, kind: ColumnKind, features: int, table: str = "nodes") -> ColumnFate:
+def feature_report(column: str, kind: ColumnKind, features: int, table: str = "nodes") -> ColumnReport:
     became, change = _BECOMES[kind]
-    return role_fate(table, column, became.format(features), change)
+    return role_report(table, column, became.format(features), change)
 
 
-def edge_fates(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnFate], list[str]]:
-    """The fates, and warnings of the columns that are unused though they could matter."""
+def edge_reports(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnReport], list[str]]:
+    """The reports, and warnings of the columns that are unused though they could matter."""
     roles = {edges.ends[0]: ("the source", "--source"), edges.ends[1]: ("the target", "--target")}
     if edges.weight:
         roles[edges.weight] = ("the weight", "--weight, --ignore")
     if edges.time:
         roles[edges.time] = ("the time", "--edge-time")
     numeric = edges.numeric_columns()
-    fates = []
+    reports = []
     overlooked = []
     for name in edges.sample.names:
         if name in roles:
-            fates.append(role_fate("edges", name, *roles[name]))
+            reports.append(role_report("edges", name, *roles[name]))
         elif name in summarised:
             what = "mean, total and maximum" if edges.options.edge_summaries else "mean"
-            fates.append(role_fate("edges", name, f"its {what} at each node", "--ignore"))
+            reports.append(role_report("edges", name, f"an edge feature, and its {what} at each node", "--ignore"))
         elif name in edges.ignored:
-            fates.append(unused_fate("edges", name, Unused("ignored", "--ignore")))
+            reports.append(unused_report("edges", name, Unused("ignored", "--ignore")))
         elif name in numeric or edges.sample.headerless:
             why = Unused("no flag names it", _FOR_EDGE_NUMBERS)
-            fates.append(unused_fate("edges", name, why))
+            reports.append(unused_report("edges", name, why))
             overlooked.append(name)
         else:
-            fates.append(unused_fate("edges", name, Unused("no quantity", "--edge-time")))
+            reports.append(unused_report("edges", name, Unused("no quantity", "--edge-time")))
     if not overlooked:
-        return fates, []
+        return reports, []
     listed = ", ".join(f"'{name}'" for name in overlooked[:8])
-    return fates, [
+    return reports, [
         f"{edges.options.edges}: column {listed} is not used. --edge-summaries makes node features of it, "
         f"and an import with --weight or --edge-time {overlooked[0]} reads it as one of those."
     ]

@@ -12,6 +12,7 @@ from inl_scale.graph.excerpt import excerpt_around
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.layerwise import Layerwise
+from inl_scale.inference.whole_batches import predict_in_batches
 from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import Summaries, TabularModel
@@ -46,7 +47,7 @@ def in_pieces(view: View, nodes: np.ndarray, hops: int, fanout: tuple[int, ...])
 
 
 @dataclass
-class Scene:
+class Subgraph:
     """`wanted` are numbered as in `view`. It keeps what the next epoch's model can use again."""
 
     view: View
@@ -60,7 +61,7 @@ class Scene:
     @classmethod
     def around(
         cls, view: View, nodes: np.ndarray, hops: int, known: KnownLabels | None, group: Group, fanout: tuple[int, ...]
-    ) -> Scene:
+    ) -> Subgraph:
         wanted = torch.as_tensor(nodes, device=view.device)
         sampled = _sampled(fanout, hops)
         most_nodes = torch.inf if max(sampled, default=-1) > 0 else view.num_nodes / 2  # past that, copying won't pay
@@ -98,6 +99,8 @@ class Scene:
 
     def predict(self, model: Predictor | TabularModel, embeddings: bool = False) -> State:
         """A row for each wanted node."""
+        if isinstance(model, Predictor) and model.user_module:
+            return predict_in_batches(self.layerwise(model), self.wanted, embeddings, self.labels(model))
         if isinstance(model, Predictor):
             tables = self.layerwise(model).predict(self.wanted, embeddings, self.labels(model))
         else:

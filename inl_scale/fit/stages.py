@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from inl_scale.config import Config
+from inl_scale.fit.budget import Budget
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -21,7 +22,6 @@ from inl_scale.methods.table import METHODS
 from inl_scale.methods.tabular import STAGES, Problem
 from inl_scale.models.tabular import TABULAR_MODELS, Examples, Narrower, TabularModel
 from inl_scale.ops.collectives import Group
-from inl_scale.search.budget import Budget
 from inl_scale.tasks.settings import merit
 from inl_scale.training.events import BestModel, EpochsDone, Link
 
@@ -30,8 +30,8 @@ PATIENCE = 8
 
 
 def _examples(evaluator: Evaluator, model: TabularModel, split: str, nodes: np.ndarray) -> Examples:
-    (summaries,) = evaluator.over_scenes(
-        model, split, nodes, lambda scene: (scene.summaries(model).rows(scene.wanted),)
+    (summaries,) = evaluator.over_subgraphs(
+        model, split, nodes, lambda subgraph: (subgraph.summaries(model).rows(subgraph.wanted),)
     )
     view = evaluator.view_for(model, split)
     wide = model.narrower.wide_part(view, torch.as_tensor(nodes, device=view.device))

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale import compat
 from inl_scale.config import Config
 from inl_scale.errors import InputError
+from inl_scale.fit.validation import Best
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.inference.tensor_file import pack, unpack
+from inl_scale.inference.tensor_file import pack, section, unpack
 from inl_scale.methods.method import PLAIN, Candidate, Proposal
 from inl_scale.models.predictor import Architecture
-from inl_scale.search.validation import Best
+from inl_scale.registry import BUILT_IN
 from inl_scale.settings import flag
 from inl_scale.training.loop import Position
 
@@ -35,6 +37,7 @@ class Snapshot:
     trained_on: str
     schema: Schema | None
     inherited: Architecture | None = None  # of the model that the run started from
+    format: int = CHECKPOINT_FORMAT
 
     @property
     def environments(self) -> Tensor:
@@ -80,7 +83,11 @@ class Snapshot:
             record["trained_on"],
             schema,
             inherited,
+            record["format"],
         )
+
+    def state_of(self, candidate: str, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+        return compat.upgraded_state(section(self.tensors, f"{candidate}."), fresh, self.format)
 
     def check_continues(self, config: Config, store: Store, where: object) -> None:
         if not store.has_fingerprint(self.trained_on):
@@ -92,7 +99,7 @@ def check_same_settings(saved: dict[str, Any], config: Config, where: object) ->
     defaults = Config().identity()
     for name, value in config.identity().items():
         earlier = saved.get(name, defaults[name])  # an older release had fewer settings
-        if earlier != value:
+        if earlier != value and f"{BUILT_IN}{earlier}" != value:
             raise InputError(
                 f"{where} was started with {flag(name)} {earlier}, not {value}: "
                 "resume with the same settings, or choose a new --out"

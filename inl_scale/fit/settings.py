@@ -5,7 +5,7 @@ from __future__ import annotations
 from inl_scale.settings import Settings, setting
 
 
-class RaceSettings(Settings):
+class FitSettings(Settings):
     epochs: int = setting(100, "most passes over the training nodes", ge=1)
     patience: int = setting(20, "stop after this many epochs with no better validation score; 0: never", ge=0)
     standardize_domains: bool = setting(False, "when scoring, match each domain's features to training's")

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from inl_scale.commands.kept_model import KeptModel
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import AutoOptions
-from inl_scale.commands.trials import Trial, outcomes
 from inl_scale.config import Config
 from inl_scale.console import console, notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import TrainingError
+from inl_scale.fit.budget import Budget
+from inl_scale.fit.network import propose
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -33,11 +33,12 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.printing import fraction
-from inl_scale.search.budget import Budget
+from inl_scale.registry import USER_MODEL
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
-from inl_scale.search.judging import Entrant, Judge
-from inl_scale.search.portfolio import candidates, linked_candidates, without_validation
-from inl_scale.search.race import propose
+from inl_scale.search.ensemble import Candidate, Ensemble
+from inl_scale.search.kept_model import KeptModel
+from inl_scale.search.portfolio import candidates, linked_candidates, user_candidate, without_validation
+from inl_scale.search.trials import Trial, outcomes
 from inl_scale.training.setup import new_trainer
 
 if TYPE_CHECKING:
@@ -61,31 +62,33 @@ class Search:
         self.started = started
         self.deadline = started + SHARE_FOR_TRAINING * 60 * (options.minutes or math.inf)
         self.group = Group(device=local_device(Resources(device="cpu" if cluster else options.device)))
-        self.judge = Judge(store, schema, self.group)
-        self.candidates = candidates(len(store.labelled(TRAIN)), self.judge.can_judge_labels, schema.task)
+        self.ensemble = Ensemble(store, schema, self.group)
+        self.portfolio = candidates(len(store.labelled(TRAIN)), self.ensemble.can_judge_labels, schema.task)
         if store.linked:
-            self.candidates = linked_candidates(len(store.labelled(TRAIN)))
+            self.portfolio = linked_candidates(len(store.labelled(TRAIN)))
+        elif USER_MODEL.get():
+            self.portfolio = {"model": user_candidate(len(store.labelled(TRAIN)))} | self.portfolio
         self.left_out: list[str] = []
-        retrains = options.minutes and not self.judge.validates_elsewhere
+        retrains = options.minutes and not self.ensemble.validates_elsewhere
         self.reserve = SHARE_FOR_RETRAINING * 60 * (options.minutes or 0) if retrains else 0
         self.kept = KeptModel(out)
         self.environments: Tensor | None = None  # that a candidate found, for `explain`
 
     def run(self) -> dict[str, Any]:
         """The result of the model that the folder then holds."""
-        judge = self.judge
-        label_free = [name for name, settings in self.candidates.items() if not settings.get("neighbour_labels")]
-        later = len(label_free) if judge.needs_communities else 0
-        for trial in self._in_turn(list(self.candidates), self.store, self.out / "candidates", later):
+        ensemble = self.ensemble
+        label_free = [name for name, settings in self.portfolio.items() if not settings.get("neighbour_labels")]
+        later = len(label_free) if ensemble.needs_communities else 0
+        for trial in self._in_turn(list(self.portfolio), self.store, self.out / "candidates", later):
             self._enter(trial)
-            self.kept.offer_interim(self._verdict()[0], set(judge.entrants))
-        if not judge.entrants:
+            self.kept.offer_interim(self._verdict()[0], set(ensemble.candidates))
+        if not ensemble.candidates:
             raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
-        if judge.needs_communities:
-            self._judge_apart([name for name in label_free if name in judge.entrants])
+        if ensemble.needs_communities:
+            self._judge_apart([name for name in label_free if name in ensemble.candidates])
         # Which fit carries over to another domain is partly luck, and only validation there can tell.
-        if not judge.validates_elsewhere:
-            self.retrain([member.name for member in judge.verdict()[0].members])
+        if not ensemble.validates_elsewhere:
+            self.retrain([member.name for member in ensemble.blend()[0].members])
 
         saved, choice = self._verdict()
         evaluator = Evaluator.of(saved, self.store, self.group)
@@ -105,12 +108,12 @@ class Search:
         assert not isinstance(model, Blend)
         if saved.environments is not None:
             self.environments = saved.environments
-        self.judge.enter(name, Entrant(model, result["seconds"], result["best_epoch"]))
+        self.ensemble.enter(name, Candidate(model, result["seconds"], result["best_epoch"]))
         if result["selection"]["reweighted"] and not result["gating"].get("corroborated", True):
-            self.judge.hedge = name
+            self.ensemble.hedge = name
         elif result["selection"]["reweighted"]:
             trainer = new_trainer(self.store, model.schema, trial.config, self.group)
-            self.judge.reweigh(propose(trainer, self.store).valid_weight, by=name)
+            self.ensemble.reweigh(propose(trainer, self.store).valid_weight, by=name)
         # Any member may have to be scored on each split at the end.
         self.deadline -= 2 * (time.time() - started)
 
@@ -120,19 +123,19 @@ class Search:
             return
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
             communities = with_communities_held_out(self.store, Path(folder) / "store", self.options.seed)
-            if not can_stand_in(communities, self.judge.schema):
+            if not can_stand_in(communities, self.ensemble.schema):
                 return
             for trial in self._in_turn(names, communities, self.out / "held-out"):
-                self.judge.enter_held_out(trial.folder.name, _model_of(trial), communities)
+                self.ensemble.enter_held_out(trial.folder.name, _model_of(trial), communities)
 
     def retrain(self, names: list[str]) -> None:
         """Validation's labels are often the latest, and the choice no longer needs them."""
         options = self.options.changed(seed=self.options.seed ^ 1)  # so that the two runs err differently
         trials = []
-        for name in sorted(names, key=lambda name: self.judge.entrants[name].seconds):
-            entrant = self.judge.entrants[name]
-            if settings := without_validation(self.candidates[name], entrant.model):
-                budget = Budget(self.deadline, (TRAIN,), retraining_epochs=entrant.epochs)
+        for name in sorted(names, key=lambda name: self.ensemble.candidates[name].seconds):
+            candidate = self.ensemble.candidates[name]
+            if settings := without_validation(self.portfolio[name], candidate.model):
+                budget = Budget(self.deadline, (TRAIN,), retraining_epochs=candidate.epochs)
                 trials.append(Trial(self.out / "retrained" / name, config_of(options, settings), budget))
         done = [trial for trial in trials if trial.result()]
         waiting = (trial for trial in trials if trial not in done and not trial.budget.is_spent)
@@ -144,13 +147,13 @@ class Search:
                 done.append(trial)
         for trial in trials:
             if trial in done:
-                self.judge.enter_retrained(trial.folder.name, _model_of(trial))
+                self.ensemble.enter_retrained(trial.folder.name, _model_of(trial))
             elif trial.budget.is_spent:
                 self.left_out.append(f"{trial.folder.relative_to(self.out)}: {NO_TIME}")
 
     def _in_turn(self, names: list[str], store: Store, folder: Path, later: int = 0) -> Iterator[Trial]:
         """Those that an earlier start finished, and then the rest as they end. `later` ones will need time too."""
-        trials = [Trial(folder / name, config_of(self.options, self.candidates[name])) for name in names]
+        trials = [Trial(folder / name, config_of(self.options, self.portfolio[name])) for name in names]
         waiting = [trial for trial in trials if trial.result() is None]
         yield from (trial for trial in trials if trial not in waiting)
         yield from self._finished(self._in_time(waiting, later), store)
@@ -173,7 +176,7 @@ class Search:
         side_by_side = self.options.workers if self.cluster else 1
         for position, trial in enumerate(trials):
             left = self.deadline - self.reserve - time.time()
-            if left <= 0 and (self.judge.entrants or position):
+            if left <= 0 and (self.ensemble.candidates or position):
                 self.left_out.append(f"{trial.folder.relative_to(self.out)}: {NO_TIME}")
                 continue
             turns: float = math.ceil((len(trials) + later - position) / side_by_side)
@@ -183,7 +186,7 @@ class Search:
             yield trial
 
     def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
-        blend, choice = self.judge.verdict()
+        blend, choice = self.ensemble.blend()
         return SavedModel(blend, False, False, self.store.fingerprint, self.environments), choice
 
 

@@ -13,25 +13,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.graph.view import View
+from inl_scale.loader.ranks import lowest_ranked, ranks_of
+from inl_scale.loader.strata import draw_strata, strata_places
 from inl_scale.ops.kernels import compiled
 from inl_scale.ops.keys import key_of
 from inl_scale.ops.memory import sent
 from inl_scale.ops.simd import prefetch
 from inl_scale.ops.sparse import as_array, expand_ranges
-from inl_scale.sampling.ranks import lowest_ranked, ranks_of
-from inl_scale.sampling.strata import draw_strata, strata_places
 
 ALL = 2**31 - 1
 _AHEAD = 48
 _UNSEEN = 2**62
 
 
+class Adjacency(Protocol):
+    """Node v gathers from the first `degree[v]` of `indices[indptr[v] :]`."""
+
+    indptr: Tensor
+    indices: Tensor  # int32
+    degree: Tensor  # int32
+
+
 class SampledGraph(NamedTuple):
     nodes: Tensor  # seeds first, then hop by hop
     source: Tensor  # positions in `nodes`
     target: Tensor
-    entries: Tensor  # positions in the store's CSR
+    entries: Tensor  # positions in `indices`
     nodes_per_hop: list[int]
     edges_per_hop: list[int]
 
@@ -75,7 +82,7 @@ def _sample_hop(
     done = earlier.shape[1]
     count = done + np.minimum(sizes, fanout).sum()
     edges = np.empty((3, count), np.int64)
-    grown = np.empty(min(known + count, len(position)) + 1, np.int64)
+    grown = np.empty(known + min(count, len(position)) + 1, np.int64)
     edges[:, :done] = earlier
     grown[:known] = nodes
     source = edges[0]
@@ -107,16 +114,16 @@ def _sample_hop(
 
 
 class CompiledSampler:
-    def __init__(self, view: View, fanout: Sequence[int], by_layer: bool = False) -> None:
+    def __init__(self, graph: Adjacency, fanout: Sequence[int], by_layer: bool = False) -> None:
         self.by_layer = by_layer
-        self.graph = [as_array(tensor) for tensor in (view.indptr, view.indices, view.degree)]
+        self.graph = [as_array(tensor) for tensor in (graph.indptr, graph.indices, graph.degree)]
         self.fanout = [ALL if count < 0 else count for count in fanout]
-        self.position = np.full(view.num_nodes, -1, np.int32)  # reused: far quicker than a hash map
+        self.position = np.full(len(graph.degree), -1, np.int32)  # reused: far quicker than a hash map
 
     def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
         nodes = as_array(seeds)
         edges = np.empty((3, 0), np.int64)
-        self.position[nodes] = np.arange(len(nodes))
+        self.position[nodes[::-1]] = np.arange(len(nodes))[::-1]  # a repeated seed is read at its first place
         node_ends = [0, len(nodes)]
         edge_ends = [0]
         for hop, fanout in enumerate(self.fanout):
@@ -136,16 +143,17 @@ class CompiledSampler:
 class DeviceSampler:
     """The host waits for the device once before each hop and once at the end, to learn the sizes."""
 
-    def __init__(self, view: View, fanout: Sequence[int], by_layer: bool = False) -> None:
+    def __init__(self, graph: Adjacency, fanout: Sequence[int], by_layer: bool = False) -> None:
         self.by_layer = by_layer
-        self.view = view
+        self.graph = graph
         self.fanout = [ALL if count < 0 else count for count in fanout]
-        self.position = torch.full((view.num_nodes,), _UNSEEN, device=view.device)
+        self.position = torch.full((len(graph.degree),), _UNSEEN, device=graph.degree.device)
 
     def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
-        view = self.view
-        nodes = sent(seeds, view.device)
-        self.position[nodes] = torch.arange(len(nodes), device=view.device)
+        graph = self.graph
+        device = graph.degree.device
+        nodes = sent(seeds, device)
+        self.position[nodes] = torch.arange(len(nodes), device=device)
         _, entries_read = self._sizes(nodes, torch.ones_like(nodes), 0)
         first = 0
         hops = []
@@ -156,10 +164,10 @@ class DeviceSampler:
                 owner, entries = self._lowest_ranked(nodes[first:], fanout, _salt(key, hop), *entries_read)
             else:
                 owner, entries = self._stratified(nodes[first:], fanout, key, entries_read[0])
-            neighbours = view.indices[entries].long()
+            neighbours = graph.indices[entries].long()
 
             # New nodes are numbered by first appearance, as in the compiled loop.
-            arrival = torch.arange(known, known + len(entries), device=view.device)
+            arrival = torch.arange(known, known + len(entries), device=device)
             self.position.scatter_reduce_(0, neighbours, arrival, "amin")
             is_new = (self.position[neighbours] == arrival).long()
             count, entries_read = self._sizes(neighbours, is_new, hop + 1)
@@ -176,23 +184,39 @@ class DeviceSampler:
 
     def _sizes(self, nodes: Tensor, is_new: Tensor, hop: int) -> tuple[int, list[int]]:
         """How many are new; and of their edges, how many `hop` takes and how many there are."""
-        degree = self.view.degree[nodes] * is_new
+        degree = self.graph.degree[nodes] * is_new
         taken = degree.clamp(max=self.fanout[min(hop, len(self.fanout) - 1)])
         count, *edges = torch.stack([is_new, taken, degree]).sum(dim=1).tolist()
         return count, edges
 
     def _stratified(self, frontier: Tensor, fanout: int, key: int, count: int) -> tuple[Tensor, Tensor]:
-        size = self.view.degree[frontier].long()
+        size = self.graph.degree[frontier].long()
         taken = size.clamp(max=fanout)
         owner, turn = expand_ranges(torch.zeros_like(taken), taken, count)
         place = strata_places((frontier ^ key)[owner], size[owner], taken[owner], turn)
-        return owner, self.view.indptr[frontier][owner] + place
+        return owner, self.graph.indptr[frontier][owner] + place
 
     def _lowest_ranked(self, frontier: Tensor, fanout: int, salt: int, count: int, read: int) -> tuple[Tensor, Tensor]:
-        starts = self.view.indptr[frontier]
-        size = self.view.degree[frontier]
+        starts = self.graph.indptr[frontier]
+        size = self.graph.degree[frontier]
         owner, entries = expand_ranges(starts, size, read)
         turn = entries - starts[owner]
-        rank = torch.where(size[owner] > fanout, ranks_of(self.view.indices[entries].long(), salt), turn)
+        rank = torch.where(size[owner] > fanout, ranks_of(self.graph.indices[entries].long(), salt), turn)
         kept = torch.repeat_interleave((turn < fanout).long(), output_size=count)
         return owner[kept], entries[torch.argsort(owner * 2**32 + rank)][kept]
+
+
+def draw_edges(
+    graph: Adjacency, count: int, random: np.random.Generator, into: Tensor | None = None, ends: Tensor | None = None
+) -> tuple[Tensor, ...]:
+    """Edges, or those `into` some nodes, drawn uniformly with replacement: targets, sources, entries.
+
+    `ends` is the running sum of those nodes' degrees, if it is at hand.
+    """
+    degree = graph.degree if into is None else graph.degree[into]
+    ends = degree.cumsum(0) if ends is None else ends
+    ranks = torch.as_tensor(random.integers(int(ends[-1]) if count else 1, size=count), device=degree.device)
+    place = torch.searchsorted(ends, ranks, right=True)
+    target = place if into is None else into[place]
+    entries = graph.indptr[target] + ranks - (ends[place] - degree[place])
+    return target, graph.indices[entries].long(), entries

@@ -23,11 +23,11 @@ _MOST_NAMED = 10
 _MOST_COMPARED = 20_000  # pairs of a column and a label
 
 
-def hazards(store: Store) -> list[str]:
+def data_warnings(store: Store) -> list[str]:
     found = list(store.manifest.report.warnings)
     if not len(store.labelled(TRAIN)):
         return [*found, "There is no labelled training node, so this store serves only `predict` and `evaluate`."]
-    if store.linked:  # its features are summaries, and its tables' columns have their fates
+    if store.linked:  # its features are summaries, and its tables' columns have their reports
         return [
             *found,
             *_absent_classes(store),

@@ -9,6 +9,10 @@ from typing import Any
 import torch
 
 from inl_scale.config import Config
+from inl_scale.fit.budget import Budget
+from inl_scale.fit.checkpoint import Snapshot
+from inl_scale.fit.network import NetworkFit
+from inl_scale.fit.stages import fit_in_stages
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
@@ -16,10 +20,6 @@ from inl_scale.methods.table import METHODS
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable, tf32_products
-from inl_scale.search.budget import Budget
-from inl_scale.search.checkpoint import Snapshot
-from inl_scale.search.race import Race
-from inl_scale.search.stages import fit_in_stages
 from inl_scale.training.events import Link
 
 
@@ -49,6 +49,6 @@ class TrainingJob:
         snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
         earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
         assert earlier is None or isinstance(earlier, Predictor)
-        race = Race(store, self.schema, self.config, group, link, snapshot, self.budget, earlier)
-        race.run()
-        return race.result()
+        fit = NetworkFit(store, self.schema, self.config, group, link, snapshot, self.budget, earlier)
+        fit.run()
+        return fit.result()

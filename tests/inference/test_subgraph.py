@@ -12,7 +12,7 @@ from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.store import Store
 from tests.graphs import toy_parts
 
-pytestmark = pytest.mark.xdist_group("scene")
+pytestmark = pytest.mark.xdist_group("subgraph")
 MODELS = {
     "gcn with a mask": {"method": "inl", "cluster_steps": 1},
     "gat": {"method": "inl", "backbone": "gat", "mask_network": "ego", "cluster_steps": 1},
@@ -38,7 +38,7 @@ def test_some_nodes_get_what_they_get_among_all(ring, tmp_path, monkeypatch, nam
     few = inl_scale.predict(run, ring, nodes="n800,n3,n650").to_pandas()
     assert few.id.tolist() == ["n800", "n3", "n650"]
     np.testing.assert_allclose(few.p_c0, whole[few.id], atol=1e-5)
-    monkeypatch.setattr("inl_scale.inference.scene.NODES_IN_A_PIECE", 200)
+    monkeypatch.setattr("inl_scale.inference.subgraph.NODES_IN_A_PIECE", 200)
     test = inl_scale.predict(run, ring, split="test").to_pandas()
     np.testing.assert_allclose(test.p_c0, whole[720:], atol=1e-5)
     exact = inl_scale.predict(run, ring, eval_fanout=-1)["p_c0"]

@@ -10,6 +10,10 @@ import torch
 
 from inl_scale.config import Config
 from inl_scale.errors import TrainingError
+from inl_scale.fit.budget import Budget
+from inl_scale.fit.checkpoint import Snapshot
+from inl_scale.fit.selection import choose
+from inl_scale.fit.validation import Best, Validator
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -17,16 +21,12 @@ from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
-from inl_scale.inference.tensor_file import prefixed, section
+from inl_scale.inference.tensor_file import prefixed
 from inl_scale.methods.context import HeldOut
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.search.budget import Budget
-from inl_scale.search.checkpoint import Snapshot
-from inl_scale.search.selection import choose
-from inl_scale.search.validation import Best, Validator
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event, Link, Notice
 from inl_scale.training.loop import DivergenceError, Position, train_epoch
 from inl_scale.training.setup import new_trainer
@@ -47,7 +47,7 @@ def propose(plain: Trainer, store: Store) -> Proposal:
     return proposer.propose(plain.model.architecture, plain.source, context, valid)
 
 
-class Race:
+class NetworkFit:
     """Each candidate trains until its own patience runs out."""
 
     def __init__(
@@ -184,7 +184,7 @@ class Race:
 
     def _restore(self, snapshot: Snapshot) -> None:
         for name, trainer in self.trainers.items():
-            trainer.restore(section(snapshot.tensors, f"{name}."))
+            trainer.restore(snapshot.state_of(name, trainer.state()))
         self.position = snapshot.position
         self.bests = snapshot.bests
         if model := self.bests[self.leader].model:

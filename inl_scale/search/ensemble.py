@@ -22,42 +22,42 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.sampling.known_labels import KnownLabels
-from inl_scale.search.blending import Jury
 from inl_scale.search.portfolio import STIFF
+from inl_scale.search.validation_set import ValidationSet
 
-FEWEST_JUDGES = 50  # validation nodes, for a choice of their own
+FEWEST_TO_CHOOSE_BY = 50  # validation nodes, for a choice of their own
 FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
 
 
 @dataclass
-class Entrant:
+class Candidate:
     model: Predictor | TabularModel
     seconds: float
     epochs: int  # or stages, that validation chose
     retrained: Predictor | TabularModel | None = None
 
 
-class Judge:
+class Ensemble:
     def __init__(self, store: Store, schema: Schema, group: Group) -> None:
         self.store = store
         self.schema = schema
         self.group = group
-        self.entrants: dict[str, Entrant] = {}
+        self.candidates: dict[str, Candidate] = {}
         self.favourite: str | None = None
         self.hedge: str | None = None  # it gates what may be a shortcut, and gets half of the weight
-        self.own = self._jury_of(store)
-        self.held_out: Jury | None = None
+        self.own = self._validation_of(store)
+        self.held_out: ValidationSet | None = None
         view = View(store, schema, store.tier_of(VALID), torch.float32)
         self.attached = (
             KnownLabels.of(store, view, store.labelled(TRAIN)).attached(view, Group()).numpy()[store.labelled(VALID)]
         )
 
-    def _jury_of(self, store: Store) -> Jury:
-        return Jury(self.schema.task, self.schema.targets(store, store.labelled(VALID)))
+    def _validation_of(self, store: Store) -> ValidationSet:
+        return ValidationSet(self.schema.task, self.schema.targets(store, store.labelled(VALID)))
 
     @property
     def can_judge_labels(self) -> bool:
-        return self.attached.sum() >= min(FEWEST_JUDGES, len(self.attached) / 2)
+        return self.attached.sum() >= min(FEWEST_TO_CHOOSE_BY, len(self.attached) / 2)
 
     @property
     def needs_communities(self) -> bool:
@@ -73,14 +73,14 @@ class Judge:
             return False
         return not np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).any()
 
-    def enter(self, name: str, entrant: Entrant) -> None:
-        self.entrants[name] = entrant
-        self.own.predictions[name] = Evaluator(self.store, self.group).predictions(entrant.model, VALID)
+    def enter(self, name: str, candidate: Candidate) -> None:
+        self.candidates[name] = candidate
+        self.own.predictions[name] = Evaluator(self.store, self.group).predictions(candidate.model, VALID)
 
     def enter_retrained(self, name: str, model: Predictor | TabularModel) -> None:
         """It had no validation, so it takes the calibration of its first run."""
-        model.schema = self.entrants[name].model.schema
-        self.entrants[name].retrained = model
+        model.schema = self.candidates[name].model.schema
+        self.candidates[name].retrained = model
 
     def reweigh(self, weight: np.ndarray | None, by: str) -> None:
         """Validation holds a shortcut, and still rewards it in part, so the candidate that gates it wins a draw."""
@@ -90,71 +90,69 @@ class Judge:
     def enter_held_out(self, name: str, model: Predictor | TabularModel, communities: Store) -> None:
         """`model` is the same candidate, trained without those communities."""
         if self.held_out is None:
-            self.held_out = self._jury_of(communities)
+            self.held_out = self._validation_of(communities)
         self.held_out.predictions[name] = Evaluator(communities, self.group).predictions(model, VALID)
 
-    def _juries(self) -> dict[str, Jury]:
+    def _validation_sets(self) -> dict[str, ValidationSet]:
         own = self.own
-        splits = self.favourite is None and min(self.attached.sum(), (~self.attached).sum()) >= FEWEST_JUDGES
-        juries = {"attached": own.part(self.attached) if splits else own, "apart": own}
+        splits = self.favourite is None and min(self.attached.sum(), (~self.attached).sum()) >= FEWEST_TO_CHOOSE_BY
+        sets = {"attached": own.part(self.attached) if splits else own, "apart": own}
         if self.held_out and len(self.held_out.predictions) > 1:
-            juries["apart"] = self.held_out
+            sets["apart"] = self.held_out
         elif splits and self.attached.mean() <= 0.5:
-            juries["apart"] = own.part(~self.attached)
-        return juries
+            sets["apart"] = own.part(~self.attached)
+        return sets
 
-    def _teams(self) -> dict[str, tuple[str, ...]]:
-        juries = self._juries()
-        names = sorted(self.entrants)  # so that the order in which they finished decides nothing
-        readers = [name for name in names if self.entrants[name].model.reads_labels]
-        judged_apart = [name for name in names if name not in readers and name in juries["apart"].predictions]
-        teams = {}
+    def _members(self) -> dict[str, tuple[str, ...]]:
+        sets = self._validation_sets()
+        names = sorted(self.candidates)  # so that the order in which they finished decides nothing
+        readers = [name for name in names if self.candidates[name].model.reads_labels]
+        judged_apart = [name for name in names if name not in readers and name in sets["apart"].predictions]
+        choices = {}
         for regime, eligible in (("attached", names), ("apart", judged_apart or names)):
             others = [name for name in eligible if name != self.hedge] or eligible
-            teams[regime] = juries[regime].team(juries[regime].contenders(others, readers), self.favourite)
+            choices[regime] = sets[regime].chosen(sets[regime].near_the_best(others, readers), self.favourite)
         # Held-out communities still have training's features. A separate graph has not, and there a flexible model
         # loses more than validation can show.
-        if juries["apart"] is self.held_out and not set(STIFF) & set(teams["apart"]) and STIFF[0] in judged_apart:
-            teams["apart"] += (STIFF[0],)
-        return teams
+        if sets["apart"] is self.held_out and not set(STIFF) & set(choices["apart"]) and STIFF[0] in judged_apart:
+            choices["apart"] += (STIFF[0],)
+        return choices
 
-    def _weights(self, team: tuple[str, ...], name: str) -> float:
-        share = (name in team) / len(team)
+    def _weights(self, chosen: tuple[str, ...], name: str) -> float:
+        share = (name in chosen) / len(chosen)
         return share if self.hedge is None else (share + (name == self.hedge)) / 2
 
-    def verdict(self) -> tuple[Blend, dict[str, Any]]:
+    def blend(self) -> tuple[Blend, dict[str, Any]]:
         """The blend, and what `result.json` says of the choice."""
-        juries = self._juries()
-        teams = self._teams()
+        sets = self._validation_sets()
+        choices = self._members()
         members = []
         lines = []
         mean = 0.0
-        for name, entrant in sorted(self.entrants.items()):
-            attached, apart = (self._weights(team, name) for team in teams.values())
+        for name, candidate in sorted(self.candidates.items()):
+            attached, apart = (self._weights(chosen, name) for chosen in choices.values())
             if attached or apart:
-                members.append(Member(name, entrant.model, attached, apart, entrant.retrained))
+                members.append(Member(name, candidate.model, attached, apart, candidate.retrained))
             weight = np.where(self.attached, attached, apart)
             mean = mean + weight[:, None] * self.own.predictions[name]
-            judged_apart = juries["apart"] is not self.own and name in juries["apart"].predictions
+            judged_apart = sets["apart"] is not self.own and name in sets["apart"].predictions
             lines.append(
                 {
                     "name": name,
                     "valid": self.own.standing(name).score,
                     "weight": float(weight.mean()),
-                    "seconds": entrant.seconds,
-                    "valid_apart": juries["apart"].standing(name).score if judged_apart else None,
+                    "seconds": candidate.seconds,
+                    "valid_apart": sets["apart"].standing(name).score if judged_apart else None,
                     "weight_attached": attached,
                     "weight_apart": apart,
-                    "retrained": entrant.retrained is not None,
+                    "retrained": candidate.retrained is not None,
                 }
             )
         task = self.schema.task.tuned(np.asarray(mean), self.own.targets)
         validation = {
             "attached_share": float(self.attached.mean()),
-            "held_out_communities": juries["apart"] is self.held_out,
-            "score_apart": juries["apart"].standing(*teams["apart"]).score
-            if juries["apart"] is self.held_out
-            else None,
+            "held_out_communities": sets["apart"] is self.held_out,
+            "score_apart": sets["apart"].standing(*choices["apart"]).score if sets["apart"] is self.held_out else None,
             "reweighted_by": self.favourite,
             "hedged_by": self.hedge,
             "linked": self.store.linked is not None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from inl_scale.search.selection import Standing, best_first, choose, clearly_better
+from inl_scale.fit.selection import Standing, best_first, choose, clearly_better
 from inl_scale.tasks.noise import fold_scores
 from inl_scale.tasks.task import Task
 
@@ -15,7 +15,7 @@ MOST_ERRORS_BEHIND = 2  # standard errors; a mean can hide a poor member on vali
 
 
 @dataclass
-class Jury:
+class ValidationSet:
     """Some validation nodes, and each candidate's predictions on them."""
 
     task: Task
@@ -23,9 +23,11 @@ class Jury:
     weight: np.ndarray | None = None
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def part(self, rows: np.ndarray) -> Jury:
+    def part(self, rows: np.ndarray) -> ValidationSet:
         weight = None if self.weight is None else self.weight[rows]
-        return Jury(self.task, self.targets[rows], weight, {name: own[rows] for name, own in self.predictions.items()})
+        return ValidationSet(
+            self.task, self.targets[rows], weight, {name: own[rows] for name, own in self.predictions.items()}
+        )
 
     def standing(self, *names: str) -> Standing:
         """Of the mean of these candidates."""
@@ -34,7 +36,7 @@ class Jury:
         score = task.score(mean, self.targets, self.weight)
         return Standing(score, fold_scores(task, mean, self.targets, self.weight))
 
-    def contenders(self, eligible: list[str], readers_of_labels: Collection[str]) -> list[str]:
+    def near_the_best(self, eligible: list[str], readers_of_labels: Collection[str]) -> list[str]:
         """Those within `MOST_ERRORS_BEHIND` of the best, the best first.
 
         If the best reads labels, the others must too: validation lies next to training, and so shows too little of
@@ -49,10 +51,10 @@ class Jury:
         ]
         return [name for name in names if name in readers_of_labels or leader not in readers_of_labels]
 
-    def team(self, contenders: list[str], favourite: str | None = None) -> tuple[str, ...]:
+    def chosen(self, near_the_best: list[str], favourite: str | None = None) -> tuple[str, ...]:
         """All of them: a choice among near equals would follow validation's quirks, and a wide mean is the safer.
 
         A `favourite` stands alone unless their mean clearly beats it.
         """
-        teams = [(favourite,), tuple(contenders)] if favourite else [tuple(contenders)]
-        return choose({team: self.standing(*team) for team in teams}, self.task.metric)
+        choices = [(favourite,), tuple(near_the_best)] if favourite else [tuple(near_the_best)]
+        return choose({chosen: self.standing(*chosen) for chosen in choices}, self.task.metric)

@@ -1,0 +1,54 @@
+"""INL under your own Ray `TorchTrainer` and stock DDP, on a store. Each step has one batch for each environment.
+
+inl-scale generate shift --out store
+python examples/own_ray_trainer.py store results
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer, get_device, prepare_model
+from torch.nn.functional import cross_entropy
+from torch_geometric.nn import GraphSAGE
+
+import inl_scale
+
+
+def train(config):
+    device = get_device()
+    loader = inl_scale.NeighborLoader(config["store"], [10, 5], "train", batch_size=256, shuffle=True, distributed=True)
+    features = next(iter(loader)).num_features
+    model = prepare_model(inl_scale.Masked(GraphSAGE(features, 32, 2, config["classes"]), features))
+    environments = inl_scale.ModularityEnvironments(features).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    risks = []
+    for _ in range(3):
+        environments.refresh(loader, model)
+        for batches in loader.by_environment():
+            losses = []
+            env = []
+            for batch in batches:
+                n = batch.to(device).batch_size
+                losses.append(cross_entropy(model(batch.x, batch.edge_index)[:n], batch.y[:n], reduction="none"))
+                env.append(batch.env[:n])
+            risk = inl_scale.mean_risk(losses, env)
+            penalty = inl_scale.gradient_variance(losses, env, model.parameters())
+            optimizer.zero_grad()
+            (risk + 0.1 * penalty).backward()
+            optimizer.step()
+            risks.append(risk.item())
+    return risks
+
+
+if __name__ == "__main__":
+    store, out = (str(Path(each).absolute()) for each in sys.argv[1:])
+    trainer = TorchTrainer(
+        train,
+        train_loop_config={"store": store, "classes": len(inl_scale.info(store)["classes"])},
+        scaling_config=ScalingConfig(num_workers=2, use_gpu=torch.cuda.device_count() > 1),
+        run_config=RunConfig(storage_path=out),
+    )
+    risks = trainer.fit().return_value
+    print(f"the risk went from {risks[0]:.3f} to {risks[-1]:.3f}")

@@ -1,0 +1,62 @@
+"""What a user's own network can be trusted with, found before any worker starts."""
+
+from __future__ import annotations
+
+import torch
+
+from inl_scale.config import Config
+from inl_scale.console import notice
+from inl_scale.errors import InputError
+from inl_scale.graph.schema import Schema
+from inl_scale.invariance.masks import message_layers
+from inl_scale.methods.table import METHODS, architecture_of, needs_second_derivatives
+from inl_scale.models.module_probe import Probe, probe
+from inl_scale.models.predictor import shape_of
+from inl_scale.models.user_module import user_model
+from inl_scale.registry import MODULE
+
+
+def _point_out(found: Probe, config: Config) -> None:
+    hops = len(config.fanout)
+    if found.reach is None:
+        notice("The model's output for a node depends on its whole batch, so it may change with the nodes asked for.")
+    elif found.reach > hops:
+        notice(
+            f"The model reads {found.reach} hops, and --fanout samples {hops} in training. Prediction reads them all: "
+            "give --fanout a count for each hop to train on the same."
+        )
+    if max(config.fanout) > 0 and not config.eval_fanout and found.counts_neighbours():
+        notice(
+            "The model sums over neighbours, and sees fewer in training than in prediction. "
+            f"--eval-fanout {max(config.fanout)} predicts from a sample too."
+        )
+
+
+def checked_for_user_model(config: Config, schema: Schema, is_quiet: bool = False) -> Config:
+    """`config` is resolved. It loses an edge mask that no layer could take."""
+    if config.backbone != MODULE:
+        return config
+    found = probe(user_model(), shape_of(architecture_of(config), schema))
+    method = METHODS[config.method]
+    masked = config.edge_mask and bool(method.edge_mask or method.gated)
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(0)
+        other_edges = found.layer_with_other_edges() if masked else None
+        if other_edges and not method.gated:
+            raise InputError(
+                f"{other_edges} passes messages over other edges than the model is given, or over a sparse matrix, so "
+                "the edge mask would weigh the wrong ones: hand it edge_index as it is, or pass --no-edge-mask"
+            )
+        if masked and (other_edges or not message_layers(found.module)):
+            config = config.changed(edge_mask=False)
+            masked = False
+            if not is_quiet:
+                notice("No MessagePassing layer takes the model's edges as given, so the edge mask is left out.")
+        if needs_second_derivatives(config) and (layer := found.layer_with_false_second_derivative(masked)):
+            raise InputError(
+                f"the second derivatives of {layer} are wrong or missing, and {config.method} needs them: "
+                "pass its messages over a plain edge_index, not a sparse matrix, or use --method erm"
+            )
+        if not is_quiet:
+            _point_out(found, config)
+    return config

@@ -1,0 +1,79 @@
+"""Records of earlier formats, upgraded as their files are opened."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from inl_scale.registry import BUILT_IN
+
+Record = dict[str, Any]
+_FIRST_BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr")
+_FIRST_MANIFEST = (
+    "format tier_sizes splits features classes multilabel domains directed metric positive dropped origin arrays files"
+)
+_FIRST_ORIGIN = ("options", "kinds", "edge_features", "weighted", "ids")
+
+
+def upgraded_features(value: Any) -> Any:
+    """Format 1 has a record for each feature."""
+    if not isinstance(value, list):
+        return value
+    groups: list[Record] = []
+    for feature in value:
+        if not groups or (groups[-1]["kind"], groups[-1]["column"]) != (feature["kind"], feature["column"]):
+            groups.append({"kind": feature["kind"], "column": feature["column"], "names": []})
+        groups[-1]["names"].append(feature["name"])
+    return {"groups": groups}
+
+
+def upgraded_schema(record: Any) -> Any:
+    """Format 1's is flat, and switches nothing off."""
+    if not isinstance(record.get("task"), str):
+        return record
+    return record | {
+        "inputs": list(range(len(record["features"]))),
+        "scaling": record,
+        "task": record | {"kind": record["task"]},
+        "weighted": record["origin"].get("weighted", record["weight_scale"] != 1),
+    }
+
+
+def upgraded_record(record: Record, format: int) -> Record:
+    """Of a model or a checkpoint. Before format 3, five built-in backbones were saved by their plain names."""
+    architectures = [each.get("architecture") for each in (record, *record.get("members", ()))]
+    architectures += [record.get("inherited"), *(each for _, each in record.get("gated", ()))]
+    for each in filter(None, architectures):
+        if format < 3 and each["backbone"] in _FIRST_BACKBONES:
+            each["backbone"] = BUILT_IN + each["backbone"]
+    return record
+
+
+def upgraded_state(saved: Record, fresh: Record, format: int) -> Record:
+    """A trainer's tensors. Format 1 may lack a source's own state, and have an objective's for one environment only."""
+    if format > 1:
+        return saved
+    optional = {name: each for name, each in fresh.items() if name.startswith(("source.", "objective."))}
+    return saved | {
+        name: each for name, each in optional.items() if name not in saved or saved[name].shape != each.shape
+    }
+
+
+def upgraded_result(result: Record) -> Record:
+    """Format 1 has the validation score that chose a run's model only among its findings."""
+    if "selection" in result:
+        return result
+    selection = {"score": result["scores"].get("valid"), "reweighted": False}
+    if findings := result.get("gating"):
+        score = findings["valid_by_strength"][findings["strength"]]
+        selection = {"score": score, "reweighted": findings["validation_reweighted"]}
+    return result | {"selection": selection}
+
+
+def first_fingerprint(manifest: Record, features: list[Record]) -> str:
+    """What format 1 would call a graph: its runs know the data that they were trained on by it."""
+    origin = {name: manifest["origin"][name] for name in _FIRST_ORIGIN if name in manifest["origin"]}
+    record = manifest | {"format": 1, "features": features, "origin": origin}
+    fields = {name: record[name] for name in _FIRST_MANIFEST.split()}
+    return hashlib.sha256(json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Fitting one run's model: its epochs or stages, validation and checkpoints."""

@@ -1,0 +1,1 @@
+"""The library's loader, and the samplers that it shares with the trainer."""

@@ -1,0 +1,68 @@
+"""How a user's network is built and called."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.errors import InputError
+from inl_scale.invariance.masks import masked_messages
+from inl_scale.models.backbone import Shape
+
+
+class Graph(NamedTuple):
+    x: Tensor
+    edge_index: Tensor
+    edge_weight: Tensor
+    edge_attr: Tensor | None
+    mask: Tensor | None = None
+
+    def with_edges(self, kept: Tensor) -> Graph:
+        edge_attr, mask = (None if each is None else each[kept] for each in (self.edge_attr, self.mask))
+        return Graph(self.x, self.edge_index[:, kept], self.edge_weight[kept], edge_attr, mask)
+
+
+def arguments_of(module: nn.Module, shape: Shape) -> list[str]:
+    """Those that the graph has, and that the module names."""
+    named = inspect.signature(module.forward).parameters
+    has = {"edge_attr": shape.edge_features, "edge_weight": shape.weighted}
+    return [name for name in has if has[name] and name in named]
+
+
+def call(module: nn.Module, graph: Graph, shape: Shape) -> Tensor:
+    with masked_messages(module, graph.mask, graph.edge_index):
+        return module(graph.x, graph.edge_index, **{name: getattr(graph, name) for name in arguments_of(module, shape)})
+
+
+def random_graph(edge_index: Tensor, nodes: int, shape: Shape, dtype: torch.dtype) -> Graph:
+    edges = edge_index.shape[1]
+    x = torch.randn(nodes, shape.features, dtype=dtype)
+    return Graph(
+        x, edge_index, 0.5 + torch.rand(edges, dtype=dtype), torch.randn(edges, shape.edge_features, dtype=dtype)
+    )
+
+
+def build(model: Callable[..., Any], shape: Shape) -> nn.Module:
+    module = copy.deepcopy(model) if isinstance(model, nn.Module) else _made_by(model, shape)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"--model gave a {type(module).__name__}: it must return an nn.Module")
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        call(module.eval(), random_graph(torch.tensor([[0, 1], [1, 0]]), 2, shape, torch.get_default_dtype()), shape)
+    return module.train()
+
+
+def _made_by(model: Callable[..., Any], shape: Shape) -> Any:
+    signature = inspect.signature(model)
+    sizes = {"in_channels": shape.features, "out_channels": shape.outputs}
+    keywords: dict[str, Any] = {"edge_dim": shape.edge_features or None} if "edge_dim" in signature.parameters else {}
+    by_name = sizes.keys() <= signature.parameters.keys()
+    try:
+        bound = signature.bind(**sizes, **keywords) if by_name else signature.bind(*sizes.values(), **keywords)
+    except TypeError as error:
+        raise InputError(f"--model must take (in_channels, out_channels), and may take edge_dim: {error}") from None
+    return model(*bound.args, **bound.kwargs)

@@ -1,0 +1,180 @@
+"""Trying a user's network on a small graph, to find before training what would otherwise be silently wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.errors import InputError
+from inl_scale.invariance.masks import message_layers
+from inl_scale.models.backbone import Shape
+from inl_scale.models.module_calls import Graph, build, call, random_graph
+
+FURTHEST_REACH = 24
+_NODES = 12
+_FAILURES = (RuntimeError, TypeError, ValueError, AssertionError, AttributeError, IndexError, NotImplementedError)
+
+
+def has_exact_second_derivative(function: Callable[[], Tensor], inputs: list[Tensor]) -> bool:
+    """A Hessian-vector product against finite differences of the gradient. `gradgradcheck` misses such faults."""
+    directions = [torch.randn_like(each) for each in inputs]
+
+    def gradient(step: float) -> Tensor:
+        for each, direction in zip(inputs, directions):
+            each.data.add_(direction, alpha=step)
+        with torch.random.fork_rng(devices=[]):  # the same dropout each time
+            parts = torch.autograd.grad(function().sin().sum(), inputs, create_graph=True, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    try:
+        along = gradient(0.0) @ torch.cat([each.flatten() for each in directions])
+        exact = torch.cat([each.flatten() for each in torch.autograd.grad(along, inputs, materialize_grads=True)])
+    except _FAILURES:
+        return False
+    if exact.dtype != torch.float64:  # finite differences would show only rounding
+        return True
+    estimate = (gradient(1e-8) - gradient(-2e-8)) / 2e-8
+    return bool((exact - estimate).norm() <= 1e-3 * estimate.norm() + 1e-6)
+
+
+@dataclass
+class Probe:
+    """Its findings name layers as 'convs.0 (SAGEConv)'."""
+
+    module: nn.Module
+    shape: Shape
+    graph: Graph
+    reach: int | None = None  # None if a node's output depends on the whole batch
+
+    def name_of(self, layer: nn.Module) -> str:
+        path = next(name for name, each in self.module.named_modules() if each is layer)
+        return f"'{path}' ({type(layer).__name__})" if path else type(layer).__name__
+
+    @contextmanager
+    def _recorded(self) -> Iterator[tuple[list[nn.Module], list[tuple[nn.Module, Any, Any]]]]:
+        """The layers that are running, and the calls that have ended."""
+        running: list[nn.Module] = []
+        ended: list[tuple[nn.Module, Any, Any]] = []
+
+        def end(layer: nn.Module, arguments: Any, keywords: Any, _: Any) -> None:
+            ended.append((running.pop(), arguments, keywords))
+
+        with ExitStack() as hooks:
+            for layer in self.module.modules():
+                hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: running.append(layer)))
+                hooks.enter_context(layer.register_forward_hook(end, with_kwargs=True))
+            yield running, ended
+
+    def check_runs(self) -> None:
+        for layer in self.module.modules():
+            if getattr(layer, "cached", False) is True:
+                raise InputError(f"{self.name_of(layer)} would use its first batch's edges for all: set cached=False")
+            if isinstance(layer, nn.SyncBatchNorm):
+                raise InputError(f"{self.name_of(layer)} would wait for idle workers: use BatchNorm, which is merged")
+        shape = self.shape
+        with self._recorded() as (running, _):
+            try:
+                output = call(self.module, self.graph, shape)
+            except _FAILURES as error:
+                raise InputError(
+                    f"--model fails in {self.name_of(running[-1] if running else self.module)} "
+                    f"({type(error).__name__}: {error}): it is called as module(x, edge_index), with edge_attr and "
+                    f"edge_weight if it names them, on {shape.features} node and {shape.edge_features} edge features"
+                ) from None
+        found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        if found != (_NODES, shape.outputs):
+            raise InputError(f"--model returns {found} for {_NODES} nodes: return {shape.outputs} logits for each node")
+
+    @torch.no_grad()
+    def measure_reach(self) -> None:
+        """On a path, from one end: the hops past which cutting it off changes nothing."""
+        nodes = torch.arange(FURTHEST_REACH + 4)
+        path = torch.stack([torch.cat([nodes[1:], nodes[:-1]]), torch.cat([nodes[:-1], nodes[1:]])])
+        graphs = [random_graph(path, len(nodes), self.shape, self.graph.x.dtype) for _ in range(2)]
+        tolerance = 50 * torch.finfo(self.graph.x.dtype).eps
+        self.module.eval()
+
+        def outputs(hops: int) -> Tensor:
+            cut = [each.with_edges(path[1] < hops)._replace(x=each.x[: hops + 1]) for each in graphs]
+            return torch.stack([call(self.module, each, self.shape)[0] for each in cut])
+
+        whole = outputs(len(nodes))
+        for hops in range(FURTHEST_REACH, 0, -1):
+            if (outputs(hops) - whole).norm() > tolerance * whole.norm():
+                break
+            self.reach = hops
+        self.module.train()
+
+    def layer_with_other_edges(self) -> str | None:
+        """One that passes messages over other edges than it was given, or in another order, and so fits no mask."""
+        given = self.graph.edge_index
+        found = []
+
+        def compare(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
+            edges = arguments[0]
+            is_plain = isinstance(edges, Tensor) and edges.layout == torch.strided
+            own = edges[:, edges[0] != edges[1]] if is_plain else given[:, :0]
+            if not (torch.equal(own, given) or torch.equal(own.flip(0), given)):
+                found.append(self.name_of(layer))
+
+        with ExitStack() as hooks:
+            for layer in message_layers(self.module).values():
+                hooks.callback(layer.register_propagate_forward_pre_hook(compare).remove)  # type: ignore[operator]
+            call(self.module, self.graph, self.shape)
+        return found[0] if found else None
+
+    def layer_with_false_second_derivative(self, masked: bool) -> str | None:
+        """The innermost one, or the module itself if the fault is in its own `forward`."""
+        graph = self.graph._replace(x=self.graph.x.clone().requires_grad_())
+        graph = graph._replace(mask=graph.edge_weight.clone().requires_grad_()) if masked else graph
+        inputs = [each for each in (*graph, *self.module.parameters()) if each is not None and each.requires_grad]
+        if has_exact_second_derivative(partial(call, self.module, graph, self.shape), inputs):
+            return None
+        with self._recorded() as (_, ended):
+            call(self.module, graph, self.shape)
+        for layer, arguments, keywords in ended:
+            own = [each.detach().clone().requires_grad_() if _is_learned(each) else each for each in arguments]
+            inputs = list(filter(_is_learned, (*own, *layer.parameters())))
+            if inputs and not has_exact_second_derivative(partial(layer, *own, **keywords), inputs):
+                return self.name_of(layer)
+        return self.name_of(self.module)
+
+    @torch.no_grad()
+    def counts_neighbours(self) -> bool:
+        """Whether its outputs grow with the number of edges, as a sum's do."""
+        edges = torch.arange(self.graph.edge_index.shape[1])
+        few, many = (call(self.module.eval(), self.graph.with_edges(edges.repeat(n)), self.shape) for n in (8, 32))
+        self.module.train()
+        return bool((many - few).norm() > 0.5 * few.norm())
+
+
+def _is_learned(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+@lru_cache(maxsize=4)
+def probe(model: Callable[..., Any], shape: Shape) -> Probe:
+    """In float64, if the module allows it. Its weights are shaken, since zeros would hide a fault."""
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(0)
+        edge_index = (torch.rand(_NODES, _NODES) < 0.4).fill_diagonal_(False).nonzero().T
+        edge_index = edge_index[:, torch.randperm(edge_index.shape[1])]
+        module = build(model, shape).cpu()
+        for each in module.parameters():
+            each.data.add_(0.05 * torch.randn_like(each))
+        found = Probe(module.float(), shape, random_graph(edge_index, _NODES, shape, torch.float32))
+        try:
+            precise = Probe(module.double(), shape, random_graph(edge_index, _NODES, shape, torch.float64))
+            precise.check_runs()
+            found = precise
+        except InputError:
+            module.float()
+            found.check_runs()
+        found.measure_reach()
+    return found

@@ -1,0 +1,77 @@
+"""A user's own `nn.Module`, called on a whole sampled batch. It gives the logits itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.errors import InputError
+from inl_scale.invariance.masks import FeatureMask, message_layers
+from inl_scale.models.backbone import Backbone, Shape
+from inl_scale.models.module_calls import Graph, arguments_of, build, call
+from inl_scale.models.module_probe import probe
+from inl_scale.ops.affine import Fold, unmasked
+from inl_scale.ops.rows import dense
+from inl_scale.registry import USER_MODEL
+from inl_scale.sampling.batch import Batch
+
+
+def user_model() -> Callable[..., Any]:
+    model = USER_MODEL.get()
+    if model is None:
+        raise InputError(
+            "this run's network is your own, and its code is never imported unasked: "
+            "pass --model package.module:function, or model= in Python, as in training"
+        )
+    return model
+
+
+class UserModule(Backbone):
+    needs_hidden_head = False
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        model = user_model()
+        self._probe = lambda: probe(model, shape)
+        self.module = build(model, shape)
+        self.reads_edge_attr = "edge_attr" in arguments_of(self.module, shape)
+
+    @cached_property
+    def hops(self) -> int:
+        """How far it reads; or as far as it was sampled, if it reads the whole batch."""
+        reach = self._probe().reach
+        return self.shape.layers if reach is None else reach
+
+    @cached_property
+    def widest(self) -> int:
+        """A guess at the width of its messages."""
+        widths = [min(each.shape[-2:]) for each in self.module.parameters() if each.ndim > 1]
+        return max(32, self.shape.features, *widths)
+
+    def on_graph(self, graph: Graph, fold: Fold) -> Tensor:
+        x = graph.x
+        if isinstance(fold, FeatureMask):
+            x = fold.masked(x)
+        elif fold is not unmasked:
+            x = x * fold(x.new_ones(x.shape[1], 1)).T
+        if x.shape[0] == 0:  # not every layer takes an idle worker's empty batch
+            return x.sum(dim=1, keepdim=True).expand(0, self.shape.outputs)
+        return call(self.module, graph._replace(x=x), self.shape)
+
+    def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
+        weight = batch.weight if batch.sample_scale is None else batch.weight / batch.sample_scale
+        graph = Graph(dense(batch.x), torch.stack([batch.source, batch.target]), weight, batch.edge_attr, mask)
+        if batch.edited:
+            if not self.shape.weighted and message_layers(self.module):  # a flip takes part of a sampled edge away
+                graph = graph._replace(mask=weight if mask is None else weight * mask)
+            graph = graph.with_edges(weight > 0)
+        logits = self.on_graph(graph, fold)[: batch.num_seeds]
+        if not self.training:
+            return logits
+        # DDP waits for a gradient of every parameter, used or not.
+        learned = [each for each in (*self.parameters(), mask) if each is not None and each.requires_grad]
+        return logits + 0 * sum(each.sum() for each in learned)
