@@ -92,6 +92,8 @@ class Model(nn.Module):
         batch = Batch(torch.arange(count, device=x.device), source, target, weight, degree, [count], [kept.shape[0]], x)
         if self.predictor.reads_edge_attr:
             batch.edge_attr = self._edge_attr(edge_attr).index_select(0, kept)
+            if torch.compiler.is_exporting() and self.predictor.user_module:  # batch normalisation branches on it
+                torch._check(kept.shape[0] > 0)
         if self.predictor.summariser is not None:
             batch.summary = self.predictor.summariser.of_whole_graph(x, batch.block(0))
         return batch

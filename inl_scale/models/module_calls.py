@@ -28,10 +28,10 @@ class Graph(NamedTuple):
 
 
 def arguments_of(module: nn.Module, shape: Shape) -> list[str]:
-    """Those that the graph has, and that the module names."""
+    """Those that the graph has, and that the module names. PyG's stock models name both, and say which they use."""
     named = inspect.signature(module.forward).parameters
     has = {"edge_attr": shape.edge_features, "edge_weight": shape.weighted}
-    return [name for name in has if has[name] and name in named]
+    return [name for name in has if has[name] and name in named and getattr(module, f"supports_{name}", True)]
 
 
 def call(module: nn.Module, graph: Graph, shape: Shape) -> Tensor:
@@ -62,7 +62,6 @@ def _made_by(model: Callable[..., Any], shape: Shape) -> Any:
     keywords: dict[str, Any] = {"edge_dim": shape.edge_features or None} if "edge_dim" in signature.parameters else {}
     by_name = sizes.keys() <= signature.parameters.keys()
     try:
-        bound = signature.bind(**sizes, **keywords) if by_name else signature.bind(*sizes.values(), **keywords)
+        return model(**sizes, **keywords) if by_name else model(*sizes.values(), **keywords)
     except TypeError as error:
-        raise InputError(f"--model must take (in_channels, out_channels), and may take edge_dim: {error}") from None
-    return model(*bound.args, **bound.kwargs)
+        raise InputError(f"--model must take (in_channels, out_channels), and may take edge_dim: {error}") from error

@@ -12,7 +12,7 @@ def test_planted_communities_are_found_and_reach_the_batches():
     torch.manual_seed(0)
     community = torch.arange(300) // 100
     edge_index = stochastic_blockmodel_graph([100] * 3, 0.003 + 0.08 * torch.eye(3))
-    data = Data(x=5 + torch.eye(3, 8)[community] + torch.randn(300, 8), edge_index=edge_index)
+    data = Data(x=5 + 2 * torch.eye(3, 8)[community] + torch.randn(300, 8), edge_index=edge_index)
     loader = inl_scale.NeighborLoader(data, [8, 8], torch.arange(0, 300, 2), batch_size=64)
     environments = inl_scale.ModularityEnvironments(8)
     found = environments.refresh(loader, inl_scale.Masked(GraphSAGE(8, 4, 1), 8), steps=80)

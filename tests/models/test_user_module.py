@@ -46,7 +46,7 @@ def test_every_method_trains_it_and_predicts_as_on_the_whole_graph(method, tmp_p
     data = graph()
     model = inl_scale.train(data, tmp_path, model=user_models.WithEdges, method=method, **SMALL).model
     whole = model(data.x, data.edge_index, edge_attr=data.edge_attr).softmax(dim=1)
-    torch.testing.assert_close(probabilities(model.predict(data, split="test")), whole[72:], atol=2e-2, rtol=0)
+    torch.testing.assert_close(probabilities(model.predict(data, split="test")), whole[72:], atol=1e-5, rtol=0)
     assert model.predictor.backbone.module.norm.num_batches_tracked in (2, 4)  # one for each step
 
 
@@ -58,9 +58,9 @@ def test_prediction_reads_as_far_as_the_model_does_in_any_memory(model, tmp_path
     ).model
     assert "reads 3 hops" in caplog.text
     expected = trained.predictor.backbone.module(data.x, data.edge_index)
-    torch.testing.assert_close(trained(data.x, data.edge_index), expected)
+    torch.testing.assert_close(trained.embed(data.x, data.edge_index), expected)
     all_at_once = probabilities(trained.predict(data))
-    assert torch.equal(all_at_once.argmax(dim=1), expected.argmax(dim=1))
+    torch.testing.assert_close(all_at_once, trained(data.x, data.edge_index).softmax(dim=1))
     monkeypatch.setattr("inl_scale.inference.whole_batches.MOST_CELLS", 32 * 60)
     torch.testing.assert_close(probabilities(trained.predict(data, eval_fanout=-1)), all_at_once)
     sampled = probabilities(trained.predict(data))
@@ -140,7 +140,7 @@ def test_the_module_derives_the_edge_summaries_as_the_import_does(tmp_path):
         settings = SMALL | {"method": "erm", "directed": directed}
         model = inl_scale.train(data, tmp_path / str(directed), **settings).model
         whole = model(data.x, data.edge_index, edge_attr=data.edge_attr)
-        saved = model.predictor.schema.task.predictions(whole)[72:]
+        saved = whole.softmax(dim=1)[72:]
         torch.testing.assert_close(probabilities(model.predict(data, split="test")), saved, atol=1e-5, rtol=0)
 
 
