@@ -2,8 +2,6 @@
 
 import json
 import os
-import platform
-import re
 import statistics
 import time
 from importlib.metadata import version
@@ -15,7 +13,7 @@ from inl_scale.files import write_whole
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
-from inl_scale.machine import usable_cores
+from inl_scale.machine import processor_name, usable_cores
 from inl_scale.methods.table import resolve
 from inl_scale.ops.collectives import Group
 from inl_scale.training.setup import new_trainer
@@ -54,8 +52,8 @@ def trainer_for(store, group=None, **settings):
 def train_epoch(trainer, epoch):
     """An epoch's steps, with their sampling."""
     steps = trainer.plan(epoch)
-    for step, parts in zip(steps, trainer.context.ego_graphs.own_steps(steps)):
-        trainer.take_step(step, parts)
+    for number, (step, parts) in enumerate(zip(steps, trainer.context.ego_graphs.own_steps(steps))):
+        trainer.take_step(step, parts, (epoch - 1) * len(steps) + number)
 
 
 def race(contestants, rounds, warm=True, clock=time.process_time):
@@ -76,10 +74,7 @@ def race(contestants, rounds, warm=True, clock=time.process_time):
 
 
 def machine():
-    cpu = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpu.read_text()) if cpu.exists() else None
-    name = model[1] if model else platform.machine()
-    return f"{usable_cores()} cores of {name}, torch {version('torch')}, PyG {version('torch-geometric')}"
+    return f"{usable_cores()} cores of {processor_name()}, torch {version('torch')}, PyG {version('torch-geometric')}"
 
 
 def saved(name, measure, again=False):

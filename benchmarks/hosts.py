@@ -12,17 +12,21 @@ import sys
 from benchmarks.common import markdown, publish, saved, store_of
 
 NODES = 500_000
-SETTINGS = {"mask_network": "own", "environments": 3, "batch_size": 768, "fanout": (25, 10)}
+SETTINGS = {
+    "backbone": "gcn",
+    "hidden": 32,
+    "mask_network": "own",
+    "environments": 3,
+    "batch_size": 768,
+    "fanout": (25, 10),
+}
 
 
 def on_a_host(uri, share):
     from benchmarks import cluster
-    from inl_scale.engines.placing import placed
-    from inl_scale.engines.settings import Resources
-    from inl_scale.importing.opening import opened
 
-    with placed(uri, Resources(share_features=share)) as data, opened(data) as store:
-        print(json.dumps(cluster.measure(store, 3, 12, SETTINGS, storage="s3://bucket/runs")))
+    settings = SETTINGS | {"share_features": share, "storage": "s3://bucket/runs", "steps": 16}
+    print(json.dumps(cluster.measure(uri, 3, **settings)[0]))
 
 
 def measure():
@@ -41,9 +45,9 @@ def measure():
         whole = run(False)
     return {
         "kept": kept / (store.path / "x.bin").stat().st_size,
-        "bytes a step": shared["fetched"],
-        "bytes a seed": shared["fetched"] / SETTINGS["batch_size"],
-        "over replicated": shared["step"] / whole["step"],
+        "bytes a step": shared["fetched_bytes_per_step"],
+        "bytes a seed": shared["fetched_bytes_per_step"] / SETTINGS["batch_size"],
+        "over replicated": shared["step_ms"] / whole["step_ms"],
     }
 
 

@@ -31,7 +31,7 @@ from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.search.portfolio import candidates
 
-LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}  # as in launch/proteins.yaml
+LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}
 
 
 def one_thread():
@@ -177,8 +177,8 @@ def some_steps(path, settings, count=20):
     plan = trainer.plan(1)
     stream = zip(plan[:count], trainer.context.ego_graphs.own_steps(plan[:count]))
     marks = [time.process_time()]
-    for step, parts in stream:
-        if not trainer.take_step(step, parts).isfinite().all():
+    for number, (step, parts) in enumerate(stream):
+        if not trainer.take_step(step, parts, number).isfinite().all():
             raise ArithmeticError(f"{settings} gave a loss that is not finite")
         marks.append(time.process_time())
     step = statistics.mean(np.diff(marks[1:]))  # the first also loads the kernels

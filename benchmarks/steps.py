@@ -1,28 +1,24 @@
-"""The time of one training step, ours and careful PyG's, on the same seeds. It needs no Ray.
+"""The time of one training step, ours and careful PyG's, on the same seeds. It needs no Ray."""
 
-python -m benchmarks.steps STORE --device cuda
-"""
-
-import argparse
 import time
 
 import numpy as np
 import torch
 
-from benchmarks.common import PROTEINS, markdown, race, trainer_for
+from benchmarks.common import race, trainer_for
 from benchmarks.pyg_peer import PygPeer
-from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.sampling.plan import MicroBatch
 
+EXACT = {"penalty": 1.0, "penalty_every": 1, "sampling": "uniform"}
 PREPARED = 4  # different steps, sampled before the clock starts
 
 
 def ours(store, group, **settings):
-    """Environments are random and equal, so that K is what the settings say."""
+    """The exact step. Environments are random and equal, so that K is what the settings say."""
     source = {} if settings["method"] == "erm" else {"environment_source": "random"}
-    trainer = trainer_for(store, group, **settings, **source)
+    trainer = trainer_for(store, group, **EXACT | settings, **source)
     steps = trainer.plan(1)[:PREPARED]
     parts = list(trainer.context.ego_graphs.own_steps(steps))
     return trainer, lambda turn: trainer.take_step(steps[turn % len(steps)], parts[turn % len(steps)])
@@ -59,22 +55,3 @@ def measure(store, settings, variants, rounds=8, device="cpu", threads=1):
             name: lambda turn, run=run: (run(turn), torch.cuda.synchronize()) for name, run in contestants.items()
         }
     return race(contestants, rounds, clock=time.process_time if (device, threads) == ("cpu", 1) else time.perf_counter)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("store")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=8)
-    arguments = parser.parse_args()
-    variants = {"inl, K = 2": {"environments": 2}, "inl, K = 8": {"environments": 8}}
-    if arguments.device == "cuda":
-        variants |= {"inl, bfloat16": {"precision": "bfloat16"}, "inl, graph on the host": {"resident": False}}
-    seconds = measure(Store(arguments.store), PROTEINS, variants, arguments.rounds, arguments.device, arguments.threads)
-    rows = [(name, f"{1000 * value:.1f}", f"{seconds['PyG inl'] / value:.1f}") for name, value in seconds.items()]
-    print(markdown([("Step", "ms", "PyG's INL step over it"), *rows]))
-
-
-if __name__ == "__main__":
-    main()

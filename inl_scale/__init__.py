@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from inl_scale.api import (
         auto,
+        benchmark,
         check,
         compare,
         evaluate,
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Backbone", "EnvironmentSource", "InputError", "Masked", "Method", "ModularityEnvironments", "NeighborLoader",
-    "Objective", "TrainingError", "auto", "check", "compare", "evaluate", "explain", "generate", "gradient_variance",
-    "import_graph", "info", "load_model", "mean_risk", "predict", "register", "train",
+    "Objective", "TrainingError", "auto", "benchmark", "check", "compare", "evaluate", "explain", "generate",
+    "gradient_variance", "import_graph", "info", "load_model", "mean_risk", "predict", "register", "train",
 ]  # fmt: skip
 
 _HOMES = {

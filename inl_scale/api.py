@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from inl_scale.commands.settings import (
     AutoOptions,
+    BenchmarkOptions,
     CheckOptions,
     CompareOptions,
     ExplainOptions,
@@ -152,6 +153,22 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
 
     with using_model(base.model):
         return run_comparison(data, Path(out), as_asked(base, settings), options)
+
+
+@_with_user_model
+def benchmark(
+    data: Any = None, out: Location = "benchmark", *, config: Location | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Time training steps at each count of `workers`. Returns what `benchmark.json` holds."""
+    options = BenchmarkOptions.parse(
+        {name: settings.pop(name) for name in BenchmarkOptions.model_fields if name in settings}
+    )
+    base = load_config(config, settings)
+    with importing():
+        from inl_scale.commands.benchmark import run_benchmark
+
+    with using_model(base.model):
+        return run_benchmark(data, Path(out), base, options)
 
 
 @_with_user_model

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from inl_scale import api, printing
 from inl_scale.commands.settings import (
     AutoOptions,
+    BenchmarkOptions,
     CheckOptions,
     CompareOptions,
     ExplainOptions,
@@ -63,7 +64,7 @@ class _Parser(argparse.ArgumentParser):
 
     def add_settings(self, *groups: type[Settings]) -> None:
         """Values stay text here. The settings class converts and checks them, as it does for YAML."""
-        for name, field in (item for group in groups for item in group.model_fields.items()):
+        for name, field in {name: field for group in groups for name, field in group.model_fields.items()}.items():
             text = field.description or ""
             if not field.is_required() and field.default not in (None, ()):
                 text += f" (default: {as_flag_value(field.default)})"
@@ -133,9 +134,11 @@ def build_parser() -> _Parser:
         "check", "judge whether a model is safe to use on new data", "run", "data", out="folder for the report"
     )
     check.add_settings(CheckOptions)
-    for own in (train, compare):
+    benchmark = command("benchmark", "time training at several counts of workers", out="folder for the report")
+    benchmark.add_argument("data", metavar="DATA", nargs="?", help=f"{_PATHS['data']} (default: proteins-like)")
+    for own in (train, compare, benchmark):
         own.add_argument("--config", help="YAML file of settings, which flags override")
-        own.add_settings(Config)
+        own.add_settings(Config, BenchmarkOptions if own is benchmark else Config)
     for own in (info, evaluate):
         own.add_argument("--json", action="store_true", help="print JSON")
     return parser
@@ -163,6 +166,8 @@ def _run(command: str, **values: Any) -> str:
         return printing.info_text(result)
     if command == "compare":
         return f"{printing.comparison_text(result)}\nWrote {values['out']}"
+    if command == "benchmark":
+        return f"{printing.aligned(printing.benchmark_rows(result))}\nWrote {values['out']}"
     figures = [f"{name}: {value:.4f}" for name, value in result.items()] if command == "explain" else []
     return "\n".join([*figures, f"Wrote {values['out']}"])
 

@@ -50,6 +50,11 @@ def upgraded_record(record: Record, format: int) -> Record:
     return record
 
 
+def upgraded_settings(settings: Record) -> Record:
+    """Where a run had no such setting, it behaved like this."""
+    return {"sampling": "uniform", "penalty_every": 1} | settings
+
+
 def upgraded_state(saved: Record, fresh: Record, format: int) -> Record:
     """A trainer's tensors. Format 1 may lack a source's own state, and have an objective's for one environment only."""
     if format > 1:

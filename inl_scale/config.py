@@ -9,6 +9,7 @@ from typing import Any, Self
 import yaml
 from pydantic import model_validator
 
+from inl_scale import compat
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import load_yaml
@@ -51,7 +52,8 @@ class Config(
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the weights at each step, which a resumed run must share."""
-        free = {"epochs", "patience", "recompute", "checkpoint_epochs", "checkpoint_seconds", "keep_checkpoints"}
+        free = {"epochs", "patience", "recompute", "compile"}
+        free |= {"checkpoint_epochs", "checkpoint_seconds", "keep_checkpoints"}
         return self.model_dump(mode="json", exclude=free | set(Resources.model_fields))
 
     def to_yaml(self) -> str:
@@ -88,4 +90,5 @@ def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
     if not isinstance(saved, dict):
         raise InputError(f"{file} must hold lines of the form 'setting: value'")
     named = {str(key).replace("-", "_"): value for key, value in saved.items()}
+    named = compat.upgraded_settings(named) if is_from_a_run(named) else named
     return Config.parse(overlaid(named, overrides), origin=f"with {file}: ")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import platform
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,3 +31,10 @@ def usable_cores() -> int:
 def usable_memory() -> float:
     """In bytes."""
     return min([psutil.virtual_memory().total, *_limits("memory.max"), *_limits("memory/memory.limit_in_bytes")])
+
+
+def processor_name() -> str:
+    """Python gives no more than the architecture on Linux."""
+    file = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", file.read_text()) if file.exists() else None
+    return found[1] if found else platform.processor() or platform.machine()

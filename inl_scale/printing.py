@@ -171,3 +171,16 @@ def check_text(result: dict[str, Any]) -> str:
     return "\n".join(
         [*lines, f"Expected {result['metric']}: {low:.3f} to {high:.3f} (validation: {result['valid']:.3f})"]
     )
+
+
+def benchmark_rows(result: dict[str, Any]) -> list[list[str]]:
+    titles = ["workers", "batch", "nodes a second", "efficiency", "sampling, ms", "compute, ms", "waiting, ms"]
+    rows = [[*titles, "peak memory, GiB", "MB exchanged a step"]]
+    for row in result["rows"]:
+        times = [f"{row[f'{part}_ms']:.1f}" for part in ("sampling", "compute", "waiting")]
+        memory = f"{row['peak_memory_bytes'] / 2**30:.2f}"
+        memory += f", and {row['peak_gpu_memory_bytes'] / 2**30:.2f} on the GPU" if row["peak_gpu_memory_bytes"] else ""
+        exchanged = (row["bytes_per_step"] + row["fetched_bytes_per_step"]) / 1e6
+        counts = [f"{row[name]:,.0f}" for name in ("workers", "batch_size", "nodes_per_second")]
+        rows.append([*counts, f"{row['efficiency']:.0%}", *times, memory, f"{exchanged:.2f}"])
+    return rows

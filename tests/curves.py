@@ -21,6 +21,7 @@ for backbone in ("gcn", "sage", "gat", "gcnii", "gpr"):
     CASES[f"inl, {backbone}, wide"] = {"method": "inl", "backbone": backbone, "data": "wide", "penalty": 1}
     CASES[f"inl-plus, {backbone}"] = GATING | {"backbone": backbone}
 CASES["inl, fused"] = {"method": "inl", "backbone": "sage", "hidden": 32, "unbiased_penalty": True}
+CASES["inl, by default"] = {"method": "inl", "penalty": None, "penalty_every": None}
 CASES["inl, ego mask"] = {"method": "inl", "mask_network": "ego", "class_weight": "balanced"}
 CASES["inl-plus, known"] = GATING | {"environment_source": "known"}
 
@@ -34,6 +35,8 @@ def write_stores(folder):
 
 def curve(stores, name):
     settings = COMMON | CASES[name]
+    if settings["method"] in ("inl", "gil"):
+        settings = {"penalty": 0.01, "penalty_every": 1} | settings
     data = stores / settings.pop("data", "plain")
     lines = history(inl_scale.train(data, stores / "runs" / name, **settings).path)
     return [line[figure] for line in lines for figure in ("loss", "penalty", "valid")]

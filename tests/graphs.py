@@ -60,9 +60,10 @@ def shifted_store(path, count=400):
     return write_store(path, *shifted_parts(count))
 
 
-def toy_store(path, directed=False, **options):
+def toy_store(path, directed=False, edge_features=False, **options):
     nodes, edges = toy_parts(**options)
-    return write_store(path, nodes, [edges], directed=directed)
+    edges.features = np.stack([np.sin(edges.source * edges.target), (edges.source + edges.target) % 3], axis=1)
+    return write_store(path, nodes, [edges], directed=directed, edge_features=["a", "b"] * edge_features)
 
 
 def history(run):

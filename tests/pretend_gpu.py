@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import inl_scale
+import inl_scale.engines.job
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.training.trainer import Trainer
@@ -50,7 +51,9 @@ def report_in_a_step(kind):
 
 
 def storage_of(tensor):
-    with torch._C._DisableTorchDispatch():
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         return (tensor if tensor.layout == torch.strided else tensor.values()).untyped_storage()
 
 
@@ -72,6 +75,8 @@ class Rules(TorchDispatchMode):
         name = function.overloadpacket.__name__
         inputs = [each for each in tree_leaves((arguments, keywords)) if torch.is_tensor(each)]
         uses_gpu = any(map(is_on_gpu, inputs))
+        # Some derivatives make zeros on their gradient's device, which torch's own code takes for the CPU.
+        uses_gpu |= name == "zeros" and torch._C._current_graph_task_id() >= 0 and getattr(stepping, "now", False)
         in_place = name.endswith("_") and not name.endswith("__")
         if uses_gpu and name not in MAY_MIX:
             self.check(name, arguments, keywords or {}, inputs, in_place)
@@ -217,8 +222,8 @@ def main(jobs):
             findings.clear()
             try:
                 inl_scale.train(**job, device="cuda")
-                resident = job.get("resident")
-                inl_scale.predict(job["out"], job["data"], f"{job['out']}.parquet", device="cuda", resident=resident)
+                same = {name: job.get(name) for name in ("resident", "model")}
+                inl_scale.predict(job["out"], job["data"], f"{job['out']}.parquet", device="cuda", **same)
             except Exception:
                 findings.add(("error", traceback.format_exc()))
             found[name] = sorted(findings)

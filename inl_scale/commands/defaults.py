@@ -16,8 +16,10 @@ _NOT_FOR_LINKED_TABLES = ("backbone", "directed", "neighbour_labels", "sampler",
 
 def for_linked_tables(config: Config) -> Config:
     """ERM on the latest neighbours, unless the user asked otherwise; and periods in place of inferred environments."""
-    defaults = {"method": "erm", "sampling": "latest"}
-    config = config.changed(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
+    if "method" not in config.model_fields_set:
+        config = config.changed(method="erm")
+    if config.sampling == "auto":
+        config = config.changed(sampling="latest")
     method = METHODS.named(config.method)
     source = config.environment_source or method.environments.replace("modularity", "known")
     if method.gated or method.edge_mask == "top" or SOURCES.named(source).reads_one_graph:

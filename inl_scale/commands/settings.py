@@ -10,7 +10,7 @@ from pydantic import model_validator
 from inl_scale.engines.settings import Resources, UserCode
 from inl_scale.importing.options import ReadingSettings
 from inl_scale.sampling.settings import Fanout
-from inl_scale.settings import Names, Settings, setting
+from inl_scale.settings import Counts, Names, Settings, setting
 from inl_scale.tasks.settings import MetricName, TaskSettings
 
 
@@ -56,6 +56,18 @@ class CompareOptions(Escaping):
     methods: Names = setting(("erm", "inl-plus"), "methods to compare; erm is always one", min_length=1)
     seeds: int = setting(5, "fresh seeds that each method's chosen settings run on", ge=1)
     trials: int = setting(8, "settings that each method may try; the first is its defaults", ge=1)
+
+
+class BenchmarkOptions(Settings):
+    workers: Counts = setting((1, 2), "the counts of workers to time", min_length=1)
+    steps: int = setting(48, "steps to time at each count", ge=1)
+    fixed_batch: bool = setting(False, "share --batch-size among the workers, in place of giving it to each")
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if min(self.workers) < 1:
+            raise ValueError("--workers needs counts of 1 or more, such as 1,2,4")
+        return self
 
 
 class InProcess(UserCode):

@@ -27,6 +27,7 @@ from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.settings import Resources
 from inl_scale.fit.budget import Budget
+from inl_scale.fit.checkpoint import as_begun
 from inl_scale.fit.job import TrainingJob
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
@@ -90,6 +91,7 @@ def run_training(
         reported: list[dict[str, Any]] = []
         if checkpoint := folder.last_checkpoint():
             payload, snapshot = checkpoint
+            config = as_begun(config, snapshot.settings)
             snapshot.check_continues(config, store, out)
             schema = folder.schema_of(snapshot)
             reported += snapshot.position.history

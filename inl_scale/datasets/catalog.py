@@ -62,6 +62,7 @@ class EermShiftOptions(BaseOptions):
 
 class ProteinsLikeOptions(Settings):
     scale: float = setting(1.0, "multiplies the nodes and the edges", ge=0.002, le=10_000)
+    edge_features: bool = setting(False, "give each edge 8 noisy scores, which tell the near neighbours from the far")
     seed: int = setting(0, "seed of everything random", ge=0)
 
 

@@ -58,7 +58,7 @@ def _draw_targets(first: int, counts: np.ndarray, tickets: np.ndarray, starts: n
     return out
 
 
-def _species_edges(members: np.ndarray, wanted: int, seed: int, species: int) -> Iterator[Edges]:
+def _species_edges(members: np.ndarray, wanted: int, seed: int, species: int, with_features: bool) -> Iterator[Edges]:
     size = len(members)
     random = stream(seed, "edges", species)
     weight = random.lognormal(0, 1.1, size).clip(max=25)
@@ -73,7 +73,16 @@ def _species_edges(members: np.ndarray, wanted: int, seed: int, species: int) ->
     starts = np.concatenate([[0], held.cumsum()])
     for rows in np.array_split(np.arange(size), wanted // _EDGES_AT_ONCE + 1):
         targets = _draw_targets(rows[0], counts[rows], tickets, starts, key_of(seed, species, int(rows[0])))
-        yield Edges(np.repeat(members[rows], counts[rows]), members[targets])
+        sources = np.repeat(rows, counts[rows])
+        edges = Edges(members[sources], members[targets])
+        if with_features:
+            nearness = np.cos(
+                2 * np.pi * ((targets - sources) / size)[:, None] * np.arange(1, FEATURES + 1), dtype=np.float32
+            )
+            edges.features = nearness + stream(seed, "scores", species, int(rows[0])).standard_normal(
+                nearness.shape, np.float32
+            )
+        yield edges
 
 
 def proteins_like(options: ProteinsLikeOptions, out: Path) -> Store:
@@ -106,5 +115,10 @@ def proteins_like(options: ProteinsLikeOptions, out: Path) -> Store:
         domains=names,
     )
     shares = enumerate(zip(rings, _apportion(round(EDGES * options.scale), SPECIES_SHARES)))
-    edges = (chunk for each, (ring, wanted) in shares for chunk in _species_edges(ring, wanted, options.seed, each))
-    return write_store(out, nodes, edges, metric="roc-auc")
+    edges = (
+        chunk
+        for each, (ring, wanted) in shares
+        for chunk in _species_edges(ring, wanted, options.seed, each, options.edge_features)
+    )
+    scores = [f"score {index}" for index in range(FEATURES * options.edge_features)]
+    return write_store(out, nodes, edges, edge_features=scores, metric="roc-auc")

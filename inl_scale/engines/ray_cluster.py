@@ -106,6 +106,10 @@ def _embedded(resources: Resources) -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_prestart_worker_first_driver": "0",  # they would lack the job's environment, and never be used
         "RAY_enable_worker_prestart": "0",
+        # Reports that nobody reads here, and that take the workers' cores.
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
+        "RAY_raylet_report_resources_period_milliseconds": "1000",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
     for _, interface in socket.if_nameindex():  # Windows has neither, and gloo there needs no name

@@ -48,6 +48,7 @@ def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, fo
         storage=resources.storage or str(own_files),
         # Ray resumes any name that it knows, whatever has changed, so each start gets a new one.
         name=f"ray-train-{folder.name}-{uuid.uuid4().hex[:8]}",
+        seconds_between_checks=0.1 if store.num_nodes < 50_000 else 1.0,
     )
     host = start_host(store.path)
     try:

@@ -26,6 +26,7 @@ class Order:
     embedded: bool
     storage: str
     name: str
+    seconds_between_checks: float  # each takes time from every worker, and each checkpoint may wait for one
 
     @property
     def backend(self) -> str:

@@ -61,7 +61,7 @@ def fit(order: Order, host: Any) -> Any:
     with importing():
         from ray.train.torch import TorchConfig, TorchTrainer
 
-    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # each report waits for one of these checks
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = str(order.seconds_between_checks)
     # Each of these starts an actor, which takes seconds. An embedded cluster ends with the command, and none of its
     # nodes is preempted.
     unneeded = {"DatasetsCallback"}

@@ -25,7 +25,7 @@ from inl_scale.start_up import importing
 from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
-_SECONDS_BETWEEN_STEPS = 0.25
+_SECONDS_BETWEEN_STEPS = 1.0
 
 
 class _RayLink:

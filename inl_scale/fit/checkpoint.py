@@ -95,10 +95,17 @@ class Snapshot:
         check_same_settings(self.settings, config, where)
 
 
+def as_begun(config: Config, saved: dict[str, Any]) -> Config:
+    """What `config` leaves open, as the run has it: an earlier release may have fixed what is now chosen."""
+    saved = compat.upgraded_settings(saved)
+    left_open = [name for name in ("sampling", "penalty", "penalty_every") if getattr(config, name) in (None, "auto")]
+    return config.changed(**{name: saved[name] for name in left_open if saved[name] != getattr(config, name)})
+
+
 def check_same_settings(saved: dict[str, Any], config: Config, where: object) -> None:
-    defaults = Config().identity()
+    saved = Config().identity() | compat.upgraded_settings(saved)
     for name, value in config.identity().items():
-        earlier = saved.get(name, defaults[name])  # an older release had fewer settings
+        earlier = saved[name]
         if earlier != value and f"{BUILT_IN}{earlier}" != value:
             raise InputError(
                 f"{where} was started with {flag(name)} {earlier}, not {value}: "

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,17 @@ from inl_scale.ops.cuda_settings import repeatable, tf32_products
 from inl_scale.training.events import Link
 
 
+@contextmanager
+def training_conditions(config: Config, group: Group) -> Iterator[None]:
+    with (
+        tf32_products() if config.precision == "tf32" else nullcontext(),
+        repeatable(group.device),
+        torch.random.fork_rng([group.device] if group.device.type == "cuda" else []),
+        torch.enable_grad(),
+    ):
+        yield
+
+
 @dataclass
 class TrainingJob:
     """`config` is resolved."""
@@ -34,12 +46,7 @@ class TrainingJob:
     earlier: bytes | None = None  # the model to start from
 
     def __call__(self, store: Store, group: Group, link: Link) -> dict[str, Any]:
-        with (
-            tf32_products() if self.config.precision == "tf32" else nullcontext(),
-            repeatable(group.device),
-            torch.random.fork_rng([group.device] if group.device.type == "cuda" else []),
-            torch.enable_grad(),
-        ):
+        with training_conditions(self.config, group):
             return self._run(store, group, link)
 
     def _run(self, store: Store, group: Group, link: Link) -> dict[str, Any]:

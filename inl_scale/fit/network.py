@@ -28,7 +28,7 @@ from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event, Link, Notice
-from inl_scale.training.loop import DivergenceError, Position, train_epoch
+from inl_scale.training.loop import DivergenceError, Position, epoch_figures, train_epoch
 from inl_scale.training.setup import new_trainer
 from inl_scale.training.trainer import Trainer
 
@@ -155,8 +155,7 @@ class NetworkFit:
             self._send(BestModel(self.bests[self.leader].model))
 
         shown = self.leader if self.leader in running else list(running)[-1]
-        loss, penalty = position.losses[shown]
-        line = position.line | {"loss": loss, "penalty": penalty, "valid": scores[shown]}
+        line = position.line | epoch_figures(self.trainers[shown], position.losses[shown]) | {"valid": scores[shown]}
         if len(self.trainers) > 1:
             line |= self.proposer.epoch_figures(shown, scores)
         self.position = Position(position.epoch + 1, 0, position.total_steps, history=[*position.history, line])

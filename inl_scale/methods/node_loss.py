@@ -29,5 +29,9 @@ class NodeLoss:
         """The seeds' positions among the training nodes."""
         return torch.searchsorted(self.nodes, batch.nodes[: batch.num_seeds])
 
+    def targets_of(self, seeds: Tensor) -> Tensor:
+        """Any other node gets some training node's."""
+        return self.y[torch.searchsorted(self.nodes, seeds).clamp(max=len(self.nodes) - 1)]
+
     def __call__(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.task.loss(logits, self.y[self.positions(batch)], self.weights)

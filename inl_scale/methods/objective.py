@@ -15,13 +15,13 @@ from inl_scale.config import Config
 
 
 class Objective(nn.Module):
-    default_penalty = 1.0
+    default_penalty: float | None = 1.0  # None if it finds its own
     halves = 1  # 2 asks for each environment's means over two independent halves of its seeds
     settings_read: tuple[str, ...] = ("penalty",)
 
     def __init__(self, config: Config, environments: int) -> None:
         super().__init__()
-        self.weight = self.default_penalty if config.penalty is None else config.penalty
+        self.weight = (self.default_penalty if config.penalty is None else config.penalty) or 0.0
 
     def statistics(self, risk: Tensor, logits: Tensor, parameters: Sequence[Tensor]) -> Tensor:
         """A differentiable vector of sums over a micro-batch, beginning with `risk`, its summed loss."""
@@ -34,9 +34,17 @@ class Objective(nn.Module):
         """
         raise NotImplementedError
 
+    def multiple_at(self, step: int) -> int:
+        """How many times the penalty counts at a step. With 0, the step is one of the mean risk."""
+        return 1
+
+    def after_backward(self, parameters: Sequence[Tensor]) -> Tensor | None:
+        """Called with the whole step's gradient in place. Returns the penalty's share of it, if that is known."""
+        return None
+
 
 class MeanRisk(Objective):
-    """ERM. It is linear, so a step needs no exchange before its backward pass."""
+    """ERM."""
 
     default_penalty = 0.0
     settings_read = ()

@@ -14,6 +14,8 @@ class MethodSettings(Settings):
         None, "class-conditional, modularity, kmeans, known, random or single (default: the method's)"
     )
     objective: str | None = setting(None, "what to minimise (default: the method's)")
-    penalty: float | None = setting(None, "lambda; eerm's beta; groupdro's step (default: the method's)", ge=0)
+    penalty: float | None = setting(
+        None, "lambda; eerm's beta; groupdro's step (default: the method's; see --penalty-share)", ge=0
+    )
     edge_mask: bool = setting(True, "use the method's edge mask")
     feature_mask: bool = setting(True, "use the method's feature mask")

@@ -80,7 +80,9 @@ def resolve(config: Config) -> Config:
         raise InputError(
             f"{config.method} needs its environments before training: use --environment-source known, or drop it"
         )
-    layers = len(config.fanout) if backbone is UserModule else config.layers or backbone.default_layers
+    layers = (
+        len(config.fanout) if backbone is UserModule else config.layers or backbone.default_layers or len(config.fanout)
+    )
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
     if method.tabular and not config.degree_features:
@@ -144,6 +146,11 @@ def needs_second_derivatives(config: Config) -> bool:
     return OBJECTIVES[str(config.objective)].statistics not in (Objective.statistics, Irm.statistics)
 
 
+def can_be_stacked(config: Config) -> bool:
+    """Whether the objective needs only each environment's risk, or that and its gradient."""
+    return OBJECTIVES[str(config.objective)].statistics in (Objective.statistics, GradientVariance.statistics)
+
+
 def refresh_masks(model: Predictor, context: Context, epoch: int) -> None:
     if isinstance(model.edge_mask, TopEdgeMask):
         place_cut(model.edge_mask, context, epoch)
@@ -170,7 +177,10 @@ def unused_settings(config: Config) -> list[str]:
     optional = {setting for table in tables for part in table.built_in.values() for setting in part.settings_read}
     optional |= {"edge_mask", "feature_mask", "mask_network", "keep_edges", *TreeSettings.model_fields}
     changed = [name for name in optional - read if getattr(config, name) != Config.default_of(name)]
-    return sorted(name for name in changed if name != "penalty" or config.penalty)
+    changed += ["penalty_share"] * (
+        config.penalty is not None and config.penalty_share != Config.default_of("penalty_share")
+    )
+    return sorted(name for name in set(changed) if name != "penalty" or config.penalty)
 
 
 Entry = type[Backbone] | type[Objective] | type[EnvironmentSource] | Method | Callable[[int, int], nn.Module]

@@ -44,7 +44,7 @@ class Backbone(nn.Module):
     sources into that of its targets, and the last one's first tensor is the embedding.
     """
 
-    default_layers = 2
+    default_layers = 2  # 0 gives one for each hop
     deep = False  # may have more layers than the sample has hops
     reads_edge_weights = True  # otherwise no edge mask can reach it
     reads_edge_attr = False
@@ -52,6 +52,7 @@ class Backbone(nn.Module):
     counts_neighbours = False  # in a way that a sample cannot be scaled up for
     needs_hidden_head = True  # otherwise the head is one linear layer
     twice_differentiable = True
+    has_fixed_shapes = False  # it runs on a GPU's trees
     settings_read: tuple[str, ...] = ()
 
     def __init__(self, shape: Shape) -> None:

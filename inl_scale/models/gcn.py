@@ -26,6 +26,8 @@ def propagate(block: Block, h: Tensor | ThinLayer) -> Tensor:
 
 
 class Gcn(Backbone):
+    has_fixed_shapes = True
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.linear = nn.ModuleList(Affine(width, shape.hidden) for width in shape.widths)

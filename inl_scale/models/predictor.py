@@ -13,6 +13,7 @@ from inl_scale.graph.view import View
 from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask
 from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape
+from inl_scale.models.edge_gated import EdgeGated
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
 from inl_scale.models.gat import Gat
 from inl_scale.models.gcn import Gcn
@@ -33,7 +34,7 @@ from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.summary import Summariser
 
 _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
-_BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "module": UserModule}
+_BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, "module": UserModule}
 BACKBONES = Registry("backbone", _BACKBONES)
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
 EDGE_MASK_RATE = 0.1

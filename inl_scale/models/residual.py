@@ -9,7 +9,7 @@ from torch import nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import own_and_mean
-from inl_scale.ops.affine import Affine, Fold
+from inl_scale.ops.affine import Affine, Fold, LayerNorm
 from inl_scale.ops.block import Block
 from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import widened
@@ -18,11 +18,13 @@ from inl_scale.ops.sparse import widened
 class Residual(Backbone):
     """The state is (g, h)."""
 
+    has_fixed_shapes = True
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         hidden = shape.hidden
         self.entry = Affine(shape.features, hidden)
-        self.norm = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(shape.layers + 1))
+        self.norm = nn.ModuleList(LayerNorm(hidden) for _ in range(shape.layers + 1))
         self.inner = nn.ModuleList(Affine(2 * hidden, hidden) for _ in range(shape.layers))
         self.outer = nn.ModuleList(Affine(hidden, hidden) for _ in range(shape.layers))
 

@@ -40,6 +40,8 @@ def own_plus_mean(block: Block, h: Tensor) -> Tensor:
 
 
 class Sage(Backbone):
+    has_fixed_shapes = True
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.own = nn.ParameterList(glorot(width, shape.hidden) for width in shape.widths)

@@ -10,9 +10,11 @@ from inl_scale.settings import Among, Between, Settings, setting
 
 
 class ModelSettings(Settings):
-    backbone: str = setting("gcn", "gcn, sage, gat, gcnii, gpr, residual or smoothed")
+    backbone: str = setting("gcn", "gcn, sage, gat, gcnii, gpr, residual, edge-gated or smoothed")
     hidden: int = setting(32, "width of the backbone and the head", ge=1)
-    layers: int | None = setting(None, "rounds of message passing (default: 2; 10 for gcnii, gpr and smoothed)", ge=1)
+    layers: int | None = setting(
+        None, "rounds of message passing (default: 2; 10 for gcnii, gpr and smoothed; the hops for edge-gated)", ge=1
+    )
     heads: int = setting(4, "attention heads of gat", ge=1)
     dropout: float = setting(0.2, "dropout rate", ge=0, lt=1)
     neighbour_labels: bool = setting(False, "give each node the known labels around it, never its own or a test node's")

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from inl_scale.ops import kernels, sparse
+
+_KEYS: ContextVar[Iterator[tuple[Tensor, int]] | None] = ContextVar("dropout keys", default=None)
 
 
 def _compiled_for(x: Tensor) -> bool:
@@ -58,8 +64,30 @@ class _Activate(torch.autograd.Function):
         return _PassWherePositive.apply(grad, ctx.saved_tensors[0].detach(), ctx.scale), None
 
 
+@contextmanager
+def keyed_dropout(key: Tensor) -> Iterator[None]:
+    """Under `vmap`, each micro-batch's own int32 key decides its dropout, whichever others it is stacked with."""
+    token = _KEYS.set((key, turn) for turn in count())
+    try:
+        yield
+    finally:
+        _KEYS.reset(token)
+
+
+def _dropped(x: Tensor, rate: float) -> Tensor:
+    keys = _KEYS.get()
+    if keys is None:
+        return torch.dropout(x, rate, True)
+    key, turn = next(keys)
+    places = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
+    bits = places * 0x61C88647 + (key ^ turn * 0x2545F491 % 2**31)
+    bits = (bits ^ (bits >> 16)) * 0x7FEB352D
+    bits = (bits ^ (bits >> 15)) * 0x6C8E9CF5
+    return x * (bits >= int(rate * 2**32) - 2**31) / (1 - rate)
+
+
 def activate_(x: Tensor, dropout: float = 0.0) -> Tensor:
     """dropout(relu(x)), overwriting x."""
     if sparse.is_traced():
-        return torch.dropout(x.relu(), dropout, True)
+        return _dropped(x.relu(), dropout) if dropout else x.relu()
     return _Activate.apply(x.contiguous(), dropout)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.ops.rows import Rows
+from inl_scale.ops.sparse import is_traced
 
 # Folds the feature mask into first-layer weights of shape [features, any]: x @ fold(W) is masked x, times W.
 Fold = Callable[[Tensor], Tensor]
@@ -41,3 +42,12 @@ class Affine(nn.Module):
 
     def forward(self, x: Rows, fold: Fold = unmasked) -> Tensor:
         return affine(x, fold(self.weight), self.bias)
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_traced():
+            return super().forward(x)
+        # Under `vmap`, torch's own has a wrong second derivative.
+        centred = x - x.mean(dim=-1, keepdim=True)
+        return centred * (centred.square().mean(dim=-1, keepdim=True) + self.eps).rsqrt() * self.weight + self.bias

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -22,6 +22,7 @@ class Group:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     seconds: float = 0.0  # the host's time in sums, waiting for the slowest worker included
     bytes_summed: int = 0
+    while_waiting: Callable[[], bool] | None = None  # does a little other work, and says whether it found any
 
     @classmethod
     def current(cls, device: torch.device) -> Group:
@@ -32,8 +33,11 @@ class Group:
         """Replace `tensor` by its sum over the workers."""
         self.bytes_summed += tensor.nbytes
         if self.size > 1:
+            work = dist.all_reduce(tensor, async_op=True)
+            while self.while_waiting and not work.is_completed() and self.while_waiting():
+                pass
             started = time.perf_counter()
-            dist.all_reduce(tensor)
+            work.wait()
             self.seconds += time.perf_counter() - started
         return tensor
 

@@ -7,6 +7,9 @@ edges-by-features tensor is ever built. torch's own sparse second derivatives ar
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +18,26 @@ from torch import Tensor
 
 from inl_scale.ops import kernels
 
+_PLAIN: ContextVar[bool] = ContextVar("plain", default=False)
+
 
 def is_traced() -> bool:
-    """Whether torch is recording the operations, and so needs plain ones."""
-    return torch.compiler.is_exporting()
+    """Whether torch is recording or batching the operations, and so needs plain ones."""
+    return _PLAIN.get() or torch.compiler.is_exporting()
+
+
+@contextmanager
+def plain_operations() -> Iterator[None]:
+    token = _PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN.reset(token)
 
 
 def uses_kernels(tensor: Tensor) -> bool:
     """Whether the compiled loops apply. Otherwise only torch operations run, as on a GPU."""
-    return tensor.device.type == "cpu" and not is_traced()
+    return not is_traced() and tensor.device.type == "cpu"
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

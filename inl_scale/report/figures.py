@@ -140,3 +140,26 @@ def comparison(summary: Mapping[str, Any], picture: Picture) -> Picture:
             axes.set_yticks(range(len(methods)), list(map(short, methods)))
             axes.set_ylim(len(methods) - 0.5, -0.5)
     return picture
+
+
+def scaling(rows: Sequence[Mapping[str, Any]]) -> Picture:
+    """Throughput beside perfect scaling, and where a step's time goes."""
+    places = range(len(rows))
+    with drawing(picture := Picture(), 3.2, 2) as (rates, times):
+        perfect = [row["nodes_per_second"] / row["efficiency"] for row in rows]
+        rates.plot(places, perfect, "--", color=MUTED, label="perfect scaling")
+        rates.plot(places, [row["nodes_per_second"] for row in rows], "o-", color=INVARIANT, label="measured")
+        rates.set(
+            title="Training nodes a second", ylim=(0, 1.1 * max(*perfect, *(row["nodes_per_second"] for row in rows)))
+        )
+        below = np.zeros(len(rows))
+        for part, colour in (("compute", INVARIANT), ("sampling", MUTED), ("waiting", VARIANT)):
+            own = [row[f"{part}_ms"] for row in rows]
+            times.bar(places, own, 0.6, below, color=colour, label=part)
+            below += own
+        times.set(title="Milliseconds of a step", ylim=(0, 1.25 * below.max()))
+        for axes in (rates, times):
+            axes.set(xticks=places, xticklabels=[row["workers"] for row in rows], xlabel="workers")
+        rates.legend(loc="lower right")
+        times.legend(ncols=3, loc="upper left")
+    return picture

@@ -31,3 +31,11 @@ def write_comparison_page(folder: Path, summary: dict[str, Any]) -> None:
     write_whole(folder / "comparison.png", comparison(summary, Picture(format="png")).content)
     picture = comparison(summary, Picture())
     write_page(folder, "compare.html", summary=summary, rows=printing.comparison_rows(summary), picture=picture)
+
+
+def write_benchmark_page(folder: Path, result: dict[str, Any]) -> None:
+    from inl_scale.report.figures import scaling
+
+    write_page(
+        folder, "benchmark.html", **result, table=printing.benchmark_rows(result), picture=scaling(result["rows"])
+    )

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,12 +19,15 @@ from inl_scale.graph.view import View
 from inl_scale.loader.samplers import CompiledSampler, DeviceSampler, Sampler
 from inl_scale.ops import sparse
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.batch import Batch, Part
+from inl_scale.ops.memory import sent
+from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.extensions import ExtensionSampler
 from inl_scale.sampling.plan import MicroBatch, Step, share_out
 from inl_scale.sampling.pyg_stores import ViewEdges, ViewFeatures
+from inl_scale.sampling.trees import Trees, sample_trees
 
 PREFETCH = 8
+T = TypeVar("T")
 
 
 class _PlannedSampler(BaseSampler):
@@ -76,6 +79,7 @@ class EgoGraphs:
         self.summary: Tensor | None = None
         self.labels: Tensor | None = None
         self.with_edge_attr = False
+        self.trees: tuple[int, ...] = ()  # their fan-out, if steps take them
         self.seconds = 0.0
         self.sampler: Sampler
         if sampler != "compiled":
@@ -116,24 +120,60 @@ class EgoGraphs:
         return batch if sparse.uses_kernels(batch.nodes) else batch.compressed()
 
     def batches(self, plan: Sequence[MicroBatch]) -> Iterator[Batch]:
-        if not plan:
-            return
-        batches = iter(_EgoLoader(self, plan))
+        return self._delivered(iter(_EgoLoader(self, plan)), len(plan)) if plan else iter(())
+
+    def _delivered(self, batches: Iterator[T], count: int) -> Iterator[T]:
         if self.prefetches:
-            batches = _prefetched(batches, len(plan), self.group.device)
-        for _ in plan:
+            batches = _prefetched(batches, count, self.group.device)
+        for _ in range(count):
             started = time.perf_counter()
             batch = next(batches)
             self.seconds += time.perf_counter() - started
             yield batch
 
-    def own_steps(self, steps: Sequence[Step]) -> Iterator[list[Part]]:
-        """This worker's part of each step. An idle worker gets one empty micro-batch, to stay in step."""
-        idle = [MicroBatch(np.empty(0, np.int64), 0)]
-        shares = [[step[i] for i in share_out(step, self.group.rank, self.group.size)] or idle for step in steps]
-        batches = self.batches([micro for share in shares for micro in share])
-        for share in shares:
-            yield list(zip(share, islice(batches, len(share))))
+    def _share_of(self, step: Step) -> list[MicroBatch]:
+        """An idle worker gets one empty micro-batch, to stay in step."""
+        costs = None
+        if self.group.size > 1 and not self.trees and self.view.device.type == "cpu":
+            costs = [int((1 + self.view.taken(torch.from_numpy(each.seeds), self.fanout[0])).sum()) for each in step]
+        own = share_out(step, self.group.rank, self.group.size, costs)
+        return [step[position] for position in own] or [MicroBatch(np.empty(0, np.int64), 0)]
+
+    def _trees_of(self, step: Step) -> Trees:
+        share = self._share_of(step)
+        tensors = sample_trees(self.view, share, step, self.trees)
+        nodes, entries = tensors.pop("nodes"), tensors.pop("entries")
+        tensors["seeds"] = nodes[:, : tensors["is_seed"].shape[1]].contiguous()
+        if self.summary is not None:
+            tensors["summary"] = self.summary[nodes]
+        if self.labels is not None:  # only training nodes have theirs
+            tensors["labels"] = self.labels[tensors["seeds"]].where(tensors["is_seed"][..., None], 0)
+        if self.with_edge_attr:
+            tensors["edge_attr"] = self.view.edge_attr(entries.flatten()).unflatten(0, entries.shape)
+        return Trees(share, self.trees, {name: sent(each, self.group.device) for name, each in tensors.items()})
+
+    def own_steps(self, steps: Sequence[Step]) -> Iterator[Any]:
+        """This worker's part of each step: its `Trees`, or its micro-batches each with its batch."""
+        if self.trees:
+            yield from self._delivered(map(self._trees_of, steps), len(steps))
+            return
+        shares = list(map(self._share_of, steps))
+        plan = [micro for share in shares for micro in share]
+        batches = self.batches(plan)
+        ready: deque[Batch] = deque()
+
+        def sample_ahead() -> bool:
+            before = len(ready)
+            ready.extend(islice(batches, int(before < PREFETCH)))
+            return len(ready) > before
+
+        # On a CPU, a worker that waits for a slower one has nothing better to do.
+        self.group.while_waiting = sample_ahead if self.group.device.type == "cpu" else None
+        try:
+            for share in shares:
+                yield [(micro, ready.popleft() if ready else next(batches)) for micro in share]
+        finally:
+            self.group.while_waiting = None
 
     def own_batches(self, plan: Step) -> Iterator[tuple[int, Batch]]:
         """This worker's share of one pass, a batch at a time, with each one's position in the plan."""
@@ -141,11 +181,11 @@ class EgoGraphs:
         return zip(positions, self.batches([plan[position] for position in positions]))
 
 
-def _prefetched(batches: Iterator[Batch], count: int, device: torch.device) -> Iterator[Batch]:
+def _prefetched(batches: Iterator[T], count: int, device: torch.device) -> Iterator[T]:
     """Sample, pin and copy ahead on one thread while the GPU computes."""
     use_device = (lambda: torch.cuda.set_device(device)) if device.type == "cuda" else None
     with ThreadPoolExecutor(1, initializer=use_device) as pool:
-        ready: deque[Future[Batch]] = deque(pool.submit(next, batches) for _ in range(min(PREFETCH, count)))
+        ready: deque[Future[T]] = deque(pool.submit(next, batches) for _ in range(min(PREFETCH, count)))
         for remaining in range(count - len(ready), -len(ready), -1):
             if remaining > 0:
                 ready.append(pool.submit(next, batches))

@@ -96,13 +96,14 @@ def plan_pass(nodes: np.ndarray, most: int, *name: int | str) -> Step:
     return [MicroBatch(seeds, key_of(*name, index)) for index, seeds in enumerate(cut(nodes, most))]
 
 
-def share_out(step: Sequence[MicroBatch], rank: int, workers: int) -> list[int]:
-    """The positions of one worker's micro-batches: largest first, each to the least loaded worker."""
+def share_out(step: Sequence[MicroBatch], rank: int, workers: int, costs: Sequence[int] | None = None) -> list[int]:
+    """The positions of one worker's micro-batches: dearest first, each to the least loaded worker."""
+    costs = costs or [len(micro.seeds) for micro in step]
     loads = [0] * workers
     own = []
-    for position in sorted(range(len(step)), key=lambda position: -len(step[position].seeds)):
+    for position in sorted(range(len(step)), key=lambda position: -costs[position]):
         worker = loads.index(min(loads))
-        loads[worker] += len(step[position].seeds)
+        loads[worker] += costs[position]
         if worker == rank:
             own.append(position)
     return own

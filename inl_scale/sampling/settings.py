@@ -23,13 +23,13 @@ class SamplingSettings(Settings):
     micro_batch: int = setting(256, "most seed nodes sampled together", ge=1)
     fanout: Fanout = setting((25, 10), "neighbours sampled at each hop; -1 takes all", min_length=1)
     eval_fanout: Fanout = setting((), "neighbours at each hop in validation and prediction (default: all)")
-    sampling: Literal["uniform", "layer", "latest"] = setting(
-        "uniform", "layer: a batch's nodes tend to choose the same neighbours; latest: the default for linked tables"
+    sampling: Literal["auto", "uniform", "layer", "latest"] = setting(
+        "auto", "layer: a batch's nodes tend to share neighbours, as suits a large, dense graph; latest: linked tables"
     )
     sampler: Literal["compiled", "pyg-lib", "torch-sparse"] = setting("compiled", "neighbour sampler")
 
     @model_validator(mode="after")
     def _check_sampler(self) -> Self:
-        if self.sampling != "uniform" and self.sampler != "compiled":
+        if self.sampling not in ("auto", "uniform") and self.sampler != "compiled":
             raise ValueError(f"--sampler {self.sampler} has no --sampling {self.sampling}: drop one of them")
         return self

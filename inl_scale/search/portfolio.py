@@ -13,7 +13,6 @@ from inl_scale.tasks.task import Task
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
-LARGE = 50_000  # training nodes; on smaller graphs, layer sampling reaches a score no sooner
 
 
 def _network(training_nodes: int) -> dict[str, Any]:
@@ -46,8 +45,6 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
         "fanout": (15, 10),
         "weight_decay": 0.01,
     }
-    if training_nodes >= LARGE:
-        residual["sampling"] = "layer"
     smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "fanout": (1,), "weight_decay": 5e-3}
     if "accuracy" in task.metrics:  # smoothing pulls every node towards the commonest class
         smoothed["class_weight"] = "balanced"

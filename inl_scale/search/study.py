@@ -17,7 +17,7 @@ from inl_scale.config import Config
 from inl_scale.engines.launch import wants_ray
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.files import read_json, write_whole
-from inl_scale.fit.checkpoint import check_same_settings
+from inl_scale.fit.checkpoint import as_begun, check_same_settings
 from inl_scale.fit.selection import Standing, best_first, choose
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
@@ -38,6 +38,11 @@ class Study:
         self.out = out
         self.base = base
         self.options = options
+        self.adapts_penalty = True
+        if (out / STUDY_FILE).exists():
+            earlier = read_json(out / STUDY_FILE, "copy it again, or choose a new --out")["settings"]
+            self.adapts_penalty = "penalty_share" in earlier
+            self.base = as_begun(base, earlier)
         is_asked = "methods" in options.model_fields_set or not store.linked
         self.methods = list(dict.fromkeys([BASELINE, *(options.methods if is_asked else LINKED_METHODS)]))
 
@@ -51,7 +56,7 @@ class Study:
             own |= {"checkpoint_epochs": 10, "keep_checkpoints": 1}
         if method == BASELINE or METHODS[method].tabular:  # a changed part would turn it into something else
             own |= {"objective": None, "environment_source": None}
-        settings = own | trial_settings(base, method, number)
+        settings = own | trial_settings(base, method, number, self.adapts_penalty)
         return Trial(
             self.out / "runs" / method / name, resolve(suited_to(self.store, with_user_model(base.changed(**settings))))
         )
@@ -129,7 +134,7 @@ class Study:
             runs = [sum(line["train_seconds"] for line in read_history(trial.folder)) for trial in finals[method]]
             own["seconds"] = float(np.median(runs)) if seconds else None
             number = chosen[method]
-            own["settings"] = None if number is None else trial_settings(self.base, method, number)
+            own["settings"] = None if number is None else trial_settings(self.base, method, number, self.adapts_penalty)
             own["runs"] = [str(trial.folder.relative_to(self.out)) for trial in finals[method] if trial.result()]
         rows = [
             {"method": method, "seed": seed, "split": split, "score": score}

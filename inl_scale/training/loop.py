@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ class Position:
     step: int = 0  # steps done in it
     total_steps: int = 0
     line: dict[str, Any] = field(default_factory=dict)  # its figures so far
-    losses: dict[str, list[float]] = field(default_factory=dict)  # and each model's mean loss and penalty
+    losses: dict[str, list[float]] = field(default_factory=dict)  # and each model's mean `FIGURES`
     history: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -39,6 +40,17 @@ def _check_finite(trainer: Trainer, loss: float, penalty: float) -> None:
         raise DivergenceError("the weights")
 
 
+def epoch_figures(trainer: Trainer, means: list[float]) -> dict[str, float]:
+    """The penalty and its share are means over the steps that took it."""
+    loss, penalty, share, penalised = means
+    figures = {"loss": loss, "penalty": penalty / penalised if penalised else 0.0}
+    if share:
+        figures["penalty_share"] = share / penalised
+    if (weight := getattr(trainer.objective, "adapted_weight", None)) is not None:
+        figures["lambda"] = float(weight)
+    return figures
+
+
 def train_epoch(
     leader: Trainer, trainers: dict[str, Trainer], position: Position, send: Callable[[Event], None]
 ) -> Iterator[None]:
@@ -50,7 +62,7 @@ def train_epoch(
     started = time.perf_counter()
     if position.step == 0:
         position.line = {"epoch": position.epoch, "train_seconds": 0.0, **leader.refresh(position.epoch)}
-        position.losses = {name: [0.0, 0.0] for name in trainers}
+        position.losses = {name: [] for name in trainers}
     steps = leader.plan(position.epoch)
     if position.total_steps == 0 and len(steps[0]) < group.size:
         idle = f"A step has {len(steps[0])} micro-batches for {group.size} workers, so some idle"
@@ -59,7 +71,9 @@ def train_epoch(
     unread = []
     remaining = steps[position.step :]
     for step, parts in zip(remaining, leader.context.ego_graphs.own_steps(remaining)):
-        unread.append(torch.stack([trainer.take_step(step, parts) for trainer in trainers.values()]))
+        unread.append(
+            torch.stack([trainer.take_step(step, parts, position.total_steps) for trainer in trainers.values()])
+        )
         position.step += 1
         position.total_steps += 1
         send(Stepped(position.epoch, position.step, len(steps)))
@@ -69,8 +83,8 @@ def train_epoch(
         shares_of_the_mean = group.sum_(torch.stack(unread).sum(dim=0)) / len(steps)
         unread.clear()
         for name, values in zip(trainers, shares_of_the_mean.tolist()):
-            _check_finite(trainers[name], *values)
-            position.losses[name] = [before + value for before, value in zip(position.losses[name], values)]
+            _check_finite(trainers[name], *values[:2])
+            position.losses[name] = list(map(sum, zip_longest(position.losses[name], values, fillvalue=0.0)))
         position.line["train_seconds"] += time.perf_counter() - started
         if not is_last:
             yield

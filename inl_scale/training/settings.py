@@ -18,4 +18,7 @@ class TrainingSettings(Settings):
     average_steps: int = setting(0, "keep a running mean of the weights over about this many steps, and use that", ge=0)
     precision: Literal["full", "tf32", "bfloat16"] = setting("full", "faster float32 products")
     recompute: bool = setting(False, "run the forward pass twice, to hold one micro-batch at a time")
+    compile: bool = setting(
+        False, "compile the fixed-shape step, and on a GPU replay it as a CUDA graph (untried there)"
+    )
     transductive: bool = setting(False, "let training see the features and edges of every node")

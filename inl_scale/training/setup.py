@@ -6,21 +6,29 @@ import torch
 from torch import Tensor
 
 from inl_scale.config import Config
+from inl_scale.errors import InputError
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
+from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import open_view
 from inl_scale.methods.context import Context
 from inl_scale.methods.node_loss import NodeLoss
-from inl_scale.methods.table import SOURCES, architecture_of
+from inl_scale.methods.source import EnvironmentSource
+from inl_scale.methods.table import SOURCES, architecture_of, can_be_stacked
 from inl_scale.models.growing import take_weights
 from inl_scale.models.linked import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.known_labels import KnownLabels
+from inl_scale.sampling.plan import step_count
+from inl_scale.sampling.trees import fits_trees
 from inl_scale.start_up import importing
 from inl_scale.training.trainer import Trainer
+
+PENALTY_EVERY = 8
+LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
 
 
 def sampled_hops(config: Config) -> tuple[int, ...]:
@@ -29,6 +37,28 @@ def sampled_hops(config: Config) -> tuple[int, ...]:
     if config.mask_network == "ego" and architecture_of(config).edge_mask is not None:
         hops += 2
     return config.fanout[:hops]
+
+
+def sampling_for(view: View, config: Config, group: Group) -> str:
+    """Layer sampling pays on a CPU, where many seeds have many neighbours in common."""
+    if config.sampling != "auto":
+        return config.sampling
+    is_dense = view.num_nodes >= LARGE and view.num_entries > 4 * max(config.fanout) * view.num_nodes
+    return "layer" if is_dense and group.device.type == "cpu" and config.sampler == "compiled" else "uniform"
+
+
+def takes_trees(model: Predictor, view: View, config: Config, group: Group) -> bool:
+    """Whether steps run in fixed shapes. On a CPU the kernels are faster."""
+    covers_method = can_be_stacked(config) and not config.recompute
+    edits = SOURCES[str(config.environment_source)].edit is not EnvironmentSource.edit
+    covers_model = model.backbone.has_fixed_shapes and not (model.edge_mask and model.edge_mask.network.shape.layers)
+    covers_sample = (
+        config.sampling != "layer" and config.sampler == "compiled" and fits_trees(view, config.fanout[: config.layers])
+    )
+    is_covered = covers_method and not edits and covers_model and covers_sample
+    if config.compile and not is_covered:
+        raise InputError("--compile needs the fixed-shape step, which docs/clusters.md describes: drop it")
+    return is_covered and (config.compile or group.device.type == "cuda")
 
 
 def new_trainer(
@@ -63,7 +93,8 @@ def new_trainer(
         spec = model.architecture
         ego_graphs = LinkedEgoGraphs(store, view, spec.layers, spec.fanout, spec.latest, group)
     else:
-        ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, config.sampling)
+        ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, sampling_for(view, config, group))
+        ego_graphs.trees = config.fanout[: config.layers] if takes_trees(model, view, config, group) else ()
     ego_graphs.summary = model.summaries(view, group)
     ego_graphs.with_edge_attr = model.reads_edge_attr
     nodes = store.labelled(TRAIN)
@@ -74,6 +105,9 @@ def new_trainer(
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     domains = None if store.domains is None else store.domains[nodes]
+    config = config.changed(
+        penalty_every=config.penalty_every or min(PENALTY_EVERY, step_count(len(nodes), config.batch_size))
+    )
     context = Context(config, view, nodes, domains, ego_graphs, node_loss, group, earlier_environments)
     source = SOURCES[str(config.environment_source)](context)
     return Trainer(model, source.to(group.device))

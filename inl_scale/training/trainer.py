@@ -15,9 +15,9 @@ from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, refresh_masks, splits_steps
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import key_of, seed_torch
-from inl_scale.sampling.batch import Part
 from inl_scale.sampling.plan import Step
 from inl_scale.training.batch_norm import merged_statistics
+from inl_scale.training.stacked_step import StackedStepper
 from inl_scale.training.step import Stepper
 
 
@@ -34,7 +34,9 @@ class Trainer:
         groups = model.parameter_groups(config.lr)
         decay = config.weight_decay / model.schema.task.terms_in_the_loss
         self.optimizer = torch.optim.Adam(groups, weight_decay=decay, fused=True)
-        self.stepper = Stepper(model, self.objective, self.context)
+        self.stepper = (StackedStepper if self.context.ego_graphs.trees else Stepper)(
+            model, self.objective, self.context
+        )
         self.average = None
         if config.average_steps:
             self.average = copy.deepcopy(model, {id(model.schema): model.schema})
@@ -77,11 +79,11 @@ class Trainer:
             return self.source.plan(epoch, self.objective.halves)
         return self.source.plan_by(torch.zeros_like(self.source.table), epoch, halves=1)
 
-    def take_step(self, step: Step, parts: list[Part]) -> Tensor:
+    def take_step(self, step: Step, parts: Any, number: int = 0) -> Tensor:
         self.model.train()
         self.optimizer.zero_grad()
         with merged_statistics(self.model, self.context.group):
-            values = self.stepper(step, self.source.edit(self.model, step, parts))
+            values = self.stepper(step, self.source.edit(self.model, step, parts), number)
         self.optimizer.step()
         if self.average is not None:
             with torch.no_grad():

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 import inl_scale
-from benchmarks.common import trainer_for
+from benchmarks.first_gpu import never_waits
 from inl_scale.methods.table import METHODS
-from inl_scale.ops.collectives import Group
 from tests.graphs import assert_same_run, history, toy_store
 from tests.oracle import BACKBONES
 from tests.processes import free_port, run
@@ -53,20 +52,9 @@ def test_every_method_learns(store, tmp_path, method, precision):
     assert np.isfinite(losses).all() and losses[7] < losses[0]
 
 
-@pytest.mark.parametrize("method", ["erm", "inl"])
-@pytest.mark.parametrize("backbone", list(BACKBONES))
-def test_a_step_never_makes_the_host_wait(store, backbone, method):
-    trainer = trainer_for(store, Group(device=torch.device("cuda", 0)), method=method, backbone=backbone)
-    trainer.refresh(1)
-    (step,) = trainer.plan(1)
-    parts = next(trainer.context.ego_graphs.own_steps([step]))
-    trainer.take_step(step, parts)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        values = trainer.take_step(step, parts)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert values.isfinite().all()
+@pytest.mark.parametrize("backbone", ["gcn", "sage", "residual"])
+def test_a_step_and_its_sampling_never_make_the_host_wait(toy, backbone):
+    never_waits(toy, torch.device("cuda", 0), backbone=backbone)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

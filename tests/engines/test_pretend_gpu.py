@@ -30,6 +30,8 @@ CASES = {method: {"method": method} for method in METHODS.built_in} | {
     "graph on the host": {"resident": False, "eval_fanout": [3, 2], "data": "sparse"},
     "all of the graph on the host": {"resident": False, "neighbour_labels": True, "backbone": "sage"},
     "layer sampling": {"sampling": "layer", "backbone": "sage", "eval_fanout": [3, 2]},
+    "edge features": {"data": "edges", "backbone": "edge-gated"},
+    "a user's model": {"data": "edges", "model": "tests.user_models:WithEdges"},
     "linked tables": {"data": "linked"},
     "sparse": {"data": "sparse", "backbone": "sage"},
     "stronger parts": {"backbone": "residual", "neighbour_labels": True, "average_steps": 3, "scaling": "quantile"},
@@ -43,6 +45,7 @@ def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pretend")
     toy_store(folder / "plain")
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
+    toy_store(folder / "edges", edge_features=True)
     shifted_store(folder / "shifted", 900)
     inl_scale.import_graph("linked", folder / "linked", tables=write_linked(folder / "shops", shop_tables()))
     jobs = {
@@ -62,7 +65,7 @@ def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_pat
         assert len(history(folder / "run gates")[0]["valid_by_strength"]) == 3
     if name != "eerm":  # its draws follow the order of the edges
         job = settings[name] | {"out": tmp_path}
-        expected = inl_scale.predict(inl_scale.train(**job).path, job["data"]).columns[-1]
+        expected = inl_scale.predict(inl_scale.train(**job).path, job["data"], model=job.get("model")).columns[-1]
         np.testing.assert_allclose(
             pyarrow.parquet.read_table(folder / f"run {name}.parquet").columns[-1],
             expected,
@@ -72,3 +75,9 @@ def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_pat
 
 def test_the_pretence_notices_faults(jobs):
     assert {kind for kind, _ in jobs[2]["planted faults"]} == {"host wait", "invalid CSR", "mixed devices"}
+
+
+def test_calls_do_not_grow_with_the_environments_and_nothing_waits(tmp_path):
+    store = inl_scale.generate("proteins-like", tmp_path / "store", scale=0.02)
+    found = json.loads(run(sys.executable, "-m", "benchmarks.device_calls", store).splitlines()[-1])
+    assert found["4"] == found["8"] and found["4"]["calls"] <= 700 and found["4"]["waits"] == 0

@@ -21,6 +21,7 @@ from tests.graphs import toy_parts
 
 close = partial(torch.testing.assert_close, atol=1e-9, rtol=0)
 EXACT = {"dtype": "float64", "dropout": 0, "fanout": (-1,) * 5, "micro_batch": 7, "hidden": 8, "mask_hidden": 5}
+EXACT |= {"penalty_every": 1}
 BACKBONES = list(oracle.BACKBONES)
 GRAPHS = {
     "plain": {},

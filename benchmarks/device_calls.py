@@ -1,0 +1,42 @@
+"""Operator calls and waits for the device in one GPU step with its sampling, counted on the pretend GPU.
+
+python -m benchmarks.device_calls STORE
+"""
+
+import json
+import sys
+from collections import Counter
+
+from benchmarks.common import PROTEINS, trainer_for
+from benchmarks.steps import EXACT
+from inl_scale.graph.store import Store
+from inl_scale.ops.collectives import Group
+from tests import pretend_gpu
+
+
+class Counting(pretend_gpu.Rules):
+    counts = Counter()
+
+    def __torch_dispatch__(self, function, *arguments, **keywords):
+        self.counts["calls"] += not function.is_view
+        return super().__torch_dispatch__(function, *arguments, **keywords)
+
+
+def main(path):
+    pretend_gpu.patch_tensors()
+    pretend_gpu.patch_the_rest()
+    pretend_gpu.report_in_a_step = lambda kind: Counting.counts.update([kind])
+    found = {}
+    with Counting():
+        for count in (4, 8):
+            settings = PROTEINS | EXACT | {"method": "inl", "environment_source": "random", "environments": count}
+            trainer = trainer_for(Store(path), Group(device=pretend_gpu.GPU), **settings)
+            for step in trainer.plan(1)[:2]:  # the first also sets up the optimiser
+                Counting.counts.clear()
+                trainer.take_step(step, next(trainer.context.ego_graphs.own_steps([step])))
+            found[count] = {"calls": Counting.counts["calls"], "waits": Counting.counts["host wait"]}
+    return found
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(sys.argv[1])))
