@@ -11,7 +11,7 @@ from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import Sage
 from inl_scale.ops.affine import Fold, glorot, unmasked
-from inl_scale.ops.rows import Rows
+from inl_scale.ops.rows import Rows, first
 from inl_scale.ops.sparse import Pattern, sddmm
 from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
 from inl_scale.sampling.batch import Batch
@@ -39,7 +39,7 @@ class EdgeMask(nn.Module):
         count = batch.nodes_within[min(hops, len(batch.nodes_within) - 1)]
         if batch.summary is not None:
             return self.network.start(batch.summary[:count], unmasked)[0]
-        return self.network.start(batch.x, unmasked)[0][:count]
+        return first(self.network.start(batch.x, unmasked)[0], count)
 
     def between_seeds(self, batch: Batch, pairs: Pattern) -> Tensor:
         """z_u . z_v for pairs of seeds."""
@@ -50,7 +50,7 @@ class EdgeMask(nn.Module):
         """The weights of the edges into the nodes within `hops` of a seed."""
         pattern = batch.pattern(hops)
         z = self.output(self.hidden(batch, hops + 1))
-        return self.weigh(self.products(pattern, z[: pattern.shape[0]], z))
+        return self.weigh(self.products(pattern, first(z, pattern.shape[0]), z))
 
 
 class _PerNode(Backbone):
@@ -96,7 +96,7 @@ class SoftEdgeMask(EdgeMask):
             sources = ThinLayer(summary[:, :0], summary, self.get_parameter("network.weight"))
             return self.weigh(sources.sddmm(pattern, self.hidden(batch, hops) @ gram))
         h = self.hidden(batch, hops + 1)
-        return self.weigh(sddmm(pattern, h[: pattern.shape[0]] @ gram, h))
+        return self.weigh(sddmm(pattern, first(h, pattern.shape[0]) @ gram, h))
 
 
 class TopEdgeMask(SoftEdgeMask):

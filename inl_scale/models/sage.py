@@ -58,5 +58,5 @@ class Sage(Backbone):
         return self.combine(layer, block, state[0], unmasked if layer else fold)
 
     def combine(self, layer: int, block: Block, h: Tensor | ThinLayer, fold: Fold) -> State:
-        weight = torch.cat([fold(self.own[layer]), fold(self.near[layer])])
+        weight = fold(torch.stack([self.own[layer], self.near[layer]])).flatten(0, 1)
         return (self.activate(affine(own_and_mean(block, h), weight, self.bias[layer])),)

@@ -74,20 +74,23 @@ def keyed_dropout(key: Tensor) -> Iterator[None]:
         _KEYS.reset(token)
 
 
-def _dropped(x: Tensor, rate: float) -> Tensor:
+def _rectified_and_dropped(x: Tensor, rate: float) -> Tensor:
+    """One product, in the forward pass and in every derivative."""
     keys = _KEYS.get()
     if keys is None:
-        return torch.dropout(x, rate, True)
+        return torch.dropout(x.relu(), rate, True)
     key, turn = next(keys)
-    places = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
-    bits = places * 0x61C88647 + (key ^ turn * 0x2545F491 % 2**31)
+    start = turn % 16 * 2**26
+    places = torch.arange(start, start + x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
+    bits = places * 0x61C88647 + key
     bits = (bits ^ (bits >> 16)) * 0x7FEB352D
     bits = (bits ^ (bits >> 15)) * 0x6C8E9CF5
-    return x * (bits >= int(rate * 2**32) - 2**31) / (1 - rate)
+    passes = (bits >= int(rate * 2**32) - 2**31) & (x > 0)
+    return x * (passes / (1 - rate))
 
 
 def activate_(x: Tensor, dropout: float = 0.0) -> Tensor:
     """dropout(relu(x)), overwriting x."""
     if sparse.is_traced():
-        return _dropped(x.relu(), dropout) if dropout else x.relu()
+        return _rectified_and_dropped(x, dropout) if dropout else x.relu()
     return _Activate.apply(x.contiguous(), dropout)

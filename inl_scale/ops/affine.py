@@ -24,7 +24,7 @@ def glorot(*shape: int) -> nn.Parameter:
 
 
 def affine(x: Rows, weight: Tensor, bias: Tensor) -> Tensor:
-    if not isinstance(x, Tensor):
+    if not isinstance(x, Tensor) or is_traced():
         return x @ weight + bias
     if 4 * x.shape[1] <= weight.shape[1]:  # a column of ones is cheaper than passes over the wide output
         # MKL multiplies thin matrices three times faster when the weight is laid out by output.

@@ -43,13 +43,14 @@ class _TreePattern(Pattern):
         self.has_leaves = has_leaves
 
     def _by_target(self, values: Tensor) -> list[Tensor]:
-        parts = values.split([targets * fanout for targets, fanout in self.hops])
+        parts = _split(values, [targets * fanout for targets, fanout in self.hops])
         return [part.unflatten(0, hop) for part, hop in zip(parts, self.hops)]
 
     def _sources(self, x: Tensor) -> list[Tensor]:
         """Leaves lie in the order of their entries, and are most of the tree."""
         cols = self._by_target(self.col)
-        inner = [x.index_select(0, col.flatten()) for col in cols[: len(cols) - self.has_leaves]]
+        # Under `vmap`, the derivative of `index_select` would make a call for each micro-batch.
+        inner = [x.gather(0, col.reshape(-1, 1).expand(-1, x.shape[1])) for col in cols[: len(cols) - self.has_leaves]]
         leaves = [x[self.shape[0] :]] * self.has_leaves
         return [rows.unflatten(0, hop) for rows, hop in zip(inner + leaves, self.hops)]
 
@@ -57,12 +58,16 @@ class _TreePattern(Pattern):
         return _joined([part.sum(dim=1) for part in self._by_target(values)])
 
     def plain_product(self, weight: Tensor, x: Tensor) -> Tensor:
-        pairs = zip(self._by_target(weight[:, None]), self._sources(x))
-        return _joined([(own * rows).sum(dim=1) for own, rows in pairs])
+        pairs = zip(self._by_target(weight), self._sources(x))
+        return _joined([(own[..., None] * rows).sum(dim=1) for own, rows in pairs])
 
     def plain_dots(self, a: Tensor, b: Tensor) -> Tensor:
-        pairs = zip(a[:, None].split([targets for targets, _ in self.hops]), self._sources(b))
+        pairs = zip(_split(a[:, None], [targets for targets, _ in self.hops]), self._sources(b))
         return _joined([(own * rows).sum(dim=2).flatten() for own, rows in pairs])
+
+
+def _split(values: Tensor, sizes: list[int]) -> Sequence[Tensor]:
+    return [values] if len(sizes) == 1 else values.split(sizes)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
@@ -121,13 +126,13 @@ def _padded(share: list[MicroBatch], step: Step) -> Tensor:
 def sample_trees(view: View, share: list[MicroBatch], step: Step, fanout: tuple[int, ...]) -> dict[str, Tensor]:
     """Where the graph is. `nodes` has -1 in an empty slot."""
     keys, frontier = sent(_padded(share, step), view.device).tensor_split([1], dim=1)
-    is_seed = frontier >= 0
+    is_seed = is_there = frontier >= 0
     nodes = frontier
     hops = []
     for hop, most in enumerate(fanout, 1):
         owner = frontier.clamp(min=0)[..., None]
-        degree = view.degree[owner] * (frontier >= 0)[..., None]
-        size = degree.long().clamp(min=1)
+        degree = view.degree[owner] * is_there[..., None]
+        size = degree.clamp(min=1)
         taken = size.clamp(max=most)
         turn = torch.arange(most, device=view.device)
         is_filled = turn < degree
@@ -135,7 +140,8 @@ def sample_trees(view: View, share: list[MicroBatch], step: Step, fanout: tuple[
             (view.indptr[owner] + strata_places(owner ^ keys[..., None], size, taken, turn)) * is_filled
         ).flatten(1)
         scale = (size.to(view.dtype) / taken * is_filled).flatten(1)
-        frontier = view.indices[entries].long().where(is_filled.flatten(1), -1)
+        is_there = is_filled.flatten(1)
+        frontier = view.indices[entries].long().masked_fill(~is_there, -1)
         slots = torch.arange(nodes.shape[1], nodes.shape[1] + frontier.shape[1], device=view.device).expand_as(frontier)
         hops.append((_first_slots(nodes, frontier, slots) if hop < len(fanout) else slots, entries, scale))
         nodes = torch.cat([nodes, frontier], dim=1)
