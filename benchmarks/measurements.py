@@ -154,7 +154,7 @@ def time_to_score(name, data):
     """Training seconds until validation is within 0.005 of the lower of the two samplings' bests."""
     is_large = name == "proteins-like"
     with opened(data) as store:
-        residual = candidates(len(store.labelled("train")), False, fit_schema(store, Config()).task)["residual"]
+        residual = candidates(len(store.labelled("train")), False, fit_schema(store, Config()))["residual"]
     inl = {"method": "inl"} | (PROTEINS | LEARNING if is_large else {"backbone": "sage"})
     found = {}
     for model, settings in (("SAGE, INL", inl), ("`auto`'s `residual`", residual)):

@@ -26,6 +26,8 @@ from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
+from inl_scale.importing.recipe import Reading
+from inl_scale.inference.saved import load_schema
 from inl_scale.ops.memory import limited_threads
 from inl_scale.outputs import check_replaceable, starts_like
 from inl_scale.registry import USER_MODEL, using_model
@@ -67,7 +69,7 @@ def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> Aut
         raise InputError(f"{out} already holds a run: pass --resume to continue it, or choose another --out")
     earlier = read_json(record, _FIX)["settings"]
     for name in options.model_fields_set & set(earlier):
-        if earlier[name] != getattr(options, name):
+        if earlier[name] != options.model_dump(mode="json")[name]:
             raise InputError(
                 f"{out} was started with {flag(name)} {earlier[name]}, not {getattr(options, name)}: "
                 "resume with the same settings, or choose a new --out"
@@ -75,14 +77,32 @@ def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> Aut
     return options.changed(**earlier)
 
 
-def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions) -> None:
+def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions, choices: dict[str, list[float]]) -> None:
     record = out / AUTO_FILE
     if record.exists() and not store.has_fingerprint(read_json(record, _FIX)["data"]):
         raise InputError(f"{out} was trained on other data: resume on that store, or choose a new --out")
     remove_partial_files(out)
     settings = options.model_dump(mode="json", exclude={"minutes", *Resources.model_fields})
-    write_whole(record, json.dumps({"data": store.fingerprint, "settings": settings}, indent=1))
+    write_whole(record, json.dumps({"data": store.fingerprint, "settings": settings, "choices": choices}, indent=1))
     write_whole(out / SCHEMA_FILE, json.dumps(schema.readable(), indent=1))
+
+
+def _starting_point(out: Path, options: AutoOptions) -> tuple[AutoOptions, Reading | None, dict[str, list[float]]]:
+    """The settings, how to read the tables, and the weights of the candidates, if they are settled."""
+    run = options.start_from
+    if (out / AUTO_FILE).exists():
+        reading = reading_to_resume(out)
+        reading = reading and Reading(reading.schema, "continue" if run else "resume")
+        return options, reading, read_json(out / AUTO_FILE, _FIX).get("choices", {})
+    if run is None:
+        return options, None, {}
+    result = finished_result(run)
+    if result is None or not (run / AUTO_FILE).exists():
+        raise InputError(f"--start-from {run} is no finished run of `auto`: name one, or use `train --start-from`")
+    weights = {line["name"]: [line["weight_attached"], line["weight_apart"]] for line in result["candidates"]}
+    earlier = read_json(run / AUTO_FILE, _FIX)["settings"]
+    options = AutoOptions.parse(earlier | options.model_dump(exclude_unset=True))
+    return options, Reading(load_schema(run), "continue"), {name: own for name, own in weights.items() if any(own)}
 
 
 def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun:
@@ -90,15 +110,19 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
     if under_torchrun():
         raise InputError("`auto` does not run under torchrun: start it once, with --workers for Ray")
     options = _with_earlier_settings(out, options, resume)
-    reading = reading_to_resume(out)
+    options, reading, choices = _starting_point(out, options)
     with placed(data, options) as placed_data, opened(placed_data, reading, options) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)):
             raise InputError(f"{store.name} has no labelled 'valid' node, and `auto` chooses by them: add that split")
-        schema = prepare(store, config_of(options, {"method": "erm"}), may_be_transductive=False)
+        if store.linked and (options.transductive or USER_MODEL.get()):
+            raise InputError("--transductive and --model do not apply to linked tables: drop them")
+        if reading and choices:
+            reading.schema.check_split(store)
+        schema = prepare(store, config_of(options, {"method": "erm"}))
         stack.enter_context(exclusive(out / ".lock", f"{out} is in use by a run in progress: wait for it"))
         stack.enter_context(limited_threads(options.cpus_per_worker))
         summarised = bool(store.manifest.origin.get("options", {}).get("edge_summaries"))
-        _begin(out, store, schema, options.changed(edge_summaries=summarised))
+        _begin(out, store, schema, options.changed(edge_summaries=summarised), choices)
         result = finished_result(out)
         if result is None or result["left_out"]:
             cluster = None
@@ -106,6 +130,6 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
                 from inl_scale.engines.ray_cluster import connected
 
                 cluster = stack.enter_context(connected(options))
-            result = Search(store, schema, out, options, cluster, started).run()
+            result = Search(store, schema, out, options, cluster, started, choices).run()
     point_out_chance(result)
     return AutoRun(out, result["metric"], result["scores"], result["candidates"], leaderboard(result))

@@ -30,6 +30,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable, starts_like
 from inl_scale.registry import import_plugins
 from inl_scale.report.pages import REPORT_FILE, write_page
+from inl_scale.search.made_shifts import Structure, expected_change, signature_of
 from inl_scale.tasks.task import Task
 
 CHECK_FILE = "check.json"
@@ -83,11 +84,13 @@ def _judged_group(
     if validation.score is None or len(nodes) < FEWEST_NODES:
         return columns, others, []
     is_shifted = any(finding.shift > SHIFTED for finding in columns + others)
-    return (
-        columns,
-        others,
-        expected_range(task, validation, predictions, is_shifted, attached is not None and attached < 0.5),
-    )
+    change = 0.0
+    if validation.shifts:
+        store = evaluator.store
+        signature = signature_of(Structure(store, store.last_tier), store, nodes, predictions, task)
+        change = expected_change(validation.shifts, signature)
+    is_apart = attached is not None and attached < 0.5
+    return columns, others, expected_range(task, validation, predictions, is_shifted, is_apart, change)
 
 
 def judged(saved: SavedModel, profile: Profile, store: Store, groups: list[np.ndarray], group: Group) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from inl_scale.config import Config
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import METHODS, SOURCES
+from inl_scale.models.predictor import BACKBONES
 from inl_scale.registry import MODULE
 from inl_scale.sampling.summary import summary_width
 from inl_scale.settings import flag
@@ -40,6 +41,9 @@ def suited_to(store: Store, config: Config) -> Config:
         return for_linked_tables(config)
     if config.sampling == "latest":
         raise InputError(f"--sampling latest needs linked tables, and {store.name} is one graph: use uniform or layer")
+    is_unnamed = "backbone" not in config.model_fields_set and not METHODS.named(config.method).tabular
+    if is_unnamed and store.manifest.edge_attr:
+        config = config.changed(backbone="built-in:edge-gated" if "edge-gated" in BACKBONES.added else "edge-gated")
     summary_bytes = 4 * summary_width(store.features.width) * store.num_nodes
     if "mask_network" not in config.model_fields_set and summary_bytes > MOST_SUMMARY_BYTES:
         return config.changed(mask_network="own")

@@ -11,6 +11,9 @@ _KINDS = {
     "linear": "a linear model of each node and summaries of its neighbours",
     "trees": "boosted trees on each node and summaries of its neighbours",
     "residual": "a residual graph network",
+    "edge-gated": "a graph network whose messages follow the features of the edges",
+    "self-training": "a linear model of spread features, which also learned from its surest predictions",
+    "model": "your own network",
     "network": "a graph network over the linked tables",
     "smoothed": "a model of each node alone, smoothed over the graph",
     "inl-plus": "a graph convolution that may gate out shortcuts",
@@ -33,7 +36,7 @@ def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:
     )
 
 
-def _team(result: dict[str, Any], regime: str) -> str:
+def _choice(result: dict[str, Any], regime: str) -> str:
     names = [line["name"] for line in result["candidates"] if line[f"weight_{regime}"]]
     if len(names) > 1:
         return f"the mean of {', '.join(names[:-1])} and {names[-1]}"
@@ -43,15 +46,22 @@ def _team(result: dict[str, Any], regime: str) -> str:
 
 def reasons(result: dict[str, Any]) -> list[str]:
     validation = result["validation"]
-    attached = _team(result, "attached")
-    apart = _team(result, "apart")
+    attached = _choice(result, "attached")
+    apart = _choice(result, "apart")
     lines = [f"Chose {attached}."]
     if attached != apart:
         lines = [
             f"A node with known labels within reach (attached) gets {attached}.",
             f"Any other (apart) gets {apart}.",
         ]
-    if name := validation["reweighted_by"]:
+    if found := validation.get("adaptation"):
+        lines.append(
+            f"Of the shifts made in the labelled nodes, the target is most like '{found['likeliest_shift']}'. "
+            f"On such shifts, self-training changes the score by {100 * found['gain']:+.1f} points."
+        )
+    if validation.get("kept_choices"):
+        lines.append("The choice is that of the run in --start-from.")
+    elif name := validation["reweighted_by"]:
         lines.append(
             f"{name} found a shortcut that validation shares with training. So validation was reweighted against it, "
             f"and {name} was to be kept unless clearly beaten."

@@ -9,7 +9,7 @@ from inl_scale.console import notice
 from inl_scale.errors import InputError
 from inl_scale.graph.data_warnings import data_warnings
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.schema import Schema, fit_schema
+from inl_scale.graph.schema import Schema, fit_schema, has_classes
 from inl_scale.graph.store import Store
 from inl_scale.machine import usable_memory
 from inl_scale.methods.environments import known_environments
@@ -70,13 +70,15 @@ def _check_model_fits(config: Config, schema: Schema) -> None:
         )
 
 
-def prepare(store: Store, config: Config, may_be_transductive: bool = True) -> Schema:
+def prepare(store: Store, config: Config) -> Schema:
     """Fit the schema, refuse what cannot be trained, and point out what will hurt."""
     if config.sampler != "compiled":
         require_extension(config.sampler)
     schema = fit_schema(store, config, config.transductive, config.reads_x_as_given)
     nodes = store.labelled(TRAIN)
     _check_model_fits(config, schema)
+    if METHODS[config.method].tabular == "self-training" and not (has_classes(schema) and not store.linked):
+        raise InputError("--method self-training needs one graph, and one class for each node: choose another --method")
     for warning in data_warnings(store):
         notice(warning)
     y = schema.targets(store, store.labelled(VALID))
@@ -94,7 +96,7 @@ def prepare(store: Store, config: Config, may_be_transductive: bool = True) -> S
     degree = store.adjacency.degree
     seen = degree[store.tier_of(TRAIN, config.transductive), nodes].sum()
     all_edges = degree[-1, nodes].sum()
-    if 2 * seen < all_edges and may_be_transductive:
+    if 2 * seen < all_edges:
         notice(
             f"Without validation and test nodes, the training nodes keep {seen / all_edges:.0%} of their edges. "
             "--transductive lets training see those nodes' features and edges, never their labels."

@@ -50,6 +50,8 @@ class AutoOptions(Resources, ReadingSettings, TaskSettings):
         None, "stop by then, with the best so far (default: no limit, and repeatable)", gt=0
     )
     seed: int = setting(0, "seed of everything random", ge=0, lt=2**63)
+    transductive: bool = setting(False, "use the features and edges of every node, and try adapting to them")
+    start_from: Path | None = setting(None, "keep this run's choice of candidates, and train them on DATA")
 
 
 class CompareOptions(Escaping):

@@ -18,9 +18,9 @@ from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.table import METHODS
-from inl_scale.methods.tabular import STAGES, Problem
-from inl_scale.models.tabular import TABULAR_MODELS, Examples, Narrower, TabularModel
+from inl_scale.methods.table import METHODS, STAGES
+from inl_scale.methods.tabular import Problem
+from inl_scale.models.tabular import TABULAR_MODELS, Examples, Narrower, Propagated, TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.tasks.settings import merit
 from inl_scale.training.events import BestModel, EpochsDone, Link
@@ -29,7 +29,7 @@ MOST_CELLS = 1 << 25  # of the training nodes' summaries and outputs, which are 
 PATIENCE = 8
 
 
-def _examples(evaluator: Evaluator, model: TabularModel, split: str, nodes: np.ndarray) -> Examples:
+def examples(evaluator: Evaluator, model: TabularModel, split: str, nodes: np.ndarray) -> Examples:
     (summaries,) = evaluator.over_subgraphs(
         model, split, nodes, lambda subgraph: (subgraph.summaries(model).rows(subgraph.wanted),)
     )
@@ -41,20 +41,27 @@ def _examples(evaluator: Evaluator, model: TabularModel, split: str, nodes: np.n
 def _problem(evaluator: Evaluator, schema: Schema, config: Config) -> Problem:
     store = evaluator.store
     kind = TABULAR_MODELS[str(METHODS[config.method].tabular)]
-    narrower = Narrower.fit(View(store, schema, store.tier_of(TRAIN, config.transductive), kind.dtype))
+    narrower = Narrower.fit(View(store, schema, store.tier_of(TRAIN, config.transductive), kind.dtype), kind.components)
     model = kind(schema, narrower, config.neighbour_labels, {})
 
     cells = model.width + 4 * len(schema.task.classes)
     nodes = at_most(store.labelled(TRAIN), MOST_CELLS // cells)
-    training = _examples(evaluator, model, TRAIN, nodes)
+    training = examples(evaluator, model, TRAIN, nodes)
     device = training.summaries.device
     targets = torch.as_tensor(schema.targets(store, nodes), device=device)
     weights = None
     if config.class_weight == "balanced":
         weights = torch.as_tensor(schema.task.class_weights(), dtype=kind.dtype, device=device)
 
-    valid = _examples(evaluator, model, VALID, store.labelled(VALID))
-    return Problem(model, training, lambda outputs: schema.task.loss(outputs, targets, weights), valid, config)
+    valid = examples(evaluator, model, VALID, store.labelled(VALID))
+    problem = Problem(
+        model, training, lambda outputs: schema.task.loss(outputs, targets, weights), valid, config, targets
+    )
+    if kind is Propagated:
+        visible = np.arange(evaluator.view_for(model, TRAIN).num_nodes)
+        unlabelled = at_most(np.setdiff1d(visible, store.labelled(TRAIN)), MOST_CELLS // cells)
+        problem.unlabelled = examples(evaluator, model, TRAIN, unlabelled)
+    return problem
 
 
 def fit_in_stages(

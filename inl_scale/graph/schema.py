@@ -103,6 +103,11 @@ class Schema(Columns):
             raise InputError(f"{store.name} has no edge weights, and the model was trained with them: add them")
 
 
+def has_classes(schema: Schema) -> bool:
+    """Whether each node has one of several classes."""
+    return schema.task.kind in ("binary", "multiclass")
+
+
 def _fit_linked(store: Store, settings: SchemaSettings) -> LinkedSchema | None:
     if store.linked is None:
         return None

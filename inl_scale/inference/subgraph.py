@@ -95,7 +95,7 @@ class Subgraph:
         return table
 
     def summaries(self, model: TabularModel) -> Summaries:
-        return Summaries(self.view, model.narrower, self.labels(model), self.group)
+        return Summaries(self.view, model, self.labels(model), self.group)
 
     def predict(self, model: Predictor | TabularModel, embeddings: bool = False) -> State:
         """A row for each wanted node."""

@@ -6,7 +6,9 @@ from inl_scale.settings import Among, Settings, setting
 
 
 class MethodSettings(Settings):
-    method: str = setting("inl-plus", "erm, irm, vrex, groupdro, eerm, gil, inl, inl-plus, linear or trees")
+    method: str = setting(
+        "inl-plus", "erm, irm, vrex, groupdro, eerm, gil, inl, inl-plus, linear, trees or self-training"
+    )
     environments: int = setting(
         3, "K, the number of environments; inl-plus finds its own", ge=1, search=Among((2, 3, 4))
     )

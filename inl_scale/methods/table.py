@@ -23,8 +23,9 @@ from inl_scale.methods.inl_plus.method import INL_PLUS, Gates
 from inl_scale.methods.irm import IRM, Irm
 from inl_scale.methods.method import Method, Proposer
 from inl_scale.methods.objective import MeanRisk, Objective
+from inl_scale.methods.self_training import SELF_TRAINING, self_training
 from inl_scale.methods.source import EnvironmentSource
-from inl_scale.methods.tabular import LINEAR, TREES
+from inl_scale.methods.tabular import LINEAR, TREES, boosting, ridge_path
 from inl_scale.methods.vrex import VREX, Vrex
 from inl_scale.models.backbone import Backbone
 from inl_scale.models.masks import TopEdgeMask
@@ -61,7 +62,9 @@ _METHODS = {
     "inl-plus": INL_PLUS,
     "linear": LINEAR,
     "trees": TREES,
+    "self-training": SELF_TRAINING,
 }
+STAGES = {"linear": ridge_path, "trees": boosting, "self-training": self_training}
 OBJECTIVES = Registry("objective", _OBJECTIVES)
 SOURCES = Registry("source of environments", _SOURCES)
 METHODS = Registry("method", _METHODS)
@@ -85,7 +88,9 @@ def resolve(config: Config) -> Config:
     )
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
-    if method.tabular and not config.degree_features:
+    if method is SELF_TRAINING:
+        config = config.changed(class_weight="balanced")
+    elif method.tabular and not config.degree_features:
         config = config.changed(degree_features="relative")
     return config.changed(
         environment_source=source,

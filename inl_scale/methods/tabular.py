@@ -33,6 +33,8 @@ class Problem:
     loss: Callable[[Tensor], Tensor]  # from the training nodes' outputs to their losses
     valid: Examples
     config: Config
+    targets: Tensor
+    unlabelled: Examples | None = None
 
 
 @dataclass
@@ -137,6 +139,3 @@ def boosting(problem: Problem) -> Iterator[Stage]:
             steps = booster.predict(valid, before, rounds - before, raw_score=True, num_threads=lightgbm_threads())
             valid_outputs = valid_outputs + torch.from_numpy(steps).to(bias).reshape(len(valid), -1)
         yield Stage(losses[-1], valid_outputs, partial(model_after, rounds))
-
-
-STAGES = {"linear": ridge_path, "trees": boosting}

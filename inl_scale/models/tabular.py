@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize as unit_length
 
 from inl_scale.graph.features import as_matrix
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
+from inl_scale.models.gcn import propagate
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.rows import Rows, SparseRows, dense
+from inl_scale.sampling.batch import full_block
 from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.tables import map_nodes, neighbour_means
 
@@ -43,7 +47,7 @@ class Narrower:
     components: Tensor  # [inputs, a few]
 
     @classmethod
-    def fit(cls, view: View) -> Narrower:
+    def fit(cls, view: View, count: int = COMPONENTS) -> Narrower:
         schema = view.schema
         if schema.width <= WIDEST or schema.linked:
             return cls(torch.arange(schema.width), torch.zeros(schema.width), torch.zeros(schema.width, 0))
@@ -57,7 +61,7 @@ class Narrower:
         kept = numbers[-WIDEST:] if len(numbers) < schema.width else numbers[:0]
         rarity = 1 + np.log((1 + len(nodes)) / (1 + np.bincount(x.indices, minlength=schema.width)))
         rarity[kept] = 0
-        _, _, components = randomized_svd(normalize(x.multiply(rarity)), min(COMPONENTS, len(nodes)), random_state=0)
+        _, _, components = randomized_svd(normalize(x.multiply(rarity)), min(count, len(nodes)), random_state=0)
         return cls(torch.from_numpy(kept), torch.from_numpy(rarity).float(), torch.from_numpy(components.T).float())
 
     @property
@@ -67,7 +71,7 @@ class Narrower:
     def unit_rows(self, x: Rows) -> Rows:
         """The wide inputs, before they are projected."""
         if isinstance(x, Tensor):
-            return torch.nn.functional.normalize(x * self.rarity.to(x))
+            return unit_length(x * self.rarity.to(x))
         values = x.values * self.rarity.to(x.values)[x.pattern.col]
         lengths = values.new_zeros(len(x)).index_add_(0, x.pattern.row, values.square()).sqrt()
         return SparseRows(x.pattern, values / lengths.clamp(min=1e-12)[x.pattern.row])
@@ -95,13 +99,11 @@ class Examples:
 class Summaries:
     """Of every node of one view."""
 
-    def __init__(self, view: View, narrower: Narrower, labels: Tensor | None, group: Group) -> None:
+    def __init__(self, view: View, model: TabularModel, labels: Tensor | None, group: Group) -> None:
         self.view = view
-        self.narrower = narrower
+        self.narrower = narrower = model.narrower
         (own,) = map_nodes(view, view.all_nodes(), lambda chunk: (narrower(view.features(chunk)),), group)
-        self.tables = [own]
-        for _ in range(hops_of(view.schema)):
-            self.tables.append(neighbour_means(view, self.tables[-1], group))
+        self.tables = model.tables(view, own, group)
         if labels is not None:
             self.tables.append(labels)
 
@@ -117,6 +119,7 @@ class TabularModel:
     """`fitted` holds the tensors of the subclass."""
 
     kind: ClassVar[str]
+    components: ClassVar[int] = COMPONENTS
     dtype: ClassVar[torch.dtype] = torch.float32
 
     schema: Schema
@@ -126,6 +129,12 @@ class TabularModel:
 
     def outputs(self, examples: Examples) -> Tensor:
         raise NotImplementedError
+
+    def tables(self, view: View, own: Tensor, group: Group) -> list[Tensor]:
+        tables = [own]
+        for _ in range(self.hops):
+            tables.append(neighbour_means(view, tables[-1], group))
+        return tables
 
     @property
     def hops(self) -> int:
@@ -158,6 +167,32 @@ class Linear(TabularModel):
         return outputs if examples.wide is None else outputs + examples.wide @ own["wide_weight"]
 
 
+class Propagated(TabularModel):
+    """A linear model of the directions of the features, after personalised PageRank has spread them (APPNP)."""
+
+    kind = "self-training"
+    components = 2 * COMPONENTS
+    hops = 10
+    restart = 0.1
+
+    @property
+    def width(self) -> int:
+        return len(self.narrower.kept) + self.narrower.components.shape[1]
+
+    def tables(self, view: View, own: Tensor, group: Group) -> list[Tensor]:
+        def spread(h: Tensor, chunk: Tensor) -> tuple[Tensor]:
+            return (propagate(full_block(view, chunk), h).lerp(start[chunk], self.restart),)
+
+        h = start = unit_length(own)
+        for _ in range(self.hops):
+            (h,) = map_nodes(view, view.all_nodes(), partial(spread, h), group)
+        return [unit_length(h)]
+
+    def outputs(self, examples: Examples) -> Tensor:
+        own = {name: tensor.to(examples.summaries.device) for name, tensor in self.fitted.items()}
+        return unit_length(examples.summaries - own["center"]) @ own["weight"] + own["bias"]
+
+
 class Trees(TabularModel):
     """`text` is LightGBM's own model file."""
 
@@ -179,4 +214,4 @@ class Trees(TabularModel):
         return start + torch.from_numpy(steps).to(summaries).reshape(len(summaries), -1)
 
 
-TABULAR_MODELS: dict[str, type[TabularModel]] = {"linear": Linear, "trees": Trees}
+TABULAR_MODELS: dict[str, type[TabularModel]] = {"linear": Linear, "trees": Trees, "self-training": Propagated}

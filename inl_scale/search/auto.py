@@ -1,4 +1,4 @@
-"""The rounds of `auto`: all candidates, again with communities held out, and the chosen ones with validation too."""
+"""The rounds of `auto`: all candidates, shifts made in the labelled data, and the chosen ones with validation too."""
 
 from __future__ import annotations
 
@@ -10,20 +10,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch import Tensor
 
+from inl_scale.checking.profile import MadeShift
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import AutoOptions
 from inl_scale.config import Config
 from inl_scale.console import console, notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
-from inl_scale.errors import TrainingError
+from inl_scale.errors import InputError, TrainingError
 from inl_scale.fit.budget import Budget
 from inl_scale.fit.network import propose
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.schema import Schema
+from inl_scale.graph.schema import Schema, has_classes
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
@@ -35,16 +38,25 @@ from inl_scale.ops.collectives import Group
 from inl_scale.printing import fraction
 from inl_scale.registry import USER_MODEL
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
-from inl_scale.search.ensemble import Candidate, Ensemble
+from inl_scale.search.ensemble import Adaptation, Candidate, Ensemble
 from inl_scale.search.kept_model import KeptModel
-from inl_scale.search.portfolio import candidates, linked_candidates, user_candidate, without_validation
+from inl_scale.search.made_shifts import (
+    MOST_LABELLED,
+    Structure,
+    gain_from_adapting,
+    known_nodes,
+    made_shifts,
+    signature_of,
+    weights_for,
+)
+from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, user_candidate, without_validation
 from inl_scale.search.trials import Trial, outcomes
 from inl_scale.training.setup import new_trainer
 
 if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster
 
-_NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage"}
+_NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage", "start_from"}
 # Of --minutes. The rest is for scoring the blend.
 SHARE_FOR_TRAINING = 0.95
 SHARE_FOR_RETRAINING = 0.45
@@ -53,7 +65,14 @@ NO_TIME = "no time was left"
 
 class Search:
     def __init__(
-        self, store: Store, schema: Schema, out: Path, options: AutoOptions, cluster: Cluster | None, started: float
+        self,
+        store: Store,
+        schema: Schema,
+        out: Path,
+        options: AutoOptions,
+        cluster: Cluster | None,
+        started: float,
+        choices: dict[str, list[float]],
     ) -> None:
         self.store = store
         self.out = out
@@ -62,22 +81,58 @@ class Search:
         self.started = started
         self.deadline = started + SHARE_FOR_TRAINING * 60 * (options.minutes or math.inf)
         self.group = Group(device=local_device(Resources(device="cpu" if cluster else options.device)))
-        self.ensemble = Ensemble(store, schema, self.group)
-        self.portfolio = candidates(len(store.labelled(TRAIN)), self.ensemble.can_judge_labels, schema.task)
-        if store.linked:
-            self.portfolio = linked_candidates(len(store.labelled(TRAIN)))
-        elif USER_MODEL.get():
-            self.portfolio = {"model": user_candidate(len(store.labelled(TRAIN)))} | self.portfolio
+        self.schema = schema
+        self.ensemble = Ensemble(store, schema, self.group, options.transductive)
+        self.ensemble.fixed = choices
+        self.portfolio = self._portfolio(choices)
         self.left_out: list[str] = []
         retrains = options.minutes and not self.ensemble.validates_elsewhere
         self.reserve = SHARE_FOR_RETRAINING * 60 * (options.minutes or 0) if retrains else 0
         self.kept = KeptModel(out)
         self.environments: Tensor | None = None  # that a candidate found, for `explain`
 
+    def _portfolio(self, choices: dict[str, list[float]]) -> dict[str, dict[str, Any]]:
+        nodes = len(self.store.labelled(TRAIN))
+        with_labels = self.ensemble.can_judge_labels or bool(choices)
+        found = (
+            linked_candidates(nodes)
+            if self.store.linked
+            else candidates(nodes, with_labels, self.schema, self.options.transductive)
+        )
+        if USER_MODEL.get():
+            found = {"model": user_candidate(nodes)} | found
+        if lacking := choices.keys() - found.keys():
+            raise InputError(
+                f"{self.options.start_from} chose '{min(lacking)}', which cannot be trained here: "
+                "give data of the same kind, and the same --model and --transductive"
+            )
+        return {name: found[name] for name in choices or found}
+
+    def _made_shifts(self) -> list[MadeShift]:
+        """And, where there is a candidate that adapts, what they say of it."""
+        store = self.store
+        if store.linked or not has_classes(self.schema) or time.time() >= self.deadline:
+            return []
+        evaluator = Evaluator(store, self.group, self.options.transductive)
+        shifts = made_shifts(evaluator, self.schema, self.options.seed)
+        target = at_most(np.setdiff1d(np.arange(store.num_nodes), known_nodes(store)), MOST_LABELLED)
+        if store.test_sets:
+            target = at_most(np.sort(np.concatenate([store.members(name) for name in store.test_sets])), MOST_LABELLED)
+        if shifts and len(target) and ADAPTING in self.ensemble.candidates:
+            predictions = evaluator.rows(self.ensemble.candidates[ADAPTING].model, None, target)[0].cpu().numpy()
+            signature = signature_of(Structure(store, store.last_tier), store, target, predictions, self.schema.task)
+            likeliest = shifts[weights_for(shifts, signature).argmax()].name
+            self.ensemble.adaptation = Adaptation(likeliest, gain_from_adapting(shifts, signature), signature[-1] / 2)
+        return shifts
+
     def run(self) -> dict[str, Any]:
         """The result of the model that the folder then holds."""
         ensemble = self.ensemble
-        label_free = [name for name, settings in self.portfolio.items() if not settings.get("neighbour_labels")]
+        label_free = [
+            name
+            for name, settings in self.portfolio.items()
+            if not settings.get("neighbour_labels") and name != ADAPTING
+        ]
         later = len(label_free) if ensemble.needs_communities else 0
         for trial in self._in_turn(list(self.portfolio), self.store, self.out / "candidates", later):
             self._enter(trial)
@@ -86,6 +141,7 @@ class Search:
             raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
         if ensemble.needs_communities:
             self._judge_apart([name for name in label_free if name in ensemble.candidates])
+        shifts = self._made_shifts()
         # Which fit carries over to another domain is partly luck, and only validation there can tell.
         if not ensemble.validates_elsewhere:
             self.retrain([member.name for member in ensemble.blend()[0].members])
@@ -95,6 +151,7 @@ class Search:
         finish(saved, evaluator)
         assert saved.profile and saved.profile.validation
         saved.profile.validation.score_apart = choice["validation"]["score_apart"]
+        saved.profile.validation.shifts = shifts
         # The first look at the test nodes.
         result = evaluator.results(saved.model) | choice | {"left_out": self.left_out}
         return self.kept.offer_final(saved, result | {"seconds": time.time() - self.started})
@@ -187,7 +244,7 @@ class Search:
 
     def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
         blend, choice = self.ensemble.blend()
-        return SavedModel(blend, False, False, self.store.fingerprint, self.environments), choice
+        return SavedModel(blend, self.options.transductive, False, self.store.fingerprint, self.environments), choice
 
 
 def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:

@@ -33,7 +33,7 @@ MOST_ENTRIES = 4_000_000  # a larger graph is stood in for by a random part of i
 MOST_NODES = 200_000
 
 
-def _visible_part(store: Store, tier: int) -> tuple[np.ndarray, sp.csr_matrix]:
+def visible_part(store: Store, tier: int) -> tuple[np.ndarray, sp.csr_matrix]:
     """Some nodes, and the adjacency among them, whose values are the entries in the store, from 1."""
     adjacency = store.adjacency
     count = store.manifest.tier_sizes[tier]
@@ -65,7 +65,7 @@ def _communities(adjacency: sp.csr_matrix, random: np.random.Generator) -> np.nd
     return community
 
 
-def _held_out(adjacency: sp.csr_matrix, seed: int) -> np.ndarray:
+def some_communities(adjacency: sp.csr_matrix, seed: int) -> np.ndarray:
     """A mask of the nodes in some communities."""
     random = stream(seed, "communities")
     community = _communities(adjacency, random)
@@ -89,8 +89,8 @@ def _last_of_their_class(labels: np.ndarray, usable: np.ndarray, held_out: np.nd
 def with_communities_held_out(store: Store, out: Path, seed: int) -> Store:
     """A store of what validation may see, whose own 'valid' split is the held-out communities."""
     tier = store.tier_of(VALID)
-    nodes, adjacency = _visible_part(store, tier)
-    held_out = _held_out(adjacency, seed)
+    nodes, adjacency = visible_part(store, tier)
+    held_out = some_communities(adjacency, seed)
     usable = np.isin(nodes, np.concatenate([store.labelled(TRAIN), store.labelled(VALID)]))
     if store.labels.ndim == 1 and store.manifest.classes:  # a class that only validation has would be a new output
         usable &= np.isin(store.labels[nodes], store.labels[store.labelled(TRAIN)])

@@ -6,7 +6,7 @@ so each has its own validation nodes and its own choice, and a predicted node's 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,14 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.sampling.known_labels import KnownLabels
-from inl_scale.search.portfolio import STIFF
+from inl_scale.search.portfolio import ADAPTING, STIFF
 from inl_scale.search.validation_set import ValidationSet
+from inl_scale.tasks.noise import standard_error
 
 FEWEST_TO_CHOOSE_BY = 50  # validation nodes, for a choice of their own
 FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
+MOST_LOST_BY_ADAPTING = 0.015
+ALLOWED_FOR_MOVED_SHARES = 0.15  # of the score, if they have moved wholly
 
 
 @dataclass
@@ -37,9 +40,19 @@ class Candidate:
     retrained: Predictor | TabularModel | None = None
 
 
+@dataclass
+class Adaptation:
+    likeliest_shift: str
+    gain: float  # on the made shifts, weighed by their likeness to the target
+    moved_shares: float  # between the classes of training and those predicted for the target
+
+
 class Ensemble:
-    def __init__(self, store: Store, schema: Schema, group: Group) -> None:
+    def __init__(self, store: Store, schema: Schema, group: Group, transductive: bool = False) -> None:
         self.store = store
+        self.transductive = transductive
+        self.adaptation: Adaptation | None = None
+        self.fixed: dict[str, list[float]] = {}  # the weights that an earlier run chose
         self.schema = schema
         self.group = group
         self.candidates: dict[str, Candidate] = {}
@@ -47,7 +60,7 @@ class Ensemble:
         self.hedge: str | None = None  # it gates what may be a shortcut, and gets half of the weight
         self.own = self._validation_of(store)
         self.held_out: ValidationSet | None = None
-        view = View(store, schema, store.tier_of(VALID), torch.float32)
+        view = View(store, schema, store.tier_of(VALID, transductive), torch.float32)
         self.attached = (
             KnownLabels.of(store, view, store.labelled(TRAIN)).attached(view, Group()).numpy()[store.labelled(VALID)]
         )
@@ -63,7 +76,7 @@ class Ensemble:
     def needs_communities(self) -> bool:
         """Where most validation nodes are attached, the rest are stragglers, and not like a separate graph."""
         labelled = len(self.store.labelled(TRAIN)) + len(self.attached)
-        return self.attached.mean() > 0.5 and labelled >= FEWEST_FOR_COMMUNITIES and self.favourite is None
+        return self.attached.mean() > 0.5 and labelled >= FEWEST_FOR_COMMUNITIES and not (self.favourite or self.fixed)
 
     @property
     def validates_elsewhere(self) -> bool:
@@ -75,7 +88,9 @@ class Ensemble:
 
     def enter(self, name: str, candidate: Candidate) -> None:
         self.candidates[name] = candidate
-        self.own.predictions[name] = Evaluator(self.store, self.group).predictions(candidate.model, VALID)
+        self.own.predictions[name] = Evaluator(self.store, self.group, self.transductive).predictions(
+            candidate.model, VALID
+        )
 
     def enter_retrained(self, name: str, model: Predictor | TabularModel) -> None:
         """It had no validation, so it takes the calibration of its first run."""
@@ -91,7 +106,9 @@ class Ensemble:
         """`model` is the same candidate, trained without those communities."""
         if self.held_out is None:
             self.held_out = self._validation_of(communities)
-        self.held_out.predictions[name] = Evaluator(communities, self.group).predictions(model, VALID)
+        self.held_out.predictions[name] = Evaluator(communities, self.group, self.transductive).predictions(
+            model, VALID
+        )
 
     def _validation_sets(self) -> dict[str, ValidationSet]:
         own = self.own
@@ -105,7 +122,8 @@ class Ensemble:
 
     def _members(self) -> dict[str, tuple[str, ...]]:
         sets = self._validation_sets()
-        names = sorted(self.candidates)  # so that the order in which they finished decides nothing
+        # Sorted, so that the order in which they finished decides nothing.
+        names = sorted(self.candidates.keys() - {ADAPTING}) or [ADAPTING]
         readers = [name for name in names if self.candidates[name].model.reads_labels]
         judged_apart = [name for name in names if name not in readers and name in sets["apart"].predictions]
         choices = {}
@@ -118,19 +136,38 @@ class Ensemble:
             choices["apart"] += (STIFF[0],)
         return choices
 
-    def _weights(self, chosen: tuple[str, ...], name: str) -> float:
-        share = (name in chosen) / len(chosen)
-        return share if self.hedge is None else (share + (name == self.hedge)) / 2
+    def _adapted_share(self, chosen: tuple[str, ...]) -> float:
+        """Self-training must survive the made shifts, and keep up on validation.
+
+        The further the class shares have moved, the less validation counts, for it and for the others.
+        """
+        found = self.adaptation
+        if found is None or self.favourite or self.hedge or found.gain < -MOST_LOST_BY_ADAPTING:
+            return 0.0
+        ours, theirs = self.own.standing(ADAPTING), self.own.standing(*chosen)
+        noise = standard_error(ours.by_fold, theirs.by_fold) or 0
+        allowed = MOST_LOST_BY_ADAPTING + 2 * noise + ALLOWED_FOR_MOVED_SHARES * found.moved_shares
+        return min(1.0, 0.5 + found.moved_shares) if (theirs.score or 0) - (ours.score or 0) <= allowed else 0.0
+
+    def _weights(self, chosen: tuple[str, ...], regime: int) -> dict[str, float]:
+        earlier = {name: self.fixed[name][regime] for name in self.candidates if name in self.fixed}
+        if total := sum(earlier.values()):
+            return {name: weight / total for name, weight in earlier.items()}
+        apart, share = (self.hedge, 0.5) if self.hedge else (ADAPTING, self._adapted_share(chosen))
+        return {
+            name: (1 - share) * (name in chosen) / len(chosen) + share * (name == apart) for name in self.candidates
+        }
 
     def blend(self) -> tuple[Blend, dict[str, Any]]:
         """The blend, and what `result.json` says of the choice."""
         sets = self._validation_sets()
         choices = self._members()
+        weights = [self._weights(chosen, regime) for regime, chosen in enumerate(choices.values())]
         members = []
         lines = []
         mean = 0.0
         for name, candidate in sorted(self.candidates.items()):
-            attached, apart = (self._weights(chosen, name) for chosen in choices.values())
+            attached, apart = (each.get(name, 0.0) for each in weights)
             if attached or apart:
                 members.append(Member(name, candidate.model, attached, apart, candidate.retrained))
             weight = np.where(self.attached, attached, apart)
@@ -155,6 +192,8 @@ class Ensemble:
             "score_apart": sets["apart"].standing(*choices["apart"]).score if sets["apart"] is self.held_out else None,
             "reweighted_by": self.favourite,
             "hedged_by": self.hedge,
+            "adaptation": self.adaptation and asdict(self.adaptation),
+            "kept_choices": bool(self.fixed),
             "linked": self.store.linked is not None,
         }
         return Blend(self.schema.with_task(task), members), {"candidates": lines, "validation": validation}

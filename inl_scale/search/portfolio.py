@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from inl_scale.graph.schema import Schema, has_classes
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.registry import MODULE
-from inl_scale.tasks.task import Task
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
+ADAPTING = "self-training"
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
 
@@ -35,7 +36,9 @@ def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, dict[str, Any]]:
+def candidates(
+    training_nodes: int, with_labels: bool, schema: Schema, adapts: bool = False
+) -> dict[str, dict[str, Any]]:
     """Their settings, the most needed first. `built-in:` keeps a user's own names from hiding these parts."""
     network = _network(training_nodes)
     residual = network | {
@@ -46,7 +49,7 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
         "weight_decay": 0.01,
     }
     smoothed = network | {"backbone": "built-in:smoothed", "dropout": 0.5, "fanout": (1,), "weight_decay": 5e-3}
-    if "accuracy" in task.metrics:  # smoothing pulls every node towards the commonest class
+    if "accuracy" in schema.task.metrics:  # smoothing pulls every node towards the commonest class
         smoothed["class_weight"] = "balanced"
     found: dict[str, dict[str, Any]] = {
         "linear": {"method": "built-in:linear"},
@@ -55,6 +58,10 @@ def candidates(training_nodes: int, with_labels: bool, task: Task) -> dict[str, 
         "inl-plus": {"method": "built-in:inl-plus", "backbone": "built-in:gcn"},
         "smoothed": smoothed,
     }
+    if schema.edges:
+        found["edge-gated"] = network | {"backbone": "built-in:edge-gated", "scaling": "standard", "dropout": 0.3}
+    if adapts and has_classes(schema):
+        found[ADAPTING] = {"method": "built-in:self-training"}
     if with_labels:
         found |= {
             f"{name}+labels": found[name] | {"neighbour_labels": True} for name in ("linear", "trees", "residual")

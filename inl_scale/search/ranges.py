@@ -11,7 +11,7 @@ from inl_scale.methods.table import METHODS, OBJECTIVES
 from inl_scale.ops.keys import stream
 from inl_scale.settings import Among, Between
 
-_SEARCHED = {"linear": ("weight_decay",), "trees": ("shrinkage", "leaves")}
+_SEARCHED = {"linear": ("weight_decay",), "trees": ("shrinkage", "leaves"), "self-training": ()}
 
 
 def draw(values: Between | Among, random: np.random.Generator) -> float:
