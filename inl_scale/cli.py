@@ -156,12 +156,14 @@ def _run(command: str, **values: Any) -> str:
     result = getattr(api, command)(**values)
     if as_json:
         return json.dumps(result, indent=1)
-    if command == "train":
-        return f"Kept epoch {result.best_epoch} in {result.path}\n{printing.scores_text(result.metric, result.scores)}"
-    if command == "auto":
-        return f"{result.leaderboard}\n\nKept in {result.path}\n{printing.scores_text(result.metric, result.scores)}"
+    if command in ("train", "auto"):
+        kept = f"Kept epoch {result.best_epoch}" if command == "train" else f"{result.leaderboard}\n\nKept"
+        more = (
+            "" if is_follower() else printing.link_scores_text(json.loads((result.path / "result.json").read_bytes()))
+        )
+        return f"{kept} in {result.path}\n{printing.scores_text(result.metric, result.scores)}{more}"
     if command == "evaluate":
-        return printing.scores_text(result["metric"], result["scores"])
+        return printing.scores_text(result["metric"], result["scores"]) + printing.link_scores_text(result)
     if command == "info":
         return printing.info_text(result)
     if command == "compare":

@@ -140,4 +140,6 @@ def load_yaml(path: Path, base: Any = yaml.SafeLoader) -> Any:
     try:
         return yaml.load(path.read_bytes(), Loader)
     except yaml.YAMLError as error:
+        for mark in filter(None, (getattr(error, name, None) for name in ("problem_mark", "context_mark"))):
+            mark.buffer = None  # or the message quotes the line, which may hold a password
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None

@@ -29,6 +29,13 @@ def scores_text(metric: str, scores: dict[str, float | None]) -> str:
     return aligned(rows + [("mean of tests", fraction(sum(tests) / len(tests)))] if len(tests) > 1 else rows)
 
 
+def link_scores_text(result: dict[str, Any]) -> str:
+    """To follow `scores_text`, where links are predicted."""
+    names = [name for name in ("historical-average-precision", "mrr") if name in result]
+    rows = [(split, *(fraction(result[name][split]) for name in names)) for split in result.get("mrr", ())]
+    return "\n\n" + aligned([("split", *names), *rows]) if rows else ""
+
+
 def _balance(split: dict[str, Any]) -> str:
     if "label_quartiles" in split:
         return " / ".join(f"{value:.4g}" for value in split["label_quartiles"])

@@ -128,7 +128,9 @@ def degrees_by_kind(store: Store, nodes: np.ndarray, tier: int) -> dict[str, np.
     names = store.manifest.features.names
     x = sp.csc_matrix(store.features.rows(at_most(nodes, 5000), tier))
     found = {}
-    for link in (link for link in info.links if link.parent == info.entity):
-        counts = [index for index, name in enumerate(names) if name.startswith(f"{info.name_of(link)}: count ")]
-        found[str(link)] = np.expm1(x[:, counts[:2][-1:]].toarray().ravel())
+    for prefix, entity in info.ends.items():
+        for link in (link for link in info.links if link.parent == entity):
+            start = f"{prefix}{info.name_of(link)}: count "
+            counts = [index for index, name in enumerate(names) if name.startswith(start)]
+            found[f"{prefix}{link}"] = np.expm1(x[:, counts[:2][-1:]].toarray().ravel())
     return found

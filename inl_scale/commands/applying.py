@@ -77,7 +77,8 @@ def _check_earlier_labels(saved: SavedModel, store: Store) -> None:
 def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None, warn: bool = True) -> Iterator[Store]:
     """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
     schema = saved.model.schema
-    with placed(data, resources) as placed_data, opened(placed_data, Reading(schema)) as store:
+    reading = Reading(schema, is_scored=not isinstance(resources, PredictOptions))
+    with placed(data, resources) as placed_data, opened(placed_data, reading) as store:
         schema.check_conventions(store)
         schema.columns_in(store)
         _check_earlier_labels(saved, store)

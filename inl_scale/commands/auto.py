@@ -114,8 +114,8 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
     with placed(data, options) as placed_data, opened(placed_data, reading, options) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)):
             raise InputError(f"{store.name} has no labelled 'valid' node, and `auto` chooses by them: add that split")
-        if store.linked and (options.transductive or USER_MODEL.get()):
-            raise InputError("--transductive and --model do not apply to linked tables: drop them")
+        if store.linked and options.transductive:
+            raise InputError("--transductive does not apply to linked tables: drop it")
         if reading and choices:
             reading.schema.check_split(store)
         schema = prepare(store, config_of(options, {"method": "erm"}))

@@ -12,7 +12,15 @@ from inl_scale.sampling.summary import summary_width
 from inl_scale.settings import flag
 
 MOST_SUMMARY_BYTES = 1 << 30
-_NOT_FOR_LINKED_TABLES = ("backbone", "directed", "neighbour_labels", "sampler", "standardize_domains", "transductive")
+_NOT_FOR_LINKED_TABLES = (
+    "backbone",
+    "compile",
+    "directed",
+    "neighbour_labels",
+    "sampler",
+    "standardize_domains",
+    "transductive",
+)
 
 
 def for_linked_tables(config: Config) -> Config:
@@ -26,12 +34,10 @@ def for_linked_tables(config: Config) -> Config:
     if method.gated or method.edge_mask == "top" or SOURCES.named(source).reads_one_graph:
         what = f"--environment-source {source}" if config.environment_source else f"--method {config.method}"
         raise InputError(f"{what} does not apply to linked tables: use erm, inl, irm, vrex, groupdro, linear or trees")
-    if config.backbone == MODULE:
-        raise InputError("--model reads one graph, and these are linked tables: drop it")
     if config.sampling == "layer":
         raise InputError("--sampling layer does not apply to linked tables: use latest or uniform")
     for name in _NOT_FOR_LINKED_TABLES:
-        if getattr(config, name) != Config.default_of(name):
+        if getattr(config, name) not in (Config.default_of(name), MODULE):
             raise InputError(f"{flag(name)} does not apply to linked tables: drop it")
     return config.changed(environment_source=source)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -56,9 +57,18 @@ def _with_top_flagged(table: pa.Table, task: Task, top: int | None) -> pa.Table:
     return table.set_column(table.column_names.index("prediction"), "prediction", pa.array(task.classes).take(decided))
 
 
+def _recommendations(saved: SavedModel, store: Store, options: PredictOptions) -> Iterator[pa.Table]:
+    """In this process."""
+    from inl_scale.commands.recommend import recommendations  # pandas is slow to import
+
+    nodes = chosen_nodes(store, options.nodes, options.split)
+    return recommendations(saved, store, nodes, options.recommend or 1, Group(device=local_device(options)))
+
+
 def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOptions) -> None:
     if is_follower():
-        torchrun.follow(options)
+        if not options.recommend:
+            torchrun.follow(options)
     elif names_parts(out):
         _write_parts(run, data, str(out), options)
     else:
@@ -66,8 +76,10 @@ def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOpt
 
 
 def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> None:
-    if options.embeddings or options.top:
-        raise InputError(f"--embeddings and --top need one file, and {out} is a folder of parts: give --out a file")
+    if options.embeddings or options.top or options.recommend:
+        raise InputError(
+            f"--embeddings, --top and --recommend need one file, and {out} is a folder of parts: give --out a file"
+        )
     saved = load_saved(run, options)
     saved.model.schema = saved.model.schema.with_task(_deciding_task(saved, options))
     with opened_for(saved, data, options) as store:
@@ -93,6 +105,10 @@ def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> Non
             check_spares_the_data(path, data, store, flag)
             check_not_an_input(path, [model_file(run)], flag)
         writers = [stack.enter_context(table_writer(path, options.escape)) for path in paths.values()]
+        if options.recommend:
+            for table in _recommendations(saved, store, options):
+                writers[0](table)
+            return
         held: list[pa.Table] = []  # under --top, until all are known
 
         written = 0
@@ -121,6 +137,8 @@ def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> A
     saved = as_asked(saved, options)
     task = _deciding_task(saved, options)
     with opened_for(saved, data, options) as store:
+        if options.recommend:
+            return like(pa.concat_tables(_recommendations(saved, store, options)), data)
         evaluator = Evaluator.of(saved, store, Group(device=local_device(options)), options.resident)
         chunks = in_chunks(evaluator, saved.model, chosen_nodes(store, options.nodes, options.split))
         tables = [prediction_rows(store, task, nodes, rows[0]) for nodes, rows in chunks]

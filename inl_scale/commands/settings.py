@@ -35,11 +35,14 @@ class PredictOptions(EvaluateOptions, Escaping):
         None, "flag a node from this probability up (default: chosen on validation)", ge=0, le=1
     )
     top: int | None = setting(None, "flag just this many nodes, the likeliest first", ge=1)
+    recommend: int | None = setting(None, "of links: give each source this many targets, the likeliest first", ge=1)
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
         if self.nodes and self.split:
             raise ValueError("give either --nodes or --split, not both")
+        if self.recommend and (self.top or self.threshold is not None or self.embeddings):
+            raise ValueError("--recommend takes no --top, --threshold or --embeddings: drop them")
         if self.threshold is not None and self.top:
             raise ValueError("give either --threshold or --top, not both")
         return self

@@ -10,6 +10,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
 from inl_scale.invariance.masks import message_layers
 from inl_scale.methods.table import METHODS, architecture_of, needs_second_derivatives
+from inl_scale.models.linked_module import LinkedModule
 from inl_scale.models.module_probe import Probe, probe
 from inl_scale.models.predictor import shape_of
 from inl_scale.models.user_module import user_model
@@ -36,6 +37,14 @@ def checked_for_user_model(config: Config, schema: Schema, is_quiet: bool = Fals
     """`config` is resolved. It loses an edge mask that no layer could take."""
     if config.backbone != MODULE:
         return config
+    if schema.linked:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            model = LinkedModule(architecture_of(config), schema)
+            if needs_second_derivatives(config) and not model.has_exact_second_derivative():
+                raise InputError(
+                    f"--model has no exact second derivative, which {config.method} needs: use --method erm"
+                )
+        return config.changed(edge_mask=False)
     found = probe(user_model(), shape_of(architecture_of(config), schema))
     method = METHODS[config.method]
     masked = config.edge_mask and bool(method.edge_mask or method.gated)

@@ -77,6 +77,12 @@ class PaymentsOptions(Settings):
     seed: int = setting(0, "seed of everything random", ge=0)
 
 
+class EventsOptions(Settings):
+    events: int = setting(60_000, "number of transfers", ge=1000)
+    task_every: int = setting(1, "the task asks about every so many of them", ge=1)
+    seed: int = setting(0, "seed of everything random", ge=0)
+
+
 @dataclass(frozen=True)
 class Maker:
     """`function(options, out)` writes a store. It is named, not imported, so that `--help` stays quick."""
@@ -110,5 +116,6 @@ GENERATORS = {
     "eerm-shift": Maker(EermShiftOptions, "datasets.eerm_shift:eerm_shift", "ten copies with spurious features (EERM)"),
     "proteins-like": Maker(ProteinsLikeOptions, "datasets.proteins_like:proteins_like", "the shape of OGB-Proteins"),
     "papers-like": Maker(PapersLikeOptions, "datasets.papers_like:papers_like", "the shape of OGB-Papers100M"),
+    "events": Maker(EventsOptions, "datasets.events:events", "a raw stream of pairs, with a shortcut that fades"),
     "payments": Maker(PaymentsOptions, "datasets.payments:payments", "raw linked tables, with a shortcut that fades"),
 }

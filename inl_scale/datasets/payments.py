@@ -38,9 +38,9 @@ _ACCOUNTS_AT_ONCE = 50_000
 _MARK = {b"written by": b"inl-scale generate payments"}
 
 
-def _is_ours(file: Path) -> bool:
+def is_generated(file: Path, mark: dict[bytes, bytes] = _MARK) -> bool:
     with suppress(OSError, pa.ArrowException):
-        return pyarrow.parquet.read_schema(file).metadata == _MARK
+        return pyarrow.parquet.read_schema(file).metadata == mark
     return False
 
 
@@ -98,7 +98,7 @@ def _some_accounts(accounts: np.ndarray, options: PaymentsOptions, merchants: in
 
 def payments(options: PaymentsOptions, out: Path) -> None:
     names = ("accounts", "merchants", "payments", "labels")
-    ours = {f"{name}.parquet": _is_ours for name in names}
+    ours = {f"{name}.parquet": is_generated for name in names}
     check_replaceable(out, ours | {DEFAULT_NAME: lambda file: file.read_bytes() == DESCRIPTION.encode()})
     merchants = len(KINDS) * max(5, options.accounts // 300)
     shops = np.arange(merchants)

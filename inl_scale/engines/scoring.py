@@ -11,7 +11,7 @@ import numpy as np
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.parts import Parts
-from inl_scale.inference.predictions import in_chunks, prediction_rows
+from inl_scale.inference.predictions import chosen_nodes, in_chunks, prediction_rows
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import Link, Predicted
@@ -40,7 +40,7 @@ class PredictionJob(EvaluationJob):
         attempt = group.share_object(secrets.token_hex(4))
         saved = SavedModel.from_bytes(self.model)
         evaluator = Evaluator.of(saved, store, Group(device=group.device), self.resident)
-        nodes = np.argsort(store.table_rows) if self.nodes is None else self.nodes
+        nodes = chosen_nodes(store, (), None) if self.nodes is None else self.nodes
         chunks = in_chunks(evaluator, saved.model, np.array_split(nodes, group.size)[group.rank], self.embeddings)
         if self.parts:
             task = saved.model.schema.task

@@ -54,9 +54,9 @@ class Nodes:
     true_environment: np.ndarray | None = None
     invariant_features: np.ndarray | None = None
     # For the task rows of linked tables.
-    entity: np.ndarray | None = None
-    entity_seen: np.ndarray | None = None  # where its own time alone does not tell
+    of_linked_rows: dict[str, np.ndarray] = field(default_factory=dict)  # their entities, in int32, and flags
     time: np.ndarray | None = None
+    id_name: str = "id"
     more_keys: dict[str, pa.Array] = field(default_factory=dict)  # that follow `id` in predictions
 
 
@@ -174,7 +174,8 @@ def _in_order_of_ids(nodes: Nodes) -> np.ndarray:
         return order
     labels = nodes.y.reshape(len(order), -1)[order].T  # an entity may have several rows at one time
     ids = pa.array(nodes.ids).take(order).dictionary_encode().indices.to_numpy()
-    return order[np.lexsort((*labels[:8], ids, nodes.time[order]))]
+    of_pairs = [nodes.of_linked_rows[name][order] for name in ("negative", "target") if name in nodes.of_linked_rows]
+    return order[np.lexsort((*labels[:8], *of_pairs, ids, nodes.time[order]))]
 
 
 def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndarray, np.ndarray]:
@@ -235,14 +236,11 @@ def _write_nodes(arrays: ArrayFiles, nodes: Nodes, order: np.ndarray) -> None:
     arrays.append("split", nodes.splits.member_of[order], "<i2")
     arrays.append("y", nodes.y[order], task_storing(nodes.y).stored_type)
     arrays.append("truth_features", nodes.invariant_features, "|b1")
-    for name, values in (
-        ("domain", nodes.domain),
-        ("truth_environment", nodes.true_environment),
-        ("entity", nodes.entity),
-    ):
+    for name, values in (("domain", nodes.domain), ("truth_environment", nodes.true_environment)):
         arrays.append(name, None if values is None else values[order], "<i4")
-    arrays.append("entity_seen", None if nodes.entity_seen is None else nodes.entity_seen[order], "|b1")
+    for name, values in nodes.of_linked_rows.items():
+        arrays.append(name, values[order], values.dtype.str)
     arrays.append("time", None if nodes.time is None else nodes.time[order], "<f8")
-    table = pa.table({"id": pa.array(nodes.ids)} | nodes.more_keys).take(order)
+    table = pa.table({nodes.id_name: pa.array(nodes.ids)} | nodes.more_keys).take(order)
     with pa.ipc.new_file(str(arrays.folder / IDS), table.schema) as writer:
         writer.write_table(table)

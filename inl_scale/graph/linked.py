@@ -6,8 +6,10 @@ and later rows change no earlier row's number. A row's children along a link are
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,20 @@ class Layout(BaseModel):
     windows: list[float]  # lengths of time, ascending; in seconds, if the times are dates
     # Each table's columns of dates, which count by their age, and whether each is known in advance.
     dates: dict[str, dict[str, bool]] = added({})
+
+    target: str = added("")  # the table of a pair's second entity, where the task's rows are pairs
+    predicts_links: bool = added(False)
+
+    @property
+    def ends(self) -> dict[str, str]:
+        """The table of each entity that a task row names, after the prefix of all that is reached from it."""
+        return {"source > ": self.entity, "target > ": self.target} if self.target else {"": self.entity}
+
+    def pair_links(self) -> list[tuple[Link, Link]]:
+        """The links to the source and to the target, of each table whose rows join a pair."""
+        to_ends = ([link for link in self.links if link.parent == end] for end in (self.entity, self.target))
+        pairs = [(one, other) for one, other in product(*to_ends) if one.child == other.child and one != other]
+        return [pair for index, pair in enumerate(pairs) if pair[::-1] not in pairs[:index]]
 
     def name_of(self, link: Link) -> str:
         """Of the rows along it: their table's, with the column too where that alone would not tell."""
@@ -102,9 +118,23 @@ class LinkedTables:
             )
         self.links = {link: LinkArrays(**_section(arrays, f"link{number}_")) for number, link in enumerate(info.links)}
 
-        entities = arrays["entity"]
-        is_seen = arrays.get("entity_seen", False) | (self.seen_at(info.entity, entities, self.node_times) >= 0)
-        self.entity_rows = np.where(is_seen, entities, -1)  # of each node
+        self.ends = [self._seen(arrays, name, table) for name, table in zip(("entity", "target"), info.ends.values())]
+
+    def _seen(self, arrays: Mapping[str, np.ndarray], name: str, table: str) -> np.ndarray:
+        is_seen = arrays.get(f"{name}_seen", False) | (self.seen_at(table, arrays[name], self.node_times) >= 0)
+        return np.where(is_seen, arrays[name], -1)
+
+    @property
+    def entity_rows(self) -> np.ndarray:
+        """Of each node, or -1."""
+        return self.ends[0]
+
+    def asking(self, times: np.ndarray, ends: list[np.ndarray]) -> LinkedTables:
+        """The same tables behind other task rows."""
+        other = copy.copy(self)
+        other.node_times = times
+        other.ends = [self.seen_at(table, rows, times) for table, rows in zip(self.info.ends.values(), ends)]
+        return other
 
     def ages_at(self, table: str, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
         """[rows, columns of dates]. NaN where a row is -1, or a date is missing or has not come by the row's time."""

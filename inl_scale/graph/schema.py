@@ -27,9 +27,10 @@ from inl_scale.tasks.task import Task
 class LinkedSchema(Layout):
     columns: dict[str, Columns]  # by table; one with no features is left out
 
-    def check_within(self, entity: str, links: Collection[Link], where: object) -> None:
-        if entity != self.entity:
-            raise InputError(f"the task of {where} is about '{entity}', and the model's about '{self.entity}'")
+    def check_within(self, ends: list[str], links: Collection[Link], where: object) -> None:
+        if ends != list(self.ends.values()):
+            theirs, ours = ("' and '".join(each) for each in (ends, self.ends.values()))
+            raise InputError(f"the task of {where} is about '{theirs}', and the model's about '{ours}'")
         for link in self.links:
             if link not in links:
                 raise InputError(f"{where} lacks the link from {link} to {link.parent} that the model reads: add it")
@@ -88,7 +89,7 @@ class Schema(Columns):
                 f"{store.name} holds {kinds[not self.linked]}, and the model reads {kinds[bool(self.linked)]}"
             )
         if self.linked and store.linked:
-            self.linked.check_within(store.linked.info.entity, store.linked.info.links, store.name)
+            self.linked.check_within(list(store.linked.info.ends.values()), store.linked.info.links, store.name)
             for table, dates in self.linked.dates.items():
                 if store.linked.info.dates.get(table) != dates:
                     raise InputError(
@@ -115,7 +116,7 @@ def _fit_linked(store: Store, settings: SchemaSettings) -> LinkedSchema | None:
     settings = settings.model_copy(update={"degree_features": None})
     fitted = {name: fit_columns(store.table(name), 0, settings) for name in info.tables}
     columns = {name: each for name, each in fitted.items() if each}
-    return LinkedSchema(entity=info.entity, links=info.links, windows=info.windows, dates=info.dates, columns=columns)
+    return LinkedSchema(**{name: getattr(info, name) for name in Layout.model_fields}, columns=columns)
 
 
 def training_task(store: Store, settings: SchemaSettings) -> Task:

@@ -122,6 +122,10 @@ class Store:
         """The columns that tell the user which nodes these are: `id`, and in linked tables, the task's time."""
         return {name: self._keys[name].take(nodes) for name in self._keys.column_names}
 
+    def asked_for(self, nodes: np.ndarray) -> np.ndarray:
+        """Those that the user wants predicted: no drawn negative, and no node of another type than the labelled one."""
+        return nodes[self.table_rows[nodes] < self.manifest.origin.get("own_rows", self.num_nodes)]
+
     def members(self, split: str) -> np.ndarray:
         if split not in self.manifest.splits:
             return np.empty(0, np.int64)
@@ -207,11 +211,18 @@ class Store:
         """What the user calls some rows of a linked table: by their ids, or by their places in its file."""
         assert self.linked
         places = self.linked.tables[name].file_rows[rows]
+        ids = self.row_ids(name, rows)
+        if ids is None:
+            return [f"{name} row {place + 1}" for place in places]
+        return [f"{name} {each}" for each in ids.to_pylist()]
+
+    def row_ids(self, name: str, rows: np.ndarray) -> pa.ChunkedArray | None:
+        assert self.linked
         file = f"table{list(self.linked.tables).index(name)}_{IDS}"
         if file not in self.manifest.files:
-            return [f"{name} row {place + 1}" for place in places]
+            return None
         ids = pa.ipc.open_file(pa.memory_map(str(current_file(self.path, file)))).read_all()["id"]
-        return [f"{name} {each}" for each in ids.take(places).to_pylist()]
+        return ids.take(self.linked.tables[name].file_rows[rows])
 
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)

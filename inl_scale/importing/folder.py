@@ -65,7 +65,9 @@ def open_linked(file: Path, reading: Reading | None, asked: dict[str, Any]) -> S
     from inl_scale.importing.linked.importer import import_linked  # DuckDB is needed only here
 
     options = LinkedOptions.parse({"tables": file, "task": asked.get("task")})
-    paths = [file, *read_description(file).files]
+    description = read_description(file)
+    journals = [Path(f"{path}{suffix}") for path in description.files for suffix in ("-wal", ".wal")]
+    paths = [file, *description.files, *filter(Path.exists, journals)]  # a database's latest rows lie in those
     return cached_import(file, paths, reading, asked, lambda out: import_linked(options, out, reading))
 
 
@@ -76,6 +78,7 @@ def cached_import(
     if reading:
         purpose = [
             reading.purpose,
+            reading.is_scored or not reading.schema.linked,
             reading.schema.task.kind,
             reading.schema.origin,
             reading.recipe.model_dump(),

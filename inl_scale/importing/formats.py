@@ -21,6 +21,9 @@ _FROM_MATRIX = (
     "pd.DataFrame({{'source': m.row + {first}, 'target': m.col + {first}, 'weight': m.data}})"
     ".to_csv('converted-edges.csv', index=False)"
 )
+_FROM_DATABASE = "import {module}; " + _FROM_PANDAS.format(
+    reader="read_sql('select * from nodes', {module}.connect(FILE))"
+)
 _CELLS = "pd.read_csv(FILE, sep=None, engine='python', {options})"
 
 
@@ -31,8 +34,10 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...] = ()
 
     def refusal(self, path: Path) -> InputError:
+        unless = " outside a YAML file of linked tables" * self.name.endswith(("database", "spreadsheet"))
         return InputError(
-            f"{path} is {self.name}, which inl-scale does not read. Convert it: {python_line(self.converter, path)}"
+            f"{path} is {self.name}, which inl-scale does not read{unless}. "
+            f"Convert it: {python_line(self.converter, path)}"
         )
 
 
@@ -65,6 +70,8 @@ EDGE_INDEX = Format(
 )
 _BY_CONTENTS = [
     Format("a spreadsheet", _FROM_PANDAS.format(reader="read_excel(FILE)"), suffixes=(".xlsx", ".xls", ".ods")),
+    Format("a SQLite database", _FROM_DATABASE.format(module="sqlite3"), b"SQLite format 3\0"),
+    Format("a DuckDB database", _FROM_DATABASE.format(module="duckdb"), b".{8}DUCK"),
     Format("a SciPy sparse matrix", _FROM_MATRIX.format(matrix="sp.load_npz(FILE)", first=0), suffixes=(".npz",)),
     Format("a NumPy array", "import numpy as np; np.savetxt('converted.csv', np.load(FILE), '%s', ',')", b"\x93NUMPY"),
     Format("a zip archive", "import zipfile; zipfile.ZipFile(FILE).extractall('converted')", b"PK\x03\x04"),

@@ -18,6 +18,7 @@ from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.importing.columns import numbered
+from inl_scale.importing.from_hetero import as_one_graph
 from inl_scale.importing.from_ogb import graph_of
 from inl_scale.importing.matrix import checked_matrix
 from inl_scale.importing.recipe import Reading, Recipe, missing_split
@@ -159,9 +160,13 @@ def _edges(data: Any, count: int) -> Edges:
 def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[str, Any]) -> Store:
     """For a model, the edges follow its conventions."""
     data, metric = graph_of(data) if hasattr(data, "get_idx_split") else (data, None)
+    of_types: dict[str, Any] = {}
+    if hasattr(data, "node_types"):
+        data, of_types = as_one_graph(data, reading.schema.origin.get("node_type") if reading else None)
+        asked = asked | {"directed": True}
     if getattr(data, "edge_index", None) is None:
         raise InputError(
-            "the data must be a path, tables as (nodes, edges), or a PyG Data with one node type and an edge_index"
+            "the data must be a path, tables as (nodes, edges), or a PyG Data or HeteroData with an edge_index"
         )
     options = reading.recipe.options if reading else asked
     count = int(data.num_nodes)
@@ -207,7 +212,9 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
         edge_summaries=summarised,
         format=format,
         metric=metric,
-        origin=recipe.model_dump(mode="json", exclude_defaults=True) | ({"split": rule.model_dump()} if rule else {}),
+        origin=recipe.model_dump(mode="json", exclude_defaults=True)
+        | of_types
+        | ({"split": rule.model_dump()} if rule else {}),
         report=report,
     )
     store.name = "the data"

@@ -131,5 +131,11 @@ class IdIndex:
         return rows
 
 
+def plain_key(sheet: Sheet, name: str) -> pa.Array:
+    """pandas writes the id 10 as 10.0 once its column has a gap."""
+    text = key_text(sheet, name)
+    return text if pa.types.is_integer(sheet.table[name].type) else _without_decimals(text)
+
+
 def key_hashes(sheet: Sheet, name: str) -> np.ndarray:
-    return id_hashes(_without_decimals(key_text(sheet, name)))
+    return id_hashes(plain_key(sheet, name))

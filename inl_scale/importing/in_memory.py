@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
+from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -63,9 +65,41 @@ def spooled(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
             raise InputError(str(error).replace(f"{folder}/", "")) from None
 
 
+def is_described(data: object) -> TypeGuard[dict[str, Any]]:
+    """Whether `data` holds what a YAML file of linked tables does. A `file` may then be a table."""
+    return type(data) is dict and {"tables", "task"} <= data.keys()
+
+
+@contextmanager
+def described_in_a_file(data: dict[str, Any]) -> Iterator[Path]:
+    if not isinstance(data["tables"], dict) or not all(
+        isinstance(each, dict) for each in (*data["tables"].values(), data["task"])
+    ):
+        raise InputError("the data must describe each table and the task, as in {'file': table, 'id': 'account'}")
+    with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+
+        def with_a_path(name: str, part: dict[str, Any]) -> dict[str, Any]:
+            source = part.get("file")
+            if not is_table(source):
+                return part if source is None or "://" in str(source) else part | {"file": Path(source).absolute()}
+            file = Path(folder) / f"the table {quote(name, safe=' ')}"
+            pyarrow.parquet.write_table(_as_arrow(source, name), file)
+            return part | {"file": file}
+
+        tables = {name: with_a_path(name, part) for name, part in data["tables"].items()}
+        description = data | {"tables": tables, "task": with_a_path("of the task", data["task"])}
+        file = Path(folder) / "the description"
+        file.write_text(json.dumps(description, default=str, ensure_ascii=False), encoding="utf-8")  # JSON is YAML too
+        try:
+            yield file
+        except InputError as error:
+            raise InputError(str(error).replace(f"{folder}/", "")) from None
+
+
 def like(table: pa.Table, data: object) -> Any:
     """`table`, in the library that the tables of `data` came in."""
-    library = _library_of(next(iter((tables_in(data) or {"": None}).values())))
+    tables = {"": data["task"].get("file")} if is_described(data) else tables_in(data) or {"": None}
+    library = _library_of(next(iter(tables.values())))
     if library == "pandas":
         return table.to_pandas()
     return sys.modules["polars"].from_arrow(table) if library == "polars" else table

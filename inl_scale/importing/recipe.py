@@ -44,6 +44,7 @@ class Reading:
 
     schema: Schema
     purpose: Literal["apply", "resume", "continue"] = "apply"  # the last is `--start-from`
+    is_scored: bool = True  # so that links need their negatives
 
     @property
     def to_apply(self) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from inl_scale.errors import InputError
 from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.negatives import POSITIVE
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import CPU, View, home_for
@@ -29,6 +30,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import scratch
 from inl_scale.sampling.known_labels import HOPS, KnownLabels, may_be_inputs
+from inl_scale.tasks.links import ranking_scores
 from inl_scale.tasks.noise import against_chance
 
 LARGE_GRAPH = 2_000_000  # nodes; the training score of a larger one is taken on a sample
@@ -137,12 +139,19 @@ class Evaluator:
         attached = torch.ones(len(nodes), dtype=torch.bool)
         if blend.reads_labels:
             attached = self.attached(blend.members[0].model, split, nodes)
-        retrained_share = torch.from_numpy(np.where(self.store.are_in(VALID, nodes), 0, 0.5))
+        retrained_share = torch.from_numpy(np.where(self._are_of_validation(nodes), 0, 0.5))
         rows = []
         for member in blend.members:
             weight = torch.tensor([member.apart, member.attached], dtype=torch.float64)[attached.long()]
             rows += [weight] if member.retrained is None else [weight * (1 - retrained_share), weight * retrained_share]
         return torch.stack(rows)
+
+    def _are_of_validation(self, nodes: np.ndarray) -> np.ndarray:
+        """A link's negatives go with it, in whatever split they lie."""
+        store = self.store
+        if (link := store.arrays.get("link_row")) is None:
+            return store.are_in(VALID, nodes)
+        return np.isin(link[nodes], link[store.members(VALID)])
 
     def _blended(self, blend: Blend, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
         total = scratch((len(nodes), len(blend.schema.task.classes)), torch.float64, CPU).zero_()
@@ -195,4 +204,17 @@ class Evaluator:
                 result["no_better_than_chance"].append(split)
             if task.metric == "f1":
                 result.setdefault("macro-f1", {})[split] = task.score(predictions, targets, metric="macro-f1")
+            if only is None and split != TRAIN and "negative" in store.arrays:
+                for name, score in self._link_scores(model, split).items():
+                    result.setdefault(name, {})[split] = score
         return result | task.decision_rule()
+
+    def _link_scores(self, model: AnyModel, split: str) -> dict[str, float | None]:
+        """The negatives for these lie in no split."""
+        store = self.store
+        kind = store.arrays["negative"]
+        link = store.arrays["link_row"]
+        members = store.members(split)
+        extra = np.flatnonzero((store.split_numbers < 0) & (kind != POSITIVE) & np.isin(link, link[members]))
+        nodes = np.union1d(extra, members[(kind[members] == POSITIVE) & np.isin(link[members], link[extra])])
+        return ranking_scores(self.rows(model, None, nodes)[0][:, 1].cpu().numpy(), link[nodes], kind[nodes])

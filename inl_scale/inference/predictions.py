@@ -34,7 +34,7 @@ def nodes_with_ids(store: Store, ids: Sequence[str]) -> np.ndarray:
         raise InputError(
             f"--nodes: {store.name} has no node with the id '{unknown[0]}': its ids look like '{store.ids[0]}'"
         )
-    return nodes[np.lexsort((store.table_rows[nodes], place.drop_null().to_numpy()))]
+    return store.asked_for(nodes[np.lexsort((store.table_rows[nodes], place.drop_null().to_numpy()))])
 
 
 def chosen_nodes(store: Store, ids: Sequence[str], split: str | None) -> np.ndarray:
@@ -42,8 +42,8 @@ def chosen_nodes(store: Store, ids: Sequence[str], split: str | None) -> np.ndar
     if ids:
         return nodes_with_ids(store, ids)
     if split is None:
-        return np.argsort(store.table_rows)
-    nodes = store.members(split)
+        return store.asked_for(np.argsort(store.table_rows))
+    nodes = store.asked_for(store.members(split))
     if not len(nodes):
         raise InputError(f"--split {split}: {store.name} has only {listing(list(store.manifest.splits))}: name one")
     return nodes[np.argsort(store.table_rows[nodes])]

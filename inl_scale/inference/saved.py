@@ -14,7 +14,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
 from inl_scale.inference.tensor_file import misfit, pack, prefixed, section, unpack
 from inl_scale.models.blend import AnyModel, Blend, Member
-from inl_scale.models.linked import new_predictor
+from inl_scale.models.linked_module import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.models.tabular import TABULAR_MODELS, TabularModel
 

@@ -2,6 +2,7 @@
 
 h = relu(x W_table + ages A_table) + sum over onward routes of m_link * message, and then h <- h + MLP(LayerNorm(h)).
 A message is a linear map of the rows' mean and, from children, of their mean weighted by recency and of their counts.
+A pair has a tree for each end, whose rows know if the other has them too. One more layer joins the two and its history.
 """
 
 from __future__ import annotations
@@ -9,22 +10,22 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.schema import Schema
 from inl_scale.invariance.masks import SoftFeatureMask
-from inl_scale.models.predictor import Architecture, Predictor
+from inl_scale.models.predictor import Predictor
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.sparse import spmm, widened
 from inl_scale.sampling.batch import Batch
-from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch, LinkedBatch
+from inl_scale.sampling.linked_batch import AGE_WIDTH, SHARED_WIDTH, Branch, LinkedBatch
+from inl_scale.sampling.pairs import pair_width
 from inl_scale.sampling.temporal import routes_of
 
 
 class _Encoder(nn.Module):
-    def __init__(self, features: int, dates: int, hidden: int, masked: bool) -> None:
+    def __init__(self, features: int, extras: int, hidden: int, masked: bool) -> None:
         super().__init__()
         self.weight = glorot(features, hidden) if features else None
-        self.ages = Affine(AGE_WIDTH * (1 + dates), hidden)
+        self.ages = Affine(extras, hidden)
         self.mask = SoftFeatureMask(features) if masked and features else None
 
     def forward(self, branch: Branch) -> Tensor:
@@ -52,16 +53,26 @@ class LinkedPredictor(Predictor):
         hidden = spec.hidden
         self.routes = routes_of(layout, spec.layers)
         self.table_names = list(dict.fromkeys(route.table for route in self.routes))
-        self.link_kinds = list(dict.fromkeys((route.link, route.to_children) for route in self.routes[1:]))
+        self.link_kinds = list(dict.fromkeys((route.link, route.to_children) for route in self.routes if route.link))
         widths = [layout.columns[name].width if name in layout.columns else 0 for name in self.table_names]
-        dates = [len(layout.dates.get(name, ())) for name in self.table_names]
+        extras = [
+            AGE_WIDTH * (1 + len(layout.dates.get(name, ()))) + SHARED_WIDTH * bool(layout.target)
+            for name in self.table_names
+        ]
         self.encoders = nn.ModuleList(
-            _Encoder(*sizes, hidden, spec.feature_mask is not None) for sizes in zip(widths, dates)
+            _Encoder(*sizes, hidden, spec.feature_mask is not None) for sizes in zip(widths, extras)
         )
+        self.pair = Affine(3 * hidden + pair_width(layout), hidden) if layout.target else None
+        self._build_messages()
+
+    def _build_messages(self) -> None:
+        spec = self.architecture
+        hidden = spec.hidden
+        self.onward = [number for number, route in enumerate(self.routes) if route.link]
         self.messages = nn.ModuleList(
-            Affine(2 * hidden + 3 if route.to_children else hidden, hidden) for route in self.routes[1:]
+            Affine(2 * hidden + 3 if route.to_children else hidden, hidden) for route in self.routes if route.link
         )
-        inner = sorted({0, *(route.origin for route in self.routes[1:])})
+        inner = sorted({route.origin if route.link else number for number, route in enumerate(self.routes)})
         self.norms = nn.ModuleDict({str(number): nn.LayerNorm(hidden) for number in inner})
         self.mixers = nn.ModuleDict({str(number): Affine(hidden, hidden) for number in inner})
         has_link_mask = spec.edge_mask is not None and self.link_kinds
@@ -77,24 +88,31 @@ class LinkedPredictor(Predictor):
     def embed(self, batch: Batch) -> Tensor:
         assert isinstance(batch, LinkedBatch)
         dropout = self.architecture.dropout if self.training else 0.0
-        link_mask = None if self.link_logits is None else self.link_logits.sigmoid()
         states = []
         for route, branch in zip(self.routes, batch.branches):
             encoder = self.encoders[self.table_names.index(route.table)]
             states.append(widened(activate_(encoder(branch), dropout)))
+        states = self._pass_messages(batch, states, dropout)
+        ends = [
+            pooled(branch, h, False) for route, branch, h in zip(self.routes, batch.branches, states) if not route.link
+        ]
+        if self.pair is None:
+            return ends[0]
+        assert batch.pair is not None
+        return activate_(self.pair(torch.cat([*ends, ends[0] * ends[1].tanh(), batch.pair], dim=1)), dropout)
 
-        for number in reversed(range(len(self.routes))):
-            route = self.routes[number]
+    def _pass_messages(self, batch: LinkedBatch, states: list[Tensor], dropout: float) -> list[Tensor]:
+        link_mask = None if self.link_logits is None else self.link_logits.sigmoid()
+        for number, route in reversed(list(enumerate(self.routes))):
             h = states[number]
             if str(number) in self.mixers:
-                h = h + activate_(self.mixers[str(number)](self.norms[str(number)](h)), dropout)
-            gathered = pooled(batch.branches[number], h, route.to_children)
-            if number:
-                message = self.messages[number - 1](gathered)
+                states[number] = h = h + activate_(self.mixers[str(number)](self.norms[str(number)](h)), dropout)
+            if route.link:
+                message = self.messages[self.onward.index(number)](pooled(batch.branches[number], h, route.to_children))
                 if link_mask is not None:
                     message = message * link_mask[self.link_kinds.index((route.link, route.to_children))]
                 states[route.origin] = states[route.origin] + message
-        return gathered
+        return states
 
     def column_invariance(self) -> dict[str, float]:
         """By table.feature. 1 where there is no mask."""
@@ -111,7 +129,3 @@ class LinkedPredictor(Predictor):
         values = [1.0] * len(self.link_kinds) if self.link_logits is None else self.link_logits.sigmoid().tolist()
         ends = [(str(link), link.parent) if up else (link.parent, str(link)) for link, up in self.link_kinds if link]
         return [(*each, value) for each, value in zip(ends, values)]
-
-
-def new_predictor(architecture: Architecture, schema: Schema) -> Predictor:
-    return (LinkedPredictor if schema.linked else Predictor)(architecture, schema)

@@ -48,20 +48,25 @@ def random_graph(edge_index: Tensor, nodes: int, shape: Shape, dtype: torch.dtyp
 
 
 def build(model: Callable[..., Any], shape: Shape) -> nn.Module:
-    module = copy.deepcopy(model) if isinstance(model, nn.Module) else _made_by(model, shape)
-    if not isinstance(module, nn.Module):
-        raise InputError(f"--model gave a {type(module).__name__}: it must return an nn.Module")
+    module = made_by(model, shape, edge_dim=shape.edge_features or None)
     if any(map(nn.parameter.is_lazy, module.parameters())):
         call(module.eval(), random_graph(torch.tensor([[0, 1], [1, 0]]), 2, shape, torch.get_default_dtype()), shape)
     return module.train()
 
 
-def _made_by(model: Callable[..., Any], shape: Shape) -> Any:
-    signature = inspect.signature(model)
+def made_by(model: Callable[..., Any], shape: Shape, **offered: Any) -> nn.Module:
+    """`model` gets those of `offered` that it names."""
+    if isinstance(model, nn.Module):
+        return copy.deepcopy(model)
+    named = inspect.signature(model).parameters
     sizes = {"in_channels": shape.features, "out_channels": shape.outputs}
-    keywords: dict[str, Any] = {"edge_dim": shape.edge_features or None} if "edge_dim" in signature.parameters else {}
-    by_name = sizes.keys() <= signature.parameters.keys()
+    keywords = {name: value for name, value in offered.items() if name in named}
     try:
-        return model(**sizes, **keywords) if by_name else model(*sizes.values(), **keywords)
+        module = model(**sizes, **keywords) if sizes.keys() <= named.keys() else model(*sizes.values(), **keywords)
     except TypeError as error:
-        raise InputError(f"--model must take (in_channels, out_channels), and may take edge_dim: {error}") from error
+        raise InputError(
+            f"--model must take (in_channels, out_channels), and may take {', '.join(offered)}: {error}"
+        ) from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"--model gave a {type(module).__name__}: it must return an nn.Module")
+    return module

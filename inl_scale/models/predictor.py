@@ -28,7 +28,7 @@ from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Affine, Fold, unmasked
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import widened
-from inl_scale.registry import MODULE, Registry
+from inl_scale.registry import Registry
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.known_labels import label_width
 from inl_scale.sampling.summary import Summariser
@@ -103,7 +103,7 @@ class Predictor(nn.Module):
 
     @property
     def user_module(self) -> UserModule | None:
-        return self.backbone if self.architecture.backbone == MODULE and isinstance(self.backbone, UserModule) else None
+        return self.backbone if not self.schema.linked and isinstance(self.backbone, UserModule) else None
 
     @property
     def embedding_width(self) -> int:

@@ -18,6 +18,7 @@ from inl_scale.ops.memory import sent
 from inl_scale.ops.rows import Rows, moved
 from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch, LinkedBatch
 from inl_scale.sampling.loader import EgoGraphs
+from inl_scale.sampling.pairs import FreshNegatives, pair_inputs, shared_rows
 from inl_scale.sampling.temporal import Reached, Route, TemporalSampler, routes_of
 
 
@@ -28,6 +29,7 @@ class LinkedEgoGraphs(EgoGraphs):
         super().__init__(view, fanout, group)
         assert store.linked and view.schema.linked
         self.tables = store.linked
+        self.negatives: FreshNegatives | None = None
         self.windows = np.array(view.schema.linked.windows)
         self.dated = view.schema.linked.dates
         self.temporal = TemporalSampler(self.tables, routes_of(view.schema.linked, hops), fanout, latest)
@@ -39,7 +41,12 @@ class LinkedEgoGraphs(EgoGraphs):
         self.widths = {name: columns.width for name, columns in view.schema.linked.columns.items()}
 
     def sample(self, seeds: Tensor, key: int) -> SamplerOutput:
-        return SamplerOutput(seeds, seeds[:0], seeds[:0], None, metadata=self.temporal(seeds.numpy(), key))
+        times = self.tables.node_times[seeds.numpy()]
+        ends = [end[seeds.numpy()] for end in self.tables.ends]
+        if self.negatives:
+            places, targets = self.negatives.targets(seeds.numpy(), key)
+            ends[1][places] = self.tables.seen_at(self.tables.info.target, targets, times[places])
+        return SamplerOutput(seeds, seeds[:0], seeds[:0], None, metadata=(self.temporal.around(times, ends, key), ends))
 
     def _ages(self, route: Route, reached: Reached, times: np.ndarray) -> np.ndarray:
         """How much of a row is left after decay over each window, and its log age in shortest windows.
@@ -60,7 +67,7 @@ class LinkedEgoGraphs(EgoGraphs):
             columns += [np.nan_to_num(np.hstack([np.exp(-in_windows.clip(max=30)), log_age])), ~np.isnan(age)[:, None]]
         return np.hstack(columns)
 
-    def _branch(self, route: Route, reached: Reached, times: np.ndarray) -> Branch:
+    def _branch(self, route: Route, reached: Reached, times: np.ndarray, shared: np.ndarray | None) -> Branch:
         device = self.group.device
         dtype = self.view.dtype
         rows = torch.from_numpy(reached.rows)
@@ -72,11 +79,12 @@ class LinkedEgoGraphs(EgoGraphs):
         pattern = sparse.Pattern(owner, torch.arange(len(rows), device=device), shape, in_order=True)
         if not sparse.uses_kernels(owner):
             pattern.compress()
+        ages = self._ages(route, reached, times)
         return Branch(
             rows=reached.rows,
             seeds=reached.seed,
             x=moved(x, device),
-            ages=sent(torch.from_numpy(self._ages(route, reached, times)).to(dtype), device),
+            ages=sent(torch.from_numpy(ages if shared is None else np.hstack([ages, shared])).to(dtype), device),
             pattern=pattern,
             weight=torch.ones(len(rows), dtype=dtype, device=device),
             visible=sent(torch.from_numpy(reached.visible).to(dtype), device),
@@ -84,5 +92,14 @@ class LinkedEgoGraphs(EgoGraphs):
 
     def assemble(self, out: SamplerOutput) -> LinkedBatch:
         times = self.tables.node_times[out.node.numpy()]
-        branches = [self._branch(route, reached, times) for route, reached in zip(self.temporal.routes, out.metadata)]
-        return LinkedBatch.of(sent(out.node, self.group.device), branches)
+        reached, ends = out.metadata
+        routes = self.temporal.routes
+        shared: Sequence[np.ndarray | None] = [None] * len(routes)
+        pair = None
+        if self.tables.info.target:
+            shared = shared_rows(routes, reached, ends, list(self.tables.info.ends.values()))
+            pair = sent(
+                torch.from_numpy(pair_inputs(self.tables.asking(times, ends))).to(self.view.dtype), self.group.device
+            )
+        branches = [self._branch(route, own, times, flags) for route, own, flags in zip(routes, reached, shared)]
+        return LinkedBatch.of(sent(out.node, self.group.device), branches, pair)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,15 +22,28 @@ class Route:
 
     table: str
     path: str  # as summaries name it
-    origin: int = -1  # the first route leads to the entity itself
+    origin: int = -1  # -1 for a route that leads to the entity itself
     link: Link | None = None
     to_children: bool = False
     hops: int = 0
+    end: int = 0  # 1 from the target of a pair
 
 
 def routes_of(layout: Layout, hops: int) -> list[Route]:
+    """Those from each end in turn."""
+    routes: list[Route] = []
+    for end, (prefix, table) in enumerate(layout.ends.items()):
+        before = len(routes)
+        for route in _routes_from(table, layout, hops):
+            routes.append(
+                replace(route, path=prefix + route.path, origin=route.origin + before * bool(route.link), end=end)
+            )
+    return routes
+
+
+def _routes_from(entity: str, layout: Layout, hops: int) -> list[Route]:
     """Each link in both directions, but never straight back up to the row that it came from."""
-    routes = [Route(layout.entity, layout.entity)]
+    routes = [Route(entity, entity)]
     for number, route in enumerate(routes):
         for link in layout.links if route.hops < hops else ():
             if link.parent == route.table:
@@ -51,7 +64,7 @@ class Reached(NamedTuple):
 
 
 @compiled
-def _children(
+def children_before(
     indptr: np.ndarray,
     children: np.ndarray,
     parents: np.ndarray,
@@ -93,21 +106,26 @@ class TemporalSampler:
         self.latest = latest
 
     def __call__(self, seeds: np.ndarray, key: int) -> list[Reached]:
+        return self.around(self.tables.node_times[seeds], [end[seeds] for end in self.tables.ends], key)
+
+    def around(self, times: np.ndarray, ends: list[np.ndarray], key: int) -> list[Reached]:
         tables = self.tables
-        times = tables.node_times[seeds]
         cutoffs = {name: tables.tables[name].visible(times) for name in {route.table for route in self.routes}}
-        entities = tables.entity_rows[seeds].astype(np.int64)
-        keys = (times.view(np.int64) ^ (entities << 20) ^ key) & (2**63 - 1)
+        ends = [end.astype(np.int64) for end in ends]
+        keys = (times.view(np.int64) ^ (ends[0] << 20) ^ key) & (2**63 - 1)
 
         def single(rows: np.ndarray, seed: np.ndarray, table: str) -> Reached:
             is_seen = (rows >= 0) & (rows < cutoffs[table][seed])
             owner = np.flatnonzero(is_seen)
             return Reached(rows[owner].astype(np.int64), owner, seed[owner], is_seen)
 
-        with_entity = np.flatnonzero(entities >= 0)
-        found = [Reached(entities[with_entity], with_entity, with_entity, entities >= 0)]
-        for route in self.routes[1:]:
-            assert route.link
+        found: list[Reached] = []
+        for route in self.routes:
+            if route.link is None:
+                entities = ends[route.end]
+                with_entity = np.flatnonzero(entities >= 0)
+                found.append(Reached(entities[with_entity], with_entity, with_entity, entities >= 0))
+                continue
             origin = found[route.origin]
             link = tables.links[route.link]
             if not route.to_children:
@@ -115,7 +133,7 @@ class TemporalSampler:
                 continue
             fanout = self.fanout[min(route.hops, len(self.fanout)) - 1]
             limits = cutoffs[route.table][origin.seed]
-            rows, owner, visible = _children(
+            rows, owner, visible = children_before(
                 link.indptr, link.children, origin.rows, limits, keys[origin.seed], fanout, self.latest
             )
             found.append(Reached(rows, owner, origin.seed[owner], visible))

@@ -36,7 +36,7 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.printing import fraction
-from inl_scale.registry import USER_MODEL
+from inl_scale.registry import MODULE, USER_MODEL
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
 from inl_scale.search.ensemble import Adaptation, Candidate, Ensemble
 from inl_scale.search.kept_model import KeptModel
@@ -49,7 +49,7 @@ from inl_scale.search.made_shifts import (
     signature_of,
     weights_for,
 )
-from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, user_candidate, without_validation
+from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, network_settings, without_validation
 from inl_scale.search.trials import Trial, outcomes
 from inl_scale.training.setup import new_trainer
 
@@ -100,7 +100,9 @@ class Search:
             else candidates(nodes, with_labels, self.schema, self.options.transductive)
         )
         if USER_MODEL.get():
-            found = {"model": user_candidate(nodes)} | found
+            found = {
+                "model": (found["network"] if self.store.linked else network_settings(nodes)) | {"backbone": MODULE}
+            } | found
         if lacking := choices.keys() - found.keys():
             raise InputError(
                 f"{self.options.start_from} chose '{min(lacking)}', which cannot be trained here: "

@@ -9,25 +9,25 @@ import numpy as np
 from inl_scale.graph.schema import Schema, has_classes
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
-from inl_scale.registry import MODULE
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
 ADAPTING = "self-training"
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
 
-def _network(training_nodes: int) -> dict[str, Any]:
+def network_settings(training_nodes: int) -> dict[str, Any]:
     batch = int(np.clip(training_nodes // STEPS_AN_EPOCH, 32, 1024))
     sizes = {"method": "built-in:erm", "hidden": 64, "scaling": "quantile", "batch_size": batch, "micro_batch": batch}
     return sizes | {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
 
 
-def user_candidate(training_nodes: int) -> dict[str, Any]:
-    return _network(training_nodes) | {"backbone": MODULE}
-
-
 def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
-    network = _network(training_nodes) | {"sampling": "latest", "fanout": (16, 4), "dropout": 0.2, "patience": 6}
+    network = network_settings(training_nodes) | {
+        "sampling": "latest",
+        "fanout": (16, 4),
+        "dropout": 0.2,
+        "patience": 6,
+    }
     return {
         "linear": {"method": "built-in:linear"},
         "trees": {"method": "built-in:trees"},
@@ -40,7 +40,7 @@ def candidates(
     training_nodes: int, with_labels: bool, schema: Schema, adapts: bool = False
 ) -> dict[str, dict[str, Any]]:
     """Their settings, the most needed first. `built-in:` keeps a user's own names from hiding these parts."""
-    network = _network(training_nodes)
+    network = network_settings(training_nodes)
     residual = network | {
         "backbone": "built-in:residual",
         "degree_features": "relative",

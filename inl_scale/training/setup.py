@@ -17,11 +17,12 @@ from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import SOURCES, architecture_of, can_be_stacked
 from inl_scale.models.growing import take_weights
-from inl_scale.models.linked import new_predictor
+from inl_scale.models.linked_module import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.known_labels import KnownLabels
+from inl_scale.sampling.pairs import FreshNegatives
 from inl_scale.sampling.plan import step_count
 from inl_scale.sampling.trees import fits_trees
 from inl_scale.start_up import importing
@@ -92,6 +93,8 @@ def new_trainer(
     if schema.linked:
         spec = model.architecture
         ego_graphs = LinkedEgoGraphs(store, view, spec.layers, spec.fanout, spec.latest, group)
+        if schema.linked.predicts_links:
+            ego_graphs.negatives = FreshNegatives(store, store.labelled(TRAIN))
     else:
         ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, sampling_for(view, config, group))
         ego_graphs.trees = config.fanout[: config.layers] if takes_trees(model, view, config, group) else ()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import difflib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from inl_scale.errors import InputError
 from inl_scale.files import load_yaml
@@ -16,6 +16,11 @@ from inl_scale.importing.options import TableOptions
 from inl_scale.settings import Names
 
 DEFAULT_NAME = "linked.yaml"  # a folder that holds it stands for it
+JOINER = "+"  # of the columns of a composite key
+
+
+def _as_one_key(value: Any) -> Any:
+    return JOINER.join(map(str, value)) if isinstance(value, list) else value
 
 
 class _Part(BaseModel):
@@ -23,20 +28,30 @@ class _Part(BaseModel):
 
 
 class FileDescription(_Part):
-    file: Path
+    file: str | None = None  # a path, or a PostgreSQL address
+    query: str | None = None  # SQL, or the name of a database's table
+    sheet: str | None = None
     time: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
 
+    @property
+    def path(self) -> Path:
+        return Path(str(self.file))
+
+    @property
+    def is_on_a_server(self) -> bool:
+        return "://" in (self.file or "")
+
     def options(self, **more: Any) -> TableOptions:
         own = self.model_dump(include={"delimiter", "decimal", "encoding"})
-        return TableOptions.parse({"edges": self.file} | own | more)
+        return TableOptions.parse({"edges": self.path} | own | more)
 
 
 class TableDescription(FileDescription):
-    id: str | None = None
+    id: Annotated[str | None, BeforeValidator(_as_one_key)] = None
     links: dict[str, str] = {}  # a column, and the table whose ids it holds
     text: Names = ()
     categorical: Names = ()
@@ -47,8 +62,9 @@ class TableDescription(FileDescription):
 
 
 class TaskDescription(FileDescription):
-    table: str
-    id: str = "id"
+    table: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+    id: tuple[str, ...] = ("id",)  # a key for each table
+    links: bool = False
     label: Names = ()
     unlabelled: Names = ()
     env: str | None = None
@@ -58,6 +74,25 @@ class TaskDescription(FileDescription):
     valid: Names = ()
     test: Names = ()
     known_after: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_key_for_each_table(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        is_pair = isinstance(written.get("table"), list) and len(written["table"]) > 1
+        ids = written.get("id", ["source", "target"] if is_pair else "id")
+        return written | {"id": list(map(_as_one_key, ids if is_pair and isinstance(ids, list) else [ids]))}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.file:
+            raise ValueError("it needs a file")
+        if not 0 < len(self.table) == len(set(self.id)) <= 2:
+            raise ValueError("give one table and its id, or two of each, as in table: [users, items], id: [user, item]")
+        if self.links and (len(self.table) < 2 or self.label or self.known_after):
+            raise ValueError("links: true needs two tables, and takes no label or known_after")
+        return self
 
 
 class Description(_Part):
@@ -74,7 +109,7 @@ class Description(_Part):
         ]
 
     def unreachable_tables(self) -> list[str]:
-        reached = {self.task.table}
+        reached = set(self.task.table)
         for _ in self.tables:
             reached |= {
                 end for link in self.links if {link.child, link.parent} & reached for end in (link.child, link.parent)
@@ -82,8 +117,13 @@ class Description(_Part):
         return [name for name in self.tables if name not in reached]
 
     @property
+    def parts(self) -> list[FileDescription]:
+        """Those that have a source."""
+        return [each for each in (*self.tables.values(), self.task) if each.file]
+
+    @property
     def files(self) -> list[Path]:
-        return [each.file for each in (*self.tables.values(), self.task)]
+        return [each.path for each in self.parts if not each.is_on_a_server]
 
 
 def description_file(data: object) -> Path | None:
@@ -104,7 +144,8 @@ def _complaint(error: ValidationError) -> str:
     if first["type"] == "missing":
         return f"'{key}' is missing{where}: add it"
     if first["type"] != "extra_forbidden":
-        return f"'{key}'{where}: {first['msg'][0].lower()}{first['msg'][1:]}"
+        cause = first["msg"].removeprefix("Value error, ")
+        return f"'{key}'{where}: {cause[0].lower()}{cause[1:]}"
     by_depth: list[type[_Part]] = [Description, TaskDescription, TableDescription]
     keys = list(by_depth[len(inside)].model_fields)
     near = difflib.get_close_matches(key, keys, 1)
@@ -118,15 +159,19 @@ def read_description(path: Path) -> Description:
         description = Description.model_validate(written)
     except ValidationError as error:
         raise InputError(f"{path}: {_complaint(error)}") from None
-    for part in (*description.tables.values(), description.task):
-        part.file = path.parent / part.file
+    for part in description.parts:
+        part.file = part.file if part.is_on_a_server else str(path.parent / part.path)
+    for name, table in description.tables.items():
+        is_named = any(link.parent == name for link in description.links)
+        if not table.file and (table.model_fields_set - {"id"} or not is_named):
+            raise InputError(f"{path}: 'file' is missing under tables: {name}: add it, or link to it and give only id:")
 
-    referred = {str(link): link.parent for link in description.links} | {"the task": description.task.table}
-    for source, name in referred.items():
+    referred = {str(link): link.parent for link in description.links}
+    for source, name in [*referred.items(), *(("the task", name) for name in description.task.table)]:
         if name not in description.tables:
             raise InputError(
                 f"{path}: {source} refers to '{name}', which is no table: use {', '.join(description.tables)}"
             )
-        if description.tables[name].id is None:
+        if description.tables[name].id is None and description.tables[name].file:
             raise InputError(f"{path}: {source} refers to '{name}', which has no id: give it one, as in id: COLUMN")
     return description

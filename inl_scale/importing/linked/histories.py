@@ -82,13 +82,13 @@ class History:
 
 
 class Reach:
-    def __init__(self, tables: LinkedTables, recipe: LinkedRecipe) -> None:
+    def __init__(self, tables: LinkedTables, recipe: LinkedRecipe, end: int = 0) -> None:
         self.tables = tables
         self.recipe = recipe
         self.info = tables.info
         self.times = tables.node_times
-        entity = self.info.entity
-        self.own = SingleRow(entity, entity, tables.entity_rows)
+        self.prefix, entity = list(self.info.ends.items())[end]
+        self.own = SingleRow(entity, entity, tables.ends[end])
 
     def _from(self, table: str) -> list[Link]:
         return [link for link in self.info.links if link.child == table]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +16,28 @@ import scipy.sparse as sp
 from inl_scale.errors import InputError
 from inl_scale.graph.build import ArrayFiles, write_store
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.linked import ALWAYS, LinkedInfo, LinkedTables, TableInfo
+from inl_scale.graph.linked import ALWAYS, Layout, LinkedInfo, LinkedTables, TableInfo
 from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, ImportReport
+from inl_scale.graph.negatives import POSITIVE
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import check_destination
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing.labels import Labels
-from inl_scale.importing.linked.description import read_description
-from inl_scale.importing.linked.histories import Reach, measures_of
+from inl_scale.importing.linked.description import Description, read_description
+from inl_scale.importing.linked.histories import measures_of
+from inl_scale.importing.linked.implied_table import ImpliedTable
 from inl_scale.importing.linked.keys import KeyColumn
 from inl_scale.importing.linked.leaks import leak_warnings
-from inl_scale.importing.linked.recipe import LinkedRecipe, Rules
-from inl_scale.importing.linked.summaries import EarlierLabels, Summariser
+from inl_scale.importing.linked.pair_task import PairTask
+from inl_scale.importing.linked.recipe import LinkedRecipe, Rules, TableRecipe
+from inl_scale.importing.linked.sources import as_plain_file, name_of
+from inl_scale.importing.linked.summaries import EarlierLabels, summaries_of
 from inl_scale.importing.linked.table import TableImport
 from inl_scale.importing.linked.task_table import TaskTable
 from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.options import LinkedOptions
 from inl_scale.importing.recipe import Reading
+from inl_scale.importing.sheet import Sheet
 from inl_scale.outputs import check_not_an_input
 from inl_scale.tasks.table import task_storing
 from inl_scale.tasks.task import StoredLabels
@@ -52,37 +59,73 @@ def _as_keys(text: str) -> str:
 def import_linked(options: LinkedOptions, out: Path, reading: Reading | None = None) -> Store:
     check_destination(out)
     out.parent.mkdir(parents=True, exist_ok=True)
+    description = read_description(options.tables)
+    inputs = [options.tables, *description.files]
+    check_not_an_input(out, inputs)
+    report = ImportReport()
+    for path in inputs:
+        report.sources += [str(path.resolve()), os.path.relpath(path.resolve(), out.resolve())]
     with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=out.parent) as folder:
+        wording = _copy_sources(description, Path(folder))
+        (Path(folder) / "arrays").mkdir()
         try:
-            return _Import(options, out, reading, ArrayFiles(Path(folder))).write()
+            return _Import(options, description, reading, ArrayFiles(Path(folder) / "arrays"), report).write(
+                out, wording
+            )
         except InputError as error:
-            raise InputError(_as_keys(str(error))) from None
+            raise InputError(wording(str(error))) from None
+
+
+def _copy_sources(description: Description, folder: Path) -> Callable[[str], str]:
+    """Returns what words a reader's message for the user, who knows of no copy."""
+    names = {}
+    for number, part in enumerate(description.parts):
+        copy = folder / f"source {number}.table"
+        if as_plain_file(part, copy):
+            names[str(copy)] = name_of(part)
+            part.file = str(copy)
+
+    def wording(text: str) -> str:
+        for copy, name in names.items():
+            text = text.replace(copy, name)
+        return _as_keys(text)
+
+    return wording
 
 
 class _Import:
-    def __init__(self, options: LinkedOptions, out: Path, reading: Reading | None, arrays: ArrayFiles) -> None:
+    def __init__(
+        self,
+        options: LinkedOptions,
+        description: Description,
+        reading: Reading | None,
+        arrays: ArrayFiles,
+        report: ImportReport,
+    ) -> None:
         self.file = options.tables
-        self.description = read_description(self.file)
-        check_not_an_input(out, [self.file, *self.description.files])
-        self.out = out
+        self.description = description
         self.arrays = arrays
-        self.report = ImportReport()
+        self.report = report
+        self.implied: dict[str, ImpliedTable] = {}
         self.to_apply = bool(reading and reading.to_apply)
         self.earlier = LinkedRecipe.in_origin(reading.schema.origin) if reading else None
         if reading:
             self._check_fits(reading)
         elif unreachable := self.description.unreachable_tables():
             raise InputError(
-                f"{self.file}: no link leads from '{self.description.task.table}' to '{unreachable[0]}', "
+                f"{self.file}: no link leads from '{self.description.task.table[0]}' to '{unreachable[0]}', "
                 "so nothing would read it: give it links:, or remove it"
             )
         self.recipe = self.earlier or LinkedRecipe(format=STORE_FORMAT)
         resumes_an_older_run = self.recipe.format < 3 and reading is not None and reading.purpose == "resume"
         self.rules = Rules(self.recipe.format, are_mended=not resumes_an_older_run)
-        self.task = TaskTable(self.description.task, reading, self.rules, self.report)
+        self.task = (PairTask if len(description.task.table) > 1 else TaskTable)(
+            description.task, reading, self.rules, report
+        )
         self.tables = {
             name: TableImport(name, table, f"table{number}_", arrays, self.rules, self.report)
             for number, (name, table) in enumerate(self.description.tables.items())
+            if table.file
         }
         self._set_clock()
         self.task.read_labels_and_splits(options.task, self.recipe.label_mark)
@@ -93,7 +136,8 @@ class _Import:
     def _check_fits(self, reading: Reading) -> None:
         if reading.schema.linked is None or self.earlier is None:
             raise InputError(f"{self.file} describes linked tables, and the model was trained on nodes and edges")
-        reading.schema.linked.check_within(self.description.task.table, self.description.links, self.file)
+        reading.schema.linked.check_within(list(self.description.task.table), self.description.links, self.file)
+        self.description.task.links = reading.schema.linked.predicts_links
         if bool(self.earlier.windows) != bool(self.description.task.time):
             fix = "give it one" if self.earlier.windows else "remove it"
             raise InputError(f"{self.file}: the task's time is not as in training: {fix}")
@@ -113,6 +157,7 @@ class _Import:
         if written := self.description.task.time:
             column = TimeColumn.of(task.sheet, written, recipe.time, sheets)
             clock = Clock(task.sheet, column, recipe.time_unit, self.description.timezone, self.rules.are_mended)
+            clock.is_strict = isinstance(task, PairTask)
             task.use_clock(clock)
             if not self.earlier:
                 recipe.time = column.kind
@@ -124,12 +169,29 @@ class _Import:
         for name, table in self.tables.items():
             table.use_clock(task.clock, recipe.tables[name].time if self.earlier else None, sheets)
 
-    def _entities(self) -> tuple[np.ndarray, np.ndarray]:
+    def _hide_the_pairs(self, layout: Layout) -> None:
+        """Of a task with no times, in each table of edges."""
+        if isinstance(self.task, PairTask) and not self.task.clock:
+            for table in {link.child for link, _ in layout.pair_links()}:
+                ends = [[link.column for link in pair] for pair in layout.pair_links() if pair[0].child == table]
+                self.tables[table].made_up_times = partial(_latest_of, self.task.made_up_times, ends)
+
+    def _imply(self, name: str, last_early_time: float) -> ImpliedTable:
+        naming = [(self.tables[link.child], link.column) for link in self.description.links if link.parent == name]
+        mentions = (chunk for table, column in naming for chunk in table.first_mentions(column))
+        return ImpliedTable(mentions, any(table.is_timed for table, _ in naming), last_early_time)
+
+    def _referred(self, name: str) -> TableImport | ImpliedTable:
+        return self.implied.get(name) or self.tables[name]
+
+    def _entities(self, column: str, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Of the task's rows; and which are there by then. An entity that is asked about on its first day is."""
         task = self.task
-        table = self.tables[self.description.task.table]
-        key = self._key(task.id_column, table.name)
+        key = self._key(column, name)
         file_rows = key.read(task.sheet)
+        if name in self.implied:  # there only once an earlier row has named it
+            return file_rows, np.zeros(len(file_rows), bool)
+        table = self.tables[name]
         self.report.warnings += key.warnings(must_match=not self.to_apply)
         is_known = file_rows >= 0
         is_late = np.append(table.starts, ALWAYS)[file_rows] > task.times
@@ -138,11 +200,11 @@ class _Import:
                 f"{{}} is asked about before its time in '{table.time_column.name}' of {table.table.file}: "
                 "give as time: the column that says when it came to exist, or give none"
             )
-            task.sheet.refuse(is_late, task.id_column, problem)
+            task.sheet.refuse(is_late, column, problem)
         return table.numbers_of(file_rows), is_known & ~is_late
 
     def _key(self, column: str, parent: str) -> KeyColumn:
-        index = self.tables[parent].index
+        index = self._referred(parent).index
         assert index is not None
         return KeyColumn(column, parent, index)
 
@@ -155,9 +217,9 @@ class _Import:
         info, file_rows = table.read_keys_and_features(recipe.tables[table.name], keys)
         for (number, link), key, rows in zip(links.items(), keys, file_rows):
             self.report.warnings += key.warnings(must_match=not self.to_apply)
-            parent = self.tables[link.parent].numbers_of(rows)
+            parent = self._referred(link.parent).numbers_of(rows)
             children = np.flatnonzero(parent >= 0).astype(np.int32)
-            shape = (len(self.tables[link.parent].order), len(parent))
+            shape = (len(self._referred(link.parent).order), len(parent))
             by_parent = sp.csr_matrix((np.ones(len(children), bool), (parent[children], children)), shape)
             self.arrays.append(f"link{number}_parent", parent, "<i4")
             self.arrays.append(f"link{number}_indptr", by_parent.indptr, "<i8")
@@ -178,48 +240,73 @@ class _Import:
         known_from = self.task.clock.labels_known(written)
         return EarlierLabels(features, recipe.label_measures, known_from, self.task.splits.node_tiers())
 
-    def write(self) -> Store:
+    def _write_tables(self, layout: Layout) -> tuple[dict[str, TableInfo], dict[str, np.ndarray]]:
+        """Also returns the arrays that tell each task row's entities."""
         description = self.description
-        task = self.task
-        entity = description.task.table
-        last_early_time = task.last_early_time()
-        referred = {entity, *(link.parent for link in description.links)}
+        last_early_time = self.task.last_early_time()
+        referred = {*description.task.table, *(link.parent for link in description.links)}
+        self._hide_the_pairs(layout)
         for name, table in self.tables.items():
             table.read_times_and_ids(last_early_time, name in referred)
-        entities, are_there = self._entities()
+        self.implied = {
+            name: self._imply(name, last_early_time) for name in description.tables if name not in self.tables
+        }
+        ends = {}
+        for end, column, name in zip(("entity", "target"), self.task.id_columns, description.task.table):
+            ends[end], ends[f"{end}_seen"] = self._entities(column, name)
+        infos = {}
+        for number, name in enumerate(description.tables):
+            if name in self.implied:
+                self.recipe.tables.setdefault(name, TableRecipe(kinds={}))
+                infos[name] = self.implied[name].write(self.arrays, f"table{number}_")
+            else:
+                infos[name] = self._write_table(self.tables[name], self.recipe)
+        return infos, ends
 
+    def write(self, out: Path, wording: Callable[[str], str]) -> Store:
+        description = self.description
+        task = self.task
         recipe = self.recipe
-        infos = {name: self._write_table(table, recipe) for name, table in self.tables.items()}
+        entity, target = [*description.task.table, ""][:2]
+        layout = Layout(
+            entity=entity,
+            target=target,
+            links=description.links,
+            windows=recipe.windows,
+            predicts_links=description.task.links,
+        )
+        infos, ends = self._write_tables(layout)
         dates = {
             name: {column: column in own.in_advance for column in own.dates}
             for name, own in recipe.tables.items()
             if own.dates
         }
-        info = LinkedInfo(entity=entity, links=description.links, windows=recipe.windows, dates=dates, tables=infos)
-        of_the_task = {"entity": entities, "entity_seen": are_there, "time": task.times}
-        tables = LinkedTables(info, self.arrays.mapped() | of_the_task)
+        info = LinkedInfo.model_validate(dict(layout) | {"dates": dates, "tables": infos})
+        tables = LinkedTables(info, self.arrays.mapped() | ends | {"time": task.times})
         if not self.earlier:
             for name, own in tables.tables.items():
                 recipe.tables[name].measures = measures_of(own.features, np.arange(infos[name].early_rows))
 
         nodes = task.nodes()
-        nodes.entity = entities
-        nodes.entity_seen = are_there if self.rules.are_mended else None
+        nodes.of_linked_rows |= ends if self.rules.are_mended else {"entity": ends["entity"]}
         nodes.time = task.times
-        summariser = Summariser(Reach(tables, recipe), task.in_dates, self._earlier_labels(recipe))
-        nodes.x, nodes.features = summariser.summaries()
+        nodes.x, nodes.features, untimed = summaries_of(tables, recipe, task.in_dates, self._earlier_labels(recipe))
         if task.clock and not self.to_apply:
-            self.report.warnings += leak_warnings(nodes, summariser.untimed)
-        self._finish_report()
+            self.report.warnings += leak_warnings(nodes, untimed)
+        self._finish_report(wording)
         origin: dict[str, Any] = {"linked": recipe.model_dump(mode="json"), "listed_labels": task.labels.listed}
         origin |= {"split": task.split_rule.model_dump(mode="json")} if task.split_rule else {}
+        if "negative" in nodes.of_linked_rows:
+            origin["own_rows"] = int((nodes.of_linked_rows["negative"] == POSITIVE).sum())
+        metric = "average-precision" if layout.predicts_links else None
+        linked = (info, self.arrays)
         return write_store(
-            self.out, nodes, [], format=recipe.format, origin=origin, report=self.report, linked=(info, self.arrays)
+            out, nodes, [], format=recipe.format, metric=metric, origin=origin, report=self.report, linked=linked
         )
 
-    def _finish_report(self) -> None:
+    def _finish_report(self, wording: Callable[[str], str]) -> None:
         report = self.report
-        report.warnings = list(dict.fromkeys(map(_as_keys, report.warnings)))
+        report.warnings = list(dict.fromkeys(map(wording, report.warnings)))
         places = {
             name: {column: index for index, column in enumerate(table.first.names)}
             for name, table in self.tables.items()
@@ -228,8 +315,10 @@ class _Import:
         report.columns.sort(key=lambda each: (order.index(each.table), places.get(each.table, {}).get(each.column, 0)))
         for each in report.columns:
             each.change = _as_keys(each.change)
-        for path in (self.file, *self.description.files):
-            report.sources += [str(path.resolve()), os.path.relpath(path.resolve(), self.out.resolve())]
+
+
+def _latest_of(times_by: Callable[[Sheet, list[str]], np.ndarray], ends: list[list[str]], sheet: Sheet) -> np.ndarray:
+    return np.max([times_by(sheet, columns) for columns in ends], axis=0)
 
 
 def _as_inputs(labels: Labels) -> StoredFeatures:

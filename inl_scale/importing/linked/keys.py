@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.importing.ids import IdIndex
+from inl_scale.importing.ids import IdIndex, plain_key
+from inl_scale.importing.linked.description import JOINER, FileDescription
+from inl_scale.importing.options import TableOptions
+from inl_scale.importing.reader import read_sheets
 from inl_scale.importing.sheet import Sheet, mask_of
 
 
@@ -40,3 +45,26 @@ class KeyColumn:
         if must_match and self.unknown > self.filled:
             raise InputError(f"{self.first_unknown}, like most of that column: check the link, and spell the ids alike")
         return [f"{self.first_unknown}. Such keys ({self.unknown:,}) link to nothing."] if self.unknown else []
+
+
+def _parts_of(sheet: Sheet, key: str) -> list[str]:
+    """The columns of a composite key, which is written like store+item."""
+    if sheet.find(key) or JOINER not in key:
+        return []
+    return [sheet.require(part.strip(), "id: or links:") for part in key.split(JOINER)]
+
+
+def keyed_sheets(part: FileDescription, keys: Sequence[str], options: TableOptions) -> Iterator[Sheet]:
+    """Each composite key becomes a column, whose cells are like 12|A7."""
+    for sheet in read_sheets(part.path, keys[0].split(JOINER)[0].strip() or keys[0], options, part.skip_rows):
+        for key in keys:
+            if names := _parts_of(sheet, key):
+                cells = [pc.replace_substring_regex(plain_key(sheet, name), r"[|\\]", r"\\\0") for name in names]
+                sheet = replace(sheet, table=sheet.table.append_column(key, pc.binary_join_element_wise(*cells, "|")))
+        yield sheet
+
+
+def key_parts(sheet: Sheet, keys: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """The roles of the columns that composite keys are made of."""
+    found = {key: [sheet.find(part.strip()) for part in key.split(JOINER)] for key in keys if JOINER in key}
+    return {name: (f"part of the key {key}", "id:, links:") for key, names in found.items() for name in names if name}

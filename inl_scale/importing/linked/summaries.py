@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 import duckdb
 import numpy as np
 
 from inl_scale.graph.feature_names import FeatureGroup, Features
-from inl_scale.graph.linked import ALWAYS
+from inl_scale.graph.linked import ALWAYS, LinkedTables
+from inl_scale.graph.pair_history import pair_figures
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing.linked.histories import History, Reach, SingleRow, named, values_of
-from inl_scale.importing.linked.recipe import Measure
+from inl_scale.importing.linked.recipe import LinkedRecipe, Measure
 from inl_scale.importing.linked.running_totals import totals_as_of
 from inl_scale.ops.spill import scratch_array
 
@@ -49,7 +50,6 @@ class Summariser:
     reach: Reach
     in_dates: bool
     labels: EarlierLabels | None
-    untimed: dict[str, str] = field(default_factory=dict)  # summaries of tables that have no time, and those tables
 
     @property
     def _is_timed(self) -> bool:
@@ -152,33 +152,72 @@ class Summariser:
             for tier in np.unique(labels.tiers)
         ]
 
-    def summaries(self) -> tuple[np.ndarray, Features]:
+    def __post_init__(self) -> None:
+        self.rows = self.reach.single_rows()
+        self.histories = [[history] for history in self.reach.histories()]
+        self.histories += [self._label_histories()] if self.labels else []
+        blocks = [*map(self._row_columns, self.rows), *(self._history_columns(each[0]) for each in self.histories)]
+        self.blocks = [[_prefixed(self.reach.prefix, measure) for measure in block] for block in blocks]
+
+    def untimed(self) -> dict[str, str]:
+        """The summaries of tables that have no time, and those tables."""
+        tables = [row.table for row in self.rows] + [each[0].table for each in self.histories]
+        return {
+            measure.name: table
+            for block, table in zip(self.blocks, tables)
+            for measure in block
+            if table and not self.reach.info.tables[table].timed and not measure.name.endswith(": age")
+        }
+
+    def fill(self, x: np.ndarray) -> None:
         """Counts are given as log(1 + count), and ages of dates in days."""
-        rows = self.reach.single_rows()
-        histories = [[history] for history in self.reach.histories()]
-        histories += [self._label_histories()] if self.labels else []
-        blocks = [self._row_columns(row) for row in rows] + [self._history_columns(each[0]) for each in histories]
-        ends = np.cumsum([len(block) for block in blocks])
-        x = scratch_array((len(self.reach.times), max(1, ends[-1])), np.float32)
-        x[:] = np.nan
-        outs = [x[:, end - len(block) : end] for block, end in zip(blocks, ends)]
-        for out, row in zip(outs, rows):
+        outs = np.split(x, np.cumsum([len(block) for block in self.blocks]), axis=1)
+        for out, row in zip(outs, self.rows):
             self._fill_row(out, row)
         with duckdb.connect() as engine:
             engine.execute("SET temp_directory = ''")  # first, since the next forbids changing it
             engine.execute("SET enable_external_access = false")
             engine.execute("SET enable_progress_bar = false")
-            for out, parts in zip(outs[len(rows) :], histories):
+            for out, parts in zip(outs[len(self.rows) :], self.histories):
                 out[:, : len(self._windows(parts[0])) + 1] = 0
                 for history in parts:
                     self._fill_history(engine, out, history)
 
-        tables = self.reach.info.tables
-        for block, table in zip(blocks, [row.table for row in rows] + [each[0].table for each in histories]):
-            if table and not tables[table].timed:
-                self.untimed |= {measure.name: table for measure in block if not measure.name.endswith(": age")}
-        columns = [measure for block in blocks for measure in block] or [Measure(name="nothing", column="")]
-        return x, _as_features(columns)
+
+def _prefixed(prefix: str, measure: Measure) -> Measure:
+    return measure.model_copy(update={"name": prefix + measure.name, "column": prefix + measure.column})
+
+
+def _pair_columns(reach: Reach, rows: slice) -> list[tuple[Measure, np.ndarray]]:
+    """Each figure of the pairs, and what their last event held."""
+    tables = reach.tables
+    found = []
+    for table, figure in pair_figures(tables.asking(tables.node_times[rows], [end[rows] for end in tables.ends])):
+        found.append((Measure(name=f"{figure.column}: {figure.what}", column=figure.column), figure.values))
+        if figure.events is not None:
+            measures = named(figure.column, reach.recipe.tables[table].measures)
+            last = [each.model_copy(update={"name": f"{each.name}: last"}) for each in measures]
+            found += zip(last, reach.values(table, figure.events).T)
+    return found
+
+
+def summaries_of(
+    tables: LinkedTables, recipe: LinkedRecipe, in_dates: bool, labels: EarlierLabels | None
+) -> tuple[np.ndarray, Features, dict[str, str]]:
+    """Of each end of the task's rows, and then of the pair; with those that come from untimed tables."""
+    ends = [Summariser(Reach(tables, recipe, end), in_dates, labels) for end in range(len(tables.ends))]
+    blocks = [[measure for block in end.blocks for measure in block] for end in ends]
+    of_pairs = [measure for measure, _ in _pair_columns(ends[0].reach, slice(0))]
+    columns = [*chain(*blocks), *of_pairs] or [Measure(name="nothing", column="")]
+    x = scratch_array((len(tables.node_times), len(columns)), np.float32)
+    x[:] = np.nan
+    *outs, pair_out = np.split(x, np.cumsum(list(map(len, blocks))), axis=1)
+    for end, out in zip(ends, outs):
+        end.fill(out)
+    for start in range(0, len(x) if of_pairs else 0, _ROWS_AT_ONCE):
+        own = slice(start, start + _ROWS_AT_ONCE)
+        pair_out[own] = np.stack([values for _, values in _pair_columns(ends[0].reach, own)], axis=1)
+    return x, _as_features(columns), {name: table for end in ends for name, table in end.untimed().items()}
 
 
 def _as_features(columns: list[Measure]) -> Features:

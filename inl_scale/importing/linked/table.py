@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
@@ -20,16 +20,15 @@ from inl_scale.graph.manifest import ImportReport
 from inl_scale.importing import column_report
 from inl_scale.importing.columns import ColumnEncoder
 from inl_scale.importing.dates import TimeKind
-from inl_scale.importing.ids import IdIndex, distinct_rows, key_hashes, key_text, read_ids
+from inl_scale.importing.ids import IdIndex, distinct_rows, key_hashes, key_text, plain_key, read_ids
 from inl_scale.importing.kinds import ColumnKind, Unused, column_kind
 from inl_scale.importing.linked.description import TableDescription
 from inl_scale.importing.linked.feature_spool import FeatureSpool
-from inl_scale.importing.linked.keys import KeyColumn
+from inl_scale.importing.linked.keys import KeyColumn, key_parts, keyed_sheets
 from inl_scale.importing.linked.recipe import Rules, TableRecipe
 from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.numbers import decimal_mark
-from inl_scale.importing.reader import read_sheets
-from inl_scale.importing.sheet import Sheet, mask_of
+from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
 from inl_scale.importing.spelling import Spelling, no_and_yes_by_column
 from inl_scale.ops.spill import scratch_array
 
@@ -54,6 +53,19 @@ class TableImport:
         self.age_offset = 0.0
         self.clock: Clock | None = None
         self.time_column: TimeColumn | None = None
+        self.made_up_times: Callable[[Sheet], np.ndarray] | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.time_column or self.made_up_times)
+
+    def first_mentions(self, column: str) -> Iterator[pa.Table]:
+        """Of the ids in a column of links, a chunk at a time: from when each is known."""
+        done = 0
+        for sheet in self._sheets():
+            ids = without_missing_words(plain_key(sheet, sheet.require(column, "links:")))
+            yield pa.table({"id": ids, "time": self.time[done : done + len(sheet)]}).drop_null()
+            done += len(sheet)
 
     def use_clock(self, clock: Clock | None, trained: TimeKind | None, beside: list[Sheet]) -> None:
         self.clock = clock
@@ -74,8 +86,8 @@ class TableImport:
 
     def _raw_sheets(self) -> Iterator[Sheet]:
         table = self.table
-        key = table.id or table.time or next(iter(table.links), "id")
-        sheets = read_sheets(table.file, key, table.options(), table.skip_rows)
+        keys = [key for key in (table.id, table.time, *table.links) if key] or ["id"]
+        sheets = keyed_sheets(table, keys, table.options())
         return (replace(sheet, format=self.rules.format) for sheet in sheets)
 
     def _sheets(self) -> Iterator[Sheet]:
@@ -83,6 +95,8 @@ class TableImport:
 
     def _times_of(self, sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
         """When each row may have happened at the earliest, and from when it is known."""
+        if self.made_up_times:
+            return (self.made_up_times(sheet),) * 2
         if self.time_column is None or not len(sheet):
             return np.full(len(sheet), ALWAYS), np.full(len(sheet), ALWAYS)
         if self.clock:
@@ -125,7 +139,7 @@ class TableImport:
         self.last_early_time = last_early_time
         if self.clock and self.time_column:
             self.clock.check_unit(self.time, self.table.file, self.time_column)
-        if timeless := np.count_nonzero(self.time == NEVER):
+        if (timeless := np.count_nonzero(self.time == NEVER)) and not self.made_up_times:
             self.report.warnings.append(f"{self.table.file}: rows with no time ({timeless:,}) are never seen.")
         if is_referred_to:
             own_ids = self._checked_ids(ids)
@@ -144,7 +158,7 @@ class TableImport:
         order[tied] = rows[np.lexsort([*(key[rows] for key in reversed(tie_breakers)), time[tied]])]
         self.order = order
         self.arrays.append(f"{self.prefix}row", order, "<i4")
-        if self.time_column:
+        if self.is_timed:
             self.arrays.append(f"{self.prefix}time", time, "<f8")
 
     def _checked_ids(self, sheets: list[Sheet]) -> pa.Array:
@@ -169,6 +183,7 @@ class TableImport:
             for name in self.table.ignore
             if sheet.find(name)
         }
+        roles |= key_parts(sheet, [self.table.id or "", *self.table.links])
         roles |= {self.id_column: ("the id", "id:")} if self.id_column else {}
         roles |= {self.time_column.name: ("the time", "time:")} if self.time_column else {}
         return roles | {
@@ -276,7 +291,7 @@ class TableImport:
 
         self._report_columns(recipe, features)
         info = TableInfo(
-            rows=done, early_rows=self.early_rows, timed=bool(self.time_column), features=features, kinds=recipe.kinds
+            rows=done, early_rows=self.early_rows, timed=self.is_timed, features=features, kinds=recipe.kinds
         )
         info.age_offset = self.age_offset
         return info, [rows[self.order] for rows in found]

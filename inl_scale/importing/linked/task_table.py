@@ -16,11 +16,11 @@ from inl_scale.importing import column_report, shifts
 from inl_scale.importing.columns import numbered
 from inl_scale.importing.ids import read_ids
 from inl_scale.importing.kinds import Unused, is_row_index
-from inl_scale.importing.labels import label_columns, read_labels
+from inl_scale.importing.labels import Labels, label_columns, read_labels
 from inl_scale.importing.linked.description import TaskDescription
+from inl_scale.importing.linked.keys import key_parts, keyed_sheets
 from inl_scale.importing.linked.recipe import Rules
 from inl_scale.importing.linked.times import Clock
-from inl_scale.importing.reader import read_sheets
 from inl_scale.importing.recipe import Reading
 from inl_scale.importing.sheet import Sheet
 from inl_scale.tasks.table import has_label
@@ -38,12 +38,16 @@ class TaskTable:
         self.to_apply = bool(reading and reading.to_apply)
         self.report = report
         self.options = task.options(**task.model_dump(include={"split", "split_by", "train", "valid", "test"}))
-        sheet = Sheet.joined(list(read_sheets(task.file, task.id, self.options, task.skip_rows)))
+        sheet = Sheet.joined(list(keyed_sheets(task, task.id, self.options)))
         if not len(sheet):
             raise InputError(f"{task.file} has no rows: export it again")
-        self.sheet = replace(self._without_repeats(sheet) if rules.are_mended else sheet, format=rules.format)
-        self.id_column = sheet.require(task.id, "id:")
-        self.roles = {self.id_column: (f"the id, of {task.table}", "id:")}
+        self.sheet = replace(
+            self._without_repeats(sheet) if rules.are_mended and len(task.id) == 1 else sheet, format=rules.format
+        )
+        self.id_columns = [sheet.require(name, "id:") for name in task.id]
+        self.id_column = self.id_columns[0]
+        self.roles = key_parts(sheet, task.id)
+        self.roles |= {name: (f"the id, of {table}", "id:") for name, table in zip(self.id_columns, task.table)}
         self.clock: Clock | None = None
         self.times = np.full(len(self.sheet), WHENEVER)
         self.split_rule: SplitRule | None = None
@@ -67,12 +71,18 @@ class TaskTable:
         self.times = clock.times
         self.roles[clock.column.name] = ("the time", "time:")
 
-    def read_labels_and_splits(self, kind: str | None, usual_mark: str | None) -> None:
+    def _labels(self, kind: str | None, usual_mark: str | None) -> Labels:
         task = self.task
         names = label_columns(self.sheet, task.label, required=not self.to_apply)
         self.roles |= dict.fromkeys(names, ("the label", "label:, unlabelled:"))
         model = self.reading.schema.task if self.reading else None
-        self.labels = read_labels(self.sheet, names, task.unlabelled, kind, task.decimal, model, usual_mark)
+        return read_labels(self.sheet, names, task.unlabelled, kind, task.decimal, model, usual_mark)
+
+    def _split_ids(self) -> pa.Array:
+        return read_ids(self.sheet, self.id_column)
+
+    def read_labels_and_splits(self, kind: str | None, usual_mark: str | None) -> None:
+        self.labels = self._labels(kind, usual_mark)
         self.report.warnings += [] if self.to_apply else self.labels.warnings
         self.splits = self._splits()
         self.splits.context_tier = np.full(len(self.sheet), self.splits.tier_count - 1)
@@ -111,7 +121,7 @@ class TaskTable:
 
     def _invented_split(self) -> Splits:
         sheet = self.sheet
-        ids = read_ids(sheet, self.id_column)
+        ids = self._split_ids()
         labelled = has_label(self.labels.values)
         origin = self.reading.schema.origin if self.reading else {}
         rule = SplitRule(**origin["split"]) if "split" in origin else None

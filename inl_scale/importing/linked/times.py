@@ -72,6 +72,7 @@ class Clock:
         self.in_dates = column.scale == "dates"
         self.unit = 1.0 if self.in_dates else column.unit and (unit or column.unit)
         self.zone = zone
+        self.is_strict = False  # a row of the task's own instant is then not yet known
         self.counts_periods = counts_periods
         self.is_zoned = not self.in_dates or bool(dates.has_zone(task.values(column.name)).any())
         self.times, _ = self._read(task, column, "earliest")
@@ -130,7 +131,10 @@ class Clock:
         is_filled = mask_of(dates.without_zero_dates(sheet.values(column.name)).is_valid())
         is_unread = np.isnan(starts) & is_filled & (column.kind is not None)
         sheet.refuse(is_unread, column.name, f"{{}} in column '{column.name}' is no time: {_FIX}")
-        return np.nan_to_num(starts, nan=NEVER), np.nan_to_num(ends, nan=NEVER)
+        return np.nan_to_num(starts, nan=NEVER), np.nan_to_num(self._known(starts, ends), nan=NEVER)
+
+    def _known(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return np.maximum(ends, np.nextafter(starts, np.inf)) if self.is_strict else ends
 
     def check_unit(self, known: np.ndarray, where: object, column: TimeColumn) -> None:
         """Plain numbers that lie far from all of the task's are in another unit."""
@@ -149,7 +153,7 @@ class Clock:
             column = TimeColumn(name, None, unix_unit(read_numbers(sheet, name, None)))
         else:
             column = TimeColumn(name, dates.as_written(sheet, name, kind))
-        return self._read(sheet, column)[1]
+        return self._known(*self._read(sheet, column))
 
     def is_a_time(self, sheet: Sheet, name: str) -> bool:
         """Whether a column of numbers counts time since 1970, as the task does."""
