@@ -7,6 +7,8 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
+from scipy import stats
+
 import inl_scale
 from inl_scale.config import Config
 from inl_scale.files import write_whole
@@ -83,6 +85,16 @@ def saved(name, measure, again=False):
     if again or not path.exists():
         write_whole(path, json.dumps(measure(), indent=1))
     return json.loads(path.read_text())
+
+
+def all_saved(pattern):
+    return [json.loads(path.read_text()) for path in sorted((WORK / "results").glob(f"{pattern}.json"))]
+
+
+def interval(values, sign=""):
+    """In points: the mean, and with several values, the half width of Student's 95% interval."""
+    mean = f"{100 * statistics.mean(values):{sign}.1f}"
+    return mean if len(values) < 2 else f"{mean} ± {100 * stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
 
 
 def markdown(rows):

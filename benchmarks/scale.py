@@ -1,6 +1,6 @@
-"""`papers-like` and `payments` at sizes that strain one machine: time, and each process's own memory.
+"""`papers-like`, `payments` and `events` at sizes that strain one machine: time, and each process's own memory.
 
-python -m benchmarks.scale papers payments --pyg-lib ENV/bin/python --write
+python -m benchmarks.scale papers payments events --pyg-lib ENV/bin/python --write
 
 `papers` needs 35 GB of disk. Each store is deleted once it is measured.
 """
@@ -23,6 +23,7 @@ from inl_scale.commands.run_folder import read_history
 from inl_scale.graph.store import Store
 
 PAPERS = (5_000_000, 50_000_000)
+EVENTS = (3_000_000, 30_000_000)
 ACCOUNTS = 1_000_000
 ONE_EPOCH = {"method": "inl", "epochs": 1, "cpus_per_worker": 1, "quiet": True}
 LINKED_FANOUT = (25, 10)
@@ -132,8 +133,29 @@ def payments(arguments):
     publish("performance.md", "payments", markdown(rows), arguments.write)
 
 
+def events(arguments):
+    """The task asks about every sixtieth event."""
+    stages = {}
+    for count in EVENTS:
+        folder = WORK / f"events-{count}"
+        apart(f"generate events {count}", "generate", "events", folder / "tables", events=count, task_every=60)
+        tables = {"tables": folder / "tables" / "links.yaml"}
+        stages[count] = {
+            "Import, with the summaries": apart(
+                f"import events {count}", "import_graph", "linked", folder / "store", **tables
+            ),
+            "Train an INL epoch, validate and score": apart(
+                f"train events {count}", "train", folder / "store", folder / "run", fanout=(8, 2), **ONE_EPOCH
+            ),
+        }
+        shutil.rmtree(folder, ignore_errors=True)
+    rows = [("Events", *(f"{count:,}" for count in EVENTS))]
+    rows += [(title, *(cost(stages[count][title]) for count in EVENTS)) for title in stages[EVENTS[0]]]
+    publish("performance.md", "events", markdown(rows), arguments.write)
+
+
 def main():
-    experiments = {"papers": papers, "payments": payments}
+    experiments = {"papers": papers, "payments": payments, "events": events}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiments", nargs="+", choices=experiments)
     parser.add_argument("--pyg-lib", help="a Python that has pyg-lib, for `payments`")

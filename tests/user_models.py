@@ -2,7 +2,7 @@
 
 import torch
 from torch import nn
-from torch_geometric.nn import GCN, GIN, GCNConv, GINEConv, GraphSAGE, SAGEConv
+from torch_geometric.nn import GCN, GIN, GCNConv, GINEConv, GraphSAGE, SAGEConv, to_hetero
 from torch_geometric.utils import sort_edge_index
 
 
@@ -60,3 +60,7 @@ class Reordering(nn.Module):
 
     def forward(self, x, edge_index):
         return self.conv(x, sort_edge_index(edge_index))
+
+
+def hetero(in_channels, out_channels, metadata):
+    return to_hetero(GraphSAGE(in_channels, 8, 2, out_channels), metadata)

@@ -8,6 +8,7 @@ from inl_scale.ops.kernels import compiled, mix
 
 POSITIVE, RANDOM, PARTNER, POPULAR = range(4)
 HARD_SHARE = 0.1  # of training's negatives: half are earlier partners, and half popular targets
+HARD_ATTEMPTS = 8  # a source's earlier partner is often the true target
 
 
 @compiled
@@ -41,11 +42,14 @@ class Negatives:
         self, source: np.ndarray, target: np.ndarray, time: np.ndarray, kinds: np.ndarray, keys: np.ndarray
     ) -> np.ndarray:
         """For each of these links, one of ours with another target. A random one stands in for a missing hard one."""
-        chance = chances(keys, 1)
         first, end = (np.searchsorted(self.places, self._place_of(source, each)) for each in (-np.inf, time))
-        hard = np.where(kinds == PARTNER, first + chance * (end - first), chance * len(self.target)).astype(np.int64)
-        hard = hard.clip(max=len(self.target) - 1)
-        is_hard = ((kinds == POPULAR) | ((kinds == PARTNER) & (end > first))) & (self.target[hard] != target)
+        first = np.where(kinds == PARTNER, first, 0)
+        end = np.select([kinds == PARTNER, kinds == POPULAR], [end, len(self.target)])
+        hard = np.full(len(keys), -1)
+        for attempt in range(HARD_ATTEMPTS):
+            own = np.flatnonzero((hard < 0) & (end > first))
+            drawn = first[own] + (chances(keys[own], 10 + attempt) * (end - first)[own]).astype(np.int64)
+            hard[own] = np.where(self.target[drawn] == target[own], -1, drawn)
         turn = (chances(keys, 2) * len(self.distinct)).astype(np.int64)
         turn += self.target[self.distinct[turn]] == target
-        return self.order[np.where(is_hard, hard, self.distinct[turn % len(self.distinct)])]
+        return self.order[np.where(hard >= 0, hard, self.distinct[turn % len(self.distinct)])]

@@ -163,7 +163,7 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
     of_types: dict[str, Any] = {}
     if hasattr(data, "node_types"):
         data, of_types = as_one_graph(data, reading.schema.origin.get("node_type") if reading else None)
-        asked = asked | {"directed": True}
+        asked = {"edge_summaries": False} | asked | {"directed": True}  # of flags, they would be many and mostly empty
     if getattr(data, "edge_index", None) is None:
         raise InputError(
             "the data must be a path, tables as (nodes, edges), or a PyG Data or HeteroData with an edge_index"

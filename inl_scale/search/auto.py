@@ -95,7 +95,7 @@ class Search:
         nodes = len(self.store.labelled(TRAIN))
         with_labels = self.ensemble.can_judge_labels or bool(choices)
         found = (
-            linked_candidates(nodes)
+            linked_candidates(nodes, bool(self.store.linked.info.target))
             if self.store.linked
             else candidates(nodes, with_labels, self.schema, self.options.transductive)
         )

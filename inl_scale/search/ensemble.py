@@ -23,7 +23,7 @@ from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.sampling.known_labels import KnownLabels
 from inl_scale.search.portfolio import ADAPTING, STIFF
-from inl_scale.search.validation_set import ValidationSet
+from inl_scale.search.validation_set import ERRORS_ON_ANOTHER_DOMAIN, MOST_ERRORS_BEHIND, ValidationSet
 from inl_scale.tasks.noise import standard_error
 
 FEWEST_TO_CHOOSE_BY = 50  # validation nodes, for a choice of their own
@@ -126,10 +126,11 @@ class Ensemble:
         names = sorted(self.candidates.keys() - {ADAPTING}) or [ADAPTING]
         readers = [name for name in names if self.candidates[name].model.reads_labels]
         judged_apart = [name for name in names if name not in readers and name in sets["apart"].predictions]
+        errors = ERRORS_ON_ANOTHER_DOMAIN if self.validates_elsewhere else MOST_ERRORS_BEHIND
         choices = {}
         for regime, eligible in (("attached", names), ("apart", judged_apart or names)):
             others = [name for name in eligible if name != self.hedge] or eligible
-            choices[regime] = sets[regime].chosen(sets[regime].near_the_best(others, readers), self.favourite)
+            choices[regime] = sets[regime].chosen(sets[regime].near_the_best(others, readers, errors), self.favourite)
         # Held-out communities still have training's features. A separate graph has not, and there a flexible model
         # loses more than validation can show.
         if sets["apart"] is self.held_out and not set(STIFF) & set(choices["apart"]) and STIFF[0] in judged_apart:

@@ -12,6 +12,7 @@ from inl_scale.models.tabular import TabularModel
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
 ADAPTING = "self-training"
+MOST_PAIRS_SEEN = 400_000  # by a network, over all its epochs
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
 
 
@@ -21,19 +22,19 @@ def network_settings(training_nodes: int) -> dict[str, Any]:
     return sizes | {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
 
 
-def linked_candidates(training_nodes: int) -> dict[str, dict[str, Any]]:
+def linked_candidates(training_nodes: int, of_pairs: bool) -> dict[str, dict[str, Any]]:
     network = network_settings(training_nodes) | {
         "sampling": "latest",
         "fanout": (16, 4),
         "dropout": 0.2,
         "patience": 6,
     }
-    return {
-        "linear": {"method": "built-in:linear"},
-        "trees": {"method": "built-in:trees"},
-        "network": network,
-        "network+inl": network | {"method": "built-in:inl", "environment_source": "known"},
-    }
+    found = {"linear": {"method": "built-in:linear"}, "trees": {"method": "built-in:trees"}, "network": network}
+    if of_pairs:  # each has two trees, and there are many
+        network |= {"fanout": (8, 2), "batch_size": min(network["batch_size"], 512), "patience": 2}
+        network["epochs"] = int(np.clip(MOST_PAIRS_SEEN // training_nodes, 1, network["epochs"]))
+        return found
+    return found | {"network+inl": network | {"method": "built-in:inl", "environment_source": "known"}}
 
 
 def candidates(

@@ -12,6 +12,7 @@ from inl_scale.tasks.noise import fold_scores
 from inl_scale.tasks.task import Task
 
 MOST_ERRORS_BEHIND = 2  # standard errors; a mean can hide a poor member on validation, and not under a shift
+ERRORS_ON_ANOTHER_DOMAIN = 6  # its own noise leaves out how much the next domain will differ
 
 
 @dataclass
@@ -36,8 +37,8 @@ class ValidationSet:
         score = task.score(mean, self.targets, self.weight)
         return Standing(score, fold_scores(task, mean, self.targets, self.weight))
 
-    def near_the_best(self, eligible: list[str], readers_of_labels: Collection[str]) -> list[str]:
-        """Those within `MOST_ERRORS_BEHIND` of the best, the best first.
+    def near_the_best(self, eligible: list[str], readers_of_labels: Collection[str], errors: float) -> list[str]:
+        """Those within so many standard `errors` of the best, the best first.
 
         If the best reads labels, the others must too: validation lies next to training, and so shows too little of
         what a model loses without them.
@@ -46,9 +47,7 @@ class ValidationSet:
         if not ranked:
             return eligible
         leader, best = next(iter(ranked.items()))
-        names = [
-            name for name in ranked if not clearly_better(best, ranked[name], self.task.metric, MOST_ERRORS_BEHIND)
-        ]
+        names = [name for name in ranked if not clearly_better(best, ranked[name], self.task.metric, errors)]
         return [name for name in names if name in readers_of_labels or leader not in readers_of_labels]
 
     def chosen(self, near_the_best: list[str], favourite: str | None = None) -> tuple[str, ...]:
