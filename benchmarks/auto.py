@@ -2,7 +2,8 @@
 
 python -m benchmarks.auto --data DIR --write
 
-DIR holds `real_shifts/` (folders of tables), `twitch/`, `facebook100/` and `planetoid/`. The tables show all saved runs.
+DIR holds `real_shifts/` (folders of tables), `twitch/`, `facebook100/` and `planetoid/`.
+The tables show all saved runs.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """The measurements behind docs/performance.md. Each returns plain figures."""
 
 import compileall
+import json
 import statistics
 import subprocess
 import sys
@@ -23,15 +24,12 @@ from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.train import run_training
 from inl_scale.config import Config
 from inl_scale.fit.budget import Budget
-from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
-from inl_scale.importing.opening import opened
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.search.portfolio import candidates
 
-LEARNING = {"lr": 0.003, "weight_decay": 0.0, "penalty": 1.0}
+LEARNING = {"lr": 0.003, "weight_decay": 0.0}  # as in launch/proteins.yaml
 
 
 def one_thread():
@@ -135,6 +133,8 @@ def samplers(store, peers):
         np.savez(graph, indptr=indptr, indices=indices, batches=batches, fanout=PROTEINS["fanout"])
         own = [race(calls, len(batches), warm=False)]
         seconds = {}
+        command = [peers["pyg-lib"], "-m", "benchmarks.peer_loader", graph]
+        seconds |= json.loads(subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1])
         for name, python in peers.items():
             output = subprocess.check_output([python, ROOT / "benchmarks" / "peer_sampler.py", name, graph], text=True)
             seconds[name] = float(output.split()[-1])
@@ -150,21 +150,18 @@ def _curve(path, settings):
     return np.cumsum([line["train_seconds"] for line in history]), np.array([line["valid"] for line in history])
 
 
-def time_to_score(name, data):
-    """Training seconds until validation is within 0.005 of the lower of the two samplings' bests."""
-    is_large = name == "proteins-like"
-    with opened(data) as store:
-        residual = candidates(len(store.labelled("train")), False, fit_schema(store, Config()))["residual"]
-    inl = {"method": "inl"} | (PROTEINS | LEARNING if is_large else {"backbone": "sage"})
-    found = {}
-    for model, settings in (("SAGE, INL", inl), ("`auto`'s `residual`", residual)):
-        settings = settings | {"epochs": 2 if is_large else 12, "quiet": True, "cpus_per_worker": 1}
-        curves = {each: _curve(store.path, settings | {"sampling": each}) for each in ("uniform", "layer")}
-        score = min(valid.max() for _, valid in curves.values()) - 0.005
-        found[model] = {"score": score} | {
-            each: spent[(valid >= score).argmax()] for each, (spent, valid) in curves.items()
-        }
-    return found
+def time_to_score(path, epochs=3):
+    """Training seconds until validation is within 0.005 of the best that the exact method has in so many epochs."""
+    settings = PROTEINS | LEARNING | {"method": "inl", "epochs": epochs, "quiet": True, "cpus_per_worker": 1}
+    curves = {name: _curve(path, settings | own) for name, own in (("exact", {"penalty_every": 1}), ("default", {}))}
+    score = curves["exact"][1].max() - 0.005
+    seconds = {name: spent[valid >= score][:1].tolist() for name, (spent, valid) in curves.items()}
+    return {"score": score, "curves": {name: valid.tolist() for name, (_, valid) in curves.items()}} | seconds
+
+
+def device_calls(path):
+    output = subprocess.check_output([sys.executable, "-m", "benchmarks.device_calls", path], cwd=ROOT, text=True)
+    return json.loads(output.splitlines()[-1])
 
 
 def some_steps(path, settings, count=20):

@@ -2,11 +2,10 @@
 
 python -m benchmarks.trust --data DIR --write
 
-It uses the runs of `benchmarks.auto` and `benchmarks.linked`, so run those first.
+It uses the runs of `benchmarks.auto`, so run that first.
 """
 
 import argparse
-import json
 import logging
 import subprocess
 import sys
@@ -18,14 +17,11 @@ import numpy as np
 import pandas as pd
 
 import inl_scale
-from benchmarks import linked
-from benchmarks.auto import REAL, SEEDS, data_of, run_of
+from benchmarks.auto import SEEDS, run_of
 from benchmarks.common import WORK, markdown, publish, race, saved
 from inl_scale.checking.profile import groups_to_judge
 from inl_scale.commands.applying import opened_for
-from inl_scale.commands.check import judged
 from inl_scale.inference.saved import SavedModel
-from inl_scale.ops.collectives import Group
 
 FAULT_TASKS = ("papers-acm-to-microsoft", "vis-papers", "counties", "villages", "tolokers")
 TRIES = 20
@@ -97,31 +93,6 @@ def false_alarms(data):
             alarms += result["verdict"] != "familiar"
             print(task, seed, result["verdict"], result["columns"][0], result["model"], flush=True)
     return [("Data like training's: false alarms", f"{alarms} of {TRIES}")]
-
-
-def expectations(data):
-    runs = {run_of(task, SEEDS[0]): data_of(task, data) for task in REAL}
-    runs |= {
-        linked.run_of(task, linked.SEEDS[0]): linked.file_of(task, data) for task in linked.TASKS if task != "position"
-    }
-    cases = []
-    for run, source in runs.items():
-        model = SavedModel.load(run)
-        scores = json.loads((run / "result.json").read_text())["scores"]
-        with opened_for(model, source, warn=False) as store:
-            for split in store.test_sets:
-                result = judged(model, model.profile, store, [store.labelled(split)], Group())
-                cases.append((scores[split], result["valid"], result["expected_score"]))
-                print(run.name, split, result["verdict"], *cases[-1], flush=True)
-    given = [(truth, valid, span) for truth, valid, span in cases if span]
-    ours = np.mean([abs(np.mean(span or valid) - truth) for truth, valid, span in cases])
-    quoted = np.mean([abs(valid - truth) for truth, valid, _ in cases])
-    held = sum(span[0] <= truth <= span[1] for truth, _, span in given)
-    return [
-        ("Expected score: mean error, and that of quoting validation", f"{100 * ours:.1f}; {100 * quoted:.1f} points"),
-        ("Its range holds the truth", f"{held} of {len(cases)} test sets"),
-        ("Its median width", f"{100 * np.median([span[1] - span[0] for _, _, span in given]):.1f} points"),
-    ]
 
 
 def without(reasons, node, nodes, edges):
@@ -254,7 +225,7 @@ def five_nodes(data):
     return [("Scoring five nodes of `villages` in memory, over the `predict` command; over a warm call on all", shares)]
 
 
-EXPERIMENTS = (faults, false_alarms, expectations, faithfulness, calibration, next_month, few_labels, five_nodes)
+EXPERIMENTS = (faults, false_alarms, faithfulness, calibration, next_month, few_labels, five_nodes)
 
 
 def main():

@@ -6,4 +6,5 @@
 #
 # The report is then in the folder `benchmark` under --storage.
 set -euo pipefail
-exec "$(dirname "$0")/submit.sh" benchmark --out benchmark --config launch/proteins.yaml --workers 1,2,4,8 "$@"
+exec "$(dirname "$0")/submit.sh" benchmark --out benchmark --backbone sage --hidden 256 --environments 4 \
+  --workers 1,2,4,8 "$@"

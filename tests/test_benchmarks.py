@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import cluster, common, inl_plus, papers, steps, studies
+from benchmarks import cluster, common, first_gpu, inl_plus, papers, steps, studies
 
 
 @pytest.fixture
@@ -21,9 +21,15 @@ def test_steps_and_workers(toy):
         "PyG inl",
         "K = 2",
     }
-    found = cluster.measure(toy, 1, 2, small)
-    parameters = sum(each.numel() for each in common.trainer_for(toy, method="inl", **small).model.parameters())
-    assert found["bytes"] == 4 * (parameters + 1) and "| 1 |" in cluster.table([found])
+    assert cluster.measure(toy.path, 1, steps=2, **small)[0]["batch_size"] == 10
+
+
+def test_the_first_gpus_program_runs(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["first_gpu", "--device", "cpu", "--scale", "0.002"])
+    monkeypatch.setattr(first_gpu, "BACKBONES", ("edge-gated",))
+    with pytest.raises(SystemExit, match="False"):
+        first_gpu.main()
+    assert "PyG inl" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from inl_scale.models.tabular import lightgbm_threads
 from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import limited_threads
 from inl_scale.search import trials
-from inl_scale.search.communities import _held_out
+from inl_scale.search.communities import some_communities
 from tests.processes import run
 
 
@@ -87,5 +87,5 @@ def test_held_out_communities_cut_few_edges():
     source = random.integers(2000, size=12_000)
     target = source // 50 * 50 + random.integers(50, size=12_000)
     target[:600] = random.integers(2000, size=600)
-    held_out = _held_out(sp.csr_matrix((np.ones(12_000), (source, target))), 0)
+    held_out = some_communities(sp.csr_matrix((np.ones(12_000), (source, target))), 0)
     assert 0.25 < held_out.mean() < 0.36 and (held_out[source] != held_out[target]).mean() < 0.06

@@ -49,7 +49,8 @@ def suited_to(store: Store, config: Config) -> Config:
         raise InputError(f"--sampling latest needs linked tables, and {store.name} is one graph: use uniform or layer")
     is_unnamed = "backbone" not in config.model_fields_set and not METHODS.named(config.method).tabular
     if is_unnamed and store.manifest.edge_attr:
-        config = config.changed(backbone="built-in:edge-gated" if "edge-gated" in BACKBONES.added else "edge-gated")
+        backbone = "built-in:edge-gated" if "edge-gated" in BACKBONES.added else "edge-gated"
+        config = config.changed(backbone=backbone, hidden=config.hidden if "hidden" in config.model_fields_set else 64)
     summary_bytes = 4 * summary_width(store.features.width) * store.num_nodes
     if "mask_network" not in config.model_fields_set and summary_bytes > MOST_SUMMARY_BYTES:
         return config.changed(mask_network="own")
