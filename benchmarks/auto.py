@@ -23,7 +23,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import limited_threads
 from inl_scale.search.auto import Search
 
-SEEDS = (2, 3, 4)  # the rules were developed on 0 and 1
+SEEDS = (2, 3, 4)  # the rules were mostly developed on 0 and 1
 TUNED_ON = ("proteins", "amazon-photo-locality", "cora-ml-locality", "cora-ml-popularity", "papers-acm-to-microsoft")
 TUNED_ON += ("patents", "vis-papers", "counties", "tolokers", "villages", "twitch", "facebook100")
 HELD_OUT = ("credit", "squirrel", "cora-ml-density", "papers-microsoft-to-acm")

@@ -42,7 +42,7 @@ def test_bad_data_objects(data, tmp_path):
     ):
         with pytest.raises(inl_scale.InputError, match=words):
             inl_scale.info(Data(**(data.to_dict() | change)))
-    with pytest.raises(inl_scale.InputError, match="one node type"):
+    with pytest.raises(inl_scale.InputError, match="no edge type"):
         inl_scale.info(HeteroData())
     with pytest.raises(inl_scale.InputError, match="did you mean 'epochs'"):
         inl_scale.train(data, tmp_path, epoch=3)
@@ -57,7 +57,7 @@ def test_a_users_backbone_objective_source_and_method(data, tmp_path):
     assert isinstance(run.model.predictor.backbone, tests.plugins.Smoother) and run.scores["valid"] > 0.6
     assert history(run.path)[0]["median_degree"] > 0 and history(run.path)[0]["penalty"] > 0
     with pytest.raises(inl_scale.InputError, match="built-in"):
-        inl_scale.register("gcn", tests.plugins.Smoother)
+        inl_scale.register("built-in:gcn", tests.plugins.Smoother)
 
 
 def test_standardising_by_domain_undoes_a_domains_scale_and_offset(data, tmp_path):
@@ -73,18 +73,7 @@ def test_standardising_by_domain_undoes_a_domains_scale_and_offset(data, tmp_pat
 
 def test_the_public_names():
     assert all(getattr(inl_scale, name) for name in inl_scale.__all__)
-    assert sorted(inl_scale.__all__) == [
-        *("Backbone", "EnvironmentSource", "InputError", "Method", "Objective", "TrainingError", "auto", "check"),
-        *(
-            "compare",
-            "evaluate",
-            "explain",
-            "generate",
-            "import_graph",
-            "info",
-            "load_model",
-            "predict",
-            "register",
-            "train",
-        ),
-    ]
+    verbs = "auto benchmark check compare evaluate explain generate import_graph info load_model predict train"
+    library = "Masked ModularityEnvironments NeighborLoader gradient_variance mean_risk"
+    others = "Backbone EnvironmentSource InputError Method Objective TrainingError register"
+    assert sorted(inl_scale.__all__) == sorted(f"{verbs} {library} {others}".split())

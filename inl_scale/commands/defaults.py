@@ -7,7 +7,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import METHODS, SOURCES
 from inl_scale.models.predictor import BACKBONES
-from inl_scale.registry import MODULE
+from inl_scale.registry import BUILT_IN, MODULE
 from inl_scale.sampling.summary import summary_width
 from inl_scale.settings import flag
 
@@ -37,7 +37,8 @@ def for_linked_tables(config: Config) -> Config:
     if config.sampling == "layer":
         raise InputError("--sampling layer does not apply to linked tables: use latest or uniform")
     for name in _NOT_FOR_LINKED_TABLES:
-        if getattr(config, name) not in (Config.default_of(name), MODULE):
+        default = Config.default_of(name)
+        if getattr(config, name) not in (default, f"{BUILT_IN}{default}", MODULE):
             raise InputError(f"{flag(name)} does not apply to linked tables: drop it")
     return config.changed(environment_source=source)
 

@@ -80,7 +80,7 @@ class Model(nn.Module):
         if edge_weight is not None and edge_weight.ndim > 1 and edge_attr is None:  # in the place that PyG's layers use
             edge_weight, edge_attr = None, edge_weight
         edge_attr = edge_attr[:, None] if edge_attr is not None and edge_attr.ndim == 1 else edge_attr
-        weight = torch.ones_like(edge_index[0]) if edge_weight is None else edge_weight / schema.weight_scale
+        weight = torch.ones_like(edge_index[0]) if edge_weight is None else edge_weight.double() / schema.weight_scale
         ranks = [weight, *(edge_attr.T if edge_attr is not None and self.predictor.reads_edge_attr else ())]
         source, target, kept = _cleaned(edge_index, count, schema.directed, ranks)
         weight = weight.to(self._dtype).index_select(0, kept)

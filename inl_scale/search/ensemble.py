@@ -140,15 +140,18 @@ class Ensemble:
     def _adapted_share(self, chosen: tuple[str, ...]) -> float:
         """Self-training must survive the made shifts, and keep up on validation.
 
-        The further the class shares have moved, the less validation counts, for it and for the others.
+        The further the class shares have moved, the less the labelled nodes can say of the target.
         """
         found = self.adaptation
-        if found is None or self.favourite or self.hedge or found.gain < -MOST_LOST_BY_ADAPTING:
+        if found is None or self.favourite or self.hedge:
+            return 0.0
+        allowed = MOST_LOST_BY_ADAPTING + ALLOWED_FOR_MOVED_SHARES * found.moved_shares
+        if found.gain < -allowed:
             return 0.0
         ours, theirs = self.own.standing(ADAPTING), self.own.standing(*chosen)
         noise = standard_error(ours.by_fold, theirs.by_fold) or 0
-        allowed = MOST_LOST_BY_ADAPTING + 2 * noise + ALLOWED_FOR_MOVED_SHARES * found.moved_shares
-        return min(1.0, 0.5 + found.moved_shares) if (theirs.score or 0) - (ours.score or 0) <= allowed else 0.0
+        keeps_up = (theirs.score or 0) - (ours.score or 0) <= allowed + 2 * noise
+        return min(1.0, 0.5 + found.moved_shares) if keeps_up else 0.0
 
     def _weights(self, chosen: tuple[str, ...], regime: int) -> dict[str, float]:
         earlier = {name: self.fixed[name][regime] for name in self.candidates if name in self.fixed}

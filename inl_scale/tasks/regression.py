@@ -86,7 +86,9 @@ class Regression(Task):
     def fit(cls, training: StoredLabels, settings: TaskSettings) -> Task:
         refuse_positive(settings, training, "a regression")
         if settings.class_weight != "none":
-            raise InputError(f"--class-weight needs classes, and {training.where} is a regression: drop it")
+            raise InputError(
+                f"{training.where} is a regression: drop --class-weight or --method self-training, since each needs classes"
+            )
         values = _numbers(training)
         if values.min() == values.max():
             raise InputError(f"every training node of {training.where} has the label {values[0]:g}: it must vary")

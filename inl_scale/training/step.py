@@ -80,7 +80,7 @@ class Stepper:
         return [micro for micro, _ in parts]
 
     def mean_risk(self, parts: Any, weights: list[float]) -> Tensor:
-        """It is linear, so the step needs no exchange before its backward pass."""
+        """It is a plain sum, so the step needs no exchange before its backward pass."""
         slopes = [self.parameters[0].new_full((1,), weight) for weight in weights]
         return torch.cat(self._forward_and_backward(parts, slopes, risk_alone=True)) @ torch.cat(slopes)
 

@@ -8,7 +8,7 @@ from scipy import stats
 import inl_scale
 from inl_scale.search.statistics import summarise, verdict
 from inl_scale.training.trainer import Trainer
-from tests.graphs import shifted_store
+from tests.graphs import history, shifted_store
 from tests.interruptions import interrupt, stop_at
 
 
@@ -104,7 +104,8 @@ def test_a_runs_config_does_not_give_every_method_its_penalty_of_0(cli, compare,
     cli("train", toy.path, "--out", tmp_path / "run", "--epochs", 1).ok()
     compare("--config", tmp_path / "run" / "config.yaml", "--trials", 1, "--seeds", 1).ok()
     for method in ("vrex", "inl"):
-        assert read(tmp_path / "study" / "runs" / method / "trial-0-seed-0", "config.yaml")["penalty"] > 0
+        assert history(tmp_path / "study" / "runs" / method / "trial-0-seed-0")[0]["penalty"] > 0
+        assert read(tmp_path / "study" / "runs" / method / "trial-0-seed-0", "config.yaml")["penalty"] != 0
 
 
 def test_trials_of_inl_plus_are_picked_by_its_reweighted_validation(tmp_path):

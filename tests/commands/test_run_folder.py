@@ -20,7 +20,7 @@ def test_the_run_folder_keeps_the_best_epoch_and_its_config_repeats_it(train, cl
     assert f"{result['scores']['test']:.4f}" in outcome.out and "epoch 2: loss" in outcome.err
     assert json.loads(cli("evaluate", folder, toy.path, "--json").ok().out)["scores"] == result["scores"]
     assert len(list((folder / "checkpoints").iterdir())) == 3
-    assert yaml.safe_load((folder / "config.yaml").read_text())["penalty"] == 0.01
+    assert yaml.safe_load((folder / "config.yaml").read_text())["objective"] == "gradient-variance"
     cli("train", toy.path, "--config", folder / "config.yaml", "--out", tmp_path / "again").ok()
     assert_same_run(tmp_path / "again", folder, tolerance=0)
 

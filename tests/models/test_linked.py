@@ -139,7 +139,7 @@ def test_it_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
 
 
 def test_from_raw_payments_to_a_ranked_list(cli, tmp_path, monkeypatch):
-    shorter = lambda count: {name: own | {"epochs": 3} for name, own in linked_candidates(count).items()}  # noqa: E731
+    shorter = lambda *data: {name: own | {"epochs": 3} for name, own in linked_candidates(*data).items()}  # noqa: E731
     monkeypatch.setattr("inl_scale.search.auto.linked_candidates", shorter)
     data, run = tmp_path / "payments", tmp_path / "run"
     cli("generate", "payments", "--accounts", 1500, "--out", data).ok()

@@ -65,9 +65,9 @@ def test_self_training_is_dropped_where_it_loses_on_the_made_shifts(adapted):
     ensemble = Ensemble(store, models["linear"].schema, Evaluator(store).group, True)
     for name, model in models.items():
         ensemble.enter(name, Candidate(model, 1, 1))
-    for gain, members in ((0.0, ["linear", "self-training"]), (-0.05, ["linear"])):
-        ensemble.adaptation = Adaptation("far", gain, 0.3)
-        assert [member.name for member in ensemble.blend()[0].members] == members
+    for gain, moved_shares, is_kept in ((0.0, 0.3, True), (-0.08, 0.3, False), (-0.08, 0.8, True)):
+        ensemble.adaptation = Adaptation("far", gain, moved_shares)
+        assert ("self-training" in [member.name for member in ensemble.blend()[0].members]) == is_kept
 
 
 def test_start_from_keeps_the_choices_and_trains_only_those(adapted, cli, tmp_path):
@@ -80,11 +80,10 @@ def test_start_from_keeps_the_choices_and_trains_only_those(adapted, cli, tmp_pa
         {each["name"]: each["weight_apart"] for each in lines if each["weight"]}
         for lines in (run.candidates, result["candidates"])
     )
-    assert (
-        later == pytest.approx(earlier)
-        and len(result["candidates"]) < len(run.candidates)
-        and result["scores"]["test"] > 0.9
-    )
+    assert later == pytest.approx(earlier)
+    assert {each["name"] for each in result["candidates"]} == earlier.keys()
+    assert result["validation"]["kept_choices"] and not result["validation"]["held_out_communities"]
+    assert result["scores"]["test"] > 0.9
     cli("auto", data, "--out", tmp_path / "a", "--start-from", tmp_path).refused("no finished run")
     cli("auto", data, "--out", tmp_path / "b", "--start-from", run.path, "--no-transductive").refused("self-training")
 

@@ -15,11 +15,15 @@ def numbers(tmp_path_factory):
     return toy_store(tmp_path_factory.mktemp("numbers") / "store", count=300, regression=True)
 
 
-@pytest.mark.parametrize("method", list(METHODS.built_in))
+@pytest.mark.parametrize("method", sorted(METHODS.built_in.keys() - {"self-training"}))
 def test_every_method_learns_negative_targets_with_some_missing(numbers, tmp_path, method):
     settings = {"epochs": 10, "batch_size": 60, "flips": 1, "cluster_steps": 2, "backbone": "sage"}
     run = inl_scale.train(numbers, tmp_path, method=method, quiet=True, **settings)
     assert run.metric == "r2" and run.scores["test"] > 0.5
+
+
+def test_self_training_says_that_it_needs_classes(cli, numbers, tmp_path):
+    cli("train", numbers.path, "--out", tmp_path / "run", "--method", "self-training").refused("self-training, since")
 
 
 def test_every_verb(cli, numbers, tmp_path):

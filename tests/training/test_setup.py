@@ -1,14 +1,18 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import inl_scale
+from inl_scale.config import Config
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.splits import Splits
+from inl_scale.ops.collectives import Group
+from inl_scale.training.setup import LARGE, sampling_for
 from tests.graphs import NETWORK_METHODS, assert_same_run, history, toy_parts
 
 
@@ -79,3 +83,17 @@ def test_weight_decay_means_the_same_for_one_label_and_for_many(tmp_path):
 def test_the_defaults_learn_on_real_proteins(shared, tmp_path):
     scores = inl_scale.train(shared / "real_shifts" / "proteins", tmp_path, epochs=15, quiet=True).scores
     assert (scores["fly"] + scores["fission-yeast"]) / 2 > 0.63
+
+
+@pytest.mark.parametrize(
+    ("nodes", "degree", "asked", "expected"),
+    [
+        (LARGE, 300, "auto", "layer"),
+        (LARGE - 1, 300, "auto", "uniform"),
+        (LARGE, 10, "auto", "uniform"),
+        (LARGE, 300, "uniform", "uniform"),
+    ],
+)
+def test_only_a_large_dense_graph_gets_layer_sampling(nodes, degree, asked, expected):
+    view = SimpleNamespace(num_nodes=nodes, num_entries=nodes * degree)
+    assert sampling_for(view, Config(sampling=asked), Group()) == expected
