@@ -22,9 +22,9 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import sent
 from inl_scale.sampling.batch import Batch
 from inl_scale.sampling.extensions import ExtensionSampler
+from inl_scale.sampling.padded import PaddedShare, sample_padded
 from inl_scale.sampling.plan import MicroBatch, Step, share_out
 from inl_scale.sampling.pyg_stores import ViewEdges, ViewFeatures
-from inl_scale.sampling.trees import Trees, sample_trees
 
 PREFETCH = 8
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class EgoGraphs:
         self.summary: Tensor | None = None
         self.labels: Tensor | None = None
         self.with_edge_attr = False
-        self.trees: tuple[int, ...] = ()  # their fan-out, if steps take them
+        self.padded_fanout: tuple[int, ...] = ()  # their fan-out, if steps take them
         self.seconds = 0.0
         self.sampler: Sampler
         if sampler != "compiled":
@@ -134,14 +134,14 @@ class EgoGraphs:
     def _share_of(self, step: Step) -> list[MicroBatch]:
         """An idle worker gets one empty micro-batch, to stay in step."""
         costs = None
-        if self.group.size > 1 and not self.trees and self.view.device.type == "cpu":
+        if self.group.size > 1 and not self.padded_fanout and self.view.device.type == "cpu":
             costs = [int((1 + self.view.taken(torch.from_numpy(each.seeds), self.fanout[0])).sum()) for each in step]
         own = share_out(step, self.group.rank, self.group.size, costs)
         return [step[position] for position in own] or [MicroBatch(np.empty(0, np.int64), 0)]
 
-    def _trees_of(self, step: Step) -> Trees:
+    def _padded_share(self, step: Step) -> PaddedShare:
         share = self._share_of(step)
-        tensors = sample_trees(self.view, share, step, self.trees)
+        tensors = sample_padded(self.view, share, step, self.padded_fanout)
         nodes, entries = tensors.pop("nodes"), tensors.pop("entries")
         tensors["seeds"] = nodes[:, : tensors["is_seed"].shape[1]].contiguous()
         if self.summary is not None:
@@ -150,12 +150,14 @@ class EgoGraphs:
             tensors["labels"] = self.labels[tensors["seeds"]].where(tensors["is_seed"][..., None], 0)
         if self.with_edge_attr:
             tensors["edge_attr"] = self.view.edge_attr(entries.flatten()).unflatten(0, entries.shape)
-        return Trees(share, self.trees, {name: sent(each, self.group.device) for name, each in tensors.items()})
+        return PaddedShare(
+            share, self.padded_fanout, {name: sent(each, self.group.device) for name, each in tensors.items()}
+        )
 
     def own_steps(self, steps: Sequence[Step]) -> Iterator[Any]:
-        """This worker's part of each step: its `Trees`, or its micro-batches each with its batch."""
-        if self.trees:
-            yield from self._delivered(map(self._trees_of, steps), len(steps))
+        """This worker's part of each step: its `PaddedShare`, or its micro-batches each with its batch."""
+        if self.padded_fanout:
+            yield from self._delivered(map(self._padded_share, steps), len(steps))
             return
         shares = list(map(self._share_of, steps))
         plan = [micro for share in shares for micro in share]

@@ -87,7 +87,7 @@ class Regression(Task):
         refuse_positive(settings, training, "a regression")
         if settings.class_weight != "none":
             raise InputError(
-                f"{training.where} is a regression: drop --class-weight or --method self-training, since each needs classes"
+                f"{training.where} is a regression: drop --class-weight or --method self-training, which need classes"
             )
         values = _numbers(training)
         if values.min() == values.max():

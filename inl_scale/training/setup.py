@@ -22,9 +22,9 @@ from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.sampling.known_labels import KnownLabels
+from inl_scale.sampling.padded import can_be_padded
 from inl_scale.sampling.pairs import FreshNegatives
 from inl_scale.sampling.plan import step_count
-from inl_scale.sampling.trees import fits_trees
 from inl_scale.start_up import importing
 from inl_scale.training.trainer import Trainer
 
@@ -48,13 +48,15 @@ def sampling_for(view: View, config: Config, group: Group) -> str:
     return "layer" if is_dense and group.device.type == "cpu" and config.sampler == "compiled" else "uniform"
 
 
-def takes_trees(model: Predictor, view: View, config: Config, group: Group) -> bool:
+def takes_fixed_shapes(model: Predictor, view: View, config: Config, group: Group) -> bool:
     """Whether steps run in fixed shapes. On a CPU the kernels are faster."""
     covers_method = can_be_stacked(config) and not config.recompute
     edits = SOURCES[str(config.environment_source)].edit is not EnvironmentSource.edit
     covers_model = model.backbone.has_fixed_shapes and not (model.edge_mask and model.edge_mask.network.shape.layers)
     covers_sample = (
-        config.sampling != "layer" and config.sampler == "compiled" and fits_trees(view, config.fanout[: config.layers])
+        config.sampling != "layer"
+        and config.sampler == "compiled"
+        and can_be_padded(view, config.fanout[: config.layers])
     )
     is_covered = covers_method and not edits and covers_model and covers_sample
     if config.compile and not is_covered:
@@ -97,7 +99,9 @@ def new_trainer(
             ego_graphs.negatives = FreshNegatives(store, store.labelled(TRAIN))
     else:
         ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, sampling_for(view, config, group))
-        ego_graphs.trees = config.fanout[: config.layers] if takes_trees(model, view, config, group) else ()
+        ego_graphs.padded_fanout = (
+            config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()
+        )
     ego_graphs.summary = model.summaries(view, group)
     ego_graphs.with_edge_attr = model.reads_edge_attr
     nodes = store.labelled(TRAIN)

@@ -16,8 +16,8 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.ops.activation import keyed_dropout
 from inl_scale.ops.memory import sent
 from inl_scale.ops.sparse import plain_operations
+from inl_scale.sampling.padded import PaddedBatch, PaddedShare
 from inl_scale.sampling.plan import MicroBatch
-from inl_scale.sampling.trees import TreeBatch, Trees
 from inl_scale.training.step import Stepper
 
 Tensors = dict[str, Tensor]
@@ -35,16 +35,18 @@ class StackedStepper(Stepper):
         """One backward pass ends the step, so its gradients are summed in one piece."""
         return self.model
 
-    def own(self, parts: Trees) -> list[MicroBatch]:
+    def own(self, parts: PaddedShare) -> list[MicroBatch]:
         return parts.micro_batches
 
-    def mean_risk(self, parts: Trees, weights: list[float]) -> Tensor:
+    def mean_risk(self, parts: PaddedShare, weights: list[float]) -> Tensor:
         risk = self._stacked_statistics(parts, with_gradients=False)[:, 0] @ self._on_device(np.array(weights))
         risk.backward()
         self.context.group.sum_gradients_(self.parameters)
         return risk.detach()
 
-    def penalised(self, parts: Trees, cells: list[tuple[int, int]], counts: np.ndarray, present: list[int]) -> Tensor:
+    def penalised(
+        self, parts: PaddedShare, cells: list[tuple[int, int]], counts: np.ndarray, present: list[int]
+    ) -> Tensor:
         group = self.context.group
         statistics = self._stacked_statistics(parts, type(self.objective).statistics is not Objective.statistics)
         membership = np.zeros((*counts.shape, len(cells)))
@@ -58,11 +60,11 @@ class StackedStepper(Stepper):
     def _on_device(self, values: np.ndarray) -> Tensor:
         return sent(torch.from_numpy(values).to(self.model.dtype), self.context.group.device)
 
-    def _stacked_statistics(self, trees: Trees, with_gradients: bool) -> Tensor:
+    def _stacked_statistics(self, share: PaddedShare, with_gradients: bool) -> Tensor:
         """For each micro-batch, its summed loss, and then the gradient of that."""
-        tensors = dict(trees.tensors)
+        tensors = dict(share.tensors)
         tensors["y"] = self.context.node_loss.targets_of(tensors.pop("seeds"))
-        each = partial(self._with_gradient if with_gradients else self._risk, fanout=trees.fanout)
+        each = partial(self._with_gradient if with_gradients else self._risk, fanout=share.fanout)
         stacked = torch.vmap(lambda weights, own: each(weights, own).flatten(), in_dims=(None, 0))
         if not self.context.config.compile:
             return stacked(self.weights, tensors)
@@ -79,7 +81,7 @@ class StackedStepper(Stepper):
             keyed_dropout(own["key"]),
             torch.autocast(self.context.group.device.type, torch.bfloat16, narrow),
         ):
-            logits = torch.func.functional_call(self.model, weights, (TreeBatch.of(own, fanout),))
+            logits = torch.func.functional_call(self.model, weights, (PaddedBatch.of(own, fanout),))
         return (node_loss.task.loss(logits, own["y"], node_loss.weights) * own["is_seed"]).sum()
 
     def _with_gradient(self, weights: Tensors, own: Tensors, fanout: tuple[int, ...]) -> Tensor:

@@ -34,7 +34,7 @@ class Trainer:
         groups = model.parameter_groups(config.lr)
         decay = config.weight_decay / model.schema.task.terms_in_the_loss
         self.optimizer = torch.optim.Adam(groups, weight_decay=decay, fused=True)
-        self.stepper = (StackedStepper if self.context.ego_graphs.trees else Stepper)(
+        self.stepper = (StackedStepper if self.context.ego_graphs.padded_fanout else Stepper)(
             model, self.objective, self.context
         )
         self.average = None

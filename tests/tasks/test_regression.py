@@ -23,7 +23,9 @@ def test_every_method_learns_negative_targets_with_some_missing(numbers, tmp_pat
 
 
 def test_self_training_says_that_it_needs_classes(cli, numbers, tmp_path):
-    cli("train", numbers.path, "--out", tmp_path / "run", "--method", "self-training").refused("self-training, since")
+    cli("train", numbers.path, "--out", tmp_path / "run", "--method", "self-training").refused(
+        "self-training, which need"
+    )
 
 
 def test_every_verb(cli, numbers, tmp_path):

@@ -12,8 +12,8 @@ from tests.training.test_mathematics import Case, close
 
 @pytest.fixture
 def stacked(monkeypatch):
-    monkeypatch.setattr("inl_scale.sampling.trees._ROUNDED_TO", 4)
-    return lambda: monkeypatch.setattr("inl_scale.training.setup.takes_trees", lambda *_: True)
+    monkeypatch.setattr("inl_scale.sampling.padded._ROUNDED_TO", 4)
+    return lambda: monkeypatch.setattr("inl_scale.training.setup.takes_fixed_shapes", lambda *_: True)
 
 
 @pytest.mark.parametrize("graph", ["plain", "weighted", "directed"])

@@ -28,13 +28,13 @@ WIDEST = 256  # features; a tree repeats a node as often as it is reached
 _ROUNDED_TO = 32  # seeds, so that few shapes occur
 
 
-def fits_trees(view: View, fanout: Sequence[int]) -> bool:
+def can_be_padded(view: View, fanout: Sequence[int]) -> bool:
     has_rows_at_hand = view.reader.sparse is None and view.reader.shared_out is None
     is_small = min(fanout) > 0 and np.prod(fanout) <= MOST_SLOTS and view.schema.width <= WIDEST
     return bool(has_rows_at_hand and is_small and view.num_entries)
 
 
-class _TreePattern(Pattern):
+class _PaddedPattern(Pattern):
     """Each target of a hop has `fanout` entries in a row, so sums need no scatter."""
 
     def __init__(self, col: Tensor, shape: tuple[int, int], hops: list[tuple[int, int]], has_leaves: bool) -> None:
@@ -75,13 +75,13 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 @dataclass
-class TreeBatch(Batch):
-    """One micro-batch of `Trees`."""
+class PaddedBatch(Batch):
+    """One micro-batch of `PaddedShare`."""
 
     fanout: tuple[int, ...] = field(default=())
 
     @classmethod
-    def of(cls, tensors: dict[str, Tensor], fanout: tuple[int, ...]) -> TreeBatch:
+    def of(cls, tensors: dict[str, Tensor], fanout: tuple[int, ...]) -> PaddedBatch:
         seeds = tensors["is_seed"].shape[0]
         nodes_within = list(accumulate(accumulate(fanout, mul, initial=seeds)))
         edges_within = [each - seeds for each in (*nodes_within[1:], nodes_within[-1])]
@@ -95,11 +95,11 @@ class TreeBatch(Batch):
         targets = np.diff([0, *self.nodes_within[:count]]).tolist()
         shape = (self.nodes_within[count - 1], self.nodes_within[count])
         col = self.source[: self.edges_within[count - 1]]
-        return _TreePattern(col, shape, list(zip(targets, self.fanout)), count == len(self.fanout))
+        return _PaddedPattern(col, shape, list(zip(targets, self.fanout)), count == len(self.fanout))
 
 
 @dataclass
-class Trees:
+class PaddedShare:
     """Each tensor has a row for each micro-batch."""
 
     micro_batches: list[MicroBatch]
@@ -123,7 +123,7 @@ def _padded(share: list[MicroBatch], step: Step) -> Tensor:
     return torch.from_numpy(rows)
 
 
-def sample_trees(view: View, share: list[MicroBatch], step: Step, fanout: tuple[int, ...]) -> dict[str, Tensor]:
+def sample_padded(view: View, share: list[MicroBatch], step: Step, fanout: tuple[int, ...]) -> dict[str, Tensor]:
     """Where the graph is. `nodes` has -1 in an empty slot."""
     keys, frontier = sent(_padded(share, step), view.device).tensor_split([1], dim=1)
     is_seed = is_there = frontier >= 0
