@@ -20,19 +20,20 @@ RIDGE = 1.5  # against the summed loss. A looser fit only repeats its first gues
 
 
 def fit_linear(x: Tensor, y: Tensor, classes: int, even: bool = True) -> tuple[Tensor, Tensor]:
-    """Logistic regression's weight and bias."""
-    weight, bias = (x.new_zeros(shape, requires_grad=True) for shape in ((x.shape[1], classes), classes))
+    """Logistic regression's weight and bias. A row for each class makes its products and softmax far faster."""
+    weight, bias = (x.new_zeros(classes, columns, requires_grad=True) for columns in (x.shape[1], 1))
     class_weight = 1 / y.bincount(minlength=classes).clamp(min=1).to(x) if even else None
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=30, history_size=8, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        value = cross_entropy(x @ weight + bias, y, class_weight) + RIDGE / 2 / len(y) * weight.square().sum()
+        logits = weight @ x.T + bias
+        value = cross_entropy(logits[None], y[None], class_weight) + RIDGE / 2 / len(y) * weight.square().sum()
         value.backward()
         return value
 
     optimizer.step(objective)
-    return weight.detach(), bias.detach()
+    return weight.detach().T.contiguous(), bias.detach().flatten()
 
 
 def _surest(probabilities: Tensor, share: float) -> Tensor:

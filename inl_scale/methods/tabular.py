@@ -52,7 +52,7 @@ def ridge_path(problem: Problem) -> Iterator[Stage]:
     scale = summaries.std(dim=0, correction=0).clamp(min=1e-3)
     standardised = Examples((summaries - center) / scale, problem.training.wide)
     bias = torch.from_numpy(model.schema.task.constant_outputs()).to(summaries)
-    weight = summaries.new_zeros(len(center), len(bias))
+    weight = summaries.new_zeros(len(bias), len(center))  # a row for each output makes thin products faster
     wide_weight = summaries.new_zeros(len(model.narrower.rarity) * model.narrower.is_wide, len(bias))
     parameters = [each.requires_grad_() for each in (weight, wide_weight, bias)]
 
@@ -61,9 +61,8 @@ def ridge_path(problem: Problem) -> Iterator[Stage]:
 
         def objective() -> Tensor:
             optimizer.zero_grad()
-            outputs = model.with_fitted(weight=weight, wide_weight=WIDE_GAIN * wide_weight, bias=bias).outputs(
-                standardised
-            )
+            fitted = model.with_fitted(weight=weight.T, wide_weight=WIDE_GAIN * wide_weight, bias=bias)
+            outputs = fitted.outputs(standardised)
             value = problem.loss(outputs).mean() + penalty / 2 * (weight.square().sum() + wide_weight.square().sum())
             value.backward()
             return value
@@ -74,7 +73,7 @@ def ridge_path(problem: Problem) -> Iterator[Stage]:
     for factor in RIDGE_PATH:
         loss = minimise(factor * problem.config.weight_decay / model.schema.task.terms_in_the_loss)
         with torch.no_grad():
-            unscaled = weight / scale[:, None]
+            unscaled = (weight / scale).T.contiguous()
             fitted = model.with_fitted(
                 weight=unscaled, wide_weight=WIDE_GAIN * wide_weight, bias=bias - center @ unscaled
             )

@@ -61,7 +61,8 @@ class Narrower:
         kept = numbers[-WIDEST:] if len(numbers) < schema.width else numbers[:0]
         rarity = 1 + np.log((1 + len(nodes)) / (1 + np.bincount(x.indices, minlength=schema.width)))
         rarity[kept] = 0
-        _, _, components = randomized_svd(normalize(x.multiply(rarity)), min(count, len(nodes)), random_state=0)
+        weighted = normalize(x.multiply(rarity)).astype(np.float32)
+        _, _, components = randomized_svd(weighted, min(count, len(nodes)), n_iter=4, random_state=0)
         return cls(torch.from_numpy(kept), torch.from_numpy(rarity).float(), torch.from_numpy(components.T).float())
 
     @property

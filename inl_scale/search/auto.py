@@ -130,11 +130,7 @@ class Search:
     def run(self) -> dict[str, Any]:
         """The result of the model that the folder then holds."""
         ensemble = self.ensemble
-        label_free = [
-            name
-            for name, settings in self.portfolio.items()
-            if not settings.get("neighbour_labels") and name != ADAPTING
-        ]
+        label_free = [name for name, settings in self.portfolio.items() if not settings.get("neighbour_labels")]
         later = len(label_free) if ensemble.needs_communities else 0
         for trial in self._in_turn(list(self.portfolio), self.store, self.out / "candidates", later):
             self._enter(trial)

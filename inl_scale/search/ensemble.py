@@ -114,7 +114,7 @@ class Ensemble:
         own = self.own
         splits = self.favourite is None and min(self.attached.sum(), (~self.attached).sum()) >= FEWEST_TO_CHOOSE_BY
         sets = {"attached": own.part(self.attached) if splits else own, "apart": own}
-        if self.held_out and len(self.held_out.predictions) > 1:
+        if self.held_out and len(self.held_out.predictions.keys() - {ADAPTING}) > 1:
             sets["apart"] = self.held_out
         elif splits and self.attached.mean() <= 0.5:
             sets["apart"] = own.part(~self.attached)
@@ -137,8 +137,8 @@ class Ensemble:
             choices["apart"] += (STIFF[0],)
         return choices
 
-    def _adapted_share(self, chosen: tuple[str, ...]) -> float:
-        """Self-training must survive the made shifts, and keep up on validation.
+    def _adapted_share(self, chosen: tuple[str, ...], validation: ValidationSet) -> float:
+        """Self-training must survive the made shifts, and keep up with the `chosen` on the nodes that chose them.
 
         The further the class shares have moved, the less the labelled nodes can say of the target.
         """
@@ -148,16 +148,18 @@ class Ensemble:
         allowed = MOST_LOST_BY_ADAPTING + ALLOWED_FOR_MOVED_SHARES * found.moved_shares
         if found.gain < -allowed:
             return 0.0
-        ours, theirs = self.own.standing(ADAPTING), self.own.standing(*chosen)
+        if not validation.predictions.keys() >= {ADAPTING, *chosen}:  # time ran out
+            validation = self.own
+        ours, theirs = validation.standing(ADAPTING), validation.standing(*chosen)
         noise = standard_error(ours.by_fold, theirs.by_fold) or 0
         keeps_up = (theirs.score or 0) - (ours.score or 0) <= allowed + 2 * noise
         return min(1.0, 0.5 + found.moved_shares) if keeps_up else 0.0
 
-    def _weights(self, chosen: tuple[str, ...], regime: int) -> dict[str, float]:
+    def _weights(self, chosen: tuple[str, ...], regime: int, validation: ValidationSet) -> dict[str, float]:
         earlier = {name: self.fixed[name][regime] for name in self.candidates if name in self.fixed}
         if total := sum(earlier.values()):
             return {name: weight / total for name, weight in earlier.items()}
-        apart, share = (self.hedge, 0.5) if self.hedge else (ADAPTING, self._adapted_share(chosen))
+        apart, share = (self.hedge, 0.5) if self.hedge else (ADAPTING, self._adapted_share(chosen, validation))
         return {
             name: (1 - share) * (name in chosen) / len(chosen) + share * (name == apart) for name in self.candidates
         }
@@ -166,7 +168,7 @@ class Ensemble:
         """The blend, and what `result.json` says of the choice."""
         sets = self._validation_sets()
         choices = self._members()
-        weights = [self._weights(chosen, regime) for regime, chosen in enumerate(choices.values())]
+        weights = [self._weights(choices[name], regime, sets[name]) for regime, name in enumerate(choices)]
         members = []
         lines = []
         mean = 0.0
