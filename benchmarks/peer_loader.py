@@ -19,7 +19,9 @@ torch.set_num_threads(1)
 arrays = np.load(sys.argv[1])
 degree = torch.from_numpy(np.diff(arrays["indptr"]))
 edge_index = torch.stack([torch.from_numpy(arrays["indices"]).long(), torch.repeat_interleave(degree)])
-data = Data(x=torch.randn(len(degree), 8), y=torch.zeros(len(degree), 112, dtype=torch.int8), edge_index=edge_index)
+x = torch.randn(len(degree), 8)
+y = torch.ones(len(degree), 112, dtype=torch.int8)
+data = Data(x=x.numpy(), y=y.numpy(), edge_index=edge_index)  # PyG gathers arrays faster than tensors
 options = {"input_nodes": torch.from_numpy(arrays["batches"]).flatten(), "batch_size": 1024, "is_sorted": True}
 kinds = {"our loader": inl_scale.NeighborLoader, "PyG's loader": NeighborLoader}
 loaders = {name: iter(kind(data, arrays["fanout"].tolist(), **options)) for name, kind in kinds.items()}

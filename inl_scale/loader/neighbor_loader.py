@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from os import PathLike
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 import torch_geometric.loader
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.loader import NodeLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 
 from inl_scale.errors import InputError
@@ -21,6 +23,7 @@ from inl_scale.ops.keys import key_of, stream
 
 # PyG's own sampler serves these, and needs pyg-lib or torch-sparse.
 _ONLY_IN_PYG = ("replace", "disjoint", "time_attr", "weight_attr", "neighbor_sampler")
+_NUMPY_HAS = (torch.float16, torch.float32, torch.float64, torch.int8, torch.int32, torch.int64, torch.bool)
 
 
 class KeyedSampler(BaseSampler):
@@ -146,10 +149,20 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         return super().__iter__()
 
     def filter_fn(self, out: SamplerOutput) -> Data:
-        batch = self.stored.batch(out) if self.stored else super().filter_fn(out)
+        batch = self.stored.batch(out) if self.stored else self._gathered(out)
         if self.environments is not None:
             batch.env = self.environments[out.node]
         return self.transform(batch) if self.stored and self.transform else batch
+
+    def _gathered(self, out: SamplerOutput) -> Data:
+        """PyG's own batch. It takes the rows of an array with NumPy, which is far faster than torch at that."""
+        twin = copy.copy(self)
+        if self.graph is not None:
+            twin.data = copy.copy(self.data)
+            for name, value in self.data.items():
+                if name != "edge_index" and _is_plain(value) and _is_gathered(self.data, name):
+                    twin.data[name] = value.numpy()
+        return NodeLoader.filter_fn(twin, out)
 
     def around(self, seeds: Tensor) -> Data:
         """The batch of any nodes."""
@@ -178,6 +191,17 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         own = self.batches.share_of(np.arange(count))
         seeds, ends = torch.stack([source[own], target[own]]).unique(return_inverse=True)
         return self.around(seeds), ends
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether NumPy can stand in for it."""
+    if type(value) is not Tensor or value.requires_grad or value.layout != torch.strided:
+        return False
+    return value.is_cpu and value.is_contiguous() and value.dtype in _NUMPY_HAS
+
+
+def _is_gathered(data: Data, name: str) -> bool:
+    return data.is_node_attr(name) or data.is_edge_attr(name)
 
 
 def _subgraph_type(options: dict[str, Any]) -> str:

@@ -50,6 +50,15 @@ def test_a_batch_carries_every_attribute(data):
     assert sorted(seeds) == data.train_mask.nonzero().flatten().tolist()
 
 
+def test_attributes_keep_their_type_and_gradient(data):
+    data.learned = torch.randn(60, 2, requires_grad=True)
+    data.brief = torch.randn(60, 2).bfloat16()
+    data.of_the_graph = torch.ones(7)
+    batch = next(iter(NeighborLoader(data, [3], batch_size=8)))
+    assert batch.learned.requires_grad and torch.equal(batch.brief, data.brief[batch.n_id])
+    assert batch.of_the_graph is data.of_the_graph and isinstance(data.x, torch.Tensor)
+
+
 @pytest.mark.skipif(not torch_geometric.typing.WITH_PYG_LIB, reason="needs pyg-lib")
 @pytest.mark.parametrize("options", [{}, {"subgraph_type": "bidirectional"}, {"disjoint": True}])
 def test_batches_equal_pygs_own(data, options):
