@@ -23,13 +23,14 @@ def network_settings(training_nodes: int) -> dict[str, Any]:
 
 
 def linked_candidates(training_nodes: int, of_pairs: bool) -> dict[str, dict[str, Any]]:
-    network = network_settings(training_nodes) | {
+    network: dict[str, Any] = network_settings(training_nodes) | {
         "sampling": "latest",
         "fanout": (16, 4),
         "dropout": 0.2,
         "patience": 6,
     }
-    found = {"linear": {"method": "built-in:linear"}, "trees": {"method": "built-in:trees"}, "network": network}
+    found: dict[str, dict[str, Any]] = {name: {"method": f"built-in:{name}"} for name in ("linear", "trees")}
+    found["network"] = network
     if of_pairs:  # each has two trees, and there are many
         network |= {"fanout": (8, 2), "batch_size": min(network["batch_size"], 512), "patience": 2}
         network["epochs"] = int(np.clip(MOST_PAIRS_SEEN // training_nodes, 1, network["epochs"]))
