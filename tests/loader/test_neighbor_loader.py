@@ -64,7 +64,8 @@ def test_attributes_keep_their_type_and_gradient(data):
 def test_batches_equal_pygs_own(data, options):
     kinds = (NeighborLoader, torch_geometric.loader.NeighborLoader)
     for ours, theirs in zip(*(kind(data, [-1, -1], data.train_mask, batch_size=9, **options) for kind in kinds)):
-        assert set(ours.keys()) == set(theirs.keys()) and ours.num_sampled_nodes == theirs.num_sampled_nodes
+        assert set(ours.keys()) == set(theirs.keys())
+        assert ours.get("num_sampled_nodes") == theirs.get("num_sampled_nodes")  # bidirectional batches have none
         edges = [sorted(each.n_id[each.edge_index].T.tolist()) for each in (ours, theirs)]
         assert edges[0] == edges[1] and torch.equal(ours.input_id, theirs.input_id)
 
