@@ -24,6 +24,7 @@ def test_steps_and_workers(toy):
     assert cluster.measure(toy.path, 1, steps=2, **small)[0]["batch_size"] == 10
 
 
+@pytest.mark.slow
 def test_the_first_gpus_program_runs(capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["first_gpu", "--device", "cpu", "--scale", "0.002"])
     monkeypatch.setattr(first_gpu, "BACKBONES", ("edge-gated",))

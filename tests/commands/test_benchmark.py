@@ -5,6 +5,7 @@ import pytest
 SMALL = ("--steps", 4, "--batch-size", 12, "--fanout", "3,2", "--cluster-steps", 1, "--quiet")
 
 
+@pytest.mark.slow
 def test_it_times_each_count_of_workers(cli, toy, tmp_path):
     flags = ("--workers", "2,1", "--model", "tests.user_models:sage", "--storage", tmp_path / "shared")
     assert "efficiency" in cli("benchmark", toy.path, "--out", tmp_path / "out", *SMALL, *flags).ok().out

@@ -57,6 +57,7 @@ def test_real_named_graphs(shared, cli, tmp_path, name, folder, expected):
     assert trains(tmp_path / "store", tmp_path).scores["train"] > 0.3
 
 
+@pytest.mark.slow
 def test_real_twitch(shared, tmp_path):
     store = Store(inl_scale.import_graph("twitch", tmp_path / "store", from_dir=shared / "twitch"))
     assert sizes(store) == {"train": 9498, "valid": 7126, "ES": 4648, "FR": 6549, "PTBR": 1912, "RU": 4385, "TW": 2772}

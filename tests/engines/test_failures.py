@@ -1,4 +1,4 @@
-"""Failure drills under Ray. Each must end in the weights of an undisturbed run. All but the first are marked slow."""
+"""Failure drills under Ray. Each must end in the weights of an undisturbed run."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ from tests.engines.test_ray import CLUSTER, SETTINGS
 from tests.graphs import assert_same_run, history
 from tests.processes import INL_SCALE, Command, flags, run, wait_until
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = pytest.mark.slow
 
 LONG = SETTINGS | {"epochs": 14}
 
@@ -54,7 +54,6 @@ def test_sigkill_of_a_worker(train, calm, tmp_path):
     assert_same_run(tmp_path / "run", calm)
 
 
-@pytest.mark.slow
 def test_loss_of_a_node(train, calm, tmp_path):
     with Command(CLUSTER, *train, "--workers", 2, "--min-workers", 1) as command:
         under_way(command, tmp_path / "run")
@@ -64,7 +63,6 @@ def test_loss_of_a_node(train, calm, tmp_path):
     assert_same_run(tmp_path / "run", calm)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "status", "workers"), [(signal.SIGKILL, -9, 1), (signal.SIGINT, 130, 3)])
 def test_the_driver_ends_and_the_run_resumes_on_other_workers(train, calm, tmp_path, sent, status, workers):
     with Command(*train, "--workers", 2) as command:
@@ -76,7 +74,6 @@ def test_the_driver_ends_and_the_run_resumes_on_other_workers(train, calm, tmp_p
     assert_same_run(tmp_path / "run", calm)
 
 
-@pytest.mark.slow
 def test_a_kill_during_a_checkpoint_write(train, calm, tmp_path):
     script = """
 import os, pathlib, sys
@@ -96,12 +93,10 @@ main(sys.argv[1:])
     assert_same_run(tmp_path / "run", calm)
 
 
-@pytest.mark.slow
 def test_more_gpus_than_there_are(train):
     assert "1 GPU do not fit" in run(*train, "--workers", 4, "--device", "cuda", status=2, CUDA_VISIBLE_DEVICES="")
 
 
-@pytest.mark.slow
 def test_prediction_shared_among_ray_workers(calm, toy, tmp_path):
     run(*INL_SCALE, "predict", calm, toy.path, "--out", tmp_path / "shared.csv", "--workers", 2)
     alone = inl_scale.predict(calm, toy.path, tmp_path / "alone.csv")

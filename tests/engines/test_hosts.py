@@ -10,7 +10,7 @@ from tests.graphs import assert_same_run, history, toy_store
 from tests.hosts import can_make_hosts, three_hosts
 from tests.processes import INL_SCALE, flags, wait_until
 
-pytestmark = pytest.mark.xdist_group("hosts")
+pytestmark = pytest.mark.slow
 ACROSS = ("--workers", 3, "--storage", "s3://bucket/runs")
 
 
@@ -57,7 +57,6 @@ def test_a_comparison_is_spread_over_the_hosts(hosts, store, tmp_path):
     assert (hosts.disk_of(1) / "study" / "results.csv").read_text() == (tmp_path / "results.csv").read_text()
 
 
-@pytest.mark.slow
 def test_a_link_cut_in_mid_epoch_ends_in_the_undisturbed_weights(hosts, store, tmp_path):
     settings = SETTINGS | {"batch_size": 6, "micro_batch": 2, "epochs": 4, "checkpoint_seconds": 0}
     train = ("train", "s3://bucket/graph", "--out", hosts.disk / "cut", *flags(settings), "--share-features")

@@ -45,6 +45,7 @@ def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(to
     assert_same_run(tmp_path / "run", alone)
 
 
+@pytest.mark.slow
 def test_a_workers_exception_reaches_the_caller_as_itself(toy, tmp_path):
     script = f"""
 import inl_scale, tests.plugins
@@ -77,6 +78,7 @@ def hiding(folder, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the addresses 127.0.0.2 and 127.0.0.3")
+@pytest.mark.slow
 def test_a_submitted_job_trains_on_two_nodes_and_gives_the_in_process_model(alone, tmp_path):
     store = toy_store(tmp_path / "private" / "store").path
     wrapper = hiding(store.parent, tmp_path)

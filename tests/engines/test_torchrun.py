@@ -58,8 +58,13 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
 }
 
 
+@pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
+def workers(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, workers):
     folder = tmp_path_factory.mktemp("workers")
     toy_store(folder / "plain", count=122)  # 73 training nodes
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
@@ -77,18 +82,14 @@ def folder(tmp_path_factory):
         ]
 
     many_runs.run([*jobs(1), jobs("first epoch")[-1] | {"epochs": 1}])
-    for workers in (2, 3):
-        shutil.copytree(folder / "resumed on other workers first epoch", folder / f"resumed on other workers {workers}")
-        (folder / "jobs.json").write_text(json.dumps(jobs(workers)))
-        torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
-        output = run(
-            sys.executable, *torchrun, "--nproc-per-node", workers, "-m", "tests.many_runs", folder / "jobs.json"
-        )
-        assert "so some idle" in output
+    shutil.copytree(folder / "resumed on other workers first epoch", folder / f"resumed on other workers {workers}")
+    (folder / "jobs.json").write_text(json.dumps(jobs(workers)))
+    torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
+    output = run(sys.executable, *torchrun, "--nproc-per-node", workers, "-m", "tests.many_runs", folder / "jobs.json")
+    assert "so some idle" in output
     return folder
 
 
-@pytest.mark.parametrize("workers", [2, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_same_weights_losses_and_predictions(folder, name, workers):
     ours, alone = folder / f"{name} {workers}", folder / f"{name} 1"
@@ -99,5 +100,5 @@ def test_same_weights_losses_and_predictions(folder, name, workers):
     np.testing.assert_allclose(left, right, atol=1e-8)
 
 
-def test_the_gated_case_does_train_three_models(folder):
-    assert len(history(folder / "all three strengths 3")[0]["valid_by_strength"]) == 3
+def test_the_gated_case_does_train_three_models(folder, workers):
+    assert len(history(folder / f"all three strengths {workers}")[0]["valid_by_strength"]) == 3

@@ -56,6 +56,7 @@ def upload(s3, store, name):
     return f"s3://bucket/{name}"
 
 
+@pytest.mark.slow
 def test_ray_trains_from_a_uri_and_keeps_the_run_in_storage(s3, toy, tmp_path):
     uri, alone = upload(s3, toy, "graph"), inl_scale.train(toy.path, tmp_path / "alone", **SETTINGS).path
     more = ("--workers", 2, "--storage", "s3://bucket/runs")

@@ -114,7 +114,9 @@ def test_inls_gradient_is_that_of_its_objective(folder):
     assert (objective(1e-7) - objective(-2e-7)) / 2e-7 == pytest.approx(slope.item(), rel=1e-5)
 
 
-@pytest.mark.parametrize("method", ["erm", "inl", "irm", "vrex", "groupdro"])
+@pytest.mark.parametrize(
+    "method", ["erm", "inl", *(pytest.param(name, marks=pytest.mark.slow) for name in ("irm", "vrex", "groupdro"))]
+)
 def test_each_method_learns_with_periods_as_environments(folder, tmp_path, method):
     run = inl_scale.train(folder / "store", tmp_path, method=method, epochs=12, batch_size=70, dropout=0, quiet=True)
     assert history(tmp_path)[-1]["loss"] < 0.9 * history(tmp_path)[0]["loss"] and run.scores["train"] > 0.6
@@ -138,6 +140,7 @@ def test_it_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
     assert_same_run(tmp_path, folder / "latest")
 
 
+@pytest.mark.slow
 def test_from_raw_payments_to_a_ranked_list(cli, tmp_path, monkeypatch):
     shorter = lambda *data: {name: own | {"epochs": 3} for name, own in linked_candidates(*data).items()}  # noqa: E731
     monkeypatch.setattr("inl_scale.search.auto.linked_candidates", shorter)

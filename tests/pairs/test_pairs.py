@@ -106,6 +106,7 @@ def test_negatives_are_fresh_keyed_and_partly_hard():
         assert (first == again).all() and (first != second).mean() > 0.8
 
 
+@pytest.mark.slow
 def test_two_ray_workers_train_links_alike(tmp_path):
     settings = QUICK | {"method": "inl", "dtype": "float64", "model": user_models.hetero, "epochs": 1}
     for workers in (1, 2):

@@ -79,7 +79,8 @@ def _from_workbook(part: FileDescription, out: Path) -> None:
     with pd.ExcelFile(part.path, engine="calamine") as book:
         if part.sheet not in book.sheet_names and (part.sheet or len(book.sheet_names) > 1):
             raise InputError(f"name one of its sheets with sheet:, which are {', '.join(map(str, book.sheet_names))}")
-        book.parse(part.sheet or 0, header=None, dtype=object, na_filter=False).to_csv(out, header=False, index=False)
+        cells = pd.read_excel(book, part.sheet or 0, header=None, dtype=object, na_filter=False)
+    cells.to_csv(out, header=False, index=False)
 
 
 def _copier_of(part: FileDescription) -> Any:
