@@ -15,7 +15,7 @@ from unittest.mock import patch
 import numpy as np
 
 import inl_scale
-from benchmarks.common import WORK, all_saved, interval, markdown, publish, saved, store_of
+from benchmarks.common import WORK, all_saved, interval, markdown, publish, saved, store_of, with_machine
 from inl_scale.commands.check import judged
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
@@ -117,7 +117,7 @@ def main():
     for seed, task, mode in itertools.product(arguments.seeds, arguments.tasks, arguments.modes):
         found = saved(f"auto {task} {mode} {seed}", lambda case=(task, mode, seed): measure(*case, arguments.data))
         print(task, mode, seed, found, flush=True)
-    publish("results.md", "auto", scores_table([*TUNED_ON, *GENERATED]), arguments.write)
+    publish("results.md", "auto", with_machine(scores_table([*TUNED_ON, *GENERATED])), arguments.write)
     publish("results.md", "auto-held-out", scores_table(HELD_OUT), arguments.write)
     publish("results.md", "expected", expectations(), arguments.write)
 

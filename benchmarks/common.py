@@ -79,6 +79,10 @@ def machine():
     return f"{usable_cores()} cores of {processor_name()}, torch {version('torch')}, PyG {version('torch-geometric')}"
 
 
+def with_machine(table):
+    return f"Measured on {machine()}.\n\n{table}"
+
+
 def saved(name, measure, again=False):
     """The result of `measure()`, kept under `WORK` so that a stopped benchmark goes on where it was."""
     path = WORK / "results" / f"{name}.json"

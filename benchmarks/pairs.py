@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import inl_scale
-from benchmarks.common import WORK, all_saved, interval, markdown, publish, saved
+from benchmarks.common import WORK, all_saved, interval, markdown, publish, saved, with_machine
 
 TASKS = {"bitcoin-otc": {"label": "label"}, "us-senate": {"links": True}, "uci": {"links": True}}
 ONE_THREAD = {"cpus_per_worker": 1, "quiet": True}
@@ -61,7 +61,7 @@ def main():
         names = ("scores", "historical-average-precision", "mrr")
         scores = [interval([run[name]["test"] for run in runs]) if name in runs[0] else "" for name in names]
         rows.append((task, runs[0]["metric"], *scores, f"{np.mean([run['seconds'] for run in runs]):.0f}"))
-    publish("results.md", "pairs", markdown(rows), arguments.write)
+    publish("results.md", "pairs", with_machine(markdown(rows)), arguments.write)
     erm, inl = (
         [saved(f"fading {method} {seed}", lambda case=(method, seed): fading(*case)) for seed in range(3)]
         for method in ("erm", "inl")

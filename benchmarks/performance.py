@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from benchmarks import cluster, import_tables
 from benchmarks import measurements as measure
-from benchmarks.common import DOCS, machine, markdown, publish, saved, store_of
+from benchmarks.common import DOCS, markdown, publish, saved, store_of, with_machine
 from benchmarks.processes import in_new_process
 from benchmarks.studies import SEVEN
 from inl_scale.printing import benchmark_rows
@@ -98,7 +98,7 @@ def ratios(found):
     if "dgl" in samplers:
         values["DGL's sampler over ours"] = samplers["dgl"] / samplers["uniform"]
     rows = [(title, f"{value:.2f}" if value < 2 else f"{value:.1f}") for title, value in values.items()]
-    return f"Measured on {machine()}.\n\n" + markdown([("", "Ratio"), *rows])
+    return with_machine(markdown([("", "Ratio"), *rows]))
 
 
 def step_table(found):
@@ -136,7 +136,7 @@ def workers_section(found):
     shares = ", ".join(f"{each:.2f}" for each in found["apart"]["shares"])
     start = found["start"]
     return (
-        f"{markdown(benchmark_rows({'rows': found['workers']}))}\n\n"
+        f"{with_machine(markdown(benchmark_rows({'rows': found['workers']})))}\n\n"
         f"In three turns, two workers had {shares} of the rate of two processes that never talk.\n"
         f"A one-epoch run on two Ray workers takes {start['ray'] / start['torch']:.1f} times `import torch`, "
         f"and a small `predict` {start['predict'] / start['torch']:.2f} times."

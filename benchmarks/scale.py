@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import inl_scale
-from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, trainer_for
+from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, trainer_for, with_machine
 from benchmarks.processes import in_new_process
 from inl_scale.commands.run_folder import read_history
 from inl_scale.graph.store import Store
@@ -151,7 +151,7 @@ def events(arguments):
         shutil.rmtree(folder, ignore_errors=True)
     rows = [("Events", *(f"{count:,}" for count in EVENTS))]
     rows += [(title, *(cost(stages[count][title]) for count in EVENTS)) for title in stages[EVENTS[0]]]
-    publish("performance.md", "events", markdown(rows), arguments.write)
+    publish("performance.md", "events", with_machine(markdown(rows)), arguments.write)
 
 
 def main():

@@ -87,6 +87,7 @@ def test_every_verb_takes_it_and_none_imports_it_unasked(cli, store, tmp_path):
     assert "model" in [each["name"] for each in inl_scale.auto(store, tmp_path / "auto", model=EDGES).candidates]
 
 
+@pytest.mark.slow
 def test_two_ray_workers_give_the_same_weights(store, tmp_path):
     lines = []
     for workers in (1, 2):
