@@ -36,7 +36,7 @@ def write_stores(folder):
 def curve(stores, name):
     settings = COMMON | CASES[name]
     if settings["method"] in ("inl", "gil"):
-        settings = {"penalty": 0.01, "penalty_every": 1, "weight_decay": 0.001} | settings
+        settings = {"penalty": 0.01, "penalty_every": 1} | settings
     data = stores / settings.pop("data", "plain")
     lines = history(inl_scale.train(data, stores / "runs" / name, **settings).path)
     return [line[figure] for line in lines for figure in ("loss", "penalty", "valid")]

@@ -70,14 +70,6 @@ SOURCES = Registry("source of environments", _SOURCES)
 METHODS = Registry("method", _METHODS)
 
 
-# Learned masks start at a half, so weights must be twice as large, which decay resists four times as hard.
-DECAY_UNDER_MASKS = 0.25
-
-
-def _learns_masks(method: Method, config: Config) -> bool:
-    return bool((method.edge_mask and config.edge_mask) or (method.feature_mask and config.feature_mask))
-
-
 def resolve(config: Config) -> Config:
     """Check the names in `config`, and fill in what it leaves to the method and the backbone."""
     import_plugins(config.plugins)
@@ -100,8 +92,6 @@ def resolve(config: Config) -> Config:
         config = config.changed(class_weight="balanced")
     elif method.tabular and not config.degree_features:
         config = config.changed(degree_features="relative")
-    if "weight_decay" not in config.model_fields_set and _learns_masks(method, config):
-        config = config.changed(weight_decay=DECAY_UNDER_MASKS * config.weight_decay)
     return config.changed(
         environment_source=source,
         objective=objective,

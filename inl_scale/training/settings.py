@@ -13,10 +13,7 @@ class TrainingSettings(Settings):
     start_from: Path | None = setting(None, "go on from this run's network, with its settings, in a short run")
     lr: float = setting(0.01, "Adam's learning rate", gt=0, search=Between(2e-3, 3e-2))
     weight_decay: float = setting(
-        1e-3,
-        "L2 weight decay, against the loss of one label; a quarter of the default under learned masks",
-        ge=0,
-        search=Between(1e-5, 1e-2),
+        1e-3, "L2 weight decay, against the loss of one label", ge=0, search=Between(1e-5, 1e-2)
     )
     average_steps: int = setting(0, "keep a running mean of the weights over about this many steps, and use that", ge=0)
     precision: Literal["full", "tf32", "bfloat16"] = setting("full", "faster float32 products")

@@ -80,21 +80,6 @@ def test_weight_decay_means_the_same_for_one_label_and_for_many(tmp_path):
     assert ratios[1] < 1.5 * ratios[0]
 
 
-@pytest.mark.parametrize(
-    ("asked", "decay"),
-    [
-        ({"method": "erm"}, 0.001),
-        ({"method": "inl"}, 0.00025),
-        ({"method": "inl", "edge_mask": False, "feature_mask": False}, 0.001),
-        ({"method": "inl", "weight_decay": 0.001}, 0.001),
-    ],
-)
-def test_only_the_default_weight_decay_makes_up_for_learned_masks(toy, tmp_path, asked, decay):
-    inl_scale.train(toy, tmp_path, epochs=1, quiet=True, **asked)
-    inl_scale.train(toy, tmp_path, epochs=2, quiet=True, resume=True, **asked)
-    assert f"weight_decay: {decay}\n" in (tmp_path / "config.yaml").read_text()
-
-
 def test_the_defaults_learn_on_real_proteins(shared, tmp_path):
     scores = inl_scale.train(shared / "real_shifts" / "proteins", tmp_path, epochs=15, quiet=True).scores
     assert (scores["fly"] + scores["fission-yeast"]) / 2 > 0.63
