@@ -103,6 +103,9 @@ class Search:
             found = {
                 "model": (found["network"] if self.store.linked else network_settings(nodes)) | {"backbone": MODULE}
             } | found
+        if self.options.transductive and _training_graph_is_separate(self.store):
+            # Other graphs would only skew the scaling, and add features that no label trains.
+            found = {name: each | {"transductive": name == ADAPTING} for name, each in found.items()}
         if lacking := choices.keys() - found.keys():
             raise InputError(
                 f"{self.options.start_from} chose '{min(lacking)}', which cannot be trained here: "
@@ -243,6 +246,14 @@ class Search:
     def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
         blend, choice = self.ensemble.blend()
         return SavedModel(blend, self.options.transductive, False, self.store.fingerprint, self.environments), choice
+
+
+def _training_graph_is_separate(store: Store) -> bool:
+    if store.linked:
+        return False
+    tier = store.tier_of(TRAIN)
+    degree = store.adjacency.degree[:, : store.manifest.tier_sizes[tier]]
+    return np.array_equal(degree[tier], degree[store.last_tier])
 
 
 def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:

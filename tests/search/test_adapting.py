@@ -7,12 +7,16 @@ import pytest
 import torch
 
 import inl_scale
+from inl_scale.commands.settings import AutoOptions
+from inl_scale.config import Config
 from inl_scale.fit.stages import examples
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.splits import Splits
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
+from inl_scale.search.auto import Search, config_of
 from inl_scale.search.ensemble import Adaptation, Candidate, Ensemble
 from tests import oracle
 from tests.graphs import toy_parts
@@ -57,6 +61,20 @@ def test_test_labels_change_no_choice_or_prediction(adapted, tmp_path):
         rare_class_store(tmp_path / "store", 0, True), tmp_path / "run", transductive=True, metric="accuracy"
     )
     assert other.scores["test"] < 0.6 and other.model.predict(store) == run.model.predict(store)
+
+
+def test_separate_graphs_reach_only_the_candidate_that_adapts(adapted, tmp_path):
+    def seeing_all(store):
+        options = AutoOptions(transductive=True)
+        search = Search(store, fit_schema(store, Config(), True), tmp_path, options, None, 0, {})
+        return [name for name, each in search.portfolio.items() if config_of(options, each).transductive]
+
+    joined, _ = adapted
+    assert {"linear", "residual", "self-training"} <= set(seeing_all(joined))
+    nodes, _ = toy_parts(count=90)
+    nodes.splits = Splits.of(dict(zip(("train", "valid", "test"), np.split(np.arange(90), 3))), 90)
+    separate = write_store(tmp_path / "store", nodes, [Edges(np.arange(0, 90, 2), np.arange(1, 90, 2))])
+    assert seeing_all(separate) == ["self-training"]
 
 
 def test_self_training_is_dropped_where_it_loses_on_the_made_shifts(adapted):
