@@ -69,7 +69,7 @@ def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_pat
         np.testing.assert_allclose(
             pyarrow.parquet.read_table(folder / f"run {name}.parquet").columns[-1],
             expected,
-            atol=1e-3 if name in ("linear", "trees", "self-training") else 1e-7,  # these fit in float32
+            atol={"linear": 1e-3, "trees": 1e-3, "self-training": 1e-5}.get(name, 1e-7),  # these fit in float32
         )
 
 
