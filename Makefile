@@ -20,7 +20,7 @@ demo: install
 	@$(BIN)/python examples/demo_scores.py demo/erm demo/inl-plus
 
 test: install
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: install
 	$(BIN)/python -m pytest -q -m slow

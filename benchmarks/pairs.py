@@ -35,7 +35,21 @@ def real(task, seed, data):
     with tempfile.TemporaryDirectory() as folder:
         started = time.process_time()
         run = inl_scale.auto(description(task, data), folder, seed=seed, **ONE_THREAD)
-        return json.loads((run.path / "result.json").read_text()) | {"seconds": time.process_time() - started}
+        result = json.loads((run.path / "result.json").read_text()) | {"seconds": time.process_time() - started}
+        for new in (False, True) * ("links" in TASKS[task]):
+            lists = inl_scale.evaluate(run.path, description(task, data), recommend=10, new=new, cpus_per_worker=1)
+            result["new" if new else "all"] = lists["recommendations"]["scores"]["test"]
+        return result
+
+
+def lists_table():
+    names = ("model", "latest_partners", "popular_targets")
+    rows = [("Task", "Targets", "Ours", "The latest partners", "The popular targets")]
+    for task, kind in itertools.product(("uci", "us-senate"), ("all", "new")):
+        runs = [run[kind] for run in all_saved(f"pairs {task} *")]
+        cells = [interval([run[name]["ndcg"] for run in runs]) if name in runs[0] else "" for name in names]
+        rows.append((task, kind, *cells))
+    return markdown(rows)
 
 
 def fading(method, seed):
@@ -62,6 +76,7 @@ def main():
         scores = [interval([run[name]["test"] for run in runs]) if name in runs[0] else "" for name in names]
         rows.append((task, runs[0]["metric"], *scores, f"{np.mean([run['seconds'] for run in runs]):.0f}"))
     publish("results.md", "pairs", with_machine(markdown(rows)), arguments.write)
+    publish("results.md", "lists", lists_table(), arguments.write)
     erm, inl = (
         [saved(f"fading {method} {seed}", lambda case=(method, seed): fading(*case)) for seed in range(3)]
         for method in ("erm", "inl")

@@ -4,16 +4,46 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from inl_scale.registry import BUILT_IN
 
 Record = dict[str, Any]
+
+FORMAT = 4  # of the stores, checkpoints and models that this release writes
 _FIRST_BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr")
 _FIRST_MANIFEST = (
     "format tier_sizes splits features classes multilabel domains directed metric positive dropped origin arrays files"
 )
 _FIRST_ORIGIN = ("options", "kinds", "edge_features", "weighted", "ids")
+
+
+def _since(format: int) -> Any:
+    return field(default=True, metadata={"since": format})
+
+
+@dataclass(frozen=True)
+class ReadingRules:
+    """How tables become a store. A model's later tables are read by the rules of the format that it was trained in."""
+
+    format: int = FORMAT
+    knows_missing_words: bool = _since(2)  # such as NA among categories, splits and labels
+    offsets_numbers: bool = _since(2)  # so that large ones keep their precision in float32
+    reads_split_masks: bool = _since(2)
+    records_sources: bool = _since(2)
+    unifies_spellings: bool = _since(3)  # of spaces in categories, and of yes and no in labels
+    reads_compact_times: bool = _since(3)  # 20240131 in a column of times
+    records_day_order: bool = _since(3)
+    goes_by_ids: bool = _since(3)  # and not by rows: in node numbers, invented splits and the folds of labels
+    keeps_edge_attr: bool = _since(3)
+    ages_from_end_of_day: bool = _since(3)
+    records_task_time: bool = _since(3)
+    ages_inherited_times: bool = _since(4)
+
+    @classmethod
+    def of(cls, format: int) -> ReadingRules:
+        return cls(format, **{rule.name: format >= rule.metadata["since"] for rule in fields(cls) if rule.metadata})
 
 
 def upgraded_features(value: Any) -> Any:

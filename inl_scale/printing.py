@@ -33,7 +33,16 @@ def link_scores_text(result: dict[str, Any]) -> str:
     """To follow `scores_text`, where links are predicted."""
     names = [name for name in ("historical-average-precision", "mrr") if name in result]
     rows = [(split, *(fraction(result[name][split]) for name in names)) for split in result.get("mrr", ())]
-    return "\n\n" + aligned([("split", *names), *rows]) if rows else ""
+    text = "\n\n" + aligned([("split", *names), *rows]) if rows else ""
+    if lists := result.get("recommendations"):
+        header = ("split", "new targets from" if lists["new"] else "targets from", "hit rate", f"NDCG@{lists['k']}")
+        rows = [
+            (split, name.replace("_", " "), fraction(own["hit_rate"]), fraction(own["ndcg"]))
+            for split, by_name in lists["scores"].items()
+            for name, own in by_name.items()
+        ]
+        text += "\n\n" + aligned([header, *rows])
+    return text
 
 
 def _balance(split: dict[str, Any]) -> str:

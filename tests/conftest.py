@@ -16,6 +16,15 @@ from tests.tables import EDGES, NODES
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Real data and servers are for `make test-slow`. The longest files start first."""
+    for item in items:
+        if {"shared", "postgresql"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: item.path.parent.name != "engines")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     torch.set_num_threads(1)

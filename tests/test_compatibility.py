@@ -10,6 +10,8 @@ import pandas
 import pytest
 
 import inl_scale
+from inl_scale.compat import FORMAT
+from inl_scale.fit.checkpoint import check_same_data
 from inl_scale.graph.manifest import describe_file
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
@@ -92,7 +94,11 @@ def test_an_older_model_of_linked_tables_predicts_as_it_did_where_nothing_is_men
 
 
 @pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/auto-*")), ids=lambda run: run.name)
-def test_its_tables_give_the_store_that_it_was_trained_on(run):
+def test_a_run_goes_on_with_its_tables(run, caplog):
+    """Plain tables give the very store that it was trained on. Linked ones get today's rules of time, and a notice."""
     saved = SavedModel.load(run)
     with opened(run / "tables", Reading(saved.model.schema, "resume")) as store:
-        assert store.has_fingerprint(saved.trained_on)
+        check_same_data(store, saved.trained_on, run)
+        is_reread = bool(store.linked) and run.parent != FIXTURES / f"format-{FORMAT}"
+        assert store.has_fingerprint(saved.trained_on) != is_reread
+        assert ("earlier release" in caplog.text) == is_reread

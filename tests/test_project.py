@@ -78,6 +78,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
         assert build_parser().parse_args(shlex.split(command, comments=True)).command
 
 
+@pytest.mark.slow
 def test_the_examples_run(tmp_path):
     assert "Wrote" in run(sys.executable, "examples/tables.py", tmp_path / "tables")
     assert len((tmp_path / "tables" / "predictions.csv").read_text().splitlines()) == 401

@@ -19,6 +19,7 @@ from inl_scale.tasks.task import listing
 SHIFTED = 0.15  # from here a shift counts
 FEWEST_TO_JUDGE = 20
 OTHER_UNIT = 5  # times larger or smaller
+SAME_SHAPE = 2  # the most by which the median's growth differs from the ninth decile's
 LOST_SHARE = 0.5  # of the values that a column had
 UNSEEN_SHARE = 0.3
 _LEVELS = np.linspace(0.02, 0.98, 25)
@@ -92,7 +93,9 @@ class NumberProfile(BaseModel):
             return [*found, Finding(name, size, f"has moved on to {shown(now)}, from {shown(median)} in training")]
         found.append(Finding(name, size, f"has a median of {shown(now)}, against {shown(median)} in training"))
         ratios = _magnitudes(present) / np.clip(self.magnitudes, 1e-300, None)
-        needed = OTHER_UNIT if np.count_nonzero(present) >= FEWEST_TO_JUDGE else OTHER_UNIT**3
+        # Another unit scales small and large values alike. Other customers rarely do.
+        keeps_its_shape = ratios.max() < SAME_SHAPE * ratios.min() and np.count_nonzero(present) >= FEWEST_TO_JUDGE
+        needed = OTHER_UNIT if keeps_its_shape else OTHER_UNIT**3
         if all(self.magnitudes) and ratios.all() and (ratios.min() > needed or ratios.max() < 1 / needed):
             found.append(Finding(name, size, f"is {ratios[0]:.3g} times its size in training: check its unit", True))
         if len(present) >= 2 * FEWEST_TO_JUDGE and present[0] == present[-1] and size > 0.3:

@@ -91,7 +91,9 @@ class Profile(BaseModel):
     def of(cls, schema: Schema, store: Store, transductive: bool) -> Self:
         tier = store.tier_of(VALID, transductive)
         seen = some_of(store.manifest.tier_sizes[tier], MOST_ROWS)
-        members = {name: at_most(store.members(name), MOST_ROWS) for name in (TRAIN, VALID)}
+        if "node_counts" in store.manifest.origin:
+            seen = at_most(store.asked_for(np.arange(store.manifest.tier_sizes[tier])), MOST_ROWS)
+        members = {name: at_most(store.asked_for(store.members(name)), MOST_ROWS) for name in (TRAIN, VALID)}
         latest = members[VALID] if len(members[VALID]) else members[TRAIN]
         columns = {
             key: ItemProfile.of(values) if isinstance(values, Items) else NumberProfile.of(values)
@@ -103,11 +105,11 @@ class Profile(BaseModel):
                 own.most_empty = max(own.empty, values.empty)
         graphs = {"all": (seen, tier), VALID: (latest, tier), TRAIN: (members[TRAIN], store.tier_of(TRAIN))}
         degrees = {name: _degree_profiles(store, *graph) for name, graph in graphs.items()}
-        return cls(columns=columns, degrees=degrees, training_nodes=len(store.members(TRAIN)))
+        return cls(columns=columns, degrees=degrees, training_nodes=len(store.asked_for(store.members(TRAIN))))
 
     def _lost_edges(self, store: Store) -> list[Finding]:
         """Where the training nodes are there again, they should have the edges that they had."""
-        training = store.members(TRAIN)
+        training = store.asked_for(store.members(TRAIN))
         if len(training) != self.training_nodes:
             return []
         found = []
@@ -125,7 +127,7 @@ class Profile(BaseModel):
         """The gravest for each column and for the edges, the most shifted first."""
         found = self._lost_edges(store) + _other_weights(schema, store)
         earlier = self.degrees["all" if len(nodes) == store.num_nodes and not store.linked else VALID]
-        nodes = at_most(nodes, MOST_ROWS)
+        nodes = at_most(store.asked_for(nodes), MOST_ROWS)
         for name, now in _degree_profiles(store, nodes, store.last_tier).items():
             found += [earlier[name].finding(name, now)] if name in earlier else []
         for key, column, values, shown, is_date in values_by_column(schema, store, nodes, store.last_tier):
@@ -171,5 +173,7 @@ def groups_to_judge(store: Store) -> list[np.ndarray]:
     is_unlabelled = ~has_label(store.labels)
     if store.manifest.report.split == "absent":  # it is all one test set, whose labelled nodes may be the old ones
         is_test, is_waiting = ~is_unlabelled, is_unlabelled & (is_listed | ~is_listed.any())
-    groups = [np.flatnonzero(mask) for mask in (is_test, is_waiting) if mask.any()]
-    return groups or [np.arange(store.num_nodes)]
+    groups = [np.flatnonzero(is_test), store.asked_for(np.flatnonzero(is_waiting))]
+    if not store.linked:  # a link's negatives are judged with it, and nodes of other types are not predicted
+        groups[0] = store.asked_for(groups[0])
+    return [nodes for nodes in groups if len(nodes)] or [store.asked_for(np.arange(store.num_nodes))]

@@ -106,7 +106,26 @@ def _rows_by_table(schema: Schema, store: Store, nodes: np.ndarray) -> dict[str,
     return {name: rows for name, rows in found.items() if len(rows)}
 
 
+def _columns_by_type(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
+    """Of a `HeteroData`. `nodes` are of the first type; each other type's columns are read in its own nodes."""
+    origin = store.manifest.origin
+    rows = store.table_rows[: store.manifest.tier_sizes[tier]]
+    type_of = np.searchsorted(np.cumsum(origin["node_counts"]), rows, "right")
+    first = 0
+    for number, (name, width) in enumerate(origin["node_types"].items()):
+        own = np.flatnonzero(type_of == number) if number else nodes
+        columns = {store.manifest.features.names[first + index]: f"{name}.x[{index}]" for index in range(width)}
+        first += width + 1
+        for values in _columns_of(schema, store, own, tier) if len(own) else ():
+            if values.key in columns or values.key == "features":
+                column = columns[values.key] if values.key == values.column and values.key in columns else f"{name}.x"
+                yield values._replace(key=f"{name}.{values.key}", column=column)
+
+
 def values_by_column(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
+    if "node_counts" in store.manifest.origin:
+        yield from _columns_by_type(schema, store, nodes, tier)
+        return
     if schema.linked is None or store.linked is None:
         yield from _columns_of(schema, store, nodes, tier)
         return

@@ -15,7 +15,7 @@ from inl_scale.checking.profile import gravest, groups_to_judge
 from inl_scale.commands.settings import EvaluateOptions, PredictOptions, ScoreOptions
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
-from inl_scale.engines.job import Handler, Job
+from inl_scale.engines.job import Handler, Job, local_device
 from inl_scale.engines.launch import launch, wants_ray
 from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
@@ -82,7 +82,8 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None,
         schema.check_conventions(store)
         schema.columns_in(store)
         _check_earlier_labels(saved, store)
-        if not store.has_fingerprint(saved.trained_on):
+        digest = store.manifest.origin.get("digest")  # links have no negatives when they are only predicted
+        if not store.has_fingerprint(saved.trained_on) and not (digest and digest == schema.origin.get("digest")):
             is_split = store.manifest.report.split == "stated"
             if store.adjacency.weight is not None and not schema.weighted:
                 notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
@@ -118,7 +119,12 @@ def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
     job = EvaluationJob(saved.to_bytes(), options.resident)
     with opened_for(saved, data, options) as store:
         schema.check_split(store)
-        result = run_job(job, store, options, lambda event: None, run)
+        of_lists = {}
+        if options.recommend:
+            from inl_scale.commands.recommend import scores_of_lists  # pandas is slow to import
+
+            of_lists["recommendations"] = scores_of_lists(saved, store, options, Group(device=local_device(options)))
+        result = run_job(job, store, options, lambda event: None, run) | of_lists
     if undefined := [name for name, score in result["scores"].items() if score is None]:
         notice(
             f"{result['metric']} is undefined on {listing(undefined)}, where the labels are all alike or all unseen."

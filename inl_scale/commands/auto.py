@@ -16,12 +16,14 @@ from inl_scale.commands.loaded import load_model
 from inl_scale.commands.preflight import prepare
 from inl_scale.commands.run_folder import RUN_FILES, SCHEMA_FILE, reading_to_resume
 from inl_scale.commands.settings import AutoOptions
+from inl_scale.commands.starting import point_out_unread
 from inl_scale.engines.launch import wants_ray
 from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
+from inl_scale.fit.checkpoint import check_same_data
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -79,8 +81,8 @@ def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> Aut
 
 def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions, choices: dict[str, list[float]]) -> None:
     record = out / AUTO_FILE
-    if record.exists() and not store.has_fingerprint(read_json(record, _FIX)["data"]):
-        raise InputError(f"{out} was trained on other data: resume on that store, or choose a new --out")
+    if record.exists():
+        check_same_data(store, read_json(record, _FIX)["data"], out)
     remove_partial_files(out)
     settings = options.model_dump(mode="json", exclude={"minutes", *Resources.model_fields})
     write_whole(record, json.dumps({"data": store.fingerprint, "settings": settings, "choices": choices}, indent=1))
@@ -118,6 +120,7 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
             raise InputError("--transductive does not apply to linked tables: drop it")
         if reading and choices:
             reading.schema.check_split(store)
+            point_out_unread(None, store)
         schema = prepare(store, config_of(options, {"method": "erm"}))
         stack.enter_context(exclusive(out / ".lock", f"{out} is in use by a run in progress: wait for it"))
         stack.enter_context(limited_threads(options.cpus_per_worker))

@@ -7,6 +7,7 @@ from typing import Any
 
 from inl_scale.commands.predict import prediction_table
 from inl_scale.commands.settings import PredictOptions
+from inl_scale.inference.hops import hops_needed
 from inl_scale.inference.module import Model
 from inl_scale.inference.saved import SavedModel
 from inl_scale.models.predictor import Predictor
@@ -21,6 +22,10 @@ class Pipeline:
         self._user_model = USER_MODEL.get()
         self.features = saved.model.schema.features.names
         self.classes = saved.model.schema.task.classes
+
+    @property
+    def hops(self) -> int | None:
+        return hops_needed(self._saved.model)
 
     def predict(self, data: Any, **options: Any) -> Any:
         """As `inl_scale.predict` with no `out`, but always in this process."""

@@ -61,8 +61,7 @@ def _recommendations(saved: SavedModel, store: Store, options: PredictOptions) -
     """In this process."""
     from inl_scale.commands.recommend import recommendations  # pandas is slow to import
 
-    nodes = chosen_nodes(store, options.nodes, options.split)
-    return recommendations(saved, store, nodes, options.recommend or 1, Group(device=local_device(options)))
+    return recommendations(saved, store, options, Group(device=local_device(options)))
 
 
 def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOptions) -> None:

@@ -48,7 +48,8 @@ class Display:
             valid = "" if line["valid"] is None else f", valid {self.metric} {line['valid']:.4f}"
             text = f"epoch {line['epoch']}: loss {line['loss']:.4f}{valid}{self.proposer.describe_epoch(line)}"
             self.bar.update(self.task, description=f"{self.config.method} {text}")
-            self._line(f"{text}, {line['train_seconds']:.1f} s")
+            rate = f", {line['nodes_per_second']:,.0f} nodes/s" if "nodes_per_second" in line else ""
+            self._line(f"{text}, {line['train_seconds']:.1f} s{rate}")
 
     def _line(self, text: str) -> None:
         self.printed_at = time.monotonic()

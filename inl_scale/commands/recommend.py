@@ -1,94 +1,103 @@
-"""`predict --recommend`: short walks and popularity propose targets for each source, and the model ranks those."""
+"""`--recommend`: the best of the targets that are proposed for each source, and how such lists would have fared."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from inl_scale.commands.settings import PredictOptions, Recommending
 from inl_scale.errors import InputError
-from inl_scale.graph.linked import NEVER, Link, LinkedTables
+from inl_scale.graph.linked import NEVER, LinkedTables
 from inl_scale.graph.store import Adjacency, Store
 from inl_scale.graph.stored_features import StoredFeatures
-from inl_scale.importing.linked.recipe import LinkedRecipe
-from inl_scale.importing.linked.summaries import summaries_of
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.predictions import chosen_nodes
+from inl_scale.inference.proposals import NEAR, PARTNERS, POPULAR, Proposals, pair_keys
+from inl_scale.inference.ranking import ALL, NEW, asked_about, links_of, ranker_inputs, summaries_in
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.temporal import children_before
+from inl_scale.tasks.links import list_scores
 
-PARTNERS = 64  # a source's latest
-BRANCHES = 8  # at each step of a longer walk
-NEAR = 50  # besides K: the targets that most walks reach
-POPULAR = 30  # besides K: the commonest of the latest events' targets
-LATEST_EVENTS = 20_000
 _PAIRS_AT_ONCE = 1 << 18
 
-Step = tuple[Link, Link]  # from an entity to its events, and on to their other end
 
-
-class Proposals:
-    """Of what is known at `time`."""
-
-    def __init__(self, tables: LinkedTables, time: float, count: int) -> None:
-        self.tables = tables
-        self.time = time
-        self.count = count
-        targets = np.arange(self._visible(tables.info.target))
-        weight = np.zeros(len(targets))
-        for _, link in tables.info.pair_links():
-            latest = tables.links[link].parent[: self._visible(link.child)][-LATEST_EVENTS:]
-            weight += np.bincount(latest[(latest >= 0) & (latest < len(targets))], minlength=len(targets))
-        self.popular = targets[np.argsort(-weight, kind="stable")[: count + POPULAR]]
-
-    def _visible(self, table: str) -> int:
-        return int(self.tables.tables[table].visible(np.array([self.time]))[0])
-
-    def _walk(self, sources: np.ndarray, steps: list[Step], branches: int) -> pd.DataFrame:
-        owner = np.flatnonzero(sources >= 0)
-        rows = sources[owner].astype(np.int64)
-        for inward, onward in steps:
-            link = self.tables.links[inward]
-            cutoffs = np.full(len(rows), self._visible(inward.child))
-            events, of, _ = children_before(link.indptr, link.children, rows, cutoffs, cutoffs, branches, True)
-            rows = self.tables.links[onward].parent[events].astype(np.int64)
-            is_seen = (rows >= 0) & (rows < self._visible(onward.parent))
-            rows, owner = rows[is_seen], owner[of][is_seen]
-        return pd.DataFrame({"source": owner, "target": rows})
-
-    def of(self, sources: np.ndarray) -> pd.DataFrame:
-        """`source` is a position in `sources`. A graph with no times has no link twice, so its own are left out."""
-        info = self.tables.info
-        is_one_table = info.entity == info.target
-        popular = pd.MultiIndex.from_product([range(len(sources)), self.popular], names=["source", "target"]).to_frame(
-            False
+def _tables_of_links(store: Store) -> LinkedTables:
+    tables = store.linked
+    if tables is None or not tables.info.predicts_links:
+        raise InputError("--recommend needs a model of links: train one with links: true in the task")
+    if not tables.info.pair_links():
+        ends = f"'{tables.info.entity}' and '{tables.info.target}'"
+        raise InputError(
+            f"--recommend needs a table of events that leads to both {ends}, directly or through one more table, "
+            "and this model reads none: describe one, and train again"
         )
-        partners = [popular[:0]]
-        further = [popular[:0]]
-        for out in info.pair_links():
-            back = out[::-1]
-            directions = [out, back] if is_one_table else [out]
-            partners += [self._walk(sources, [step], PARTNERS if info.windows else -1) for step in directions]
-            walks = [[out, back, out], *([one, other] for one in directions for other in directions if is_one_table)]
-            further += [self._walk(sources, steps, BRANCHES) for steps in walks]
-        known = pd.concat(partners)
-        near = (
-            _without(pd.concat(further), known)
-            .value_counts(sort=False)
-            .sort_index()
-            .sort_values(ascending=False, kind="stable")
-        )
-        found = pd.concat([near.index.to_frame(False).groupby("source").head(self.count + NEAR), popular])
-        found = (pd.concat([found, known]) if info.windows else _without(found, known)).drop_duplicates()
-        return found[(found.target != sources[found.source]) | (not is_one_table)]
+    return tables
 
 
-def _without(pairs: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-    return pairs[~np.isin(*(each.source.to_numpy() << 32 | each.target.to_numpy() for each in (pairs, others)))]
+def _store_of_pairs(store: Store, asked: LinkedTables) -> Store:
+    """The same tables behind other task rows, which have no label."""
+    count = len(asked.node_times)
+    x, features = summaries_in(store, asked)
+    other = copy.copy(store)
+    vars(other).pop("with_degree_features", None)
+    other.manifest = store.manifest.model_copy(update={"tier_sizes": [count], "splits": {}, "features": features})
+    other.arrays = {"x": x}
+    other.features = StoredFeatures(features, other.arrays)
+    no_edges = np.zeros(count + 1, np.int64), np.zeros(0, np.int32), np.zeros((1, count), np.int32)
+    other.adjacency = Adjacency(*no_edges, None, None, None)
+    other.labels = other.split_numbers = np.full(count, -1)
+    other.linked = asked
+    return other
+
+
+@dataclass
+class Recommender:
+    """As of one time."""
+
+    saved: SavedModel
+    store: Store
+    time: float
+    options: Recommending
+    group: Group
+
+    def __post_init__(self) -> None:
+        self.tables = _tables_of_links(self.store)
+        self.count = self.options.recommend or 1
+        self.only_new = self.options.new or not self.tables.info.windows
+        self.proposals = Proposals(self.tables, self.time, self.only_new)
+
+    def seen(self, sources: np.ndarray) -> np.ndarray:
+        return self.tables.seen_at(self.tables.info.entity, sources, np.full(len(sources), self.time))
+
+    def _probabilities(self, sources: np.ndarray, lists: pd.DataFrame) -> np.ndarray:
+        """A model with no ranker, being older or having had too few links for one, scores the pairs itself."""
+        asked = asked_about(self.tables, self.time, sources, lists)
+        if ranker := self.saved.rankers.get(NEW if self.only_new else ALL):
+            return ranker.probabilities(*ranker_inputs(self.store, asked, lists))
+        evaluator = Evaluator.of(self.saved, _store_of_pairs(self.store, asked), self.group)
+        return evaluator.rows(self.saved.model, None, np.arange(len(lists)))[0][:, 1].cpu().numpy()
+
+    def best(self, sources: np.ndarray) -> Iterator[pd.DataFrame]:
+        """For a few of `sources` at a time, and at least once. `source` is a position among them."""
+        step = max(1, _PAIRS_AT_ONCE // (2 * self.count + NEAR + POPULAR + PARTNERS))
+        for start in range(0, max(1, len(sources)), step):
+            own = self.seen(sources[start : start + step])
+            lists = self.proposals.lists(own, self.count)
+            lists["p_1"] = self._probabilities(own, lists) if len(lists) else 0.0
+            lists = lists.sort_values(["source", "p_1", "target"], ascending=[True, False, True])
+            yield lists.assign(source=start + lists.source).groupby("source").head(self.count)
+
+
+def _ranks(lists: pd.DataFrame) -> np.ndarray:
+    return lists.groupby("source").cumcount().to_numpy() + 1
 
 
 def _now(tables: LinkedTables) -> float:
@@ -97,51 +106,80 @@ def _now(tables: LinkedTables) -> float:
     return float(max(tables.node_times.max(), *(each[-1] for each in times if len(each)), -np.inf))
 
 
-def _store_of_pairs(store: Store, tables: LinkedTables) -> Store:
-    """The same tables behind other task rows, which have no label."""
-    count = len(tables.node_times)
-    recipe = LinkedRecipe.model_validate(store.manifest.origin["linked"])
-    x, features, _ = summaries_of(tables, recipe, recipe.time is not None, None)
-    other = copy.copy(store)
-    vars(other).pop("with_degree_features", None)
-    other.manifest = store.manifest.model_copy(update={"tier_sizes": [count], "splits": {}, "features": features})
-    other.arrays = {"x": x}
-    other.features = StoredFeatures(features, other.arrays)
-    other.adjacency = Adjacency(
-        np.zeros(count + 1, np.int64), np.zeros(0, np.int32), np.zeros((1, count), np.int32), None, None, None
-    )
-    other.labels = other.split_numbers = np.full(count, -1)
-    other.linked = tables
-    return other
+def _every_source(tables: LinkedTables) -> np.ndarray:
+    """Where both ends share a table, an entity that has only ever been a target is no source."""
+    info = tables.info
+    rows = np.arange(len(tables.tables[info.entity]))
+    if info.entity != info.target or info.undirected:
+        return rows
+    sent, received = (sum(np.diff(tables.links[link].indptr) for link in own) for own in zip(*info.pair_links()))
+    return rows[(np.asarray(sent) > 0) | (np.asarray(received) == 0)]
 
 
-def recommendations(saved: SavedModel, store: Store, nodes: np.ndarray, count: int, group: Group) -> Iterator[pa.Table]:
-    """For the sources of these task rows, a few at a time."""
-    tables = store.linked
-    if tables is None or not tables.info.predicts_links:
-        raise InputError("--recommend needs a model of links: train one with links: true in the task")
-    nodes = nodes[~store.ids.take(nodes).to_pandas().duplicated().to_numpy()]
-    now = _now(tables)
-    proposals = Proposals(tables, now, count)
-    for own in np.array_split(nodes, 1 + len(nodes) * (2 * count + NEAR + POPULAR + PARTNERS) // _PAIRS_AT_ONCE):
-        sources = tables.seen_at(tables.info.entity, store.arrays["entity"][own], np.full(len(own), now))
-        pairs = proposals.of(sources)
-        if not len(pairs):
-            continue
-        asked = _store_of_pairs(
-            store, tables.asking(np.full(len(pairs), now), [sources[pairs.source], pairs.target.to_numpy()])
-        )
-        pairs["p_1"] = (
-            Evaluator.of(saved, asked, group).rows(saved.model, None, np.arange(len(pairs)))[0][:, 1].cpu().numpy()
-        )
-        best = (
-            pairs.sort_values(["source", "p_1", "target"], ascending=[True, False, True]).groupby("source").head(count)
-        )
-        targets = store.row_ids(tables.info.target, best.target.to_numpy())
-        assert targets is not None
-        with suppress(pa.ArrowInvalid):  # as the task has them
-            targets = targets.cast(store.keys_of(own[:0])["target"].type)
-        rank = best.groupby("source").cumcount().to_numpy() + 1
-        yield pa.table(
-            {"source": store.ids.take(own[best.source]), "target": targets, "rank": rank, "p_1": best.p_1.to_numpy()}
-        )
+def _typed_like(ids: pa.Array | pa.ChunkedArray, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """As the task has its ids, if that changes the spelling of none."""
+    with suppress(pa.ArrowInvalid):
+        if pc.all(pc.equal(ids.cast(column.type).cast(pa.string()), ids), min_count=0).as_py():
+            return ids.cast(column.type)
+    return ids
+
+
+def _chosen_sources(store: Store, tables: LinkedTables, known: pa.Array, options: PredictOptions) -> pa.Array:
+    """Their ids, as text: those of the task's rows, and with no `--nodes` or `--split`, all the others after them."""
+    of_the_task = store.ids.take(chosen_nodes(store, (), options.split)).cast(pa.string()).combine_chunks()
+    if not options.nodes:
+        others = known[:0] if options.split else known.take(_every_source(tables))
+        return pa.concat_arrays([of_the_task, others]).unique()
+    asked = pa.array(options.nodes, pa.string()).unique()
+    unknown = asked.filter(pc.invert(pc.is_in(asked, pa.concat_arrays([of_the_task, known]))))
+    if len(unknown):
+        where = f"'{tables.info.entity}' in {store.name}"
+        raise InputError(f"--nodes: {where} has no id '{unknown[0]}': its ids look like '{store.ids[0]}'")
+    return asked
+
+
+def recommendations(saved: SavedModel, store: Store, options: PredictOptions, group: Group) -> Iterator[pa.Table]:
+    """As of the end of the tables, for a few sources at a time."""
+    tables = _tables_of_links(store)
+    source_ids, target_ids = (store.all_row_ids(name) for name in (tables.info.entity, tables.info.target))
+    chosen = _chosen_sources(store, tables, source_ids, options)
+    sources = pc.index_in(chosen, source_ids).fill_null(-1).to_numpy()
+    written_sources = _typed_like(chosen, store.ids)
+    written_targets = _typed_like(target_ids, store.keys_of(np.arange(0))["target"])
+    for lists in Recommender(saved, store, _now(tables), options, group).best(sources):
+        ids = {
+            "source": written_sources.take(lists.source.to_numpy()),
+            "target": written_targets.take(lists.target.to_numpy()),
+        }
+        yield pa.table(ids | {"rank": _ranks(lists), "p_1": lists.p_1.to_numpy()})
+
+
+def _scores_in(split: str, saved: SavedModel, store: Store, options: Recommending, group: Group) -> dict[str, Any]:
+    links = links_of(store, [split])
+    recommender = Recommender(saved, store, links.time.min(), options, group)
+    proposals = recommender.proposals
+    links = links[links.source >= 0].drop_duplicates(["source", "target"])
+    if recommender.only_new:
+        sources = np.unique(links.source)
+        partners = proposals.partners(recommender.seen(sources), -1)
+        links = links[~np.isin(pair_keys(links), pair_keys(partners.assign(source=sources[partners.source])))]
+    if links.empty:
+        return {}
+    sources, wanted = np.unique(links.source, return_counts=True)
+    seen = recommender.seen(sources)
+    rivals = {} if recommender.only_new else {"latest_partners": proposals.latest_partners(seen, recommender.count)}
+    rivals["popular_targets"] = proposals.popular(seen, recommender.count)
+    scores = {}
+    for name, lists in ({"model": pd.concat(recommender.best(sources))} | rivals).items():
+        is_hit = np.isin(pair_keys(lists.assign(source=sources[lists.source])), pair_keys(links))
+        scores[name] = list_scores(lists.source.to_numpy(), _ranks(lists), is_hit, wanted, recommender.count)
+    return scores
+
+
+def scores_of_lists(saved: SavedModel, store: Store, options: Recommending, group: Group) -> dict[str, Any]:
+    """Of the lists that each test set's sources would have got at its start."""
+    tables = _tables_of_links(store)
+    scores = {split: _scores_in(split, saved, store, options, group) for split in store.test_sets}
+    if store.manifest.report.split == "absent" or not any(scores.values()):
+        raise InputError(f"{store.name} has no held-out link to score lists by: give the task a split with test rows")
+    return {"k": options.recommend, "new": options.new or not tables.info.windows, "scores": scores}

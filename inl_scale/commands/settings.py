@@ -19,7 +19,18 @@ class EvaluateOptions(Resources):
     eval_fanout: Fanout = setting((), "neighbours at each hop; -1 takes all (default: as trained)")
 
 
-class ScoreOptions(EvaluateOptions):
+class Recommending(Settings):
+    recommend: int | None = setting(None, "of links: this many targets for each source, the likeliest first", ge=1)
+    new: bool = setting(False, "with --recommend: leave out a source's earlier partners, in either direction")
+
+    @model_validator(mode="after")
+    def _check_new(self) -> Self:
+        if self.new and not self.recommend:
+            raise ValueError("--new needs --recommend K: add it")
+        return self
+
+
+class ScoreOptions(EvaluateOptions, Recommending):
     metric: MetricName | None = setting(None, "the score to give (default: the model's)")
 
 
@@ -27,7 +38,7 @@ class Escaping(Settings):
     escape: bool = setting(True, "put an apostrophe before CSV cells that a spreadsheet would run as formulas")
 
 
-class PredictOptions(EvaluateOptions, Escaping):
+class PredictOptions(EvaluateOptions, Recommending, Escaping):
     embeddings: Path | None = setting(None, "also write each node's embedding to this CSV or Parquet file")
     nodes: Names = setting((), "ids of the only nodes to predict")
     split: str | None = setting(None, "the only split to predict")
@@ -35,7 +46,6 @@ class PredictOptions(EvaluateOptions, Escaping):
         None, "flag a node from this probability up (default: chosen on validation)", ge=0, le=1
     )
     top: int | None = setting(None, "flag just this many nodes, the likeliest first", ge=1)
-    recommend: int | None = setting(None, "of links: give each source this many targets, the likeliest first", ge=1)
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:

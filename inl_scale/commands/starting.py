@@ -6,15 +6,18 @@ from pathlib import Path
 
 from inl_scale.commands.run_folder import CONFIG_FILE
 from inl_scale.config import Config, load_config, overlaid
+from inl_scale.console import notice
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
-from inl_scale.graph.schema import training_task
+from inl_scale.graph.schema import Schema, training_task
 from inl_scale.graph.store import Store
+from inl_scale.importing.column_report import UNREAD
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
 from inl_scale.models.predictor import Predictor
 from inl_scale.registry import BUILT_IN, import_plugins
 from inl_scale.settings import flag
+from inl_scale.tasks.task import listing
 
 # A new optimiser's first steps shake the weights, and without a mean so short a run could end below where it began.
 _SHORT_RUN = {"patience": 3, "average_steps": 20}
@@ -52,6 +55,20 @@ def going_on(config: Config, earlier: Predictor, out: Path) -> Config:
     if method.gated:  # the model keeps the gates that it has
         return config.changed(method="erm", environment_source=None, objective=None, penalty=None)
     return config
+
+
+def point_out_unread(earlier: Schema | None, store: Store) -> None:
+    """What the data has gained, and a run that goes on from an `earlier` one cannot take in."""
+    unread = [each for each in store.manifest.report.columns if each.became == f"unused: {UNREAD.reason}"]
+    names = [each.column if each.table == "nodes" else f"{each.table}.{each.column}" for each in unread]
+    if earlier and not store.linked:  # a store or a `Data` was read with no regard to the model
+        stored = store.manifest.features
+        known = {*earlier.features.names, *earlier.features.columns}
+        names += [column or name for name, column in zip(stored.names, stored.columns) if (column or name) not in known]
+        names += [name for name in store.manifest.edge_attr if not earlier.edges or name not in earlier.edges.names]
+    if names:
+        listed = listing(list(dict.fromkeys(names)))
+        notice(f"The earlier run does not read {listed}. Train without --start-from to use all.")
 
 
 def paced(config: Config, earlier: Predictor, store: Store) -> Config:

@@ -17,7 +17,7 @@ from inl_scale.commands.mirror import Mirror
 from inl_scale.commands.preflight import check_backbone, point_out_unused, prepare
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
-from inl_scale.commands.starting import earlier_model, going_on, paced
+from inl_scale.commands.starting import earlier_model, going_on, paced, point_out_unread
 from inl_scale.commands.user_model import checked_for_user_model
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.console import notice
@@ -164,5 +164,6 @@ def _train_as_settled(data: Any, folder: RunFolder, config: Config, resume: bool
     check_backbone(resolve(config))
     with placed(data, config) as placed_data, opened(placed_data, reading, config) as store:
         if earlier:
+            point_out_unread(earlier.schema, store)
             config = paced(config, earlier, store)
         return run_training(store, out, suited_to(store, config), resume, on_epoch=on_epoch)

@@ -8,7 +8,7 @@ from inl_scale.config import Config
 from inl_scale.console import notice
 from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
-from inl_scale.invariance.masks import message_layers
+from inl_scale.invariance.messages import message_layers
 from inl_scale.methods.table import METHODS, architecture_of, needs_second_derivatives
 from inl_scale.models.linked_module import LinkedModule
 from inl_scale.models.module_probe import Probe, probe
@@ -19,12 +19,15 @@ from inl_scale.registry import MODULE
 
 def _point_out(found: Probe, config: Config) -> None:
     hops = len(config.fanout)
-    if found.reach is None:
-        notice("The model's output for a node depends on its whole batch, so it may change with the nodes asked for.")
-    elif found.reach > hops:
+    if found.reach.hops is None:
         notice(
-            f"The model reads {found.reach} hops, and --fanout samples {hops} in training. Prediction reads them all: "
-            "give --fanout a count for each hop to train on the same."
+            "The model's output for a node depends on its whole batch. Prediction gives it the whole graph where that "
+            "fits in memory; on a larger one, a node's prediction changes with the nodes asked for."
+        )
+    elif found.reach.hops > hops:
+        notice(
+            f"The model reads {found.reach.hops} hops, and --fanout samples {hops} in training. "
+            "Prediction reads them all: give --fanout a count for each hop to train on the same."
         )
     if max(config.fanout) > 0 and not config.eval_fanout and found.counts_neighbours():
         notice(
@@ -46,6 +49,11 @@ def checked_for_user_model(config: Config, schema: Schema, is_quiet: bool = Fals
                 )
         return config.changed(edge_mask=False)
     found = probe(user_model(), shape_of(architecture_of(config), schema))
+    if found.reach.reads_outgoing_edges and schema.directed and "node_type" not in schema.origin:
+        raise InputError(
+            "--model reads the edges that leave a node, and a sample of a directed graph has only those that enter it: "
+            "add the reversed edges and drop --directed, or use a layer that reads incoming edges alone"
+        )
     method = METHODS[config.method]
     masked = config.edge_mask and bool(method.edge_mask or method.gated)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():

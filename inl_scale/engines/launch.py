@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from inl_scale.console import console
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import DirectLink, Handler, Job, local_device
 from inl_scale.engines.rank import under_torchrun
@@ -24,6 +25,8 @@ def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder
     if not local and under_torchrun():
         return torchrun.lead(job, store, resources, handle)
     if not local and wants_ray(resources):
+        if not getattr(resources, "quiet", False):
+            console.print(f"Starting {resources.workers} worker{'s' * (resources.workers > 1)} under Ray")
         from inl_scale.engines.ray_cluster import connected
 
         with connected(resources) as cluster:

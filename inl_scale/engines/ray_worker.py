@@ -22,7 +22,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.registry import import_plugins
 from inl_scale.start_up import importing
-from inl_scale.training.events import Checkpoint, Event, Notice, Stepped
+from inl_scale.training.events import Checkpoint, EpochsDone, Event, Notice, Stepped
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN_STEPS = 1.0
@@ -32,12 +32,15 @@ class _RayLink:
     def __init__(self, host: Any) -> None:
         self.host = host
         self.stepped_at = 0.0
+        self.metrics: dict[str, float] = {}  # of the last epoch
 
     def send(self, event: Event | Failure) -> None:
         if isinstance(event, Stepped):
             if time.monotonic() - self.stepped_at < _SECONDS_BETWEEN_STEPS:
                 return
             self.stepped_at = time.monotonic()
+        if isinstance(event, EpochsDone) and event.history:
+            self.metrics = {name: value for name, value in event.history[-1].items() if isinstance(value, int | float)}
         ray.get(self.host.put.remote(event))
 
     def save(self, checkpoint: Checkpoint | None) -> None:
@@ -47,7 +50,7 @@ class _RayLink:
         self.send(checkpoint)
         with tempfile.TemporaryDirectory() as folder:
             (Path(folder) / _CHECKPOINT_FILE).write_bytes(checkpoint.payload)
-            ray.train.report({"step": checkpoint.step}, ray.train.Checkpoint.from_directory(folder))
+            ray.train.report(self.metrics | {"step": checkpoint.step}, ray.train.Checkpoint.from_directory(folder))
 
     def restart_point(self) -> bytes | None:
         checkpoint = ray.train.get_checkpoint()

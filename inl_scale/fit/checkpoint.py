@@ -11,6 +11,7 @@ from torch import Tensor
 
 from inl_scale import compat
 from inl_scale.config import Config
+from inl_scale.console import notice
 from inl_scale.errors import InputError
 from inl_scale.fit.validation import Best
 from inl_scale.graph.schema import Schema
@@ -22,7 +23,6 @@ from inl_scale.registry import BUILT_IN
 from inl_scale.settings import flag
 from inl_scale.training.loop import Position
 
-CHECKPOINT_FORMAT = 3
 _BEST = "best_model_file."
 _VALID_WEIGHT = "valid_weight"
 
@@ -37,7 +37,7 @@ class Snapshot:
     trained_on: str
     schema: Schema | None
     inherited: Architecture | None = None  # of the model that the run started from
-    format: int = CHECKPOINT_FORMAT
+    format: int = compat.FORMAT
 
     @property
     def environments(self) -> Tensor:
@@ -60,11 +60,11 @@ class Snapshot:
             "schema": self.schema and self.schema.model_dump(),
             "inherited": self.inherited and self.inherited.model_dump(),
         }
-        return pack(self.tensors | files, record, CHECKPOINT_FORMAT)
+        return pack(self.tensors | files, record, compat.FORMAT)
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the checkpoint") -> Snapshot:
-        tensors, record = unpack(payload, CHECKPOINT_FORMAT, where, "delete it to resume from the one before")
+        tensors, record = unpack(payload, compat.FORMAT, where, "delete it to resume from the one before")
         bests = {
             name: Best(**best | {"model": tensors.pop(_BEST + name).numpy().tobytes()})
             for name, best in record["bests"].items()
@@ -90,9 +90,17 @@ class Snapshot:
         return compat.upgraded_state(section(self.tensors, f"{candidate}."), fresh, self.format)
 
     def check_continues(self, config: Config, store: Store, where: object) -> None:
-        if not store.has_fingerprint(self.trained_on):
-            raise InputError(f"{where} was trained on other data: resume on that store, or choose a new --out")
+        check_same_data(store, self.trained_on, where)
         check_same_settings(self.settings, config, where)
+
+
+def check_same_data(store: Store, trained_on: str, where: object) -> None:
+    """Linked tables are imported by today's rules of time, so an older run cannot know them by their fingerprint."""
+    if store.has_fingerprint(trained_on):
+        return
+    if not store.manifest.origin.get("is_for_an_older_run"):
+        raise InputError(f"{where} was trained on other data: resume on that store, or choose a new --out")
+    notice(f"{where} began under an earlier release. It goes on with {store.name} as this release reads it.")
 
 
 def as_begun(config: Config, saved: dict[str, Any]) -> Config:

@@ -109,7 +109,7 @@ class NetworkFit:
         chosen = self.leader
         best = self.bests[chosen]
         saved = SavedModel.from_bytes(best.model)
-        finish(saved, self.evaluator, is_member=self.budget.splits is not None)
+        finish(saved, self.evaluator, self.config.seed, is_member=self.budget.splits is not None)
         self._send(BestModel(saved.to_bytes()))
         results = {chosen: self.evaluator.results(saved.model, self.budget.splits)}
         if chosen != PLAIN:
@@ -187,6 +187,7 @@ class NetworkFit:
         self.position = snapshot.position
         self.bests = snapshot.bests
         if model := self.bests[self.leader].model:
+            SavedModel.from_bytes(model)  # which refuses another network with weights of the same shapes
             self._send(BestModel(model))
         self._send(EpochsDone(self.position.history))
 

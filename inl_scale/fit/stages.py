@@ -41,7 +41,8 @@ def examples(evaluator: Evaluator, model: TabularModel, split: str, nodes: np.nd
 def _problem(evaluator: Evaluator, schema: Schema, config: Config) -> Problem:
     store = evaluator.store
     kind = TABULAR_MODELS[str(METHODS[config.method].tabular)]
-    narrower = Narrower.fit(View(store, schema, store.tier_of(TRAIN, config.transductive), kind.dtype), kind.components)
+    view = View(store, schema, store.tier_of(TRAIN, config.transductive), getattr(torch, config.dtype))
+    narrower = Narrower.fit(view, kind.components)
     model = kind(schema, narrower, config.neighbour_labels, {})
 
     cells = model.width + 4 * len(schema.task.classes)
@@ -51,7 +52,7 @@ def _problem(evaluator: Evaluator, schema: Schema, config: Config) -> Problem:
     targets = torch.as_tensor(schema.targets(store, nodes), device=device)
     weights = None
     if config.class_weight == "balanced":
-        weights = torch.as_tensor(schema.task.class_weights(), dtype=kind.dtype, device=device)
+        weights = torch.as_tensor(schema.task.class_weights(), dtype=model.dtype, device=device)
 
     valid = examples(evaluator, model, VALID, store.labelled(VALID))
     problem = Problem(
@@ -99,7 +100,7 @@ def fit_in_stages(
         model, config.transductive, config.standardize_domains, store.fingerprint, None, config.eval_fanout
     )
     saved = SavedModel.from_bytes(group.share_object(saved.to_bytes()))
-    finish(saved, evaluator, is_member=budget.splits is not None)
+    finish(saved, evaluator, config.seed, is_member=budget.splits is not None)
     if group.rank == 0:
         link.send(EpochsDone(history))
         link.send(BestModel(saved.to_bytes()))

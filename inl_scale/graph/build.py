@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
+from inl_scale.compat import ReadingRules
 from inl_scale.graph.adjacency import AdjacencyBuilder, Edges
 from inl_scale.graph.derived import degree_features, prefix_sums
 from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.graph.feature_names import FeatureGroup, Features
 from inl_scale.graph.ids import id_order
 from inl_scale.graph.linked import LinkedInfo
-from inl_scale.graph.manifest import IDS, MANIFEST, STORE_FORMAT, ArrayInfo, ImportReport, Manifest, describe_file
+from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Manifest, describe_file
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import new_store
@@ -57,6 +58,7 @@ class Nodes:
     of_linked_rows: dict[str, np.ndarray] = field(default_factory=dict)  # their entities, in int32, and flags
     time: np.ndarray | None = None
     id_name: str = "id"
+    sorting_ids: pa.Array | None = None  # in the place of `ids`, where the order of a pair's ends means nothing
     more_keys: dict[str, pa.Array] = field(default_factory=dict)  # that follow `id` in predictions
 
 
@@ -93,7 +95,7 @@ def write_store(
     edge_features: Sequence[str] = (),
     edge_attr: Sequence[str] | None = None,
     edge_summaries: bool = False,
-    format: int = STORE_FORMAT,
+    rules: ReadingRules = ReadingRules(),
     metric: str | None = None,
     positive: str | None = None,
     origin: dict[str, Any] | None = None,
@@ -105,15 +107,15 @@ def write_store(
     `edge_features` names the columns of the edges' `features`. Nodes with no features get their means, and with
     `edge_summaries`, any nodes get all their summaries. The store keeps the columns in `edge_attr`, which come first,
     and by default are all. `report` is read only after the last edge.
-    An older `format` gives the store that a run of that format knows by its fingerprint.
+    The `rules` of an older format give the store that a run of that format knows by its fingerprint.
     """
     node_tier = nodes.splits.node_tiers()
     tiers = nodes.splits.tier_count
     # In tier order, the numbers of training nodes cannot depend on what the test sets hold.
-    order = _in_order_of_ids(nodes) if format > 2 else np.arange(len(node_tier))
+    order = _in_order_of_ids(nodes) if rules.goes_by_ids else np.arange(len(node_tier))
     order = order[np.argsort(node_tier[order], kind="stable")]
     summaries = None
-    kept = list(edge_features if edge_attr is None else edge_attr) if format > 2 else []
+    kept = list(edge_features if edge_attr is None else edge_attr) if rules.keeps_edge_attr else []
     if edge_summaries or (edge_features and nodes.x is None):
         summaries = EdgeSummaries(edge_features, tiers, len(order), directed, full=edge_summaries)
     with new_store(Path(out)) as folder:
@@ -130,7 +132,7 @@ def write_store(
             _write_features(arrays, nodes.x, order, nodes.splits.seen_in_training())
         if summaries:
             names, values = summaries.features(degree)
-            offsets = offsets_for(values[node_tier.min()]) * (format > 1)
+            offsets = offsets_for(values[node_tier.min()]) * rules.offsets_numbers
             group = FeatureGroup(kind="number", names=names, offsets=offsets.tolist() if offsets.any() else [])
             features.append(Features(groups=[group]))
             arrays.append("x_by_tier", values - offsets, "<f4")
@@ -145,7 +147,7 @@ def write_store(
 
         repeats = builder.edge_rows - builder.self_loops - int(indptr[-1]) // (1 if directed else 2)
         manifest = Manifest(
-            format=max(format, 2),
+            format=max(rules.format, 2),
             tier_sizes=np.bincount(node_tier, minlength=tiers).cumsum().tolist(),
             splits=nodes.splits.tiers,
             features=Features.joined(features),
@@ -169,11 +171,12 @@ def write_store(
 
 def _in_order_of_ids(nodes: Nodes) -> np.ndarray:
     """So that nothing that follows depends on the order of the user's rows."""
-    order = id_order(pa.array(nodes.ids))
+    sorting_ids = pa.array(nodes.ids if nodes.sorting_ids is None else nodes.sorting_ids)
+    order = id_order(sorting_ids)
     if nodes.time is None:
         return order
     labels = nodes.y.reshape(len(order), -1)[order].T  # an entity may have several rows at one time
-    ids = pa.array(nodes.ids).take(order).dictionary_encode().indices.to_numpy()
+    ids = sorting_ids.take(order).dictionary_encode().indices.to_numpy()
     of_pairs = [nodes.of_linked_rows[name][order] for name in ("negative", "target") if name in nodes.of_linked_rows]
     return order[np.lexsort((*labels[:8], *of_pairs, ids, nodes.time[order]))]
 

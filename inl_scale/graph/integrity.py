@@ -87,7 +87,7 @@ def _shapes_agree(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
     leading: dict[str, tuple[int, ...]] = dict.fromkeys(
         ("x", "y", "row", "split", "domain", "truth_environment", "entity", "entity_seen", "time"), (nodes,)
     )
-    leading |= dict.fromkeys(("target", "target_seen", "negative", "link_row"), (nodes,))
+    leading |= dict.fromkeys(("target", "target_seen", "negative", "link_row", "own_edge_time"), (nodes,))
     leading |= dict.fromkeys(("degree", "strength", "x_by_tier"), (tiers, nodes))
     leading |= dict.fromkeys(("indptr", "x_indptr"), (nodes + 1,))
     leading |= dict.fromkeys(("weight", "truth_edges", "edge_attr"), (entries,))

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, StringConstraints
 
+from inl_scale.compat import FORMAT, ReadingRules
 from inl_scale.errors import InputError, check_format
 from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.linked import LinkedInfo
 from inl_scale.settings import added
 
-STORE_FORMAT = 3
 MANIFEST = "store.json"
 IDS = "ids.arrow"
 TRAIN = "train"
@@ -61,7 +61,7 @@ class ImportReport(BaseModel):
 
 
 class Manifest(BaseModel):
-    format: int = STORE_FORMAT
+    format: int = FORMAT
     checksum: str = BLANK_CHECKSUM  # of this file
     fingerprint: str = ""  # of the graph
     tier_sizes: list[int]  # nodes visible at each tier; nodes are numbered in tier order
@@ -81,6 +81,10 @@ class Manifest(BaseModel):
     edge_attr: list[str] = added([])  # the names of the edges' features
     report: ImportReport = ImportReport()
 
+    @property
+    def rules(self) -> ReadingRules:
+        return ReadingRules.of(self.format)
+
     def to_bytes(self) -> bytes:
         contents = self.model_dump_json(exclude={"checksum", "fingerprint", "report"})
         fingerprint = hashlib.sha256(contents.encode()).hexdigest()
@@ -92,7 +96,7 @@ class Manifest(BaseModel):
         damaged = InputError(f"{where}/{MANIFEST} is damaged: copy the store again, or import it again")
         try:
             record = json.loads(text)
-            check_format(record["format"], STORE_FORMAT, where)
+            check_format(record["format"], FORMAT, where)
             manifest = cls.model_validate(record)
         except InputError:
             raise

@@ -33,22 +33,62 @@ class Partners(NamedTuple):
 
 
 @compiled
-def _latest(partners: Partners, entity: int, cutoff: int, most: int) -> np.ndarray:
-    """Events before the cut-off, newest first."""
+def _latest(partners: Partners, entity: int, sight: np.ndarray, most: int) -> np.ndarray:
+    """The events in sight, newest first."""
     if entity < 0:
         return partners.events[:0][::-1]
     own = partners.events[partners.indptr[entity] : partners.indptr[entity + 1]]
-    end = np.searchsorted(own, cutoff)
-    return own[max(0, end - most) : end][::-1]
+    end = np.searchsorted(own, sight[0])
+    if sight[1] == sight[2]:
+        return own[max(0, end - most) : end][::-1]
+    hidden_start = np.searchsorted(own, sight[1])
+    newer = own[max(np.searchsorted(own, sight[2]), end - most) : end]
+    older = own[max(0, hidden_start - most + len(newer)) : hidden_start]
+    return np.concatenate((older, newer))[::-1]
 
 
 @compiled
-def _meetings(partners: Partners, own: np.ndarray, other: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
+def _between(partners: Partners, entity: int, first: int, end: int) -> np.ndarray:
+    own = partners.events[partners.indptr[entity] : partners.indptr[entity + 1]]
+    return own[np.searchsorted(own, first) : np.searchsorted(own, end)]
+
+
+@compiled
+def _are_joined(
+    outgoing: Partners, incoming: Partners, source: np.ndarray, target: np.ndarray, first: np.ndarray, end: np.ndarray
+) -> np.ndarray:
+    """Each pair reads the shorter of its ends' lists."""
+    joined = np.zeros(len(source), np.bool_)
+    for pair in range(len(source)):
+        if source[pair] < 0 or target[pair] < 0:
+            continue
+        sent = _between(outgoing, source[pair], first[pair], end[pair])
+        received = _between(incoming, target[pair], first[pair], end[pair])
+        for event in sent if len(sent) < len(received) else received:
+            if outgoing.other[event] == target[pair] and incoming.other[event] == source[pair]:
+                joined[pair] = True
+                break
+    return joined
+
+
+def are_joined(
+    tables: LinkedTables, links: tuple[Link, Link], ends: list[np.ndarray], after: np.ndarray, until: np.ndarray
+) -> np.ndarray:
+    """Whether an event leads from each source to its target, among those that become known between two times."""
+    table = tables.tables[links[0].child]
+    first = table.visible(after) * (table.time is not None)
+    source, target = (each.astype(np.int64) for each in ends)
+    partners = Partners.along(tables, *links), Partners.along(tables, *links[::-1])
+    return _are_joined(*partners, source, target, first, table.visible(until))
+
+
+@compiled
+def _meetings(partners: Partners, own: np.ndarray, other: np.ndarray, sights: np.ndarray) -> np.ndarray:
     """For each pair: their events, those weighed by recency, the last, how many came after it, and own's newest."""
     out = np.full((len(own), 5), -1.0)
     out[:, :2] = 0
     for pair in range(len(own)):
-        for later, event in enumerate(_latest(partners, own[pair], cutoffs[pair], LATEST)):
+        for later, event in enumerate(_latest(partners, own[pair], sights[pair], LATEST)):
             if later == 0:
                 out[pair, 4] = event
             if other[pair] >= 0 and partners.other[event] == other[pair]:
@@ -70,14 +110,14 @@ def _mark(partners: Partners, events: np.ndarray, marks: np.ndarray, is_set: boo
 
 @compiled
 def _shared(
-    ours: Partners, theirs: Partners, source: np.ndarray, target: np.ndarray, cutoffs: np.ndarray, marks: np.ndarray
+    ours: Partners, theirs: Partners, source: np.ndarray, target: np.ndarray, sights: np.ndarray, marks: np.ndarray
 ) -> np.ndarray:
     """For each pair: the partners that both ends have, and those weighed by recency."""
     out = np.zeros((len(source), 2))
     for pair in range(len(source)):
-        own = _latest(ours, source[pair], cutoffs[pair], LATEST)
+        own = _latest(ours, source[pair], sights[pair], LATEST)
         _mark(ours, own, marks, True)
-        for later, event in enumerate(_latest(theirs, target[pair], cutoffs[pair], LATEST)):
+        for later, event in enumerate(_latest(theirs, target[pair], sights[pair], LATEST)):
             partner = theirs.other[event]
             out[pair, 0] += marks[partner] > 0
             out[pair, 1] += marks[partner] * HALF_WEIGHT / (HALF_WEIGHT + later)
@@ -92,18 +132,18 @@ def _likeness_of_peers(
     incoming: Partners,
     source: np.ndarray,
     target: np.ndarray,
-    cutoffs: np.ndarray,
+    sights: np.ndarray,
     marks: np.ndarray,
 ) -> np.ndarray:
     """How many of the source's targets the target's other sources chose too, on average."""
     out = np.zeros(len(source))
     for pair in range(len(source)):
-        own = _latest(outgoing, source[pair], cutoffs[pair], LATEST)
+        own = _latest(outgoing, source[pair], sights[pair], LATEST)
         _mark(outgoing, own, marks, True)
-        events = _latest(incoming, target[pair], cutoffs[pair], LATEST_OF_PEERS)
+        events = _latest(incoming, target[pair], sights[pair], LATEST_OF_PEERS)
         for event in events:
             peer = incoming.other[event]
-            for theirs in _latest(outgoing, -1 if peer == source[pair] else peer, cutoffs[pair], LATEST_OF_PEERS):
+            for theirs in _latest(outgoing, -1 if peer == source[pair] else peer, sights[pair], LATEST_OF_PEERS):
                 chosen = outgoing.other[theirs]
                 out[pair] += (chosen != target[pair] and marks[chosen] > 0) / len(events)
         _mark(outgoing, own, marks, False)
@@ -120,7 +160,7 @@ class Figure(NamedTuple):
 def _figures(tables: LinkedTables, to_source: Link, to_target: Link) -> Iterator[Figure]:
     table = tables.tables[to_source.child]
     name = to_source.child
-    cutoffs = table.visible(tables.node_times)
+    sights = tables.sight(name)
     source, target = (each.astype(np.int64) for each in tables.ends)
     outgoing = Partners.along(tables, to_source, to_target)
     incoming = Partners.along(tables, to_target, to_source)
@@ -130,17 +170,17 @@ def _figures(tables: LinkedTables, to_source: Link, to_target: Link) -> Iterator
 
     def ages(column: str, events: np.ndarray) -> Iterator[Figure]:
         if windows:
-            is_there = (events >= 0) & (table.time is not None)
+            is_there = (events >= 0) & (table.time is not None and tables.info.tables[name].has_ages)
             age = np.full(len(events), np.nan)
             age[is_there] = (tables.node_times[is_there] - table.times_of(events[is_there])) / windows[0]
             yield Figure(column, "log age", np.log1p(100 * age))
-            yield Figure(column, "log age in events", np.log(np.where(is_there, cutoffs - events, np.nan)))
+            yield Figure(column, "log age in events", np.log(np.where(is_there, sights[:, 0] - events, np.nan)))
 
     directions = [("source to target", source, target), ("target to source", target, source)]
     for direction, sender, receiver in directions[: 1 + is_one_table]:
         column = f"{name} from {direction}"
-        sent = _meetings(outgoing, sender, receiver, cutoffs)
-        received = _meetings(incoming, receiver, sender, cutoffs)
+        sent = _meetings(outgoing, sender, receiver, sights)
+        received = _meetings(incoming, receiver, sender, sights)
         last = np.maximum(sent[:, 2], received[:, 2]).astype(np.int64)
         yield Figure(column, "count so far", np.log1p(np.maximum(sent[:, 0], received[:, 0])), last)
         yield from ages(column, last)
@@ -149,11 +189,16 @@ def _figures(tables: LinkedTables, to_source: Link, to_target: Link) -> Iterator
             yield Figure(column, f"log events since at the {end}", np.log1p(np.where(own[:, 3] < 0, np.nan, own[:, 3])))
             yield from ages(f"latest {name} {side} the {end}", own[:, 4].astype(np.int64))
     sides = {"to": outgoing, "from": incoming} if is_one_table else {}
+    in_any_direction = np.zeros(len(source))
     for ours, theirs in product(sides, repeat=2):
-        counts = np.log1p(_shared(sides[ours], sides[theirs], source, target, cutoffs, marks))
+        shared = _shared(sides[ours], sides[theirs], source, target, sights, marks)
+        in_any_direction += shared[:, 0]
+        counts = np.log1p(shared)
         yield Figure(f"common neighbours in {name}", f"count {ours} and {theirs}", counts[:, 0])
         yield Figure(f"common neighbours in {name}", f"log recent weight {ours} and {theirs}", counts[:, 1])
-    likeness = _likeness_of_peers(outgoing, incoming, source, target, cutoffs, marks)
+    if tables.info.undirected:
+        yield Figure(f"common neighbours in {name}", "count", np.log1p(in_any_direction))
+    likeness = _likeness_of_peers(outgoing, incoming, source, target, sights, marks)
     yield Figure(f"peers in {name}", "log targets in common", np.log1p(likeness))
 
 
@@ -169,4 +214,6 @@ def pair_figures(tables: LinkedTables) -> Iterator[tuple[str, Figure]]:
 
 def figure_count(layout: Layout) -> int:
     directions = 1 + (layout.entity == layout.target)
-    return len(layout.pair_links()) * (directions * (5 + 6 * bool(layout.windows)) + 8 * (directions - 1) + 1)
+    of_meetings = directions * (5 + 6 * bool(layout.windows))
+    of_common_neighbours = 8 * (directions - 1) + layout.undirected
+    return len(layout.pair_links()) * (of_meetings + of_common_neighbours + 1)

@@ -32,7 +32,7 @@ class LinkedSchema(Layout):
             theirs, ours = ("' and '".join(each) for each in (ends, self.ends.values()))
             raise InputError(f"the task of {where} is about '{theirs}', and the model's about '{ours}'")
         for link in self.links:
-            if link not in links:
+            if link not in links and not link.via:
                 raise InputError(f"{where} lacks the link from {link} to {link.parent} that the model reads: add it")
 
 
@@ -90,6 +90,9 @@ class Schema(Columns):
             )
         if self.linked and store.linked:
             self.linked.check_within(list(store.linked.info.ends.values()), store.linked.info.links, store.name)
+            ours, theirs = self.linked, store.linked.info
+            if ours.pair_links() != theirs.pair_links() or ours.undirected != theirs.undirected:
+                raise InputError(f"the pairs of {store.name} are not read as in training: give the YAML file itself")
             for table, dates in self.linked.dates.items():
                 if store.linked.info.dates.get(table) != dates:
                     raise InputError(

@@ -224,6 +224,13 @@ class Store:
         ids = pa.ipc.open_file(pa.memory_map(str(current_file(self.path, file)))).read_all()["id"]
         return ids.take(self.linked.tables[name].file_rows[rows])
 
+    def all_row_ids(self, name: str) -> pa.Array:
+        """Of a table that has ids, by its rows' numbers."""
+        assert self.linked
+        ids = self.row_ids(name, np.arange(len(self.linked.tables[name])))
+        assert ids is not None
+        return ids.combine_chunks()
+
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)
 

@@ -17,6 +17,7 @@ _BECOMES = {
     "vector": ("{:,} numbers", "--ignore"),
     "text": ("{:,} words", "--categorical, --ignore"),
 }
+UNREAD = Unused("the model does not read it")
 _FOR_EDGE_NUMBERS = "--edge-summaries, --weight, --edge-time"
 
 

@@ -83,10 +83,10 @@ class ColumnEncoder:
         return self._numbers([values[:, None]], values[self.seen, None], [column], column)
 
     def _categories(self, rows: np.ndarray, cells: pa.Array, column: str) -> Encoded:
-        if self.sheet.format > 1:
+        if self.sheet.rules.knows_missing_words:
             # pandas writes the code 10 as 10.0 once its column has a gap.
             cells = pc.replace_substring_regex(without_missing_words(cells), r"^(-?\d+)\.0$", r"\1")
-        if self.sheet.format > 2:
+        if self.sheet.rules.unifies_spellings:
             cells = pc.replace_substring_regex(cells, r"\p{Zs}+", " ")
         if words := self.no_and_yes.get(column):
             cells = pc.coalesce(pa.array(words).take(truth_values(cells)), cells)
@@ -121,7 +121,7 @@ class ColumnEncoder:
         group = FeatureGroup(kind="number", column=column, names=names)
         if column not in self.offsets:
             self.offsets[column] = offsets_for(seen).tolist()
-        if self.sheet.format > 1 and any(self.offsets[column]):
+        if self.sheet.rules.offsets_numbers and any(self.offsets[column]):
             group.offsets = self.offsets[column]
         matrix = scratch_array((len(self.sheet), len(names)), np.float32, self._columns_held)
         missing = np.zeros((len(self.sheet), 1), bool)

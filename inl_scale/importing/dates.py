@@ -39,7 +39,7 @@ _DURATION = (
     r"|^(-?\d+(\.\d+)? ?(days?|hours?|h|minutes?|min|seconds?|sec|s|ms) ?)+$"
 )
 DAY = 86_400
-_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def without_zero_dates(values: pa.Array) -> pa.Array:
@@ -71,15 +71,15 @@ def _year_last(values: pa.Array) -> pa.Array:
     return values.filter(matches(values, YEAR_LAST)) if is_text(values.type) else pa.array([], pa.string())
 
 
-def _may_begin_with_the_year(year_last: pa.Array) -> bool:
+def may_begin_with_the_year(values: pa.Array) -> bool:
     """Like 24/03/14, where the last number varies as a day does."""
-    parts = pc.extract_regex(year_last, r"^(?P<first>\d\d)/(?:0\d|1[0-2])/(?P<last>[0-2]\d|3[01])\b")
+    parts = pc.extract_regex(_year_last(values), r"^(?P<first>\d\d)/(?:0\d|1[0-2])/(?P<last>[0-2]\d|3[01])\b")
     if parts.null_count or not len(parts):
         return False
     return pc.count_distinct(parts.field("last")).as_py() > pc.count_distinct(parts.field("first")).as_py() + 1
 
 
-def _order_in(sheets: Iterable[Sheet]) -> TimeKind | None:
+def order_in(sheets: Iterable[Sheet]) -> TimeKind | None:
     """The order of day and month that the other columns prove, if they agree."""
     orders = {_proven_order(_year_last(sheet.cells(name))) for sheet in sheets for name in sheet.names} - {None}
     return orders.pop() if len(orders) == 1 else None
@@ -100,9 +100,9 @@ def time_kind(values: pa.Array, beside: Iterable[Sheet] = ()) -> TimeKind | Lite
         return None
     if not len(year_last):
         return "date"
-    if _may_begin_with_the_year(year_last):
+    if may_begin_with_the_year(year_last):
         return "ambiguous date"
-    return _proven_order(year_last) or _order_in(beside) or "ambiguous date"
+    return _proven_order(year_last) or order_in(beside) or "ambiguous date"
 
 
 def ambiguous_dates(sheet: Sheet, name: str) -> InputError:
@@ -119,9 +119,9 @@ def as_written(sheet: Sheet, name: str, trained: TimeKind, beside: Iterable[Shee
         return trained
     if proven := _proven_order(year_last):
         return proven
-    if trained != "date" or sheet.format < 3:  # older models have "date" for the month first too
+    if trained != "date" or not sheet.rules.records_day_order:  # older models have "date" for the month first too
         return trained
-    if proven := _order_in([sheet, *beside]):
+    if proven := order_in([sheet, *beside]):
         return proven
     raise ambiguous_dates(sheet, name)
 
@@ -132,18 +132,23 @@ def has_zone(values: pa.Array) -> np.ndarray:
     return np.full(len(values), getattr(values.type, "tz", None) is not None)
 
 
-def periods_named(values: pa.Array, seconds: np.ndarray) -> np.ndarray:
-    """In seconds: the month or the day that each date names, or 0 for an instant. Midnight names its day."""
-    is_day = seconds % DAY == 0
-    if not is_text(values.type):
-        if getattr(values.type, "tz", None):
-            is_day |= read_seconds(pc.local_timestamp(values), "date") % DAY == 0
-        return is_day * float(DAY)
-    periods = (is_day | matches(values, r"[T ]00:00(:00(\.0+)?)? ?[+-]")) * float(DAY)
-    is_month = matches(values, _MONTH_ALONE) & ~np.isnan(seconds)
-    months = seconds[is_month].astype("datetime64[s]").astype("datetime64[M]")
-    periods[is_month] = (months + 1).astype("datetime64[s]").astype(float) - seconds[is_month]
-    return periods
+def order_of(sheet: Sheet, name: str) -> TimeKind | Literal["ambiguous date"]:
+    """What a column of dates shows of the order of day and month. A plain "date" needs none."""
+    year_last = _year_last(sheet.cells(name))
+    return (_proven_order(year_last) or "ambiguous date") if len(year_last) else "date"
+
+
+def are_months(values: pa.Array) -> np.ndarray:
+    return matches(values, _MONTH_ALONE) if is_text(values.type) else np.zeros(len(values), bool)
+
+
+def are_written_midnights(values: pa.Array) -> np.ndarray:
+    """Whether each is a midnight in the zone that it is written in, if that is not UTC."""
+    if is_text(values.type):
+        return matches(values, r"[T ]00:00(:00(\.0+)?)? ?[+-]")
+    if getattr(values.type, "tz", None):
+        return read_seconds(pc.local_timestamp(values), "date") % DAY == 0
+    return np.zeros(len(values), bool)
 
 
 def read_times(values: pa.Array, kind: TimeKind) -> np.ndarray:
@@ -151,7 +156,8 @@ def read_times(values: pa.Array, kind: TimeKind) -> np.ndarray:
     return read_seconds(values, kind) / (1 if kind == "duration" else DAY)
 
 
-def read_seconds(values: pa.Array, kind: TimeKind) -> np.ndarray:
+def read_ticks(values: pa.Array, kind: TimeKind) -> tuple[pa.Array, int]:
+    """Exact counts in int64, with nulls for what cannot be read; and how many of them make a second."""
     if kind != "duration" and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         values = _as_text(values)
     if is_text(values.type):
@@ -159,9 +165,14 @@ def read_seconds(values: pa.Array, kind: TimeKind) -> np.ndarray:
     if pa.types.is_date(values.type):
         values = values.cast(pa.timestamp("ms"))
     if not hasattr(values.type, "unit"):
-        return np.full(len(values), np.nan)
-    ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
-    return ticks.to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[values.type.unit]
+        return pa.nulls(len(values), pa.int64()), 1
+    ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    return ticks.cast(pa.int64()), _TICKS_A_SECOND[values.type.unit]
+
+
+def read_seconds(values: pa.Array, kind: TimeKind) -> np.ndarray:
+    ticks, ticks_a_second = read_ticks(values, kind)
+    return ticks.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / ticks_a_second
 
 
 def _parsed(text: pa.Array, kind: TimeKind) -> pa.Array:

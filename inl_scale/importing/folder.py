@@ -14,9 +14,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from inl_scale.compat import FORMAT
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, write_whole
-from inl_scale.graph.manifest import STORE_FORMAT
 from inl_scale.graph.store import Store
 from inl_scale.importing.importer import import_tables
 from inl_scale.importing.linked.description import read_description
@@ -86,7 +86,7 @@ def cached_import(
         ]
     out = cache_folder("tables", _digest([str(data.resolve()), purpose]))
     states = [(str(file), file.stat()) for path in paths for file in files_of(path)]
-    stamp = _digest([STORE_FORMAT, [(file, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for file, each in states]])
+    stamp = _digest([FORMAT, [(file, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for file, each in states]])
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(out.with_suffix(".import")):  # commands that share their data wait for one import

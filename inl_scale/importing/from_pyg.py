@@ -10,10 +10,11 @@ import pyarrow as pa
 import scipy.sparse as sp
 import torch
 
+from inl_scale.compat import FORMAT, ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
-from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, VALID, ImportReport
+from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix
@@ -161,8 +162,9 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
     """For a model, the edges follow its conventions."""
     data, metric = graph_of(data) if hasattr(data, "get_idx_split") else (data, None)
     of_types: dict[str, Any] = {}
+    report = ImportReport()
     if hasattr(data, "node_types"):
-        data, of_types = as_one_graph(data, reading.schema.origin.get("node_type") if reading else None)
+        data, of_types = as_one_graph(data, reading.schema if reading else None, report.warnings)
         asked = {"edge_summaries": False} | asked | {"directed": True}  # of flags, they would be many and mostly empty
     if getattr(data, "edge_index", None) is None:
         raise InputError(
@@ -170,7 +172,7 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
         )
     options = reading.recipe.options if reading else asked
     count = int(data.num_nodes)
-    report = ImportReport()
+    of_the_types = list(report.warnings)
     edges = _edges(data, count)
     task = reading.schema.task.kind if reading else asked.get("task")
     y, classes = _labels(_array(data, "y", count, text_allowed=True), count, task)
@@ -189,7 +191,7 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
     _read_domains(data, nodes)
 
     summarised = options.get("edge_summaries", not reading and getattr(data, "edge_attr", None) is not None)
-    format = reading.recipe.format if reading else STORE_FORMAT
+    format = reading.recipe.format if reading else FORMAT
     directed = reading.schema.directed if reading else asked.get("directed", False)
     flags = {name: True for name, is_set in (("edge_summaries", summarised), ("directed", directed)) if is_set}
     recipe = Recipe(options=flags, format=format, split=rule)
@@ -202,7 +204,7 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
             raise InputError("data.edge_attr holds infinite values: use NaN for a missing one")
         names = [f"edge_attr[{index}]" for index in range(edges.features.shape[1])]
     if reading and reading.to_apply:
-        report.warnings.clear()
+        report.warnings = of_the_types
     store = write_store(
         out,
         nodes,
@@ -210,7 +212,7 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
         directed=directed,
         edge_features=names,
         edge_summaries=summarised,
-        format=format,
+        rules=ReadingRules.of(format),
         metric=metric,
         origin=recipe.model_dump(mode="json", exclude_defaults=True)
         | of_types

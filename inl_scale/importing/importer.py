@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from inl_scale.compat import ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
-from inl_scale.graph.manifest import STORE_FORMAT, TRAIN, ColumnReport, ImportReport
+from inl_scale.graph.manifest import TRAIN, ColumnReport, ImportReport
 from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import check_destination
@@ -51,7 +52,7 @@ class _Import:
         self.split_rule: SplitRule | None = None
         self.spelling = dict(self.earlier.spelling) if self.earlier else {"nodes": Spelling(), "edges": Spelling()}
         self.node_spelling = self.spelling.get("nodes", Spelling())
-        self.nodes = NodeTable(options, self.earlier.rules if self.earlier else STORE_FORMAT)
+        self.nodes = NodeTable(options, self.earlier.rules if self.earlier else ReadingRules())
         self.report.warnings += self.nodes.warnings
         self.options = self._applicable(options)
         self.edges = EdgeTable(self.options, self.nodes.ids)
@@ -98,17 +99,17 @@ class _Import:
         nodes.x, nodes.features = side_by_side(self._column_features(kinds, seen) + self._matrix_features(seen))
         edge_features = self._edge_features(nodes_have_features=nodes.x is not None)
 
-        format = self.earlier.format if self.earlier else STORE_FORMAT
+        rules = self.sheet.rules
         unsaid = _OF_THESE_FILES if options.edge_summaries else {*_OF_THESE_FILES, "edge_summaries"}
         recipe = Recipe(
             options=options.model_dump(mode="json", exclude=unsaid, exclude_defaults=True),
             kinds=kinds,
             edge_features=edge_features,
             weighted=self.edges.weight is not None,
-            ids=self.nodes.ids_hash() if format < 3 else "",
+            ids="" if rules.goes_by_ids else self.nodes.ids_hash(),
             listed_labels=labels.listed,
-            as_format_1=self.sheet.format == 1,
-            format=format,
+            as_format_1=bool(self.earlier and self.earlier.as_format_1),
+            format=self.earlier.format if self.earlier else rules.format,
             split=self.split_rule,
             spelling=self.spelling,
         )
@@ -129,7 +130,7 @@ class _Import:
             edge_features=edge_features,
             edge_attr=[name for name in edge_features if name != self.edges.weight],
             edge_summaries=bool(options.edge_summaries),
-            format=self.sheet.format,
+            rules=rules,
             origin=recipe.model_dump(mode="json"),
             report=self.report,
         )
@@ -173,7 +174,7 @@ class _Import:
         elif column := self._named(options.split, "split"):
             self._assign(column, "the split", "--split")
             return shifts.from_column(sheet, column, self.report.warnings), None
-        elif sheet.format > 1 and (masks := shifts.mask_columns(sheet)):
+        elif sheet.rules.reads_split_masks and (masks := shifts.mask_columns(sheet)):
             for column in masks.values():
                 self._assign(column, "the split", "--split")
             return shifts.from_masks(sheet, masks), None
@@ -262,7 +263,7 @@ class _Import:
             blocks += encoded
         for name in self.sheet.names:
             if name not in self.reports:
-                self.reports[name] = column_report.unused_report("nodes", name, Unused("the model does not read it"))
+                self.reports[name] = column_report.unused_report("nodes", name, column_report.UNREAD)
         return blocks
 
     def _matrix_features(self, seen: np.ndarray) -> list[Encoded]:
@@ -274,7 +275,7 @@ class _Import:
             encoded = Encoded(encoded.matrix[kept], encoded.features)
         if self.nodes.added:
             encoded = with_empty_rows(encoded, self.nodes.added)
-        return [encoded if self.sheet.format == 1 else with_offsets(encoded, seen)]
+        return [with_offsets(encoded, seen) if self.sheet.rules.offsets_numbers else encoded]
 
     def _edge_features(self, nodes_have_features: bool) -> list[str]:
         """The edge columns to summarise. For a model, this also settles whether the weights count."""

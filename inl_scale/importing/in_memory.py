@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from inl_scale.errors import InputError
+from inl_scale.importing.addresses import is_database_address
 from inl_scale.importing.options import TABLE_NAMES
 
 
@@ -81,7 +82,8 @@ def described_in_a_file(data: dict[str, Any]) -> Iterator[Path]:
         def with_a_path(name: str, part: dict[str, Any]) -> dict[str, Any]:
             source = part.get("file")
             if not is_table(source):
-                return part if source is None or "://" in str(source) else part | {"file": Path(source).absolute()}
+                is_an_address = "://" in str(source) or is_database_address(source)
+                return part if source is None or is_an_address else part | {"file": Path(source).absolute()}
             file = Path(folder) / f"the table {quote(name, safe=' ')}"
             pyarrow.parquet.write_table(_as_arrow(source, name), file)
             return part | {"file": file}

@@ -84,16 +84,16 @@ def read_labels(
         return _yes_or_no_columns(sheet, names, unlabelled)
     if task == "regression" or _are_quantities(cells):
         return _quantities(sheet.with_only(name, cells), name, decimal, usual_mark)
-    labels = _classes(sheet, name, _with_one_word_for_yes(cells, sheet.format))
+    labels = _classes(sheet, name, _with_one_word_for_yes(cells) if sheet.rules.unifies_spellings else cells)
     if model:
         labels.classes = respelt(labels.classes, like=model.classes)
     return labels
 
 
-def _with_one_word_for_yes(cells: pa.Array, format: int) -> pa.Array:
+def _with_one_word_for_yes(cells: pa.Array) -> pa.Array:
     """Joined exports may say both true and 1."""
     words = {word.lower() for word in _without_decimals(cells.unique().drop_null()).to_pylist()}
-    are_mixed = len(words) > 2 and words <= {"true", "false", "t", "f", "yes", "no", "1", "0"} and format > 2
+    are_mixed = len(words) > 2 and words <= {"true", "false", "t", "f", "yes", "no", "1", "0"}
     return truth_values(_without_decimals(cells)).cast(pa.string()) if are_mixed else cells
 
 
@@ -125,7 +125,7 @@ def _among(cells: pa.Array, words: Sequence[str]) -> pa.Array:
 def _known_labels(sheet: Sheet, name: str, unlabelled: Sequence[str]) -> pa.Array:
     """The column as text, with nulls where there is no label."""
     cells = sheet.text(name)
-    if sheet.format == 1:
+    if not sheet.rules.knows_missing_words:
         return pc.if_else(_among(cells, _FORMAT_1_MISSING), None, cells)
     missing = [*MISSING_WORDS, *unlabelled]
     rest = cells.filter(pc.invert(_among(cells, missing))).drop_null()

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from inl_scale.compat import ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.importing.ids import distinct_rows, joined_ids, read_ids
 from inl_scale.importing.kinds import is_row_index
@@ -40,10 +41,10 @@ def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
 class NodeTable:
     """With no node file it starts empty, and the edges' ends are added to it."""
 
-    def __init__(self, options: TableOptions, format: int) -> None:
+    def __init__(self, options: TableOptions, rules: ReadingRules) -> None:
         self.warnings: list[str] = []
         self.added = 0
-        sheet = replace(self._read(options), format=format)
+        sheet = replace(self._read(options), rules=rules)
         self.id_column = sheet.require(options.id, "--id")
         self.ignored = {sheet.find(name) for name in options.ignore}
         ids = read_ids(sheet, self.id_column)

@@ -14,6 +14,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.remote import local_copy
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
+from inl_scale.importing.addresses import refuse_database_address
 from inl_scale.importing.folder import open_linked, open_tables
 from inl_scale.importing.importer import import_tables
 from inl_scale.importing.in_memory import described_in_a_file, is_described, spooled, tables_in
@@ -26,6 +27,8 @@ from inl_scale.uris import fetch_from, is_uri
 @contextmanager
 def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings | None = None) -> Iterator[Store]:
     """`data` is a store's path or URI, a folder of tables, a YAML file, tables in memory, or a PyG `Data`."""
+    if isinstance(data, str | PathLike) and not Path(data).exists():
+        refuse_database_address(data)
     if reading and reading.schema.linked and not (is_stored(data) or description_file(data) or is_described(data)):
         raise InputError("the model reads linked tables: give their YAML file, or a store that was imported from it")
     asked = settings.model_dump(include=set(ReadingSettings.model_fields), exclude_defaults=True) if settings else {}
@@ -49,7 +52,7 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
         from inl_scale.importing.from_pyg import store_from_pyg
 
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
-            yield store_from_pyg(data, Path(folder) / "store", reading, asked)
+            yield _with_notices(store_from_pyg(data, Path(folder) / "store", reading, asked), reading)
     elif file := description_file(data):
         yield _with_notices(open_linked(file, reading, asked), reading)
     elif not isinstance(data, Store) and not is_uri(data) and Path(data).is_dir() and not is_store(Path(data)):

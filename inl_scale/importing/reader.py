@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from inl_scale.errors import InputError
+from inl_scale.importing.addresses import refuse_database_address
 from inl_scale.importing.formats import refuse_unread_file, refuse_unread_folder
 from inl_scale.importing.layout import layout_of, row_too_long, tidy_names
 from inl_scale.importing.options import TableOptions
@@ -26,6 +27,7 @@ _TYPED_FORMATS = {b"PAR1": "parquet", b"ARRO": "ipc"}
 def files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         if not path.is_file():
+            refuse_database_address(path)
             raise InputError(f"{path} does not exist: check the path")
         return [path]
     refuse_unread_folder(path)

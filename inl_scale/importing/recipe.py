@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from inl_scale.compat import ReadingRules
 from inl_scale.graph.manifest import ImportReport
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.splits import SplitRule, Splits
@@ -33,9 +34,8 @@ class Recipe(BaseModel):
     spelling: dict[str, Spelling] = added({})  # of 'nodes' and of 'edges'
 
     @property
-    def rules(self) -> int:
-        """The format by whose rules the columns were read."""
-        return 1 if self.as_format_1 else self.format
+    def rules(self) -> ReadingRules:
+        return ReadingRules.of(1 if self.as_format_1 else self.format)
 
 
 @dataclass
@@ -68,7 +68,7 @@ def missing_split(
     recipe = reading.recipe if reading else None
     rule = recipe.split if recipe else None
     report.split = "invented"
-    if recipe and not rule and recipe.format < 3 and are_the_same_rows:
+    if recipe and not rule and not ReadingRules.of(recipe.format).goes_by_ids and are_the_same_rows:
         return Splits.random(labelled, seed), None
     if reading and reading.to_apply and not (rule and labelled.any()):
         report.split = "absent"

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from inl_scale.compat import ReadingRules
 from inl_scale.errors import InputError
-from inl_scale.graph.manifest import STORE_FORMAT
 from inl_scale.graph.stored_features import at_most
 
 # In any letter case, and in a column of any kind. An empty cell is missing too.
@@ -70,7 +70,7 @@ class Sheet:
     files: np.ndarray  # of each row: a part of `path`, or `path` itself
     delimiter: str | None = None  # None if the columns came with types
     headerless: bool = False  # the columns are then named by their numbers
-    format: int = STORE_FORMAT  # an older model's tables are read by the rules that it was trained under
+    rules: ReadingRules = ReadingRules()
 
     @classmethod
     def of(cls, path: Path, file: Path, table: pa.Table, rows: np.ndarray) -> Sheet:

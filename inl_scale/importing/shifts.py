@@ -27,9 +27,9 @@ _MASK_PREFIXES = {TRAIN: ("train",), VALID: ("val", "valid", "validation"), "tes
 
 
 def from_column(sheet: Sheet, name: str, warnings: list[str]) -> Splits:
-    written = sheet.text(name) if sheet.format == 1 else without_missing_words(sheet.text(name))
+    written = without_missing_words(sheet.text(name)) if sheet.rules.knows_missing_words else sheet.text(name)
     plain = pc.utf8_rtrim(pc.utf8_normalize(written, "NFKC"), ".")  # or "train." would name a test set
-    codes, values = numbered(pc.utf8_lower(written if sheet.format == 1 else plain))
+    codes, values = numbered(pc.utf8_lower(plain if sheet.rules.knows_missing_words else written))
     check_split_count(values)
     members = {}
     for index, value in enumerate(values):
@@ -140,7 +140,7 @@ def from_shift(sheet: Sheet, name: str, options: TableOptions, strict: bool) -> 
             if strict and not rows.any():
                 raise InputError(f"no row of {sheet.path} has {name} {item}: its values are {known}")
             members[split] |= rows
-    has_a_value = times.known() if times and sheet.format > 1 else mask_of(text.is_valid())
+    has_a_value = times.known() if times and sheet.rules.knows_missing_words else mask_of(text.is_valid())
     rest = has_a_value & ~np.any(list(members.values()), axis=0)
     if rest.any() and not (options.test and strict):
         members["other" if options.test else "test"] = rest

@@ -26,7 +26,7 @@ def check_spares_the_data(out: Path, data: Any, store: Store, flag: str = "--out
     in_table_folder = isinstance(data, str | Path) and Path(data).resolve() != store.path.resolve()
     if in_table_folder and out.resolve().parent == Path(data).resolve() and table_name(out) in TABLE_NAMES:
         raise InputError(f"{out} would take the place of an input table: choose another {flag}")
-    if store.manifest.format == 1 and out.is_file() and _is_laid_out_like_a_source(out, store):
+    if not store.manifest.rules.records_sources and out.is_file() and _is_laid_out_like_a_source(out, store):
         raise InputError(f"{out} is a table that {store.name} was imported from, or a copy: choose another {flag}")
 
 

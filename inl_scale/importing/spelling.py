@@ -23,13 +23,16 @@ def truth_values(text: pa.Array) -> pa.Array:
 
 
 def _no_and_yes_of(sheet: Sheet, name: str) -> tuple[str, str] | None:
-    """The two words of a column that holds just those."""
+    """The two words of a column that holds just those; or how it spells true and false among other categories."""
     kind = sheet.table[name].type
     if pa.types.is_boolean(kind):
         return "false", "true"
     if not is_text(kind) or len(sheet.table[name][:100].unique()) > 8:
         return None
     words = {word.lower(): word for word in sheet.values(name).drop_null().unique().to_pylist()}
+    answers = words.keys() & TRUTH.keys()
+    if answers and answers <= {"false", "true"}:  # later rows may hold only these, and so arrive as booleans
+        return words.get("false", "false"), words.get("true", "true")
     return next(((words[no], words[yes]) for no, yes in NO_AND_YES if no.isalpha() and set(words) == {no, yes}), None)
 
 

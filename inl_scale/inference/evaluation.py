@@ -20,7 +20,7 @@ from inl_scale.inference.domains import DomainStandardiser
 from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.subgraph import Subgraph, in_pieces
-from inl_scale.inference.whole_batches import fitting_fanout
+from inl_scale.inference.whole_batches import fitting_fanout, takes_whole_graph
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel, Blend, network_in
 from inl_scale.models.linked import LinkedPredictor
@@ -92,8 +92,11 @@ class Evaluator:
         with_labels |= model.reads_labels
         hops = max(model.hops, HOPS[-1] * with_labels)
         fanout = self.fanout
-        if isinstance(model, Predictor) and model.user_module and not fanout:
-            fanout = fitting_fanout(view, model.user_module, model.architecture.fanout)
+        if isinstance(model, Predictor) and model.user_module:
+            if takes_whole_graph(view, model.user_module):
+                known = self.known_labels(view, split) if with_labels else None
+                return compute(Subgraph(view, torch.as_tensor(nodes, device=view.device), known, self.group))
+            fanout = fanout or fitting_fanout(view, model.user_module, model.architecture.fanout)
         asked = (split, fanout, hops, with_labels, len(nodes), hash(nodes.tobytes()))
         if self._subgraph and self._subgraph[0] == asked:
             return compute(self._subgraph[1])
@@ -217,4 +220,6 @@ class Evaluator:
         members = store.members(split)
         extra = np.flatnonzero((store.split_numbers < 0) & (kind != POSITIVE) & np.isin(link, link[members]))
         nodes = np.union1d(extra, members[(kind[members] == POSITIVE) & np.isin(link[members], link[extra])])
+        if not len(nodes):
+            return {}
         return ranking_scores(self.rows(model, None, nodes)[0][:, 1].cpu().numpy(), link[nodes], kind[nodes])

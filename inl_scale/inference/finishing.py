@@ -1,4 +1,4 @@
-"""What a chosen model learns from validation last: its calibration, its thresholds, and its profile."""
+"""What a chosen model learns from validation last: its calibration, its thresholds, its profile and its rankers."""
 
 from __future__ import annotations
 
@@ -35,11 +35,16 @@ def _validation(model: AnyModel, evaluator: Evaluator, predictions: np.ndarray, 
     )
 
 
-def finish(saved: SavedModel, evaluator: Evaluator, is_member: bool = False) -> None:
+def finish(saved: SavedModel, evaluator: Evaluator, seed: int, is_member: bool = False) -> None:
     """In place. One worker's figures decide for all."""
     model = saved.model
     store = evaluator.store
     saved.profile = None if is_member else Profile.of(model.schema, store, saved.transductive)
+    if store.linked and store.linked.info.predicts_links and not is_member:
+        from inl_scale.inference.ranking import fit_rankers  # pandas is slow to import
+
+        group = evaluator.group
+        saved.rankers = group.share_object(fit_rankers(store, seed) if group.rank == 0 else {})
     nodes = store.labelled(VALID)
     if not len(nodes):
         return

@@ -12,6 +12,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.edge_columns import scaled
 from inl_scale.graph.edge_summaries import are_edge_summaries, summaries_of
 from inl_scale.graph.features import Scaler
+from inl_scale.inference.hops import hops_needed
 from inl_scale.models.predictor import Predictor
 from inl_scale.sampling.batch import Batch
 
@@ -41,8 +42,17 @@ class Model(nn.Module):
     def embed(
         self, x: Tensor | None, edge_index: Tensor, edge_weight: Tensor | None = None, edge_attr: Tensor | None = None
     ) -> Tensor:
-        """The backbone's output, before the head."""
-        return self.predictor.embed(self._batch(x, edge_index, edge_weight, edge_attr))
+        """The backbone's output, before the head. Of a user's own network, the input of its last layer."""
+        batch = self._batch(x, edge_index, edge_weight, edge_attr)
+        if self.predictor.user_module is None:
+            return self.predictor.embed(batch)
+        with self.predictor.user_module.recorded_embeddings() as recorded:
+            self.predictor.embed(batch)
+        return recorded[0]
+
+    @property
+    def hops(self) -> int | None:
+        return hops_needed(self.predictor)
 
     def _inputs(self, x: Tensor) -> Tensor:
         """Scaled in float64, so that large numbers keep their precision."""

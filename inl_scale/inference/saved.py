@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from inl_scale.checking.profile import Profile
+from inl_scale.compat import FORMAT
 from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
 from inl_scale.inference.tensor_file import misfit, pack, prefixed, section, unpack
 from inl_scale.models.blend import AnyModel, Blend, Member
 from inl_scale.models.linked_module import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
+from inl_scale.models.ranker import Ranker
 from inl_scale.models.tabular import TABULAR_MODELS, TabularModel
 
-MODEL_FORMAT = 3
 MODEL_FILE = "model.safetensors"
 _ENVIRONMENTS = "training_environments"
+_RANKER = "ranker."
 _FIX = "copy it again, or restore it from a checkpoint with `inl-scale train --resume`"
 
 
 def _taken_apart(model: AnyModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
     record: dict[str, Any] = {"schema": model.schema.model_dump()}
     if isinstance(model, Predictor):
-        return model.state_dict(), {"architecture": model.architecture.model_dump()} | record
+        record |= {"architecture": model.architecture.model_dump(), "example_outputs": model.example_outputs()}
+        return model.state_dict(), record
     if isinstance(model, TabularModel):
         return model.tensors(), {"tabular": model.kind, "reads_labels": model.reads_labels} | record
     tensors: dict[str, Tensor] = {}
@@ -53,6 +57,13 @@ def _single(tensors: dict[str, Tensor], record: dict[str, Any]) -> Predictor | T
             f"the saved weights do not fit this network, as at '{name}': pass --model or --plugins as in training"
         )
     predictor.load_state_dict(tensors)
+    expected = record.get("example_outputs")
+    found = expected and predictor.example_outputs()
+    if expected and found and not np.allclose(found, expected, rtol=0, atol=1e-3 * np.abs(expected).max()):
+        raise InputError(
+            "the saved weights fit this --model, but it computes something else with them than the trained "
+            "network did: pass the model as it was in training"
+        )
     return predictor.eval()
 
 
@@ -63,7 +74,7 @@ def _put_together(tensors: dict[str, Tensor], record: dict[str, Any]) -> AnyMode
     for number, own in enumerate(record["members"]):
         member = Member(own["name"], _single(section(tensors, f"{number}."), own), own["attached"], own["apart"])
         if retrained := section(tensors, f"retrained.{number}."):
-            member.retrained = _single(retrained, own)
+            member.retrained = _single(retrained, own | {"example_outputs": None})
             member.retrained.schema = member.model.schema
         members.append(member)
     return Blend(Schema.model_validate(record["schema"]), members)
@@ -78,6 +89,7 @@ class SavedModel:
     environments: Tensor | None  # of that store's labelled training nodes
     eval_fanout: tuple[int, ...] = ()
     profile: Profile | None = None
+    rankers: dict[str, Ranker] = field(default_factory=dict)  # of a model of links: for 'all' targets, and 'new' ones
 
     def to_bytes(self) -> bytes:
         tensors, record = _taken_apart(self.model)
@@ -89,12 +101,19 @@ class SavedModel:
             "profile": self.profile and self.profile.model_dump(),
         }
         extra = {} if self.environments is None else {_ENVIRONMENTS: self.environments}
-        return pack(tensors | extra, record, MODEL_FORMAT)
+        for name, ranker in self.rankers.items():
+            extra[_RANKER + name] = torch.frombuffer(bytearray(ranker.text.encode()), dtype=torch.uint8)
+            record.setdefault("rankers", {})[name] = ranker.features
+        return pack(tensors | extra, record, FORMAT)
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the model") -> SavedModel:
-        tensors, record = unpack(payload, MODEL_FORMAT, where, _FIX)
+        tensors, record = unpack(payload, FORMAT, where, _FIX)
         environments = tensors.pop(_ENVIRONMENTS, None)
+        rankers = {
+            name: Ranker(features, tensors.pop(_RANKER + name).numpy().tobytes().decode())
+            for name, features in record.get("rankers", {}).items()
+        }
         model = _put_together(tensors, record)
         return cls(
             model=model,
@@ -104,6 +123,7 @@ class SavedModel:
             environments=environments,
             eval_fanout=tuple(record.get("eval_fanout", ())),
             profile=Profile.model_validate(record["profile"]) if record.get("profile") else None,
+            rankers=rankers,
         )
 
     @classmethod
@@ -122,5 +142,5 @@ def model_file(run: str | Path) -> Path:
 def load_schema(run: str | Path) -> Schema:
     """It needs none of the plugins that the model itself may."""
     path = model_file(run)
-    _, record = unpack(path.read_bytes(), MODEL_FORMAT, path, _FIX)
+    _, record = unpack(path.read_bytes(), FORMAT, path, _FIX)
     return Schema.model_validate(record["schema"])

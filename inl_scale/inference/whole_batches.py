@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -23,9 +26,15 @@ def _most_entries(module: UserModule) -> int:
     return MOST_CELLS // module.widest
 
 
+def takes_whole_graph(view: View, module: UserModule) -> bool:
+    """No excerpt serves a module that reads its whole batch, or the edges that leave a node."""
+    is_not_local = module.reach.hops is None or module.reach.reads_outgoing_edges
+    return is_not_local and max(view.num_entries, view.num_nodes) <= _most_entries(module)
+
+
 def fitting_fanout(view: View, module: UserModule, trained_with: tuple[int, ...]) -> tuple[int, ...]:
     """All neighbours where they fit, and otherwise as many as in training. It never depends on who is predicted."""
-    if view.num_entries <= _most_entries(module):
+    if view.num_entries <= _most_entries(module) or module.reach.reads_outgoing_edges:  # a sample is not symmetric
         return ()
     probed = torch.as_tensor(at_most(view.all_nodes().cpu().numpy(), FEWEST_AT_ONCE), device=view.device)
     inner = excerpt_around(view, probed, [-1] * (module.hops - 1), _most_entries(module))
@@ -50,6 +59,27 @@ def _logits(layerwise: Layerwise, module: UserModule, excerpt: Excerpt, z: Tenso
     return module.on_graph(on_device.with_edges(on_device.edge_weight > 0), layerwise.model.fold)
 
 
+def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[slice, Excerpt, Tensor | slice]]:
+    """As many of `nodes` at once as fit: their places among those, their surroundings, and their rows there."""
+    if takes_whole_graph(view, module):
+        whole = excerpt_around(view, view.all_nodes(), [-1])
+        assert whole
+        yield slice(None), whole, nodes
+        return
+    start = 0
+    size = len(nodes)
+    while start < len(nodes):
+        own = nodes[start : start + size]
+        excerpt = excerpt_around(view, own, [-1] * module.hops)
+        assert excerpt
+        excess = max(len(excerpt.indices), excerpt.num_nodes) / _most_entries(module)
+        if excess > 1 and len(own) > 1:
+            size = max(1, int(len(own) / max(2, excess)))
+            continue
+        yield slice(start, start + len(own)), excerpt, slice(len(own))
+        start += len(own)
+
+
 @torch.no_grad()
 def predict_in_batches(layerwise: Layerwise, nodes: Tensor, embeddings: bool, labels: Tensor | None) -> State:
     """A row for each of `nodes`, from their exact neighbourhoods in the view, as many at once as fit."""
@@ -60,23 +90,14 @@ def predict_in_batches(layerwise: Layerwise, nodes: Tensor, embeddings: bool, la
     group = layerwise.group
     z = layerwise.mask_embeddings(view.all_nodes())
     logits = torch.zeros(len(nodes), module.shape.outputs, dtype=model.dtype, device=group.device)
-    start = 0
-    size = len(nodes)
-    turn = 0
-    while start < len(nodes):
-        own = nodes[start : start + size]
-        excerpt = excerpt_around(view, own, [-1] * module.hops)
-        assert excerpt
-        excess = max(len(excerpt.indices), excerpt.num_nodes) / _most_entries(module)
-        if excess > 1 and len(own) > 1:
-            size = max(1, int(len(own) / max(2, excess)))
+    hidden = logits.new_zeros(len(nodes), module.last_layer[1] if embeddings else 0)
+    for turn, (places, excerpt, rows) in enumerate(_excerpts(view, module, nodes)):
+        if turn % group.size != group.rank:
             continue
-        if turn % group.size == group.rank:
-            logits[start : start + len(own)] = _logits(layerwise, module, excerpt, z)[: len(own)]
-        start += len(own)
-        turn += 1
-    group.sum_(logits)
-    predictions = model.schema.task.predictions(
-        model.classify(logits, None if labels is None else labels[nodes].to(logits))
-    )
-    return tuple(each.to(view.device) for each in ((predictions, logits) if embeddings else (predictions,)))
+        with module.recorded_embeddings() if embeddings else nullcontext() as recorded:
+            logits[places] = _logits(layerwise, module, excerpt, z)[rows]
+        if recorded:
+            hidden[places] = recorded[0][rows]
+    outputs = model.classify(group.sum_(logits), None if labels is None else labels[nodes].to(logits))
+    predictions = model.schema.task.predictions(outputs).to(view.device)
+    return (predictions, group.sum_(hidden).to(view.device)) if embeddings else (predictions,)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
+from inl_scale.invariance.messages import masked_messages, message_layers
 
 
 class FeatureMask(nn.Module):
@@ -41,27 +40,6 @@ def edge_mask_output(hidden: int) -> nn.Linear:
     return layer
 
 
-def message_layers(model: nn.Module) -> dict[str, nn.Module]:
-    from torch_geometric.nn import MessagePassing  # slow to import
-
-    return {name: layer for name, layer in model.named_modules() if isinstance(layer, MessagePassing)}
-
-
-@contextmanager
-def masked_messages(model: nn.Module, mask: Tensor | None, edge_index: Tensor) -> Iterator[None]:
-    """Meanwhile, every `MessagePassing` layer of `model` multiplies each edge's message by its `mask`."""
-    from torch_geometric.explain.algorithm.utils import clear_masks, set_masks  # slow to import
-
-    if mask is None:
-        yield
-        return
-    set_masks(model, mask, edge_index, apply_sigmoid=False)
-    try:
-        yield
-    finally:
-        clear_masks(model)
-
-
 class Masked(nn.Module):
     """Any PyG model, run on the invariant part of its graph: model(M^X x, edges weighed by M^A).
 
@@ -89,5 +67,5 @@ class Masked(nn.Module):
         return (z.index_select(0, edge_index[0]) * z.index_select(0, edge_index[1])).sum(dim=1).sigmoid()
 
     def forward(self, x: Tensor, edge_index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        with masked_messages(self.model, self.edge_mask(x, edge_index), edge_index):
+        with masked_messages(self.model, lambda edges: self.edge_mask(x, edges)):
             return self.model(self.features.masked(x), edge_index, *args, **kwargs)

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import torch
+from torch import Tensor
 
+from inl_scale.errors import InputError
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.scaling import Scaling
 from inl_scale.graph.schema import Schema
+from inl_scale.models.module_calls import build
 from inl_scale.models.predictor import Predictor
+from inl_scale.models.user_module import user_model
+
+_SEVERAL = -2  # in the place of an axis: the classes lie along more than one
 
 
 def _grown_columns(earlier: Columns, fresh: Columns) -> dict[str, object]:
@@ -51,30 +59,74 @@ def grown_schema(earlier: Schema, fresh: Schema) -> Schema:
         }
         linked = linked.model_copy(update={"columns": columns})
     conventions = {"directed": earlier.directed, "weighted": earlier.weighted, "weight_scale": earlier.weight_scale}
-    of_the_split = ("split", "ids")
+    of_the_split = ("split", "ids", "digest", "own_rows", "node_counts")
     origin = {name: value for name, value in earlier.origin.items() if name not in of_the_split}
     origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
     changes = {"task": task, "linked": linked, "origin": origin, "edges": earlier.edges}
     return Schema.model_validate(_grown_columns(earlier, fresh) | conventions | changes)
 
 
+def _class_axes(model: Predictor) -> dict[str, int]:
+    """For each tensor that has an axis of classes, which it is. A user's network shows it by growing with them."""
+    axes = {name: -1 for name in model.state_dict() if name.startswith("head_output.")}
+    if model.user_module is None:
+        return axes
+    shape = model.user_module.shape
+    with torch.random.fork_rng(devices=[]):
+        larger = build(user_model(), replace(shape, outputs=shape.outputs + 1)).state_dict()
+    for name, tensor in model.user_module.module.state_dict().items():
+        grown = [axis for axis, sizes in enumerate(zip(tensor.shape, larger[name].shape)) if sizes[0] != sizes[1]]
+        if len(grown) > 1 or (grown and tensor.shape[grown[0]] % shape.outputs):
+            axes[f"backbone.module.{name}"] = _SEVERAL
+        elif grown:
+            axes[f"backbone.module.{name}"] = grown[0]
+    return axes
+
+
+def _in_order_of(classes: list[str], old: Tensor, old_classes: list[str], axis: int, fresh: Tensor) -> Tensor:
+    """`old`, with each class's part in its new place. An axis may hold the classes once for each head."""
+    old = old.movedim(axis, -1).unflatten(-1, (-1, len(old_classes)))
+    moved = fresh.movedim(axis, -1).unflatten(-1, (-1, len(classes)))
+    moved = moved[tuple(slice(size) for size in old.shape[:-1])].to(old, copy=True)
+    shared = [name for name in classes if name in old_classes]
+    corner = old[tuple(slice(size) for size in moved.shape[:-1])]
+    moved[..., list(map(classes.index, shared))] = corner[..., list(map(old_classes.index, shared))]
+    return moved.flatten(-2).movedim(-1, axis)
+
+
 @torch.no_grad()
 def take_weights(model: Predictor, earlier: Predictor) -> None:
-    """New inputs come last, and start with no say."""
+    """Classes are matched by name. New inputs come last, and start with no say."""
     classes = model.schema.task.classes
     old_classes = earlier.schema.task.classes
-    shared = [name for name in classes if name in old_classes]
+    class_axes = _class_axes(model) if classes != old_classes else {}
+    if classes != old_classes and (earlier.reads_labels and model.user_module or _SEVERAL in class_axes.values()):
+        raise InputError("the classes have changed, and --model mixes them in its layers: train without --start-from")
     old_state = earlier.state_dict()
     for name, tensor in model.state_dict().items():
         old = old_state.get(name)
         if old is None:
             continue
-        if name.startswith("head_output."):
-            corner = tuple(slice(min(sizes)) for sizes in zip(tensor.shape[:-1], old.shape[:-1]))
-            values = old[corner][..., list(map(old_classes.index, shared))]
-            tensor[corner][..., list(map(classes.index, shared))] = values.to(tensor)
-            continue
         if tensor.ndim > 1:
             tensor.zero_()
+        if name in class_axes:
+            old = _in_order_of(classes, old, old_classes, class_axes[name], tensor)
         corner = tuple(slice(min(sizes)) for sizes in zip(tensor.shape, old.shape))
         tensor[corner] = old[corner].to(tensor)
+    biases = [name for name in class_axes if name.endswith("bias")]
+    if biases and len(bias := model.state_dict()[biases[-1]]) == len(classes):
+        _keep_calibration(bias, model, earlier)
+
+
+def _keep_calibration(bias: Tensor, model: Predictor, earlier: Predictor) -> None:
+    """With other classes, calibration may be of another kind, so the earlier shifts move into the output's bias."""
+    task = model.schema.task
+    old = earlier.schema.task
+    shifts = {}
+    if old.slope and old.shift and not getattr(old, "balanced", False):
+        shifts = dict(zip(old.classes, np.divide(old.shift, old.slope)))
+    for index, name in enumerate(task.classes):
+        if name in old.classes:
+            bias[index] += shifts.get(name, 0.0)
+        else:
+            bias[index] = task.constant_outputs()[index]

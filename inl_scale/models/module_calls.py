@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
-from inl_scale.invariance.masks import masked_messages
+from inl_scale.invariance.messages import by_position, masked_messages
 from inl_scale.models.backbone import Shape
+
+FAILURES = (RuntimeError, TypeError, ValueError, AssertionError, AttributeError, LookupError, NotImplementedError)
 
 
 class Graph(NamedTuple):
@@ -35,7 +39,7 @@ def arguments_of(module: nn.Module, shape: Shape) -> list[str]:
 
 
 def call(module: nn.Module, graph: Graph, shape: Shape) -> Tensor:
-    with masked_messages(module, graph.mask, graph.edge_index):
+    with nullcontext() if graph.mask is None else masked_messages(module, by_position(graph.mask, graph.edge_index)):
         return module(graph.x, graph.edge_index, **{name: getattr(graph, name) for name in arguments_of(module, shape)})
 
 
@@ -45,6 +49,26 @@ def random_graph(edge_index: Tensor, nodes: int, shape: Shape, dtype: torch.dtyp
     return Graph(
         x, edge_index, 0.5 + torch.rand(edges, dtype=dtype), torch.randn(edges, shape.edge_features, dtype=dtype)
     )
+
+
+def fixed_values(*size: int, dtype: torch.dtype) -> Tensor:
+    """Irregular numbers that are the same on every machine and in every release."""
+    return (torch.arange(math.prod(size), dtype=torch.float64).square() % 97).sin().reshape(size).to(dtype)
+
+
+def fixed_edges(nodes: int) -> Tensor:
+    """Nodes differ in their degrees."""
+    return torch.tensor([(u, v) for u in range(nodes) for v in range(nodes) if u != v and (u * v + u) % 5 < 2]).T
+
+
+@torch.no_grad()
+def outputs_of_a_copy(module: nn.Module, run: Callable[[nn.Module], Tensor]) -> list[float] | None:
+    """Some of what it computes on the CPU, to know it again by. None if that is random or not finite."""
+    own = copy.deepcopy(module).cpu().eval()
+    with torch.random.fork_rng(devices=[]):
+        first, second = (run(own).flatten() for _ in range(2))
+    is_repeatable = first.isfinite().all() and torch.allclose(first, second)
+    return first[:: 1 + len(first) // 64].tolist() if is_repeatable else None
 
 
 def build(model: Callable[..., Any], shape: Shape) -> nn.Module:

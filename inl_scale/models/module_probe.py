@@ -12,13 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
-from inl_scale.invariance.masks import message_layers
+from inl_scale.invariance.messages import layer_name, message_layers
 from inl_scale.models.backbone import Shape
-from inl_scale.models.module_calls import Graph, build, call, random_graph
+from inl_scale.models.module_calls import FAILURES, Graph, build, call, random_graph
+from inl_scale.models.reach import Reach, measure_reach
 
-FURTHEST_REACH = 24
 _NODES = 12
-_FAILURES = (RuntimeError, TypeError, ValueError, AssertionError, AttributeError, IndexError, NotImplementedError)
 
 
 def has_exact_second_derivative(function: Callable[[], Tensor], inputs: list[Tensor]) -> bool:
@@ -35,7 +34,7 @@ def has_exact_second_derivative(function: Callable[[], Tensor], inputs: list[Ten
     try:
         along = gradient(0.0) @ torch.cat([each.flatten() for each in directions])
         exact = torch.cat([each.flatten() for each in torch.autograd.grad(along, inputs, materialize_grads=True)])
-    except _FAILURES:
+    except FAILURES:
         return False
     if exact.dtype != torch.float64:  # finite differences would show only rounding
         return True
@@ -50,11 +49,11 @@ class Probe:
     module: nn.Module
     shape: Shape
     graph: Graph
-    reach: int | None = None  # None if a node's output depends on the whole batch
+    reach: Reach = Reach(None, False)
 
     def name_of(self, layer: nn.Module) -> str:
         path = next(name for name, each in self.module.named_modules() if each is layer)
-        return f"'{path}' ({type(layer).__name__})" if path else type(layer).__name__
+        return layer_name(path, layer)
 
     @contextmanager
     def _recorded(self) -> Iterator[tuple[list[nn.Module], list[tuple[nn.Module, Any, Any]]]]:
@@ -81,7 +80,7 @@ class Probe:
         with self._recorded() as (running, _):
             try:
                 output = call(self.module, self.graph, shape)
-            except _FAILURES as error:
+            except FAILURES as error:
                 raise InputError(
                     f"--model fails in {self.name_of(running[-1] if running else self.module)} "
                     f"({type(error).__name__}: {error}): it is called as module(x, edge_index), with edge_attr and "
@@ -91,25 +90,27 @@ class Probe:
         if found != (_NODES, shape.outputs):
             raise InputError(f"--model returns {found} for {_NODES} nodes: return {shape.outputs} logits for each node")
 
-    @torch.no_grad()
     def measure_reach(self) -> None:
-        """On a path, from one end: the hops past which cutting it off changes nothing."""
-        nodes = torch.arange(FURTHEST_REACH + 4)
-        path = torch.stack([torch.cat([nodes[1:], nodes[:-1]]), torch.cat([nodes[:-1], nodes[1:]])])
-        graphs = [random_graph(path, len(nodes), self.shape, self.graph.x.dtype) for _ in range(2)]
-        tolerance = 50 * torch.finfo(self.graph.x.dtype).eps
-        self.module.eval()
-
-        def outputs(hops: int) -> Tensor:
-            cut = [each.with_edges(path[1] < hops)._replace(x=each.x[: hops + 1]) for each in graphs]
-            return torch.stack([call(self.module, each, self.shape)[0] for each in cut])
-
-        whole = outputs(len(nodes))
-        for hops in range(FURTHEST_REACH, 0, -1):
-            if (outputs(hops) - whole).norm() > tolerance * whole.norm():
-                break
-            self.reach = hops
+        make_graph = partial(random_graph, shape=self.shape, dtype=self.graph.x.dtype)
+        self.reach = measure_reach(partial(call, self.module.eval(), shape=self.shape), make_graph)
         self.module.train()
+
+    @torch.no_grad()
+    def last_layer(self) -> tuple[str, int] | None:
+        """The path of the last layer that has weights and reads a row for each node; and the width of those rows."""
+        with self._recorded() as (_, ended):
+            call(self.module.eval(), self.graph, self.shape)
+        self.module.train()
+        paths = {layer: path for path, layer in self.module.named_modules()}
+        convolutions = set(message_layers(self.module).values())
+        inside = {part for layer in convolutions for part in layer.modules() if part is not layer}
+        for layer, arguments, _ in reversed(ended):
+            weights = layer.parameters(recurse=layer in convolutions)
+            x = arguments[0] if arguments else None
+            reads_nodes = isinstance(x, Tensor) and x.ndim == 2 and len(x) == _NODES and x.is_floating_point()
+            if reads_nodes and layer not in inside and any(each.ndim > 1 for each in weights):
+                return paths[layer], arguments[0].shape[1]
+        return None
 
     def layer_with_other_edges(self) -> str | None:
         """One that passes messages over other edges than it was given, or in another order, and so fits no mask."""

@@ -171,6 +171,10 @@ class Predictor(nn.Module):
             return own
         return own + (2 if self.summariser else self.edge_mask.network.shape.layers)
 
+    def example_outputs(self) -> list[float] | None:
+        """Of a user's own network on a fixed graph. Its code is not saved, so these tell whether it is the same."""
+        return self.user_module.example_outputs(self.dtype) if self.user_module else None
+
     @property
     def reads_labels(self) -> bool:
         return self.architecture.neighbour_labels

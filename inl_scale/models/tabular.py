@@ -33,6 +33,14 @@ def lightgbm_threads() -> int:
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
+def booster_from(text: str) -> Any:
+    import lightgbm  # slow to import
+
+    # Reading a model takes no setting, and uses as many threads as LightGBM's last call did.
+    lightgbm.Dataset(np.zeros((2, 1)), params={"num_threads": lightgbm_threads(), "verbosity": -1}).construct()
+    return lightgbm.Booster(model_str=text)
+
+
 def hops_of(schema: Schema) -> int:
     """The features of linked tables' task rows are summaries already."""
     return 0 if schema.linked else 2
@@ -50,7 +58,8 @@ class Narrower:
     def fit(cls, view: View, count: int = COMPONENTS) -> Narrower:
         schema = view.schema
         if schema.width <= WIDEST or schema.linked:
-            return cls(torch.arange(schema.width), torch.zeros(schema.width), torch.zeros(schema.width, 0))
+            zeros = torch.zeros(schema.width, dtype=view.dtype)
+            return cls(torch.arange(schema.width), zeros, zeros.new_zeros(schema.width, 0))
         from scipy.sparse import csr_matrix
         from sklearn.preprocessing import normalize
         from sklearn.utils.extmath import randomized_svd
@@ -63,7 +72,7 @@ class Narrower:
         rarity[kept] = 0
         weighted = normalize(x.multiply(rarity)).astype(np.float32)
         _, _, components = randomized_svd(weighted, min(count, len(nodes)), n_iter=4, random_state=0)
-        return cls(torch.from_numpy(kept), torch.from_numpy(rarity).float(), torch.from_numpy(components.T).float())
+        return cls(torch.from_numpy(kept), *(torch.from_numpy(each).to(view.dtype) for each in (rarity, components.T)))
 
     @property
     def is_wide(self) -> bool:
@@ -121,7 +130,6 @@ class TabularModel:
 
     kind: ClassVar[str]
     components: ClassVar[int] = COMPONENTS
-    dtype: ClassVar[torch.dtype] = torch.float32
 
     schema: Schema
     narrower: Narrower
@@ -136,6 +144,10 @@ class TabularModel:
         for _ in range(self.hops):
             tables.append(neighbour_means(view, tables[-1], group))
         return tables
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.narrower.rarity.dtype
 
     @property
     def hops(self) -> int:
@@ -201,16 +213,12 @@ class Trees(TabularModel):
     _booster: Any = None
 
     def outputs(self, examples: Examples) -> Tensor:
-        import lightgbm
-
         summaries = examples.summaries
         start = self.fitted["bias"].to(summaries)
         if not len(summaries):
             return start.expand(0, -1)
         if self._booster is None:
-            # Reading a model takes no setting, and uses as many threads as LightGBM's last call did.
-            lightgbm.Dataset(np.zeros((2, 1)), params={"num_threads": lightgbm_threads(), "verbosity": -1}).construct()
-            self._booster = lightgbm.Booster(model_str=self.fitted["text"].numpy().tobytes().decode())
+            self._booster = booster_from(self.fitted["text"].numpy().tobytes().decode())
         steps = self._booster.predict(summaries.cpu().numpy(), raw_score=True, num_threads=lightgbm_threads())
         return start + torch.from_numpy(steps).to(summaries).reshape(len(summaries), -1)
 

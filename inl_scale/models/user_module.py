@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +11,12 @@ import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
-from inl_scale.invariance.masks import FeatureMask, message_layers
+from inl_scale.invariance.masks import FeatureMask
+from inl_scale.invariance.messages import message_layers
 from inl_scale.models.backbone import Backbone, Shape
-from inl_scale.models.module_calls import Graph, arguments_of, build, call
+from inl_scale.models.module_calls import Graph, arguments_of, build, call, fixed_edges, fixed_values, outputs_of_a_copy
 from inl_scale.models.module_probe import probe
+from inl_scale.models.reach import Reach
 from inl_scale.ops.affine import Fold, unmasked
 from inl_scale.ops.rows import dense
 from inl_scale.registry import USER_MODEL
@@ -41,10 +44,40 @@ class UserModule(Backbone):
         self.reads_edge_attr = "edge_attr" in arguments_of(self.module, shape)
 
     @cached_property
+    def reach(self) -> Reach:
+        return self._probe().reach
+
+    @property
     def hops(self) -> int:
         """How far it reads; or as far as it was sampled, if it reads the whole batch."""
-        reach = self._probe().reach
-        return self.shape.layers if reach is None else reach
+        return self.reach.hops or self.shape.layers
+
+    @cached_property
+    def last_layer(self) -> tuple[str, int]:
+        """Its path, and the width of its input, which is a node's embedding."""
+        found = self._probe().last_layer()
+        if found is None:
+            raise InputError("no layer of --model has weights and reads a row for each node, so it has no embeddings")
+        return found
+
+    @contextmanager
+    def recorded_embeddings(self) -> Iterator[list[Tensor]]:
+        """The list holds those of the latest call."""
+        found: list[Tensor] = []
+
+        def record(_: Any, arguments: tuple[Tensor, ...]) -> None:
+            found[:] = arguments[:1]
+
+        with self.module.get_submodule(self.last_layer[0]).register_forward_pre_hook(record):
+            yield found
+
+    def example_outputs(self, dtype: torch.dtype) -> list[float] | None:
+        edge_index = fixed_edges(9)
+        edges = edge_index.shape[1]
+        x = fixed_values(9, self.shape.features, dtype=dtype)
+        edge_attr = fixed_values(edges, self.shape.edge_features, dtype=dtype)
+        graph = Graph(x, edge_index, 1.5 + fixed_values(edges, dtype=dtype), edge_attr)
+        return outputs_of_a_copy(self.module, lambda module: call(module, graph, self.shape))
 
     @cached_property
     def widest(self) -> int:

@@ -76,7 +76,7 @@ class KnownLabels:
         visible = nodes[nodes < view.num_nodes]
         task = view.schema.task
         folds = (id_hashes(store.ids.take(visible)) % FOLDS).astype(np.int64)
-        if store.manifest.format < 3:  # as its runs were trained and scored
+        if not store.manifest.rules.goes_by_ids:  # as its runs were trained and scored
             folds = stream("label folds").integers(FOLDS, size=len(visible))
         if not len(visible):
             return cls(visible, np.zeros((0, task.centred_width)), folds)

@@ -41,12 +41,11 @@ class LinkedEgoGraphs(EgoGraphs):
         self.widths = {name: columns.width for name, columns in view.schema.linked.columns.items()}
 
     def sample(self, seeds: Tensor, key: int) -> SamplerOutput:
-        times = self.tables.node_times[seeds.numpy()]
-        ends = [end[seeds.numpy()] for end in self.tables.ends]
+        asked = self.tables.of_nodes(seeds.numpy())
         if self.negatives:
             places, targets = self.negatives.targets(seeds.numpy(), key)
-            ends[1][places] = self.tables.seen_at(self.tables.info.target, targets, times[places])
-        return SamplerOutput(seeds, seeds[:0], seeds[:0], None, metadata=(self.temporal.around(times, ends, key), ends))
+            asked.ends[1][places] = asked.seen_at(asked.info.target, targets, asked.node_times[places])
+        return SamplerOutput(seeds, seeds[:0], seeds[:0], None, metadata=(self.temporal.around(asked, key), asked))
 
     def _ages(self, route: Route, reached: Reached, times: np.ndarray) -> np.ndarray:
         """How much of a row is left after decay over each window, and its log age in shortest windows.
@@ -55,7 +54,7 @@ class LinkedEgoGraphs(EgoGraphs):
         """
         time = self.tables.tables[route.table].time
         columns = [np.zeros((len(reached.rows), AGE_WIDTH))]
-        if time is not None and len(self.windows):
+        if time is not None and len(self.windows) and self.tables.info.tables[route.table].has_ages:
             offset = self.tables.info.tables[route.table].age_offset
             in_windows = (times[reached.seed] + offset - time[reached.rows]).clip(min=0)[:, None] / self.windows
             columns = [np.exp(-in_windows.clip(max=30)), np.log1p(in_windows[:, :1]) / 2]
@@ -91,15 +90,13 @@ class LinkedEgoGraphs(EgoGraphs):
         )
 
     def assemble(self, out: SamplerOutput) -> LinkedBatch:
-        times = self.tables.node_times[out.node.numpy()]
-        reached, ends = out.metadata
+        reached, asked = out.metadata
+        times = asked.node_times
         routes = self.temporal.routes
         shared: Sequence[np.ndarray | None] = [None] * len(routes)
         pair = None
         if self.tables.info.target:
-            shared = shared_rows(routes, reached, ends, list(self.tables.info.ends.values()))
-            pair = sent(
-                torch.from_numpy(pair_inputs(self.tables.asking(times, ends))).to(self.view.dtype), self.group.device
-            )
+            shared = shared_rows(routes, reached, asked.ends, list(self.tables.info.ends.values()))
+            pair = sent(torch.from_numpy(pair_inputs(asked)).to(self.view.dtype), self.group.device)
         branches = [self._branch(route, own, times, flags) for route, own, flags in zip(routes, reached, shared)]
         return LinkedBatch.of(sent(out.node, self.group.device), branches, pair)

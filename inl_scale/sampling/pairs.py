@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from inl_scale.graph.linked import Layout, LinkedTables
-from inl_scale.graph.negatives import POSITIVE, Negatives, training_kinds
+from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.negatives import POSITIVE, Negatives, known_links, training_kinds
 from inl_scale.graph.pair_history import figure_count, pair_figures
 from inl_scale.graph.store import Store
 from inl_scale.sampling.temporal import Reached, Route
@@ -49,19 +50,20 @@ class FreshNegatives:
     def __init__(self, store: Store, training: np.ndarray) -> None:
         arrays = store.arrays
         self.kinds = arrays["negative"]
-        self.ends = arrays["entity"], arrays["target"]
-        self.times = arrays["time"]
+        self.target = arrays["target"]
         self.link_row = arrays["link_row"]
-        self.links = training[self.kinds[training] == POSITIVE]
-        self.node_of_row = np.full(store.table_rows[self.links].max() + 1, -1)
-        self.node_of_row[store.table_rows[self.links]] = self.links
-        self.negatives = Negatives(*(each[self.links] for each in (*self.ends, self.times)))
+        is_known = known_links(arrays["time"], training, store.split_numbers) & (self.kinds == POSITIVE)
+        self.links = np.flatnonzero(is_known)
+        self.place_of_row = np.full(store.table_rows[self.links].max() + 1, -1)
+        self.place_of_row[store.table_rows[self.links]] = np.arange(len(self.links))
+        ends = [arrays[name][self.links] for name in ("entity", "target")]
+        assert store.linked
+        self.negatives = Negatives(store.linked, ends, ends, arrays["time"][self.links], store.tier_of(TRAIN))
 
     def targets(self, seeds: np.ndarray, key: int) -> tuple[np.ndarray, np.ndarray]:
         """The places of the negatives among `seeds`, and their new targets."""
         places = np.flatnonzero(self.kinds[seeds] != POSITIVE)
-        links = self.node_of_row[self.link_row[seeds[places]]]
         keys = places.astype(np.uint64) + np.uint64(key)
-        source, target = (each[links] for each in self.ends)
-        drawn = self.negatives.draw(source, target, self.times[links], training_kinds(keys), keys)
-        return places, self.ends[1][self.links[drawn]]
+        links = self.place_of_row[self.link_row[seeds[places]]]
+        drawn, _ = self.negatives.draw(links, training_kinds(keys), keys)
+        return places[drawn >= 0], self.target[self.links[drawn[drawn >= 0]]]

@@ -68,17 +68,23 @@ def children_before(
     indptr: np.ndarray,
     children: np.ndarray,
     parents: np.ndarray,
-    cutoffs: np.ndarray,
+    sights: np.ndarray,
     keys: np.ndarray,
     fanout: int,
     latest: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of the children numbered under each cut-off: the last `fanout`, or a keyed sample of so many."""
+    """Of the children in each one's sight: the last `fanout`, or a keyed sample of so many."""
     visible = np.empty(len(parents), np.int64)
+    hidden = np.zeros((len(parents), 2), np.int64)  # the place of the first hidden child, and their number
     for owner, parent in enumerate(parents):
         soon = parents[min(owner + _AHEAD, len(parents) - 1)]
         prefetch(children, (indptr[soon] + indptr[soon + 1]) // 2)
-        visible[owner] = np.searchsorted(children[indptr[parent] : indptr[parent + 1]], cutoffs[owner])
+        own = children[indptr[parent] : indptr[parent + 1]]
+        if sights[owner, 1] < sights[owner, 2]:
+            first = np.searchsorted(own, sights[owner, 1])
+            hidden[owner, 0] = indptr[parent] + first
+            hidden[owner, 1] = np.searchsorted(own, sights[owner, 2]) - first
+        visible[owner] = np.searchsorted(own, sights[owner, 0]) - hidden[owner, 1]
     taken = visible if fanout < 0 else np.minimum(visible, fanout)
     rows = np.empty(taken.sum(), np.int64)
     owners = np.empty(len(rows), np.int64)
@@ -90,7 +96,8 @@ def children_before(
         passed_over = size - count if latest else 0
         draw_strata(keys[owner] ^ parent, indptr[parent] + passed_over, size - passed_over, places)
         for turn in range(count):
-            places[turn] = children[places[turn]]
+            place = places[turn]
+            places[turn] = children[place + hidden[owner, 1] if place >= hidden[owner, 0] else place]
             owners[done + turn] = owner
         done += count
     return rows, owners, visible
@@ -106,16 +113,17 @@ class TemporalSampler:
         self.latest = latest
 
     def __call__(self, seeds: np.ndarray, key: int) -> list[Reached]:
-        return self.around(self.tables.node_times[seeds], [end[seeds] for end in self.tables.ends], key)
+        return self.around(self.tables.of_nodes(seeds), key)
 
-    def around(self, times: np.ndarray, ends: list[np.ndarray], key: int) -> list[Reached]:
-        tables = self.tables
-        cutoffs = {name: tables.tables[name].visible(times) for name in {route.table for route in self.routes}}
-        ends = [end.astype(np.int64) for end in ends]
-        keys = (times.view(np.int64) ^ (ends[0] << 20) ^ key) & (2**63 - 1)
+    def around(self, tables: LinkedTables, key: int) -> list[Reached]:
+        """The trees of all the task rows of `tables`."""
+        sights = {name: tables.sight(name) for name in {route.table for route in self.routes}}
+        ends = [end.astype(np.int64) for end in tables.ends]
+        keys = (tables.node_times.view(np.int64) ^ (ends[0] << 20) ^ key) & (2**63 - 1)
 
         def single(rows: np.ndarray, seed: np.ndarray, table: str) -> Reached:
-            is_seen = (rows >= 0) & (rows < cutoffs[table][seed])
+            cutoff, first_hidden, end_hidden = sights[table][seed].T
+            is_seen = (rows >= 0) & (rows < cutoff) & ((rows < first_hidden) | (rows >= end_hidden))
             owner = np.flatnonzero(is_seen)
             return Reached(rows[owner].astype(np.int64), owner, seed[owner], is_seen)
 
@@ -132,7 +140,7 @@ class TemporalSampler:
                 found.append(single(link.parent[origin.rows], origin.seed, route.table))
                 continue
             fanout = self.fanout[min(route.hops, len(self.fanout)) - 1]
-            limits = cutoffs[route.table][origin.seed]
+            limits = sights[route.table][origin.seed]
             rows, owner, visible = children_before(
                 link.indptr, link.children, origin.rows, limits, keys[origin.seed], fanout, self.latest
             )

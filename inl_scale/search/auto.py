@@ -149,7 +149,7 @@ class Search:
 
         saved, choice = self._verdict()
         evaluator = Evaluator.of(saved, self.store, self.group)
-        finish(saved, evaluator)
+        finish(saved, evaluator, self.options.seed)
         assert saved.profile and saved.profile.validation
         saved.profile.validation.score_apart = choice["validation"]["score_apart"]
         saved.profile.validation.shifts = shifts

@@ -86,6 +86,9 @@ def train_epoch(
             _check_finite(trainers[name], *values[:2])
             position.losses[name] = list(map(sum, zip_longest(position.losses[name], values, fillvalue=0.0)))
         position.line["train_seconds"] += time.perf_counter() - started
-        if not is_last:
+        if is_last:
+            seeds = sum(len(micro.seeds) for own in steps for micro in own)
+            position.line["nodes_per_second"] = seeds / position.line["train_seconds"]
+        else:
             yield
         started = time.perf_counter()

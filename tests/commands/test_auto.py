@@ -20,8 +20,6 @@ from tests.graphs import shifted_parts, shifted_store, toy_store, village_parts
 from tests.interruptions import interrupt, stop_at
 from tests.tables import separable, write_tables
 
-pytestmark = pytest.mark.xdist_group("auto")
-
 
 @pytest.fixture(scope="module", autouse=True)
 def few_epochs():

@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 
 import inl_scale
+from inl_scale.checking.columns import NumberProfile
 from tests.shops import shop_tables, write_linked
 from tests.test_compatibility import FIXTURES
-
-pytestmark = pytest.mark.xdist_group("check")
 
 
 def accounts(count, seed, split=None, labelled=False):
@@ -127,3 +126,13 @@ def test_in_linked_tables_the_rows_that_are_asked_about_are_judged(tmp_path):
     tables["accounts"].loc[asked.index, "limit"] *= 100
     found, column = verdict(run, write_linked(tmp_path / "some", tables), tmp_path / "out")
     assert found != "familiar" and column == "accounts.limit"
+
+
+def test_larger_customers_are_a_shift_and_another_unit_is_a_fault():
+    random = np.random.default_rng(0)
+    profile = NumberProfile.of(random.lognormal(3, 1.5, 2000))
+
+    def is_a_fault(values):
+        return any(each.is_fault for each in profile.findings("bill", values, str, False))
+
+    assert is_a_fault(10 * random.lognormal(3, 1.5, 2000)) and not is_a_fault(random.lognormal(6.5, 0.6, 2000))

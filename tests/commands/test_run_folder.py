@@ -59,7 +59,7 @@ def test_a_run_is_protected(train, cli, toy, tmp_path):
     ):
         file.write_bytes(before[file][:-9])
         command().refused(file.name, "truncated")
-        file.write_bytes(before[file].replace(b'format\\": 3', b'format\\": 7', 1))
+        file.write_bytes(before[file].replace(b'format\\": 4', b'format\\": 7', 1))
         command().refused(file.name, "format 7", "upgrade")
     last_checkpoint(folder).unlink()
     train("--resume", "--epochs", 3).ok()  # from the checkpoint before, which also brings back the model

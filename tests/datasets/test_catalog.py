@@ -5,6 +5,7 @@ import http.server
 import json
 import pickle
 import shutil
+import re
 import sys
 import threading
 from functools import partial
@@ -364,15 +365,20 @@ def test_ogb_products_and_papers(tmp_path):
 @pytest.mark.parametrize("kind", ["PygNodePropPredDataset", "NodePropPredDataset"])
 def test_ogbs_objects_are_data(ogb, tmp_path, monkeypatch, kind):
     monkeypatch.setitem(sys.modules, "outdated", None)
-    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
-    from ogb import nodeproppred
 
     folder = (ogb / "proteins").rename(ogb / "ogbn_proteins")
     (folder / "RELEASE_v1.txt").touch()
     (folder / "processed").mkdir()
-    run = inl_scale.train(
-        getattr(nodeproppred, kind)("ogbn-proteins", str(ogb)), tmp_path / "run", epochs=1, method="vrex"
+    monkeypatch.chdir(ogb.parent)
+    recipe = next(
+        code
+        for code in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())
+        if "ogb" in code
     )
+    made = {}
+    for _ in range(2):  # the second time reads ogb's own cache
+        exec(recipe.replace("PygNodePropPredDataset", kind).replace('"dataset"', repr(str(ogb))), made)
+    run = inl_scale.train(made["data"], tmp_path / "run", epochs=1, method="vrex")
     assert run.metric == "roc-auc" and list(run.scores) == ["train", "valid", "test"]
     assert len(run.model.predictor.schema.edges.names) == 8
 

@@ -13,7 +13,6 @@ from tests.graphs import history, shifted_store, toy_store
 from tests.processes import run
 from tests.shops import shop_tables, write_linked
 
-pytestmark = pytest.mark.xdist_group("pretend gpu")
 COMMON = {
     "dtype": "float64",
     "dropout": 0,
@@ -67,9 +66,7 @@ def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_pat
         job = settings[name] | {"out": tmp_path}
         expected = inl_scale.predict(inl_scale.train(**job).path, job["data"], model=job.get("model")).columns[-1]
         np.testing.assert_allclose(
-            pyarrow.parquet.read_table(folder / f"run {name}.parquet").columns[-1],
-            expected,
-            atol={"linear": 1e-3, "trees": 1e-3, "self-training": 1e-5}.get(name, 1e-7),  # these fit in float32
+            pyarrow.parquet.read_table(folder / f"run {name}.parquet").columns[-1], expected, atol=1e-7
         )
 
 
@@ -77,6 +74,7 @@ def test_the_pretence_notices_faults(jobs):
     assert {kind for kind, _ in jobs[2]["planted faults"]} == {"host wait", "invalid CSR", "mixed devices"}
 
 
+@pytest.mark.slow
 def test_calls_do_not_grow_with_the_environments_and_nothing_waits(tmp_path):
     store = inl_scale.generate("proteins-like", tmp_path / "store", scale=0.02)
     found = json.loads(run(sys.executable, "-m", "benchmarks.device_calls", store).splitlines()[-1])

@@ -13,8 +13,6 @@ import inl_scale
 from tests.graphs import assert_same_run, toy_store
 from tests.processes import INL_SCALE, ROOT, Command, flags, free_port, run
 
-pytestmark = pytest.mark.xdist_group("ray")
-
 SETTINGS = {"method": "inl", "dtype": "float64", "epochs": 3, "batch_size": 30, "micro_batch": 6, "fanout": (3, 2)}
 SETTINGS |= {"hidden": 8, "cluster_steps": 2, "patience": 0}
 CLUSTER = ROOT / "launch" / "local-cluster.sh"
@@ -41,6 +39,7 @@ def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(to
         output = command.finish()
     assert most > 5 and listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert len(output.splitlines()) < 12, output
+    assert "Starting 2 workers under Ray" in output and "nodes/s" in output
     assert not (tmp_path / "home" / ".ray").exists() and not (tmp_path / "run" / ".inl-scale-ray").exists()
     assert_same_run(tmp_path / "run", alone)
 

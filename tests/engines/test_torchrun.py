@@ -17,8 +17,6 @@ from tests.graphs import NETWORK_METHODS, assert_same_run, history, shifted_stor
 from tests.processes import free_port, run
 from tests.shops import shop_tables, write_linked
 
-pytestmark = pytest.mark.xdist_group("workers")
-
 COMMON = {"dtype": "float64", "epochs": 3, "batch_size": 40, "micro_batch": 6, "fanout": [3, 2], "hidden": 8}
 COMMON |= {"cluster_steps": 3, "quiet": True, "dropout": 0.3, "method": "inl"}
 CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
@@ -58,7 +56,7 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
 }
 
 
-@pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
 def workers(request):
     return request.param
 
@@ -86,7 +84,7 @@ def folder(tmp_path_factory, workers):
     (folder / "jobs.json").write_text(json.dumps(jobs(workers)))
     torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
     output = run(sys.executable, *torchrun, "--nproc-per-node", workers, "-m", "tests.many_runs", folder / "jobs.json")
-    assert "so some idle" in output
+    assert workers < 3 or "so some idle" in output
     return folder
 
 

@@ -13,8 +13,6 @@ from tests.engines.test_ray import SETTINGS
 from tests.graphs import assert_same_run
 from tests.processes import INL_SCALE, Command, flags, free_port, run, wait_until
 
-pytestmark = pytest.mark.xdist_group("storage")
-
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):

@@ -69,7 +69,7 @@ def test_a_graph_with_no_edges_has_one_environment(tmp_path, cli):
 def test_damaged_and_newer_stores_are_refused(tmp_path, toy, cli):
     path = shutil.copytree(toy.path, tmp_path / "store")
     manifest = (path / "store.json").read_text()
-    (path / "store.json").write_text(manifest.replace('"format":3', '"format":99'))
+    (path / "store.json").write_text(manifest.replace('"format":4', '"format":99'))
     cli("info", path).refused("format 99", "upgrade")
     (path / "store.json").write_text(manifest[:50])
     cli("info", path).refused("store.json", "damaged")

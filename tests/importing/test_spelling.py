@@ -103,3 +103,13 @@ def test_control_codes_in_a_table_are_spelt_out(tmp_path, cli):
     label = np.where(COLUMNS["label"], "a\x1b[2J", "b")
     outcome = cli("info", write_tables(tmp_path, label=label, **{"x\x1b]0;hi\x07": np.ones(300)})).ok()
     assert "\\x1b[2J" in outcome.out and not {"\x1b", "\x07"} & set(outcome.out + outcome.err)
+
+
+def test_rows_whose_categories_happen_to_be_booleans_are_read_as_the_file_was(tmp_path):
+    paid = np.resize(["True", "False", "pending"], 90)
+    nodes = pd.DataFrame({"id": range(90), "paid": paid, "label": paid == "True"})
+    edges = pd.DataFrame({"source": range(0, 87), "target": range(3, 90)})
+    model = inl_scale.train((nodes, edges), tmp_path, method="linear", quiet=True).model
+    later = nodes[paid != "pending"], edges[paid[:87] != "pending"]
+    as_booleans = later[0].assign(paid=later[0].paid == "True"), later[1]
+    pd.testing.assert_frame_equal(model.predict(as_booleans), model.predict(later))

@@ -12,7 +12,6 @@ from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.store import Store
 from tests.graphs import toy_parts
 
-pytestmark = pytest.mark.xdist_group("subgraph")
 MODELS = {
     "gcn with a mask": {"method": "inl", "cluster_steps": 1},
     "gat": {"method": "inl", "backbone": "gat", "mask_network": "ego", "cluster_steps": 1},

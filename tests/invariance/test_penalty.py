@@ -65,7 +65,7 @@ def test_one_process():
     check_steps()
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_under_stock_ddp(ranks):
     launcher = ("-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-port", free_port())
     assert run(sys.executable, *launcher, "--master-addr", "127.0.0.1", __file__).count("exact") == ranks

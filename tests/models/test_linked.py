@@ -13,7 +13,6 @@ from tests.graphs import assert_same_run, history
 from tests.interruptions import interrupt, stop_at
 from tests.shops import cut_at, day, scrambled_after, shop_tables, write_linked
 
-pytestmark = pytest.mark.xdist_group("linked")
 SMALL = {"hidden": 8, "fanout": (3, 2), "epochs": 2, "batch_size": 60, "micro_batch": 16, "quiet": True}
 MODELS = {
     "latest": SMALL | {"method": "inl", "scaling": "quantile"},

@@ -58,7 +58,7 @@ def test_prediction_reads_as_far_as_the_model_does_in_any_memory(model, tmp_path
     ).model
     assert "reads 3 hops" in caplog.text
     expected = trained.predictor.backbone.module(data.x, data.edge_index)
-    torch.testing.assert_close(trained.embed(data.x, data.edge_index), expected)
+    torch.testing.assert_close(trained.predictor(trained._batch(data.x, data.edge_index, None, None)), expected)
     all_at_once = probabilities(trained.predict(data))
     torch.testing.assert_close(all_at_once, trained(data.x, data.edge_index).softmax(dim=1))
     monkeypatch.setattr("inl_scale.inference.whole_batches.MOST_CELLS", 32 * 60)
@@ -134,6 +134,16 @@ def test_export_takes_any_number_of_nodes_and_edges(settings, method, tmp_path):
     torch.testing.assert_close(program(*other), model(*other))
 
 
+def test_export_with_an_edge_mask_on_layers_that_add_self_loops(tmp_path):
+    data = graph()
+    model = inl_scale.train(data, tmp_path, method="inl", model=user_models.gcn, **SMALL | {"epochs": 1}).model
+    any_size = torch.export.Dim.AUTO
+    sizes = ({0: any_size}, {1: any_size})
+    program = torch.export.export(model, (data.x, data.edge_index), dynamic_shapes=sizes).module()
+    other = (torch.randn(200, 6), torch.randint(200, (2, 900)))
+    torch.testing.assert_close(program(*other), model(*other))
+
+
 def test_the_module_derives_the_edge_summaries_as_the_import_does(tmp_path):
     for directed in (False, True):
         data = graph(directed)
@@ -173,6 +183,7 @@ def test_the_example_learns_on_real_proteins(shared, tmp_path):
     assert len(scores) == 2 and min(map(float, scores)) > 0.55
 
 
+@pytest.mark.slow
 def test_the_example_of_a_users_own_ray_trainer(toy, tmp_path):
     private = {"HOME": tmp_path, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0}
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks the cloud's metadata addresses

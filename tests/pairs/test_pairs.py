@@ -1,14 +1,9 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from torch_geometric.data import HeteroData
 
 import inl_scale
 from benchmarks.common import trainer_for
-from inl_scale.commands import recommend
 from inl_scale.graph.negatives import PARTNER, POPULAR, POSITIVE, RANDOM
 from inl_scale.graph.pair_history import pair_figures
 from inl_scale.importing.opening import opened
@@ -26,7 +21,7 @@ def links(tmp_path_factory):
 def test_links_are_learned_and_scored_three_ways(links):
     result = inl_scale.evaluate(links.path, described(stream()))
     assert result["metric"] == "average-precision" and result["scores"]["test"] > 0.85
-    assert 0.5 < result["historical-average-precision"]["test"] < result["scores"]["test"]
+    assert 0.6 < result["historical-average-precision"]["test"] < result["scores"]["test"]
     assert 0.5 < result["mrr"]["test"] < 1
     assert {each["name"] for each in links.candidates} == {"linear", "trees", "network"}
 
@@ -134,36 +129,15 @@ def test_a_plain_graphs_messages_never_cross_held_out_edges(tmp_path):
     edges["split"] = np.where(
         (edges.source * 7 + edges.target * 7) % 10 < 7, "train", np.where(edges.source % 2, "valid", "test")
     )
+    without = described(edges[edges.split == "train"], edges, timed=False)
     for method in ("trees", "erm"):
         run = inl_scale.train(described(edges, timed=False), tmp_path / method, method=method, **QUICK)
-        without = described(edges[edges.split == "train"], edges, timed=False)
-        np.testing.assert_allclose(
-            run.model.predict(without).p_1, run.model.predict(described(edges, timed=False)).p_1, atol=1e-6
-        )
-    with opened(described(edges, timed=False)) as store:
+        assert inl_scale.evaluate(run.path, without)["scores"]["train"] == pytest.approx(run.scores["train"])
+    with opened(described(edges, timed=False)) as store, opened(without) as other:
         counts = next(figure.values for _, figure in pair_figures(store.linked))
         assert not counts[store.arrays["negative"] == POSITIVE].any()  # no link sees itself
-    advice = run.model.predict(described(edges, timed=False), recommend=3)
-    assert advice.merge(edges[edges.split == "train"], on=["source", "target"]).empty and len(advice)
-
-
-def test_recommendations_are_the_best_of_all_pairs_from_few(links, monkeypatch):
-    events = stream()
-    everyone = pd.MultiIndex.from_product([events.source.unique(), np.union1d(events.source, events.target)])
-    pairs = everyone.to_frame(False, ["source", "target"]).query("source != target").assign(time=np.nextafter(299, 300))
-    best = links.model.predict(described(events, pairs)).sort_values("p_1", ascending=False).groupby("source").head(2)
-    monkeypatch.setattr(recommend, "NEAR", 3)
-    monkeypatch.setattr(recommend, "POPULAR", 0)
-    scored = []
-    original = recommend._store_of_pairs
-    monkeypatch.setattr(
-        recommend, "_store_of_pairs", lambda *each: scored.append(len(each[1].node_times)) or original(*each)
-    )
-    found = links.model.predict(described(events), recommend=2)
-    assert list(found.source[::2]) == list(events.source.unique()) and set(found["rank"]) == {1, 2}
-    both = found.merge(best, on=["source", "target"])
-    assert len(both) > 0.9 * len(best) and sum(scored) < len(pairs) / 2
-    np.testing.assert_allclose(both.p_1_x, both.p_1_y, atol=1e-5)
+        ours, theirs = (each.features.dense[np.argsort(each.table_rows)[: len(edges)]] for each in (store, other))
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def test_check_and_explain(links, tmp_path):
@@ -223,23 +197,6 @@ def test_bad_descriptions(tmp_path, change, words):
 def test_recommend_needs_links(cli, train, toy, tmp_path):
     train("--epochs", 1).ok()
     cli("predict", tmp_path / "run", toy.path, "--recommend", 3, "--out", tmp_path / "r.csv").refused("links: true")
-
-
-def test_hetero_data(tmp_path):
-    """A paper's class is that of its author, who alone has features."""
-    torch.manual_seed(0)
-    author = torch.randint(30, (300,))
-    data = HeteroData()
-    data["author"].x = torch.eye(3)[torch.arange(30) % 3] + 0.1 * torch.randn(30, 3)
-    data["paper"].update({"num_nodes": 300, "y": author % 3})
-    for number, name in enumerate(("train", "val", "test")):
-        data["paper"][f"{name}_mask"] = torch.arange(300) // 100 == number
-    data["author", "writes", "paper"].edge_index = torch.stack([author, torch.arange(300)])
-    data["paper", "cites", "paper"].update({"edge_index": torch.randint(300, (2, 100)), "edge_attr": torch.rand(100)})
-    run = inl_scale.train(data, tmp_path, method="inl", epochs=30, cluster_steps=1, quiet=True)
-    del data["paper"].y
-    assert run.scores["test"] > 0.9 and run.model.predict(data)["id"].to_pylist() == list(range(300))
-    assert json.loads((tmp_path / "schema.json").read_text())["origin"]["node_type"] == "paper"
 
 
 def test_the_generated_stream(cli, tmp_path):

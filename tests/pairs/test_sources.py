@@ -117,15 +117,93 @@ def test_postgresql_is_only_read_and_its_password_goes_nowhere(cli, postgresql, 
     assert_reads_as_the_rows_do(file)
     outcomes = [cli("train", file, "--method", "linear", "--out", tmp_path / "out" / "run").ok()]
     outcomes.append(cli("import", "linked", "--tables", file, "--out", tmp_path / "out" / "store").ok())
-    for wrong in (postgresql.replace("%402", "3"), postgresql.replace("%40", "@"), postgresql.replace("%40", "%zz")):
+    port = re.search(r":(\d+)/", postgresql)[1]
+    keywords = f"host=127.0.0.1 port={port} dbname=postgres user=ann password='hunter@2'"
+    assert_reads_as_the_rows_do(description(tmp_path, file=keywords, query="events"))
+    outcomes.append(cli("info", description(tmp_path, file=postgresql.replace("%402", "3"), query="events")))
+    outcomes[-1].refused("127.0.0.1", "authentication failed")
+    for wrong in (postgresql.replace("%40", "%zz"), keywords.replace("'hunter@2'", "a hunter=2")):
         outcomes.append(cli("info", description(tmp_path, file=wrong, query="events")))
-        outcomes[-1].refused("127.0.0.1")
+        outcomes[-1].refused("PGPASSWORD")
     file.write_text(f"tables: {{events: {{file: {postgresql}] ")
     outcomes.append(cli("info", file))
     written = [each.read_bytes() for each in (tmp_path / "out").rglob("*") if each.is_file()]
     assert not any("hunter" in each.out + each.err for each in outcomes) and not any(
         b"hunter" in each for each in written
     )
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "host=127.0.0.1 port=9 user=ann password=hunter2",
+        "password = 'hunter 2' host=127.0.0.1 port=9",
+        "postgresql://ann:hunter2@127.0.0.1:9/shop",
+        "postgresql://127.0.0.1:9/shop?password=hun@ter2",
+        "postgresql://127.0.0.1:9/shop?pass%77ord=hunter2",
+        "postgresql://127.0.0.1:hun/ter2@127.0.0.1:9/shop",
+        "postgresql+psycopg2://ann:hunter2@127.0.0.1:9/shop",
+        "jdbc:postgresql://127.0.0.1:9/shop?password=hunter2",
+        "postgresql:/ann:hunter2@127.0.0.1:9/shop",
+        "mysql://ann:hunter2@127.0.0.1:9/shop",
+        "ann:hunter2@127.0.0.1:9/shop",
+    ],
+)
+def test_no_spelling_of_a_password_reaches_a_message(cli, tmp_path, address):
+    outcomes = [cli("info", description(tmp_path, file=address, query="events")), cli("info", address)]
+    outcomes.append(cli("import", "tables", "--edges", address, "--out", tmp_path / "store"))
+    data = described(EVENTS)
+    data["task"] |= {"file": address, "query": "events"}
+    with pytest.raises(inl_scale.InputError) as refusal:
+        inl_scale.info(data)
+    assert all(each.status == 2 for each in outcomes)
+    assert not re.search("hun|ter ?2", "".join(each.err for each in outcomes) + str(refusal.value))
+
+
+def became(file):
+    return {each["column"]: each["became"] for each in inl_scale.info(file)["columns"] if each["table"] == "events"}
+
+
+def test_postgresqls_own_types_and_its_midnights(postgresql, tmp_path):
+    odd = "select *, time * interval '1 month 1 hour' as wait, array[amount, 2] as pair from events; -- all of them"
+    found = became(description(tmp_path, file=postgresql, query=odd))
+    assert (found["wait"], found["pair"]) == ("a number of seconds", "2 numbers")
+
+    midnights = "(date '2024-03-01' + time::int)::timestamp at time zone 'America/New_York'"
+    file = description(
+        tmp_path, file=postgresql, query=f"select source, target, split, label, {midnights} as time from events"
+    )
+    data = yaml.safe_load(file.read_text()) | {"timezone": "America/New_York"}
+    data["task"]["query"] = data["task"]["query"].replace(" as time", " + interval '9 hours' as time")
+    with opened(data) as store:
+        seen = store.linked.tables["events"].visible(store.linked.node_times)
+        np.testing.assert_array_equal(seen, 3 * EVENTS.time.to_numpy()[store.arrays["link_row"]])
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_duckdbs_own_types_in_a_file_that_a_notebook_has_open(cli, tmp_path, read_only):
+    with duckdb.connect(tmp_path / "db") as database:
+        database.from_df(EVENTS).select("*, to_hours(time) as wait, union_value(a := 1) as odd").create("events")
+    with duckdb.connect(tmp_path / "db", read_only=read_only):
+        file = description(tmp_path, file="db", query="select * exclude (odd) from events -- but one")
+        with opened(file) as store:
+            table = store.linked.tables["events"]
+            waits = table.features.dense[:, table.features.described.names.index("wait")]
+            np.testing.assert_allclose(waits, 3600 * EVENTS.time[table.file_rows])
+        cli("info", description(tmp_path, file="db", query="events")).refused("'odd'", "ignore:")
+        cli("info", description(tmp_path, file="db", query="from events; commit; delete from events")).refused("read")
+
+
+def test_bytes_in_sqlite_are_ids_in_hex_or_unused(tmp_path):
+    ends = {end: [bytes([255, each]) for each in EVENTS[end]] for end in ("source", "target")}
+    to_sqlite(
+        tmp_path / "db",
+        events=EVENTS.assign(picture=[np.random.default_rng(row).bytes(200_000) for row in EVENTS.index], **ends),
+    )
+    file = description(tmp_path, file="db", query="events")
+    assert became(file)["picture"].startswith("unused")
+    with opened(file) as store:
+        assert set(store.ids.to_pylist()) == {each.hex() for each in ends["source"]}
 
 
 def test_the_manuals_page_goes_from_a_database_to_recommendations(cli, tmp_path, monkeypatch):

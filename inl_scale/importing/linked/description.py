@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from inl_scale.errors import InputError
 from inl_scale.files import load_yaml
 from inl_scale.graph.linked import Link
+from inl_scale.importing.addresses import is_database_address
 from inl_scale.importing.options import TableOptions
 from inl_scale.settings import Names
 
@@ -43,7 +45,7 @@ class FileDescription(_Part):
 
     @property
     def is_on_a_server(self) -> bool:
-        return "://" in (self.file or "")
+        return is_database_address(self.file or "") or "://" in (self.file or "")
 
     def options(self, **more: Any) -> TableOptions:
         own = self.model_dump(include={"delimiter", "decimal", "encoding"})
@@ -65,6 +67,7 @@ class TaskDescription(FileDescription):
     table: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
     id: tuple[str, ...] = ("id",)  # a key for each table
     links: bool = False
+    directed: bool | None = None  # of pairs within one table
     label: Names = ()
     unlabelled: Names = ()
     env: str | None = None
@@ -90,6 +93,8 @@ class TaskDescription(FileDescription):
             raise ValueError("it needs a file")
         if not 0 < len(self.table) == len(set(self.id)) <= 2:
             raise ValueError("give one table and its id, or two of each, as in table: [users, items], id: [user, item]")
+        if self.directed is False and (len(self.table) < 2 or len(set(self.table)) > 1):
+            raise ValueError("directed: false needs pairs within one table, as in table: [people, people]")
         if self.links and (len(self.table) < 2 or self.label or self.known_after):
             raise ValueError("links: true needs two tables, and takes no label or known_after")
         return self
@@ -148,6 +153,8 @@ def _complaint(error: ValidationError) -> str:
         return f"'{key}'{where}: {cause[0].lower()}{cause[1:]}"
     by_depth: list[type[_Part]] = [Description, TaskDescription, TableDescription]
     keys = list(by_depth[len(inside)].model_fields)
+    if not re.fullmatch(r"[\w -]+", key):  # a comma in a password splits its address
+        return f"an unknown key{where}: put quotes around a value that holds a comma"
     near = difflib.get_close_matches(key, keys, 1)
     return f"unknown key '{key}'{where}: " + (f"did you mean '{near[0]}'?" if near else f"use {', '.join(keys)}")
 

@@ -23,7 +23,7 @@ def _earliest(mentions: list[pa.Table]) -> pa.Table:
 class ImpliedTable:
     """Its rows are in the order of time, so a later id changes no earlier one's number."""
 
-    def __init__(self, mentions: Iterable[pa.Table], is_timed: bool, last_early_time: float) -> None:
+    def __init__(self, mentions: Iterable[pa.Table], is_timed: bool, has_ages: bool, last_early_time: float) -> None:
         held = [pa.schema({"id": pa.string(), "time": pa.float64()}).empty_table()]
         for chunk in mentions:
             held = [*held, chunk] if len(held) < _CHUNKS_AT_ONCE else [_earliest([*held, chunk])]
@@ -35,6 +35,7 @@ class ImpliedTable:
         self.order = np.arange(len(self.ids), dtype=np.int32)
         early_rows = int((self.time <= last_early_time).sum())
         self.info = TableInfo(rows=len(self.ids), early_rows=early_rows, timed=is_timed, features=Features(), kinds={})
+        self.info.has_ages = has_ages or not is_timed
 
     def numbers_of(self, file_rows: np.ndarray) -> np.ndarray:
         return file_rows

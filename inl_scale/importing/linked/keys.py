@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.importing.ids import IdIndex, plain_key
+from inl_scale.graph.negatives import chances
+from inl_scale.importing.ids import IdIndex, key_hashes, key_text, plain_key
 from inl_scale.importing.linked.description import JOINER, FileDescription
 from inl_scale.importing.options import TableOptions
 from inl_scale.importing.reader import read_sheets
@@ -45,6 +46,17 @@ class KeyColumn:
         if must_match and self.unknown > self.filled:
             raise InputError(f"{self.first_unknown}, like most of that column: check the link, and spell the ids alike")
         return [f"{self.first_unknown}. Such keys ({self.unknown:,}) link to nothing."] if self.unknown else []
+
+
+def oriented(sheet: Sheet, source: str, target: str) -> tuple[Sheet, np.ndarray]:
+    """With the ends of each edge in an order that a hash of the pair gives; and which rows were turned round."""
+    one, other = (key_hashes(sheet, name) for name in (source, target))
+    is_turned = chances(one * np.uint64(31) + other, 5) > chances(other * np.uint64(31) + one, 5)
+    ids = {name: key_text(sheet, name) for name in (source, target)}
+    table = sheet.table
+    for name, opposite in ((source, target), (target, source)):
+        table = table.set_column(sheet.names.index(name), name, pc.if_else(is_turned, ids[opposite], ids[name]))
+    return replace(sheet, table=table), is_turned
 
 
 def _parts_of(sheet: Sheet, key: str) -> list[str]:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes
+from inl_scale.graph.linked import ALWAYS, LinkedTables
 from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.pair_history import are_joined
 from inl_scale.graph.stored_features import at_most
 from inl_scale.tasks.binary_scores import BinaryLabels, mean_ranking_score
 from inl_scale.tasks.table import has_label, task_storing
@@ -28,6 +31,25 @@ def _best_separation(values: np.ndarray, groupings: list[np.ndarray]) -> float:
                 )
                 best = max(best, 0.5 + abs((score or 0.5) - 0.5))
     return best
+
+
+def check_hides_own_events(tables: LinkedTables, ends: list[np.ndarray], in_training: np.ndarray, file: object) -> None:
+    """Refuses a table with no time of its own, if pairs find themselves in it before they first happen."""
+    rows = np.flatnonzero(in_training)
+    rows = rows[np.argsort(tables.node_times[rows], kind="stable")]
+    firsts = rows[np.unique(ends[0][rows].astype(np.int64) << 32 | ends[1][rows], return_index=True)[1]]
+    firsts = at_most(firsts, 5000)
+    times = tables.node_times[firsts]
+    for pair in tables.info.pair_links():
+        info = tables.info.tables[pair[0].child]
+        if info.says_when_rows_begin or not len(firsts):
+            continue
+        share = are_joined(tables, pair, [end[firsts] for end in ends], np.full(len(firsts), ALWAYS), times).mean()
+        if share > (0.9 if info.timed else 0.5):
+            raise InputError(
+                f"{file}: '{pair[0].child}' has no time, and holds {share:.0%} of the task's pairs, which would see "
+                "their own events: give it time:. If all of it was known beforehand, date its rows before the task's"
+            )
 
 
 def leak_warnings(nodes: Nodes, untimed: dict[str, str]) -> list[str]:

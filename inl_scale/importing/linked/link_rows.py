@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inl_scale.graph.linked import LinkedTables
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.negatives import PARTNER, POSITIVE, RANDOM, Negatives, chances, training_kinds
+from inl_scale.graph.negatives import PARTNER, POSITIVE, RANDOM, Negatives, chances, known_links, training_kinds
 from inl_scale.graph.splits import Splits
 
 RANKED_LINKS = 1000  # of each held-out split, for MRR and the historical negatives
@@ -25,24 +26,30 @@ class LinkRows:
 
 
 def with_negatives(
-    source: np.ndarray, target: np.ndarray, time: np.ndarray, keys: np.ndarray, splits: Splits
+    tables: LinkedTables, codes: list[np.ndarray], ends: list[np.ndarray], keys: np.ndarray, splits: Splits
 ) -> LinkRows:
-    """A split's negatives take their targets from its own links and those of earlier splits."""
-    rows = np.arange(len(source))
+    """A split's negatives know its own links and those of earlier splits, so that no test link reaches training."""
+    rows = np.arange(len(keys))
+    time = tables.node_times
     parts = [(rows, rows, np.full(len(rows), POSITIVE), splits.member_of)]
     tiers = splits.node_tiers()
     for number, (name, tier) in enumerate(splits.tiers.items()):
-        own = rows[splits.member_of == number]
-        if not len(own):
+        if not (splits.member_of == number).any():
             continue
-        known = rows[(splits.member_of >= 0) & (tiers <= tier)]
-        negatives = Negatives(source[known], target[known], time[known])
-        draws = [(own, training_kinds(keys[own]) if name == TRAIN else RANDOM, number)]
+        known = rows[known_links(time, rows[(splits.member_of >= 0) & (tiers <= tier)], splits.member_of)]
+        negatives = Negatives(
+            tables, [each[known] for each in codes], [each[known] for each in ends], time[known], tier
+        )
+        own = np.flatnonzero(splits.member_of[known] == number)
+        own_keys = keys[known]
+        draws = [(own, training_kinds(own_keys[own]) if name == TRAIN else RANDOM, number)]
         if name != TRAIN:
-            ranked = own[np.argsort(chances(keys[own], 3), kind="stable")[:RANKED_LINKS]]
-            draws += [(ranked, kind, -1) for kind in (PARTNER, *[RANDOM] * RIVALS)]
+            ranked = own[np.argsort(chances(own_keys[own], 3), kind="stable")[:RANKED_LINKS]]
+            # Against an earlier partner, a link to a new one would be told apart by its lack of history alone.
+            draws += [(ranked[negatives.is_a_repeat[ranked]], PARTNER, -1), *[(ranked, RANDOM, -1)] * RIVALS]
         for turn, (links, kind, split) in enumerate(draws):
-            kinds = np.broadcast_to(kind, len(links))
-            drawn = negatives.draw(source[links], target[links], time[links], kinds, keys[links] + np.uint64(turn))
-            parts.append((links, known[drawn], kinds, np.full(len(links), split, np.int16)))
+            asked = np.broadcast_to(kind, len(links))
+            drawn, kinds = negatives.draw(links, asked, own_keys[links] + np.uint64(turn))
+            kept = (drawn >= 0) & ((kinds == asked) | (split >= 0))
+            parts.append((known[links[kept]], known[drawn[kept]], kinds[kept], np.full(kept.sum(), split, np.int16)))
     return LinkRows(*map(np.concatenate, zip(*parts)))

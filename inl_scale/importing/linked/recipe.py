@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -42,13 +42,9 @@ class LinkedRecipe(BaseModel):
     format: int = added(2)
     time: TimeKind | None = added(None)  # of the task
     time_unit: float | None = added(None)  # in seconds, where the task's times are numbers since 1970
+    time_step: int | None = added(None)  # as `Clock.step`
     label_mark: str | None = added(None)  # of decimals
 
     @classmethod
     def in_origin(cls, origin: dict[str, Any]) -> LinkedRecipe | None:
         return cls.model_validate(origin["linked"]) if "linked" in origin else None
-
-
-class Rules(NamedTuple):
-    format: int  # by whose rules the columns are read
-    are_mended: bool  # False only to resume an older run, whose ties, days and repeats must stay as they were

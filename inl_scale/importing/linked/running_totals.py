@@ -20,6 +20,15 @@ class Totals:
     sums: np.ndarray  # [questions, measures], of the values that are not missing
     counts: np.ndarray
 
+    def without(self, before: Totals, after: Totals) -> Totals:
+        """Less the events that came between two earlier questions."""
+        return Totals(
+            self.events - after.events + before.events,
+            np.where(self.latest == after.latest, before.latest, self.latest),
+            self.sums - after.sums + before.sums,
+            self.counts - after.counts + before.counts,
+        )
+
 
 def totals_as_of(
     engine: duckdb.DuckDBPyConnection,

@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import csv
+import hashlib
 import importlib
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from inl_scale.errors import InputError
+from inl_scale.importing.addresses import server_name
 from inl_scale.importing.linked.description import FileDescription
+from inl_scale.importing.linked.instants import DAY
+from inl_scale.importing.sheet import column_key, mask_of
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+_CONNECTION_FAILURES = (
+    "password authentication failed|no password supplied|Connection refused|timeout expired|does not exist|"
+    "could not translate host name|no pg_hba.conf entry|does not support SSL|certificate verify failed|too many clients"
+)
+DAYS_A_MONTH = 30  # in an interval, as PostgreSQL and DuckDB count them
+LONGEST_ID_BYTES = 64
 
 
 def _driver(module: str, extra: str) -> Any:
@@ -32,19 +44,55 @@ def _sql(part: FileDescription) -> str:
     if not part.query:
         raise InputError("it is a database: add query: with a table's name or a SELECT")
     if re.match(r"(?i)\s*(\(|--|/\*|(select|with|from|values|table)\s)", part.query):
-        return part.query.strip().rstrip(";")
+        # A driver may wrap the query, so it must not end in a semicolon, nor within a comment.
+        return re.sub(r";(\s*--[^\n']*)*\s*$", "", part.query) + "\n"
     return "SELECT * FROM " + ".".join('"' + name.replace('"', '""') + '"' for name in part.query.split("."))
 
 
-def _write_batches(batches: pa.RecordBatchReader, out: Path) -> None:
-    """PostgreSQL's numeric and other types that Arrow lacks arrive as wrapped text."""
-    schema = pa.schema(
-        (each.name, each.type.storage_type if isinstance(each.type, pa.OpaqueType) else each.type)
-        for each in batches.schema
-    )
+def _storable(column: pa.Array) -> pa.Array:
+    """In a type that Parquet holds. PostgreSQL's numeric and other types that Arrow lacks arrive as wrapped text."""
+    kind = column.type
+    if isinstance(kind, pa.OpaqueType):
+        return column.storage
+    if pa.types.is_interval(kind):
+        parts = np.frombuffer(column.buffers()[1] or b"", "<i4,<i4,<i8", len(column), 16 * column.offset)
+        micros = (DAYS_A_MONTH * parts["f0"].astype(np.int64) + parts["f1"]) * DAY + parts["f2"] // 1000
+        return pa.array(micros, pa.duration("us"), mask=mask_of(column.is_null()))
+    if pa.types.is_list(kind):
+        items = _storable(column.values)
+        items = items.cast(pa.float64()) if getattr(kind.value_type, "type_name", "") == "numeric" else items
+        return pa.ListArray.from_arrays(pa.array(column.offsets.to_numpy()), items, mask=column.is_null())
+    return column
+
+
+def _write_batches(batches: pa.RecordBatchReader, part: FileDescription, out: Path) -> None:
+    """An ignored column is written empty, since its type may be one that Parquet cannot hold."""
+    ignored = {column_key(name) for name in getattr(part, "ignore", ())}
+
+    def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        names = batch.schema.names
+        nothing = pa.nulls(len(batch), pa.string())
+        kept = [nothing if column_key(name) in ignored else batch[index] for index, name in enumerate(names)]
+        return pa.record_batch(list(map(_storable, kept)), names=names)
+
+    schema = converted(
+        pa.record_batch([pa.nulls(0, each.type) for each in batches.schema], schema=batches.schema)
+    ).schema
+    for each in schema:
+        try:
+            pyarrow.parquet.ParquetWriter(pa.MockOutputStream(), pa.schema([each])).close()
+        except pa.ArrowNotImplementedError:
+            raise InputError(
+                f"column '{each.name}' holds {each.type}: cast it in query:, or list it under ignore:"
+            ) from None
     with pyarrow.parquet.ParquetWriter(out, schema) as writer:
         for batch in batches:
-            writer.write_batch(batch.cast(schema))
+            writer.write_batch(converted(batch))
+
+
+def _as_hex(blob: bytes) -> str:
+    """As bytes in Parquet are read. A long one is no id, and its hash does as well to show that all differ."""
+    return (blob if len(blob) <= LONGEST_ID_BYTES else hashlib.sha256(blob).digest()).hex()
 
 
 def _from_sqlite(part: FileDescription, out: Path) -> None:
@@ -54,22 +102,44 @@ def _from_sqlite(part: FileDescription, out: Path) -> None:
         rows = database.execute(_sql(part))
         writer = csv.writer(file)
         writer.writerow(column[0] for column in rows.description)
-        writer.writerows(rows)
+        writer.writerows([_as_hex(cell) if type(cell) is bytes else cell for cell in row] for row in rows)
+
+
+def _duckdb_connection(path: Path) -> duckdb.DuckDBPyConnection:
+    """One process may open a file with only one configuration, and a notebook may have it open already."""
+    with suppress(duckdb.ConnectionException):
+        return duckdb.connect(path, read_only=True, config={"enable_external_access": False})
+    with suppress(duckdb.ConnectionException):
+        return duckdb.connect(path, read_only=True)
+    return duckdb.connect(path)
 
 
 def _from_duckdb(part: FileDescription, out: Path) -> None:
-    with duckdb.connect(part.path, read_only=True, config={"enable_external_access": False}) as database:
-        _write_batches(pa.RecordBatchReader.from_stream(database.sql(_sql(part))), out)
+    with _duckdb_connection(part.path) as database:
+        if [each.type for each in database.extract_statements(_sql(part))] != [duckdb.StatementType.SELECT]:
+            raise InputError("databases are only read: give one SELECT as query:")
+        database.execute("BEGIN TRANSACTION READ ONLY")
+        _write_batches(pa.RecordBatchReader.from_stream(database.sql(_sql(part))), part, out)
+
+
+def _postgresql_connection(address: str) -> Any:
+    """libpq may quote any piece of an address that it misreads, so only a known cause is passed on."""
+    driver = _driver("adbc_driver_postgresql.dbapi", "postgresql")
+    try:
+        return driver.connect(address)
+    except driver.Error as error:
+        cause = re.search(_CONNECTION_FAILURES, str(error))
+    raise InputError(
+        f"no connection ({cause[0] if cause else 'the address may be malformed'}): check file:, "
+        "and put a password in PGPASSWORD, or percent-encode it"
+    )
 
 
 def _from_postgresql(part: FileDescription, out: Path) -> None:
-    with (
-        _driver("adbc_driver_postgresql.dbapi", "postgresql").connect(part.file) as database,
-        database.cursor() as rows,
-    ):
+    with _postgresql_connection(str(part.file)) as database, database.cursor() as rows:
         rows.execute("SET TRANSACTION READ ONLY")
         rows.execute(_sql(part))
-        _write_batches(rows.fetch_record_batch(), out)
+        _write_batches(rows.fetch_record_batch(), part, out)
 
 
 def _from_workbook(part: FileDescription, out: Path) -> None:
@@ -85,7 +155,7 @@ def _from_workbook(part: FileDescription, out: Path) -> None:
 
 def _copier_of(part: FileDescription) -> Any:
     if part.is_on_a_server:
-        if not str(part.file).startswith(("postgresql://", "postgres://")):
+        if not re.match(r"postgres(ql)?://|\s*\w+\s*=", str(part.file)):
             raise InputError("only postgresql:// addresses are read: give a local file")
         return _from_postgresql
     if not part.path.is_file():
@@ -102,19 +172,9 @@ def _copier_of(part: FileDescription) -> Any:
 
 def name_of(part: FileDescription) -> str:
     """For messages, with no user or password."""
-    place = re.sub(r"(?<=://).*@|\?.*", "", str(part.file)) if part.is_on_a_server else str(part.file)
+    place = server_name(str(part.file)) if part.is_on_a_server else str(part.file)
     inside = part.sheet or (part.query if re.fullmatch(r"[\w.]+", part.query or "") else part.query and "its query")
     return f"{place} ({inside})" if inside else place
-
-
-def _without_password(text: str, part: FileDescription) -> str:
-    """A driver may quote any piece of an address that it cannot parse."""
-    address = str(part.file) * part.is_on_a_server
-    written = re.findall(r"://[^:]*:(.*)@", address) + parse_qs(address.partition("?")[2]).get("password", [])
-    secrets = {piece for each in written for piece in (each, unquote(each), *re.split(r"[@/?:]", each)) if piece}
-    for secret in sorted(secrets | {address} - {""}, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
 
 
 def as_plain_file(part: FileDescription, out: Path) -> bool:
@@ -128,6 +188,6 @@ def as_plain_file(part: FileDescription, out: Path) -> bool:
     except Exception as error:  # each driver has its own kinds
         if isinstance(error, OSError) and error.errno:
             raise
-        cause = " ".join(_without_password(str(error), part).split())[:300]
+        cause = " ".join(str(error).split())[:300]
         raise InputError(f"{name_of(part)} cannot be read ({cause}): check file: and its query: or sheet:") from None
     return bool(copier)

@@ -113,7 +113,11 @@ class Summariser:
             now = self.reach.times[asked]
             moments = np.concatenate([now - max(0, length - offset) for length in windows] + [now])
             asked_keys = np.tile(history.asked[asked], len(windows) + 1).astype(history.keys.dtype)
-            totals = totals_as_of(engine, history.keys[events], times, values / steps, asked_keys, moments)
+            as_of = partial(totals_as_of, engine, history.keys[events], times, values / steps, asked_keys)
+            totals = as_of(moments)
+            if (own_edge_times := self.reach.tables.own_edge_times) is not None:
+                own = own_edge_times[asked]
+                totals = totals.without(as_of(np.minimum(np.nextafter(own, -np.inf), now)), as_of(np.minimum(own, now)))
 
             def in_each_span(total: np.ndarray, count: int = len(asked)) -> np.ndarray:
                 """[task rows, ..., spans]: the total now, less that at each window's start."""
@@ -160,13 +164,14 @@ class Summariser:
         self.blocks = [[_prefixed(self.reach.prefix, measure) for measure in block] for block in blocks]
 
     def untimed(self) -> dict[str, str]:
-        """The summaries of tables that have no time, and those tables."""
+        """The summaries of tables that have no time of their own, and those tables."""
+        infos = self.reach.info.tables
         tables = [row.table for row in self.rows] + [each[0].table for each in self.histories]
         return {
             measure.name: table
             for block, table in zip(self.blocks, tables)
             for measure in block
-            if table and not self.reach.info.tables[table].timed and not measure.name.endswith(": age")
+            if table and (infos[table].inherits_time or not infos[table].timed) and not measure.name.endswith(": age")
         }
 
     def fill(self, x: np.ndarray) -> None:
@@ -192,7 +197,7 @@ def _pair_columns(reach: Reach, rows: slice) -> list[tuple[Measure, np.ndarray]]
     """Each figure of the pairs, and what their last event held."""
     tables = reach.tables
     found = []
-    for table, figure in pair_figures(tables.asking(tables.node_times[rows], [end[rows] for end in tables.ends])):
+    for table, figure in pair_figures(tables.of_nodes(rows)):
         found.append((Measure(name=f"{figure.column}: {figure.what}", column=figure.column), figure.values))
         if figure.events is not None:
             measures = named(figure.column, reach.recipe.tables[table].measures)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
 from typing import cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from inl_scale.compat import ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.graph.build import ArrayFiles
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import id_order
-from inl_scale.graph.linked import ALWAYS, NEVER, TableInfo
+from inl_scale.graph.linked import NEVER, TableInfo
 from inl_scale.graph.manifest import ImportReport
 from inl_scale.importing import column_report
 from inl_scale.importing.columns import ColumnEncoder
@@ -24,8 +25,9 @@ from inl_scale.importing.ids import IdIndex, distinct_rows, key_hashes, key_text
 from inl_scale.importing.kinds import ColumnKind, Unused, column_kind
 from inl_scale.importing.linked.description import TableDescription
 from inl_scale.importing.linked.feature_spool import FeatureSpool
-from inl_scale.importing.linked.keys import KeyColumn, key_parts, keyed_sheets
-from inl_scale.importing.linked.recipe import Rules, TableRecipe
+from inl_scale.importing.linked.keys import KeyColumn, key_parts, keyed_sheets, oriented
+from inl_scale.importing.linked.recipe import TableRecipe
+from inl_scale.importing.linked.row_times import RowTimes
 from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.numbers import decimal_mark
 from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
@@ -39,7 +41,13 @@ _EMPTY = Unused("empty before validation")
 
 class TableImport:
     def __init__(
-        self, name: str, table: TableDescription, prefix: str, arrays: ArrayFiles, rules: Rules, report: ImportReport
+        self,
+        name: str,
+        table: TableDescription,
+        prefix: str,
+        arrays: ArrayFiles,
+        rules: ReadingRules,
+        report: ImportReport,
     ) -> None:
         self.name = name
         self.table = table
@@ -47,84 +55,85 @@ class TableImport:
         self.arrays = arrays
         self.rules = rules
         self.report = report
+        self.undirected_ends: list[str] = []
         self.first = next(self._sheets(), None) or next(self._raw_sheets())
         self.id_column = self.first.require(table.id, "id:") if table.id else None
         self.index: IdIndex | None = None
-        self.age_offset = 0.0
-        self.clock: Clock | None = None
-        self.time_column: TimeColumn | None = None
-        self.made_up_times: Callable[[Sheet], np.ndarray] | None = None
+        self.times = RowTimes()
+        self.digest = 0
 
     @property
-    def is_timed(self) -> bool:
-        return bool(self.time_column or self.made_up_times)
+    def clock(self) -> Clock | None:
+        return self.times.clock
 
-    def first_mentions(self, column: str) -> Iterator[pa.Table]:
-        """Of the ids in a column of links, a chunk at a time: from when each is known."""
+    def hashes_of(self, column: str) -> np.ndarray:
+        """Of a column of links, by the rows of the file."""
+        parts = [key_hashes(sheet, sheet.require(column, "links:")) for sheet in self._sheets()]
+        return np.concatenate([np.empty(0, np.uint64), *parts])
+
+    def first_mentions(self, column: str, asked_ids: pa.Array) -> Iterator[pa.Table]:
+        """Of the ids in a column of links, a chunk at a time: from when each is known.
+
+        In a text file, NA and the like are ids only if they are among the task's `asked_ids`.
+        """
         done = 0
         for sheet in self._sheets():
-            ids = without_missing_words(plain_key(sheet, sheet.require(column, "links:")))
+            name = sheet.require(column, "links:")
+            ids = plain_key(sheet, name)
+            is_missing = pc.and_(without_missing_words(ids).is_null(), ids.is_valid())
+            if is_missing.true_count and sheet.delimiter:
+                is_missing = mask_of(is_missing) & ~mask_of(pc.is_in(ids, asked_ids))
+                ids = pc.if_else(is_missing, None, ids)
+                if is_missing.any():
+                    problem = f"{{}} in column '{name}' is read as no link. If it is an id, give its table a file"
+                    self.report.warnings.append(sheet.complaint(is_missing, name, problem) + ".")
             yield pa.table({"id": ids, "time": self.time[done : done + len(sheet)]}).drop_null()
             done += len(sheet)
 
     def use_clock(self, clock: Clock | None, trained: TimeKind | None, beside: list[Sheet]) -> None:
-        self.clock = clock
+        self.times.clock = clock
         self.beside = beside
         if not self.table.time:
             return
         if clock is None:
             self.report.warnings.append(f"The task has no time, so its rows see all of '{self.name}'.")
-        # A long table that is sorted by time may prove the order of day and month only further down.
-        further = (
-            sheet.with_only(name, sheet.table[name])
-            for sheet in self._sheets()
-            if (name := sheet.find(self.table.time))
-        )
-        self.time_column = TimeColumn.of(self.first, self.table.time, trained, chain(beside, further))
+        self.times.column = TimeColumn.of(self.first, self.table.time, trained, beside, self._sheets)
         if clock:
-            clock.check_comparable(self.first, self.time_column)
+            clock.check_comparable(self.first, self.times.column)
 
     def _raw_sheets(self) -> Iterator[Sheet]:
         table = self.table
         keys = [key for key in (table.id, table.time, *table.links) if key] or ["id"]
         sheets = keyed_sheets(table, keys, table.options())
-        return (replace(sheet, format=self.rules.format) for sheet in sheets)
+        return (replace(sheet, rules=self.rules) for sheet in sheets)
 
     def _sheets(self) -> Iterator[Sheet]:
-        return (part for sheet in self._raw_sheets() for part in sheet.pieces(_ROWS_AT_ONCE))
+        return (self._oriented(part) for sheet in self._raw_sheets() for part in sheet.pieces(_ROWS_AT_ONCE))
 
-    def _times_of(self, sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
-        """When each row may have happened at the earliest, and from when it is known."""
-        if self.made_up_times:
-            return (self.made_up_times(sheet),) * 2
-        if self.time_column is None or not len(sheet):
-            return np.full(len(sheet), ALWAYS), np.full(len(sheet), ALWAYS)
-        if self.clock:
-            return self.clock.rows_known(sheet, self.time_column)
-        own = sheet.keeping(
-            mask_of(sheet.values(self.time_column.name).is_valid())
-        )  # its times then only order its rows
-        return Clock(own, self.time_column, None, "UTC", counts_periods=False).rows_known(sheet, self.time_column)
+    def _oriented(self, sheet: Sheet) -> Sheet:
+        ends = [sheet.require(name, "links:") for name in self.undirected_ends]
+        return oriented(sheet, *ends)[0] if ends else sheet
 
     def read_times_and_ids(self, last_early_time: float, is_referred_to: bool) -> None:
         """Also takes an evenly spaced sample of the early rows, which no later row can change."""
         times = [np.empty(0)]
         starts = [np.empty(0)]
         ids = []
-        self.sample = self.first.keeping(np.zeros(len(self.first), bool))
+        self.sample = self._oriented(self.first).keeping(np.zeros(len(self.first), bool))
         self.early_rows = 0
+        self.period = 0.0
         stride = 1
         with ExitStack() as stack:
             schema = pa.schema({"id": pa.string()})
             file = self.arrays.folder / f"{self.prefix}ids.arrow"
             writer = stack.enter_context(pa.ipc.new_file(str(file), schema)) if self.id_column else None
             for sheet in self._sheets():
-                start, known = self._times_of(sheet)
+                start, known = self.times.of(sheet)
                 times.append(known)
-                if self.rules.format < 3 and len(sheet):
-                    self.age_offset = float(np.median(known - start))
                 starts += [start] if is_referred_to else []
-                early = times[-1] <= last_early_time
+                early = known <= last_early_time
+                if not self.early_rows and early.any():
+                    self.period = float(np.median((known - start)[early]))
                 ordinal = self.early_rows + early.cumsum() - 1
                 self.early_rows += int(early.sum())
                 self.sample = Sheet.joined([self.sample, sheet.keeping(early & (ordinal % stride == 0))])
@@ -137,28 +146,27 @@ class TableImport:
         self.time = np.concatenate(times)
         self.starts = np.concatenate(starts)
         self.last_early_time = last_early_time
-        if self.clock and self.time_column:
-            self.clock.check_unit(self.time, self.table.file, self.time_column)
-        if (timeless := np.count_nonzero(self.time == NEVER)) and not self.made_up_times:
-            self.report.warnings.append(f"{self.table.file}: rows with no time ({timeless:,}) are never seen.")
+        if self.clock and self.times.column:
+            self.clock.check_unit(self.time, self.table.file, self.times.column)
+        if timeless := np.count_nonzero(self.time == NEVER):
+            what = "no time" if self.times.column else "no time, and no dated row that they belong to,"
+            self.report.warnings.append(f"{self.table.file}: rows with {what} ({timeless:,}) are never seen.")
         if is_referred_to:
             own_ids = self._checked_ids(ids)
             self.index = IdIndex(own_ids)
             self._settle_order([np.argsort(id_order(own_ids))])
-        elif not self.rules.are_mended:
-            self._settle_order([])
 
     def _settle_order(self, tie_breakers: list[np.ndarray]) -> None:
         """By time, and then by what the rows hold, so that the order of the file decides nothing."""
         order = np.argsort(self.time, kind="stable").astype(np.int32)
         time = self.time[order]
         follows_a_twin = np.diff(time, prepend=-np.inf) == 0
-        tied = np.flatnonzero((follows_a_twin | np.roll(follows_a_twin, -1)) & self.rules.are_mended)
+        tied = np.flatnonzero(follows_a_twin | np.roll(follows_a_twin, -1))
         rows = order[tied]
         order[tied] = rows[np.lexsort([*(key[rows] for key in reversed(tie_breakers)), time[tied]])]
         self.order = order
         self.arrays.append(f"{self.prefix}row", order, "<i4")
-        if self.is_timed:
+        if self.times.exist:
             self.arrays.append(f"{self.prefix}time", time, "<f8")
 
     def _checked_ids(self, sheets: list[Sheet]) -> pa.Array:
@@ -185,7 +193,7 @@ class TableImport:
         }
         roles |= key_parts(sheet, [self.table.id or "", *self.table.links])
         roles |= {self.id_column: ("the id", "id:")} if self.id_column else {}
-        roles |= {self.time_column.name: ("the time", "time:")} if self.time_column else {}
+        roles |= {self.times.column.name: ("the time", "time:")} if self.times.column else {}
         return roles | {
             sheet.require(name, "links:"): (f"a link to {to}", "links:") for name, to in self.table.links.items()
         }
@@ -200,7 +208,7 @@ class TableImport:
         asked |= {sample.require(name, "categorical:"): "category" for name in table.categorical}
         roles = self._roles()
         recipe = TableRecipe(
-            kinds={}, time=self.time_column.kind if self.time_column else None, max_categories=table.max_categories
+            kinds={}, time=self.times.column.kind if self.times.column else None, max_categories=table.max_categories
         )
         recipe.in_advance = [sample.require(name, "known_in_advance:") for name in table.known_in_advance]
         for name in (name for name in sample.names if name not in roles):
@@ -283,17 +291,27 @@ class TableImport:
                 assert self.clock
                 dates[own, index] = self.clock.cells_known(sheet, str(sheet.find(name)), kind)
             self.report.warnings += encoder.warnings[:1]
-        if self.index is None and self.rules.are_mended:
+        self.digest = int((contents + self.time.view(np.uint64) * bool(self.clock)).sum())
+        if self.index is None:
             self._settle_order([contents, *dates.T])
         features = spool.write(self.arrays, self.prefix, self.order, recipe)
         if recipe.dates:
             self.arrays.append(f"{self.prefix}dates", dates[self.order], "<f8")
 
         self._report_columns(recipe, features)
+        inherits_time = bool(self.times.parents and not self.times.column and not self.times.made_up)
         info = TableInfo(
-            rows=done, early_rows=self.early_rows, timed=self.is_timed, features=features, kinds=recipe.kinds
+            rows=done,
+            early_rows=self.early_rows,
+            timed=self.times.exist,
+            features=features,
+            kinds=recipe.kinds,
+            age_offset=0 if self.rules.ages_from_end_of_day else self.period,
+            period=self.period,
+            says_when_rows_begin=bool(self.clock and self.times.column),
+            inherits_time=inherits_time,
+            has_ages=self.rules.ages_inherited_times or not inherits_time,
         )
-        info.age_offset = self.age_offset
         return info, [rows[self.order] for rows in found]
 
     def _report_columns(self, recipe: TableRecipe, features: Features) -> None:
@@ -305,3 +323,7 @@ class TableImport:
         for name in recipe.dates:
             became = "its age" if name in recipe.in_advance else "its age, once it has come"
             columns.append(column_report.role_report(self.name, name, became, "known_in_advance:, ignore:"))
+        reported = {self.first.find(each.column) for each in columns if each.table == self.name}
+        for name in self.first.names:
+            if name not in reported:
+                columns.append(column_report.unused_report(self.name, name, column_report.UNREAD))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from inl_scale.compat import ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes
 from inl_scale.graph.linked import WHENEVER
@@ -14,12 +15,11 @@ from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
 from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.importing import column_report, shifts
 from inl_scale.importing.columns import numbered
-from inl_scale.importing.ids import read_ids
+from inl_scale.importing.ids import key_hashes, read_ids
 from inl_scale.importing.kinds import Unused, is_row_index
 from inl_scale.importing.labels import Labels, label_columns, read_labels
 from inl_scale.importing.linked.description import TaskDescription
 from inl_scale.importing.linked.keys import key_parts, keyed_sheets
-from inl_scale.importing.linked.recipe import Rules
 from inl_scale.importing.linked.times import Clock
 from inl_scale.importing.recipe import Reading
 from inl_scale.importing.sheet import Sheet
@@ -32,7 +32,9 @@ WINDOWS = (1, 4, 16)  # in steps of the task
 class TaskTable:
     """To apply a model, labels and splits may be absent."""
 
-    def __init__(self, task: TaskDescription, reading: Reading | None, rules: Rules, report: ImportReport) -> None:
+    def __init__(
+        self, task: TaskDescription, reading: Reading | None, rules: ReadingRules, report: ImportReport
+    ) -> None:
         self.task = task
         self.reading = reading
         self.to_apply = bool(reading and reading.to_apply)
@@ -41,9 +43,7 @@ class TaskTable:
         sheet = Sheet.joined(list(keyed_sheets(task, task.id, self.options)))
         if not len(sheet):
             raise InputError(f"{task.file} has no rows: export it again")
-        self.sheet = replace(
-            self._without_repeats(sheet) if rules.are_mended and len(task.id) == 1 else sheet, format=rules.format
-        )
+        self.sheet = replace(self._without_repeats(sheet) if len(task.id) == 1 else sheet, rules=rules)
         self.id_columns = [sheet.require(name, "id:") for name in task.id]
         self.id_column = self.id_columns[0]
         self.roles = key_parts(sheet, task.id)
@@ -132,10 +132,9 @@ class TaskTable:
         if not self.to_apply:
             rule = self._new_rule(np.unique(self.times[labelled]), rule)
         assert rule
-        is_older_run = self.sheet.format < 3 and self.reading and self.reading.purpose == "resume"
-        if is_older_run and not rule.cuts:
-            return Splits.random(labelled, 0)
-        self.split_rule = None if is_older_run else rule
+        if not self.sheet.rules.goes_by_ids and self.reading and self.reading.purpose == "resume" and not rule.cuts:
+            return Splits.random(labelled, 0)  # or the run would train on its own test rows
+        self.split_rule = rule
         return rule.splits(ids, labelled, self.times)
 
     def _new_rule(self, times: np.ndarray, earlier: SplitRule | None) -> SplitRule:
@@ -192,6 +191,13 @@ class TaskTable:
         starts = np.unique(np.quantile(training, np.arange(1, PERIODS) / PERIODS, method="higher"))
         starts = starts[starts > training.min()]
         return np.searchsorted(starts, self.times, "right"), [f"period {each + 1}" for each in range(len(starts) + 1)]
+
+    def digest(self) -> int:
+        """Of the rows' ids and times, whatever their order."""
+        hashes = self.times.view(np.uint64) if self.clock else np.zeros(len(self.sheet), np.uint64)
+        for name in self.id_columns:
+            hashes = hashes * np.uint64(31) + key_hashes(self.sheet, name)
+        return int(hashes.sum())
 
     def nodes(self) -> Nodes:
         sheet = self.sheet

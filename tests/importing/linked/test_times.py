@@ -120,11 +120,41 @@ def test_zones_are_reconciled_or_refused(tmp_path):
 def test_units_are_reconciled_or_refused(tmp_path):
     seconds = with_times(with_clocks(), lambda times: (times - pd.Timestamp(0)) // pd.Timedelta(seconds=1))
     description = described(task={"known_after": 20 * 86_400})
+    in_microseconds = with_times(seconds, lambda times: 10**6 * times, ["task"])
+    found = summaries(tmp_path / "us", in_microseconds, described(task={"known_after": 20 * 86_400 * 10**6}))
+    pd.testing.assert_frame_equal(found, summaries(tmp_path / "seconds", seconds, description), check_exact=True)
     in_milliseconds = with_times(seconds, lambda times: 1000 * times, ["payments", "shops"])
     expected = summaries(tmp_path / "s", seconds, description)
     pd.testing.assert_frame_equal(summaries(tmp_path / "ms", in_milliseconds, description), expected)
     with pytest.raises(inl_scale.InputError, match="payments.csv.*one unit"):
         summaries(tmp_path / "days", with_times(seconds, lambda times: times // 86_400, ["payments"]), description)
+
+
+@pytest.mark.parametrize("forms", [("%F %T", "%d/%m/%Y %T", "%d/%m/%Y %T"), ("%m/%d/%Y %T", "%F %T", "%m/%d/%Y %T")])
+def test_the_parts_of_a_table_may_spell_their_times_differently(tmp_path, forms):
+    tables = with_clocks()
+    payments = tables.pop("payments")
+    is_ambiguous = payments.paid.dt.day <= 12
+    parts = payments[is_ambiguous][::2], payments[is_ambiguous][1::2], payments[~is_ambiguous]
+    (tmp_path / "parts" / "payments").mkdir(parents=True)
+    for number, (part, form) in enumerate(zip(parts, forms)):
+        part.to_csv(tmp_path / "parts" / "payments" / f"{number}.csv", index=False, date_format=form)
+    description = described(payments={"file": "payments"})
+    expected = summaries(tmp_path / "whole", with_clocks())
+    pd.testing.assert_frame_equal(summaries(tmp_path / "parts", tables, description), expected)
+    for number, form in enumerate(("%d/%m/%Y %T", "%m/%d/%Y %T")):
+        parts[2][number::2].to_csv(tmp_path / "parts" / "payments" / f"{number + 2}.csv", index=False, date_format=form)
+    with pytest.raises(inl_scale.InputError, match="ambiguous"):
+        summaries(tmp_path / "parts", tables, description)
+
+
+def test_a_row_with_no_time_of_its_own_takes_that_of_the_row_it_belongs_to(tmp_path):
+    tables = shop_tables()
+    tables["refunds"]["asked"] = tables["payments"].paid[tables["refunds"].payment].to_numpy()
+    expected = summaries(tmp_path / "dated", tables)
+    description = described(refunds={"ignore": ["asked"]})
+    del description["tables"]["refunds"]["time"]
+    pd.testing.assert_frame_equal(summaries(tmp_path / "undated", tables, description), expected)
 
 
 def test_a_row_with_no_time_is_never_seen(tmp_path, caplog):
