@@ -86,6 +86,7 @@ class Profile(BaseModel):
     degrees: dict[str, dict[str, DegreeProfile]]  # of 'all' that validation sees, of 'valid', and of 'train'
     training_nodes: int
     validation: Validation | None = None
+    digest: str = ""  # as the import reported it
 
     @classmethod
     def of(cls, schema: Schema, store: Store, transductive: bool) -> Self:
@@ -105,7 +106,8 @@ class Profile(BaseModel):
                 own.most_empty = max(own.empty, values.empty)
         graphs = {"all": (seen, tier), VALID: (latest, tier), TRAIN: (members[TRAIN], store.tier_of(TRAIN))}
         degrees = {name: _degree_profiles(store, *graph) for name, graph in graphs.items()}
-        return cls(columns=columns, degrees=degrees, training_nodes=len(store.asked_for(store.members(TRAIN))))
+        training_nodes = len(store.asked_for(store.members(TRAIN)))
+        return cls(columns=columns, degrees=degrees, training_nodes=training_nodes, digest=store.manifest.report.digest)
 
     def _lost_edges(self, store: Store) -> list[Finding]:
         """Where the training nodes are there again, they should have the edges that they had."""

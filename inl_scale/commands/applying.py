@@ -73,6 +73,12 @@ def _check_earlier_labels(saved: SavedModel, store: Store) -> None:
         )
 
 
+def _is_the_training_data(saved: SavedModel, store: Store) -> bool:
+    """Links that are only predicted have no negatives, and so another fingerprint."""
+    digest = store.manifest.report.digest
+    return store.has_fingerprint(saved.trained_on) or bool(digest and saved.profile and digest == saved.profile.digest)
+
+
 @contextmanager
 def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None, warn: bool = True) -> Iterator[Store]:
     """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
@@ -82,8 +88,7 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None,
         schema.check_conventions(store)
         schema.columns_in(store)
         _check_earlier_labels(saved, store)
-        digest = store.manifest.origin.get("digest")  # links have no negatives when they are only predicted
-        if not store.has_fingerprint(saved.trained_on) and not (digest and digest == schema.origin.get("digest")):
+        if not _is_the_training_data(saved, store):
             is_split = store.manifest.report.split == "stated"
             if store.adjacency.weight is not None and not schema.weighted:
                 notice(f"The model was trained without edge weights, so those of {store.name} are not used.")

@@ -57,6 +57,7 @@ class ImportReport(BaseModel):
     dropped: dict[str, int] = {}  # rows of the edge table, by the reason
     split: Literal["stated", "invented", "absent"] = "stated"  # where it is absent, all nodes are the test set
     added_nodes: int = 0  # ends of edges that the node table lacks; theirs are the last rows
+    digest: str = ""  # of linked tables and their task, whatever they were read for
     sources: list[str] = []  # the input tables, each by its absolute path and by its path from the store
 
 

@@ -67,7 +67,8 @@ def column_kind(
             return "date"
         return _numeric_kind(name, numbers[~np.isnan(numbers)], len(sheet), most_categories)
     if is_text(values.type):
-        if not matches(values, r"(?i)\pN|^\[|^(true|false)$").any():  # only words, so the tests below can be spared
+        # Only words, so the tests below can be spared. With no other word, true and false are a number.
+        if not matches(values, r"\pN|^\[").any() and not matches(values, r"(?i)^(true|false)$").all():
             return _word_kind(name, values, most_categories)
         _refuse_odd_vectors(sheet, name, values)
     if holds_lists(values):

@@ -59,7 +59,7 @@ def grown_schema(earlier: Schema, fresh: Schema) -> Schema:
         }
         linked = linked.model_copy(update={"columns": columns})
     conventions = {"directed": earlier.directed, "weighted": earlier.weighted, "weight_scale": earlier.weight_scale}
-    of_the_split = ("split", "ids", "digest", "own_rows", "node_counts")
+    of_the_split = ("split", "ids", "own_rows", "node_counts")
     origin = {name: value for name, value in earlier.origin.items() if name not in of_the_split}
     origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
     changes = {"task": task, "linked": linked, "origin": origin, "edges": earlier.edges}

@@ -4,8 +4,8 @@ import gzip
 import http.server
 import json
 import pickle
-import shutil
 import re
+import shutil
 import sys
 import threading
 from functools import partial

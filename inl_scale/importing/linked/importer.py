@@ -239,7 +239,7 @@ class _Import:
         self.tables.read_times_and_ids(layout)
         of_the_task = self._task_arrays()
         infos = self.tables.write(recipe)
-        digest = f"{sum(table.digest for table in self.tables.with_files.values()) + task.digest():x}"
+        self.report.digest = f"{sum(table.digest for table in self.tables.with_files.values()) + task.digest():x}"
         dates = {
             name: {column: column in own.in_advance for column in own.dates}
             for name, own in recipe.tables.items()
@@ -268,7 +268,7 @@ class _Import:
             [],
             rules=self.rules,
             metric="average-precision" if layout.predicts_links else None,
-            origin=self._origin(nodes) | {"digest": digest},
+            origin=self._origin(nodes),
             report=self.report,
             linked=(info, self.arrays),
         )

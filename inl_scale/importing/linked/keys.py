@@ -48,10 +48,14 @@ class KeyColumn:
         return [f"{self.first_unknown}. Such keys ({self.unknown:,}) link to nothing."] if self.unknown else []
 
 
-def oriented(sheet: Sheet, source: str, target: str) -> tuple[Sheet, np.ndarray]:
-    """With the ends of each edge in an order that a hash of the pair gives; and which rows were turned round."""
+def oriented(sheet: Sheet, source: str, target: str, times: np.ndarray | None = None) -> tuple[Sheet, np.ndarray]:
+    """With the ends of each edge in an order that a hash gives; and which rows were turned round.
+
+    The hash covers an event's time. Otherwise a pair's history would all run one way, and only a negative's both.
+    """
     one, other = (key_hashes(sheet, name) for name in (source, target))
-    is_turned = chances(one * np.uint64(31) + other, 5) > chances(other * np.uint64(31) + one, 5)
+    salt = np.uint64(0) if times is None else times.view(np.uint64)
+    is_turned = chances(one * np.uint64(31) + other + salt, 5) > chances(other * np.uint64(31) + one + salt, 5)
     ids = {name: key_text(sheet, name) for name in (source, target)}
     table = sheet.table
     for name, opposite in ((source, target), (target, source)):

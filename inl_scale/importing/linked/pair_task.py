@@ -67,7 +67,7 @@ class PairTask(TaskTable):
         self.is_turned = np.zeros(len(self.sheet), bool)
         self.is_undirected = self._settled_as_undirected()
         if self.is_undirected:
-            self.sheet, self.is_turned = oriented(self.sheet, *self.id_columns)
+            self.sheet, self.is_turned = oriented(self.sheet, self.id_columns[0], self.id_columns[1])
         if not self.clock:
             self._make_up_times()
 

@@ -97,7 +97,7 @@ class TableImport:
             return
         if clock is None:
             self.report.warnings.append(f"The task has no time, so its rows see all of '{self.name}'.")
-        self.times.column = TimeColumn.of(self.first, self.table.time, trained, beside, self._sheets)
+        self.times.column = TimeColumn.of(self.first, self.table.time, trained, beside, self._raw_sheets)
         if clock:
             clock.check_comparable(self.first, self.times.column)
 
@@ -112,7 +112,10 @@ class TableImport:
 
     def _oriented(self, sheet: Sheet) -> Sheet:
         ends = [sheet.require(name, "links:") for name in self.undirected_ends]
-        return oriented(sheet, *ends)[0] if ends else sheet
+        if not ends:
+            return sheet
+        source, target = ends
+        return oriented(sheet, source, target, self.times.of(sheet)[0] if self.clock else None)[0]
 
     def read_times_and_ids(self, last_early_time: float, is_referred_to: bool) -> None:
         """Also takes an evenly spaced sample of the early rows, which no later row can change."""
