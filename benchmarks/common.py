@@ -54,8 +54,7 @@ def trainer_for(store, group=None, **settings):
 def train_epoch(trainer, epoch):
     """An epoch's steps, with their sampling."""
     steps = trainer.plan(epoch)
-    for number, (step, parts) in enumerate(zip(steps, trainer.context.ego_graphs.own_steps(steps))):
-        trainer.take_step(step, parts, (epoch - 1) * len(steps) + number)
+    return list(trainer.train(steps, (epoch - 1) * len(steps)))
 
 
 def race(contestants, rounds, warm=True, clock=time.process_time):

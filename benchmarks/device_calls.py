@@ -33,7 +33,7 @@ def main(path):
             trainer = trainer_for(Store(path), Group(device=pretend_gpu.GPU), **settings)
             for step in trainer.plan(1)[:2]:  # the first also sets up the optimiser
                 Counting.counts.clear()
-                trainer.take_step(step, next(trainer.context.ego_graphs.own_steps([step])))
+                trainer.take_step(next(trainer.loader.by_environment([step])))
             found[count] = {"calls": Counting.counts["calls"], "waits": Counting.counts["host wait"]}
     return found
 

@@ -31,8 +31,8 @@ BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr", "residual", "edge-gated")
 
 def take_steps(trainer):
     plan = trainer.plan(1)[:3]
-    for number, (step, parts) in enumerate(zip(plan, trainer.context.ego_graphs.own_steps(plan))):
-        trainer.take_step(step, parts, number)
+    for number, batches in enumerate(trainer.loader.by_environment(plan)):
+        trainer.take_step(batches, number)
 
 
 def gives_the_cpus_weights(store, device, **settings):

@@ -166,27 +166,7 @@ def harm(bench):
     publish("results.md", "plus-harm", markdown([*rows, ("Mean", "", "", f"{np.mean(means):+.1f}", "")]), bench.write)
 
 
-def standardizing(bench):
-    rows = [("Graph", "erm", "erm with `--standardize-domains`")]
-    for name in ("twitch", "facebook100", "webkb"):
-        store = bench.store(name)
-        runs = bench.runs(store, bench.compare(store, ("erm",), "harm"), "erm", "harm")
-        scores = [
-            [inl_scale.evaluate(run, store, standardize_domains=on)["scores"] for run in runs] for on in (False, True)
-        ]
-        rows.append(
-            (
-                name,
-                *(
-                    f"{100 * np.mean([[each[split] for split in store.test_sets] for each in own]):.1f}"
-                    for own in scores
-                ),
-            )
-        )
-    publish("results.md", "standardizing", markdown(rows), bench.write)
-
-
-EXPERIMENTS = {"gaps": gaps, "kinds": kinds, "parts": parts, "standardizing": standardizing, "harm": harm}
+EXPERIMENTS = {"gaps": gaps, "kinds": kinds, "parts": parts, "harm": harm}
 
 if __name__ == "__main__":
     main(__doc__, EXPERIMENTS, list(EXPERIMENTS))

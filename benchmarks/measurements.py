@@ -23,11 +23,11 @@ from benchmarks.common import PROTEINS, ROOT, WORK, race, trainer_for
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.train import run_training
 from inl_scale.config import Config
-from inl_scale.fit.budget import Budget
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
+from inl_scale.training.budget import Budget
 
 LEARNING = {"lr": 0.003, "weight_decay": 0.0}  # as in launch/proteins.yaml
 
@@ -122,9 +122,9 @@ def samplers(store, peers):
     plan = trainers["uniform"].plan(1)
     calls = {}
     for name, trainer in trainers.items():
-        loader = trainer.context.ego_graphs
-        calls[name] = lambda turn, loader=loader: loader.sampler(torch.from_numpy(batches[turn]), turn)
-        calls[f"{name} batches"] = lambda turn, loader=loader: list(loader.own_steps(plan[turn : turn + 1]))
+        loader = trainer.context.loader
+        calls[name] = lambda turn, loader=loader: loader.node_sampler.sample(torch.from_numpy(batches[turn]), turn)
+        calls[f"{name} batches"] = lambda turn, loader=loader: list(loader.by_environment(plan[turn : turn + 1]))
 
     with tempfile.TemporaryDirectory() as folder:
         indices = torch.cat([view.incoming(chunk)[1].int() for chunk in view.chunks(view.all_nodes())])
@@ -172,10 +172,9 @@ def some_steps(path, settings, count=20):
     trainer.refresh(1)
     refresh = time.process_time() - started
     plan = trainer.plan(1)
-    stream = zip(plan[:count], trainer.context.ego_graphs.own_steps(plan[:count]))
     marks = [time.process_time()]
-    for number, (step, parts) in enumerate(stream):
-        if not trainer.take_step(step, parts, number).isfinite().all():
+    for figures in trainer.train(plan[:count], 0):
+        if not figures.isfinite().all():
             raise ArithmeticError(f"{settings} gave a loss that is not finite")
         marks.append(time.process_time())
     step = statistics.mean(np.diff(marks[1:]))  # the first also loads the kernels

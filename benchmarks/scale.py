@@ -107,7 +107,7 @@ def temporal_samplers(path, python):
         peer = json.loads(subprocess.check_output([python, ROOT / "benchmarks" / "peer_temporal.py", file]))
     for sampling, strategy in (("latest", "last"), ("uniform", "uniform")):
         trainer = trainer_for(store, method="erm", sampling=sampling, fanout=LINKED_FANOUT)
-        sampler = trainer.context.ego_graphs.temporal
+        sampler = trainer.loader.source.reader.temporal
         ours = race({"": lambda turn, sampler=sampler: sampler(batches[turn], turn)}, len(batches), warm=False)[""]
         rows = statistics.mean(sum(len(each.rows) for each in sampler(seeds, 0)) for seeds in batches)
         found[sampling] = {"ours": ours, "rows": rows, "peer": peer[strategy][0], "peer rows": peer[strategy][1]}

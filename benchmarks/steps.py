@@ -7,9 +7,9 @@ import torch
 
 from benchmarks.common import race, trainer_for
 from benchmarks.pyg_peer import PygPeer
+from inl_scale.loader.plan import MicroBatch
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.sampling.plan import MicroBatch
 
 EXACT = {"penalty": 1.0, "penalty_every": 1, "sampling": "uniform"}
 PREPARED = 4  # different steps, sampled before the clock starts
@@ -20,15 +20,16 @@ def ours(store, group, **settings):
     source = {} if settings["method"] == "erm" else {"environment_source": "random"}
     trainer = trainer_for(store, group, **EXACT | settings, **source)
     steps = trainer.plan(1)[:PREPARED]
-    parts = list(trainer.context.ego_graphs.own_steps(steps))
-    return trainer, lambda turn: trainer.take_step(steps[turn % len(steps)], parts[turn % len(steps)])
+    batches = list(trainer.loader.by_environment(steps))
+    return trainer, lambda turn: trainer.take_step(batches[turn % len(steps)])
 
 
 def batches_by_environment(trainer, step):
     """A step's seeds as the batches that PyG would sample."""
     environments = sorted({micro.environment for micro in step})
     seeds = [np.concatenate([micro.seeds for micro in step if micro.environment == each]) for each in environments]
-    return list(trainer.context.ego_graphs.batches([MicroBatch(own, micro.key) for own, micro in zip(seeds, step)]))
+    plan = [MicroBatch(own, micro.key) for own, micro in zip(seeds, step)]
+    return [blocks for _, blocks in trainer.loader.blocks(plan)]
 
 
 def careful_pyg(trainer):

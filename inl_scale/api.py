@@ -20,7 +20,7 @@ from inl_scale.commands.settings import (
     PredictOptions,
     ScoreOptions,
 )
-from inl_scale.config import load_config
+from inl_scale.config import is_run_config, load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
@@ -152,7 +152,7 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
         from inl_scale.methods.table import as_asked
 
     with using_model(base.model):
-        return run_comparison(data, Path(out), as_asked(base, settings), options)
+        return run_comparison(data, Path(out), as_asked(base, settings) if is_run_config(config) else base, options)
 
 
 @_with_user_model

@@ -80,9 +80,15 @@ def upgraded_record(record: Record, format: int) -> Record:
     return record
 
 
+def format_of_settings(settings: Record) -> int | None:
+    """Of a run's settings. Up to format 3 they have no number, but one setting that no later run has."""
+    return settings.get("format", 3 if "standardize_domains" in settings else None)
+
+
 def upgraded_settings(settings: Record) -> Record:
     """Where a run had no such setting, it behaved like this."""
-    return {"sampling": "uniform", "penalty_every": 1} | settings
+    kept = {name: value for name, value in settings.items() if name not in ("format", "standardize_domains")}
+    return {"sampling": "uniform", "penalty_every": 1} | kept
 
 
 def upgraded_state(saved: Record, fresh: Record, format: int) -> Record:

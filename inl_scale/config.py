@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,16 +13,15 @@ from inl_scale import compat
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import load_yaml
-from inl_scale.fit.settings import FitSettings
 from inl_scale.graph.settings import SchemaSettings
 from inl_scale.importing.options import ReadingSettings
+from inl_scale.loader.settings import SamplingSettings
 from inl_scale.methods.eerm.settings import EermSettings
 from inl_scale.methods.inl.settings import InlSettings
 from inl_scale.methods.settings import MethodSettings
 from inl_scale.models.settings import ModelSettings, TreeSettings
 from inl_scale.registry import MODULE
-from inl_scale.sampling.settings import SamplingSettings
-from inl_scale.training.settings import TrainingSettings
+from inl_scale.training.settings import FitSettings, TrainingSettings
 
 
 class Config(
@@ -57,7 +56,8 @@ class Config(
         return self.model_dump(mode="json", exclude=free | set(Resources.model_fields))
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, default_flow_style=None)
+        record = {"format": compat.FORMAT} | self.model_dump(mode="json")
+        return yaml.safe_dump(record, sort_keys=False, default_flow_style=None)
 
 
 # The settings that each choice fills in, where they are not given.
@@ -68,9 +68,17 @@ IMPLIED_BY = {
 }
 
 
-def is_from_a_run(names: Collection[str]) -> bool:
-    """A run's config lists every setting, whether or not it was asked for."""
-    return {"environment_source", "keep_checkpoints", "editor_lr"} <= set(names)
+def format_of_run(text: bytes) -> int | None:
+    """None for a user's own config. A run's lists every setting, whether or not it was asked for."""
+    with suppress(yaml.YAMLError):
+        settings = yaml.safe_load(text)
+        if isinstance(settings, dict) and "seed" in settings:
+            return compat.format_of_settings(settings)
+    return None
+
+
+def is_run_config(file: str | Path | None) -> bool:
+    return file is not None and Path(file).is_file() and bool(format_of_run(Path(file).read_bytes()))
 
 
 def overlaid(saved: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -90,5 +98,5 @@ def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
     if not isinstance(saved, dict):
         raise InputError(f"{file} must hold lines of the form 'setting: value'")
     named = {str(key).replace("-", "_"): value for key, value in saved.items()}
-    named = compat.upgraded_settings(named) if is_from_a_run(named) else named
+    named = compat.upgraded_settings(named) if is_run_config(file) else named
     return Config.parse(overlaid(named, overrides), origin=f"with {file}: ")

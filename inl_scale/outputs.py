@@ -1,28 +1,15 @@
 """The one rule for every `--out`: never replace an input, and inside a folder replace only what we wrote.
 
-A file's contents show whether it is ours. Its name does not.
+A folder's `.inl-scale-files` lists those files. One without that list, from an earlier release, is known by a marker.
 """
 
-from __future__ import annotations
-
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from inl_scale.errors import InputError
+from inl_scale.files import write_whole
 
-Recogniser = Callable[[Path], bool]
-_HEAD_BYTES = 4096
-
-
-def starts_like(pattern: bytes) -> Recogniser:
-    """Recognises a file whose first bytes match a regular expression."""
-
-    def recognise(file: Path) -> bool:
-        with file.open("rb") as stream:
-            return re.match(pattern, stream.read(_HEAD_BYTES), re.DOTALL) is not None
-
-    return recognise
+LIST_FILE = ".inl-scale-files"
 
 
 def check_not_an_input(out: Path, inputs: Iterable[Path], flag: str = "--out") -> None:
@@ -34,13 +21,33 @@ def check_not_an_input(out: Path, inputs: Iterable[Path], flag: str = "--out") -
             raise InputError(f"{out} would become a part of the input table {source}: choose another {flag}")
 
 
-def check_replaceable(folder: Path, files: Mapping[str, Recogniser], flag: str = "--out") -> None:
-    """`files` are those that a command may write in `folder`, each with the way to recognise its own."""
+def listed_files(folder: Path) -> set[str]:
+    file = folder / LIST_FILE
+    return set(file.read_text(errors="replace").split()) if file.is_file() else set()
+
+
+def list_files(folder: Path, names: Iterable[str]) -> None:
+    """Before they are written, so that a killed command leaves none unlisted."""
+    write_whole(folder / LIST_FILE, "".join(f"{name}\n" for name in sorted({*listed_files(folder), *names})))
+
+
+def holds(file: Path, mark: bytes) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return mark in stream.read(4096)
+
+
+def check_replaceable(
+    folder: Path, names: Iterable[str], has_marker: Callable[[Path], bool], flag: str = "--out"
+) -> None:
+    """`names` are the files that a command may write in `folder`."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and a folder is needed: choose another {flag}")
-    for name, is_ours in files.items():
+    ours = listed_files(folder) or (set(names) if has_marker(folder) else set())
+    for name in names:
         file = folder / name
-        if file.exists() and not (file.is_file() and (file.stat().st_size == 0 or is_ours(file))):
+        if file.exists() and not (file.is_file() and name in ours):
             raise InputError(
                 f"{file} would be overwritten, and it is not this command's earlier output: "
                 f"move it, or choose another {flag}"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,7 +14,6 @@ import pyarrow.parquet
 from inl_scale.console import notice
 from inl_scale.errors import InputError
 from inl_scale.files import whole_file
-from inl_scale.outputs import Recogniser, starts_like
 
 _FORMULA = r"^[\s\p{Z}]*[=+\-@＝＋－＠]|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -24,19 +22,6 @@ _SIGNED_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 def check_table_path(path: Path) -> None:
     if path.is_dir() or path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
         raise InputError(f"cannot write a table to {path}: name a file that ends in .csv, .tsv or .parquet")
-
-
-def has_columns(names: list[str]) -> Recogniser:
-    """Recognises a table that we wrote: just these columns, and in a CSV, quoted as we quote them."""
-
-    def recognise(file: Path) -> bool:
-        if file.suffix != ".parquet":
-            return starts_like(re.escape(",".join(f'"{name}"' for name in names)).encode() + b"\n")(file)
-        with suppress(pa.ArrowException, OSError):
-            return pyarrow.parquet.read_schema(file).names == names
-        return False
-
-    return recognise
 
 
 def _as_text(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array | pa.ChunkedArray, int]:

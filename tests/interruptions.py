@@ -1,6 +1,6 @@
 """Stopping a run at a chosen step."""
 
-from inl_scale.training.trainer import Trainer
+from inl_scale.training.loop import Trainer
 
 
 def stop_at(monkeypatch, count, act):

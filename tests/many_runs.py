@@ -7,17 +7,17 @@ from pathlib import Path
 import inl_scale
 from inl_scale.graph import view
 from inl_scale.inference import subgraph as subgraph
-from inl_scale.methods.inl import drawn_edges
+from inl_scale.invariance import edge_draws
 
 SMALL_CHUNKS = [(view, "CHUNK_EDGES", 64), (view, "CHUNK_NODES", 16), (subgraph, "NODES_IN_A_PIECE", 400)]
 
 
 def run(jobs):
     for job in jobs:
-        job, whole = dict(job), drawn_edges.WHOLE_GRAPH_ENTRIES
-        drawn_edges.WHOLE_GRAPH_ENTRIES = job.pop("whole_graph_entries", whole)
+        job, whole = dict(job), edge_draws.WHOLE_GRAPH_ENTRIES
+        edge_draws.WHOLE_GRAPH_ENTRIES = job.pop("whole_graph_entries", whole)
         inl_scale.train(**job)
-        drawn_edges.WHOLE_GRAPH_ENTRIES = whole
+        edge_draws.WHOLE_GRAPH_ENTRIES = whole
         inl_scale.predict(job["out"], job["data"], f"{job['out']}.parquet")
 
 

@@ -20,7 +20,7 @@ import inl_scale
 import inl_scale.engines.job
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.training.trainer import Trainer
+from inl_scale.training.loop import Trainer
 
 GPU = torch.device("cuda", 0)
 FACTORIES = ("arange", "as_tensor", "empty", "eye", "full", "ones", "rand", "randint", "randn", "tensor", "zeros")

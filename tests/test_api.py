@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow.parquet
 import pytest
@@ -6,6 +8,7 @@ from torch_geometric.data import Data, HeteroData
 
 import inl_scale
 import tests.plugins
+from inl_scale.inference.saved import SavedModel
 from tests.graphs import history, toy_parts
 
 
@@ -60,15 +63,14 @@ def test_a_users_backbone_objective_source_and_method(data, tmp_path):
         inl_scale.register("built-in:gcn", tests.plugins.Smoother)
 
 
-def test_standardising_by_domain_undoes_a_domains_scale_and_offset(data, tmp_path):
+def test_a_stored_model_that_standardised_each_domain_still_does(data, tmp_path):
     data.env, other = torch.zeros(90), data.clone()
     run = inl_scale.train(data, tmp_path, method="erm", backbone="sage", epochs=15, quiet=True).path
     other.env, other.x = data.env, 3 * data.x + 8
-    scores = [
-        [inl_scale.evaluate(run, graph, standardize_domains=on)["scores"]["test"] for graph in (data, other)]
-        for on in (False, True)
-    ]
-    assert scores[0][1] < 0.6 < scores[1][0] == scores[1][1]
+    plain = inl_scale.evaluate(run, other)["scores"]["test"]
+    (run / "model.safetensors").write_bytes(replace(SavedModel.load(run), standardize_domains=True).to_bytes())
+    scores = [inl_scale.evaluate(run, graph)["scores"]["test"] for graph in (data, other)]
+    assert plain < 0.6 < scores[0] == scores[1]
 
 
 def test_the_public_names():

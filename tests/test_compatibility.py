@@ -11,12 +11,12 @@ import pytest
 
 import inl_scale
 from inl_scale.compat import FORMAT
-from inl_scale.fit.checkpoint import check_same_data
 from inl_scale.graph.manifest import describe_file
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import SavedModel
+from inl_scale.training.checkpoint import check_same_data
 from tests.graphs import history
 
 FIXTURES = Path(__file__).parent / "fixtures"

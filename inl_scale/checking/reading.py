@@ -16,7 +16,7 @@ from inl_scale.graph.feature_names import FeatureKind
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most, some_of
-from inl_scale.sampling.temporal import TemporalSampler, routes_of
+from inl_scale.loader.linked.temporal import TemporalSampler, routes_of
 
 MOST_ROWS = 20_000
 MOST_NAMED_COLUMNS = 512  # of a matrix; a wider one is judged as a whole

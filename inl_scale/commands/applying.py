@@ -22,6 +22,7 @@ from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
+from inl_scale.graph.known_labels import UNSCORED, may_be_inputs
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
@@ -33,7 +34,6 @@ from inl_scale.models.blend import Blend
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.registry import import_plugins
-from inl_scale.sampling.known_labels import UNSCORED, may_be_inputs
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import listing
 
@@ -47,8 +47,7 @@ def load_saved(run: Path, options: EvaluateOptions) -> SavedModel:
 
 
 def as_asked(saved: SavedModel, options: EvaluateOptions) -> SavedModel:
-    standardize = saved.standardize_domains if options.standardize_domains is None else options.standardize_domains
-    return replace(saved, standardize_domains=standardize, eval_fanout=options.eval_fanout or saved.eval_fanout)
+    return replace(saved, eval_fanout=options.eval_fanout or saved.eval_fanout)
 
 
 def _point_out_shifts(findings: list[Finding]) -> None:

@@ -23,7 +23,6 @@ from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
-from inl_scale.fit.checkpoint import check_same_data
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -31,15 +30,16 @@ from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import load_schema
 from inl_scale.ops.memory import limited_threads
-from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.outputs import check_replaceable, holds, list_files
 from inl_scale.registry import USER_MODEL, using_model
 from inl_scale.search.auto import Search, config_of
 from inl_scale.search.kept_model import finished_result
 from inl_scale.settings import flag
+from inl_scale.training.checkpoint import check_same_data
 
 AUTO_FILE = "auto.json"
 _FIX = "copy it again, or choose a new --out"
-_FILES = RUN_FILES | {AUTO_FILE: starts_like(rb'\{\s*"data": "[0-9a-f]{64}",\s*"settings": ')}
+_FILES = (*RUN_FILES, AUTO_FILE)
 
 
 @dataclass
@@ -64,7 +64,7 @@ def _with_earlier_settings(out: Path, options: AutoOptions, resume: bool) -> Aut
     record = out / AUTO_FILE
     if out.is_dir() and not record.exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a run of `auto`: choose another --out")
-    check_replaceable(out, _FILES)
+    check_replaceable(out, _FILES, lambda folder: holds(folder / AUTO_FILE, b'"settings": {'))
     if not record.exists():
         return options
     if not resume:
@@ -85,6 +85,7 @@ def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions, choice
         check_same_data(store, read_json(record, _FIX)["data"], out)
     remove_partial_files(out)
     settings = options.model_dump(mode="json", exclude={"minutes", *Resources.model_fields})
+    list_files(out, _FILES)
     write_whole(record, json.dumps({"data": store.fingerprint, "settings": settings, "choices": choices}, indent=1))
     write_whole(out / SCHEMA_FILE, json.dumps(schema.readable(), indent=1))
 

@@ -23,19 +23,19 @@ from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, write_whole
-from inl_scale.fit.timing import TimingJob
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
 from inl_scale.importing.opening import opened
 from inl_scale.machine import processor_name, usable_cores, usable_memory
 from inl_scale.methods.table import METHODS, resolve, with_user_model
-from inl_scale.outputs import check_replaceable, starts_like
-from inl_scale.report.pages import REPORT_FILE, write_benchmark_page
+from inl_scale.outputs import check_replaceable, list_files
+from inl_scale.report.pages import REPORT_FILE, has_our_report, write_benchmark_page
+from inl_scale.training.timing import TimingJob
 from inl_scale.uris import file_system
 
 BENCHMARK_FILE = "benchmark.json"
-_FILES = REPORT_FILE | {BENCHMARK_FILE: starts_like(rb'\{\s*"rows": \[')}
+_FILES = (REPORT_FILE, BENCHMARK_FILE)
 
 
 def _proteins_like() -> Path:
@@ -60,6 +60,7 @@ def _description(store: Store, config: Config, options: BenchmarkOptions) -> dic
 
 def _save(out: Path, result: dict[str, Any], storage: str | None) -> None:
     """A job's own folder may go with its cluster, so `storage` gets a copy."""
+    list_files(out, _FILES)
     write_whole(out / BENCHMARK_FILE, json.dumps(result, indent=1) + "\n")
     write_benchmark_page(out, result)
     if storage:
@@ -73,7 +74,7 @@ def _save(out: Path, result: dict[str, Any], storage: str | None) -> None:
 def run_benchmark(data: Any, out: Path, base: Config, options: BenchmarkOptions) -> dict[str, Any]:
     if under_torchrun():
         raise InputError("`benchmark` starts its own workers with Ray: run it once, without torchrun")
-    check_replaceable(out, _FILES)
+    check_replaceable(out, _FILES, has_our_report)
     base = with_user_model(base if "method" in base.model_fields_set else base.changed(method="inl"))
     check_backbone(resolve(base))
     if METHODS[base.method].tabular or base.start_from:

@@ -22,7 +22,7 @@ def _is_ours(file: Path) -> bool:
 
 
 class Board:
-    """Writes on the caller's thread, so that a full disk is an error there."""
+    """`SummaryWriter` writes on a thread of its own, whose death on a full disk would block training for ever."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

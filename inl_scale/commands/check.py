@@ -27,9 +27,9 @@ from inl_scale.inference.predictions import by_sight, chosen_nodes, predict_node
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.weighing import weighed_findings
 from inl_scale.ops.collectives import Group
-from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.outputs import check_replaceable, list_files
 from inl_scale.registry import import_plugins
-from inl_scale.report.pages import REPORT_FILE, write_page
+from inl_scale.report.pages import REPORT_FILE, has_our_report, write_page
 from inl_scale.search.made_shifts import Structure, expected_change, signature_of
 from inl_scale.tasks.task import Task
 
@@ -122,12 +122,13 @@ def check_data(run: Path, data: Any, out: Path, options: CheckOptions) -> dict[s
             f"{run} keeps no profile of its training data, being unfinished or from an earlier release: "
             "run its training command again with --resume, which adds one"
         )
-    check_replaceable(out, REPORT_FILE | {CHECK_FILE: starts_like(rb'\{\s*"verdict": "\w+",\s*"nodes": ')})
+    check_replaceable(out, (REPORT_FILE, CHECK_FILE), has_our_report)
     with opened_for(saved, data, warn=False) as store:
         check_spares_the_data(out / CHECK_FILE, data, store)
         groups = [np.sort(chosen_nodes(store, (), options.split))] if options.split else groups_to_judge(store)
         group = Group(device=local_device(Resources(device=options.device)))
         result = judged(saved, saved.profile, store, groups, group)
+        list_files(out, (REPORT_FILE, CHECK_FILE))
         write_whole(out / CHECK_FILE, json.dumps(result, indent=1) + "\n")
         write_page(out, "check.html", run=run.resolve().name, data=store.name, result=result, shifted=SHIFTED)
     return result

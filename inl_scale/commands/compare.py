@@ -21,17 +21,11 @@ from inl_scale.graph.schema import fit_schema
 from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.methods.table import resolve
-from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.outputs import check_replaceable, holds, list_files
 from inl_scale.report.pages import REPORT_FILE, write_comparison_page
 from inl_scale.search.study import STUDY_FILE, Study
-from inl_scale.spreadsheets import has_columns
 
-_STUDY_FILES = REPORT_FILE | {
-    STUDY_FILE: starts_like(rb'\{\s*"data": "[0-9a-f]{64}",\s*"budget": '),
-    "summary.json": starts_like(rb'\{\s*"metric": "[\w-]+",\s*"trials": '),
-    "results.csv": has_columns(["method", "seed", "split", "score"]),
-    "comparison.png": starts_like(rb"\x89PNG.{8}IHDR\x00\x00\x04\xd3.*Matplotlib"),  # 1,235 pixels wide
-}
+_STUDY_FILES = (REPORT_FILE, STUDY_FILE, "summary.json", "results.csv", "comparison.png")
 
 
 def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) -> dict[str, Any]:
@@ -43,7 +37,7 @@ def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) 
         raise InputError("`compare` trains every method afresh: drop --start-from")
     if out.is_dir() and not (out / STUDY_FILE).exists() and any(out.glob("[!.]*")):
         raise InputError(f"{out} exists and is not a study: choose another --out")
-    check_replaceable(out, _STUDY_FILES)
+    check_replaceable(out, _STUDY_FILES, lambda folder: holds(folder / STUDY_FILE, b'"budget": ['))
     with (
         placed(data, base) as placed_data,
         opened(placed_data, reading_to_resume(out), base) as store,
@@ -59,6 +53,7 @@ def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) 
         for number, config in enumerate(configs):
             checked_for_user_model(config, fit_schema(store, config, as_given=config.reads_x_as_given), number > 0)
         stack.enter_context(exclusive(out / ".lock", f"{out} is in use by a comparison in progress: wait for it"))
+        list_files(out, _STUDY_FILES)
         study.check_folder()
         summary = study.run(stack)
         write_whole(out / "summary.json", json.dumps(summary, indent=1) + "\n")

@@ -5,22 +5,14 @@ from __future__ import annotations
 from inl_scale.config import Config
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
+from inl_scale.graph.summary import summary_width
 from inl_scale.methods.table import METHODS, SOURCES
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.registry import BUILT_IN, MODULE
-from inl_scale.sampling.summary import summary_width
 from inl_scale.settings import flag
 
 MOST_SUMMARY_BYTES = 1 << 30
-_NOT_FOR_LINKED_TABLES = (
-    "backbone",
-    "compile",
-    "directed",
-    "neighbour_labels",
-    "sampler",
-    "standardize_domains",
-    "transductive",
-)
+_NOT_FOR_LINKED_TABLES = ("backbone", "compile", "directed", "neighbour_labels", "sampler", "transductive")
 
 
 def for_linked_tables(config: Config) -> Config:

@@ -1,4 +1,7 @@
-"""The copy of a run under `--storage`, from which it can be resumed when its own folder is gone."""
+"""The copy of a run under `--storage`, from which it can be resumed when its own folder is gone.
+
+`pyarrow.fs.copy_files` writes a local file in place, so a killed copy would leave half a checkpoint as the last one.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,8 @@ from pathlib import Path
 
 from pyarrow.fs import FileSelector, FileType, LocalFileSystem
 
-from inl_scale.commands.run_folder import CHECKPOINT_NAME, CHECKPOINTS, CONFIG_FILE, RUN_FILES, RunFolder, is_run_config
+from inl_scale.commands.run_folder import CHECKPOINT_NAME, CHECKPOINTS, CONFIG_FILE, RUN_FILES, RunFolder
+from inl_scale.config import format_of_run
 from inl_scale.errors import InputError
 from inl_scale.files import write_whole
 from inl_scale.training.events import Checkpoint, Event
@@ -47,7 +51,7 @@ class Mirror:
         names = {info.base_name for info in found}
         if CONFIG_FILE in names:
             with self.system.open_input_stream(f"{self.root}/{CONFIG_FILE}") as stream:
-                if is_run_config(stream.read(), may_be_edited=False):
+                if format_of_run(stream.read()):
                     return
         if names & {CONFIG_FILE, *RUN_FILES}:
             raise InputError(

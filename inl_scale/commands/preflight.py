@@ -11,12 +11,12 @@ from inl_scale.graph.data_warnings import data_warnings
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, fit_schema, has_classes
 from inl_scale.graph.store import Store
+from inl_scale.loader.extensions import require_extension
+from inl_scale.loader.plan import FEWEST_SEEDS, MOST_RARE, step_count
 from inl_scale.machine import usable_memory
 from inl_scale.methods.environments import known_environments
 from inl_scale.methods.table import METHODS, needs_second_derivatives, resolve, splits_steps, unused_settings
 from inl_scale.models.predictor import BACKBONES
-from inl_scale.sampling.extensions import require_extension
-from inl_scale.sampling.plan import FEWEST_SEEDS, MOST_RARE, step_count
 from inl_scale.settings import flag
 
 

@@ -5,22 +5,20 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from inl_scale.commands.board import Board
-from inl_scale.config import Config, is_from_a_run, load_config
+from inl_scale.config import Config, is_run_config, load_config
 from inl_scale.errors import InputError
 from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
-from inl_scale.fit.checkpoint import Snapshot, check_same_settings
 from inl_scale.graph.schema import Schema
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import MODEL_FILE, SavedModel, load_schema
 from inl_scale.inference.tensor_file import is_tensor_file
-from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.outputs import check_replaceable, list_files, listed_files
+from inl_scale.training.checkpoint import Snapshot, check_same_settings
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event
 
 CONFIG_FILE = "config.yaml"
@@ -46,22 +44,7 @@ def reading_to_resume(study: Path) -> Reading | None:
     return Reading(load_schema(model), "resume") if model else None
 
 
-def is_run_config(text: bytes, may_be_edited: bool) -> bool:
-    """A run's config lists every setting. Unedited, it also has no comment that writing it again would lose."""
-    with suppress(yaml.YAMLError):
-        settings = yaml.safe_load(text)
-        if isinstance(settings, dict) and is_from_a_run(settings):
-            return may_be_edited or yaml.safe_dump(settings, sort_keys=False, default_flow_style=None).encode() == text
-    return False
-
-
-_is_schema = starts_like(rb'\{\s*"features": \[\s*\{\s*"name": [^\n]*\s*"kind": "\w+",\s*"column": ')
-RUN_FILES = {
-    SCHEMA_FILE: _is_schema,
-    METRICS_FILE: starts_like(rb'\{"epoch": 1, "train_seconds": '),
-    RESULT_FILE: starts_like(rb'\{\s*"metric": "[\w-]+",\s*"scores": \{'),
-    MODEL_FILE: is_tensor_file,
-}
+RUN_FILES = (SCHEMA_FILE, METRICS_FILE, RESULT_FILE, MODEL_FILE)
 
 
 class RunFolder:
@@ -75,14 +58,11 @@ class RunFolder:
 
     def check_is_ours(self, flag: str = "--out") -> None:
         """It is new, empty, or a run's: and then the user may keep other files in it."""
-        schema = self.path / SCHEMA_FILE
-        is_run = bool(self.checkpoints()) or (schema.is_file() and _is_schema(schema))
-        config = {CONFIG_FILE: lambda file: is_run_config(file.read_bytes(), may_be_edited=is_run)}
-        if not is_run and self.path.is_dir():
-            names = {entry.name for entry in self.path.glob("[!.]*")}
-            if names and not (names == {CONFIG_FILE} and config[CONFIG_FILE](self.path / CONFIG_FILE)):
-                raise InputError(f"{self.path} exists and is not a run: choose another {flag}")
-        check_replaceable(self.path, RUN_FILES | config, flag)
+        is_run = SCHEMA_FILE in listed_files(self.path) or is_run_config(self.path / CONFIG_FILE)
+        is_run = is_run or bool(self.checkpoints())
+        if not is_run and self.path.is_dir() and any(self.path.glob("[!.]*")):
+            raise InputError(f"{self.path} exists and is not a run: choose another {flag}")
+        check_replaceable(self.path, (CONFIG_FILE, *RUN_FILES), lambda _: is_run, flag)
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
@@ -126,6 +106,7 @@ class RunFolder:
     def begin(self, config: Config, schema: Schema) -> None:
         self.kept_checkpoints = config.keep_checkpoints
         self.epochs_shown = len(read_history(self.path))
+        list_files(self.path, (CONFIG_FILE, *RUN_FILES))
         write_whole(self.path / CONFIG_FILE, config.to_yaml())
         write_whole(self.path / SCHEMA_FILE, json.dumps(schema.readable(), indent=1))
 
@@ -141,7 +122,7 @@ class RunFolder:
                 self._write_history()
         elif isinstance(event, Checkpoint):
             name = f"step-{event.step:09d}.safetensors"
-            check_replaceable(self.path / CHECKPOINTS, {name: is_tensor_file})
+            check_replaceable(self.path / CHECKPOINTS, [name], lambda folder: folder / name in self.checkpoints())
             write_whole(self.path / CHECKPOINTS / name, event.payload)
             for old in self.checkpoints()[: -self.kept_checkpoints]:
                 old.unlink()

@@ -9,13 +9,12 @@ from pydantic import model_validator
 
 from inl_scale.engines.settings import Resources, UserCode
 from inl_scale.importing.options import ReadingSettings
-from inl_scale.sampling.settings import Fanout
+from inl_scale.loader.settings import Fanout
 from inl_scale.settings import Counts, Names, Settings, setting
 from inl_scale.tasks.settings import MetricName, TaskSettings
 
 
 class EvaluateOptions(Resources):
-    standardize_domains: bool | None = setting(None, "match each domain's features to training's (default: as trained)")
     eval_fanout: Fanout = setting((), "neighbours at each hop; -1 takes all (default: as trained)")
 
 

@@ -26,9 +26,6 @@ from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
 from inl_scale.engines.rank import is_follower
 from inl_scale.engines.settings import Resources
-from inl_scale.fit.budget import Budget
-from inl_scale.fit.checkpoint import as_begun
-from inl_scale.fit.job import TrainingJob
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.importing.linked.description import description_file
@@ -38,7 +35,10 @@ from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve, with_user_model
 from inl_scale.models.growing import grown_schema
 from inl_scale.registry import USER_MODEL, using_model
+from inl_scale.training.budget import Budget
+from inl_scale.training.checkpoint import as_begun
 from inl_scale.training.events import EpochsDone, Event
+from inl_scale.training.job import TrainingJob
 
 OnEpoch = Callable[[dict[str, Any]], object]
 

@@ -58,13 +58,10 @@ def checked_for_user_model(config: Config, schema: Schema, is_quiet: bool = Fals
     masked = config.edge_mask and bool(method.edge_mask or method.gated)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
-        other_edges = found.layer_with_other_edges() if masked else None
-        if other_edges and not method.gated:
-            raise InputError(
-                f"{other_edges} passes messages over other edges than the model is given, or over a sparse matrix, so "
-                "the edge mask would weigh the wrong ones: hand it edge_index as it is, or pass --no-edge-mask"
-            )
-        if masked and (other_edges or not message_layers(found.module)):
+        fault = found.why_unmaskable() if masked else None
+        if fault and not method.gated:
+            raise InputError(f"{fault}, or pass --no-edge-mask")
+        if masked and (fault or not message_layers(found.module)):
             config = config.changed(edge_mask=False)
             masked = False
             if not is_quiet:

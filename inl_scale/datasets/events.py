@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from inl_scale.datasets.catalog import EventsOptions
-from inl_scale.datasets.payments import is_generated
 from inl_scale.files import whole_file, write_whole
 from inl_scale.ops.keys import stream
-from inl_scale.outputs import check_replaceable, starts_like
+from inl_scale.outputs import check_replaceable, holds, list_files
 
 _TABLES = """# Made up by inl-scale generate events.
 tables:
@@ -29,7 +28,6 @@ EVENTS_AN_ACCOUNT = 30
 COMMUNITY = 40
 PERIODS = 20  # mules change with each
 SCAM_SHARE = 0.08
-_MARK = {b"written by": b"inl-scale generate events"}
 
 
 def _period(number: int, options: EventsOptions) -> pa.Table:
@@ -46,9 +44,7 @@ def _period(number: int, options: EventsOptions) -> pa.Table:
     columns["amount"] = random.lognormal(3 + 0.5 * scam, 1).round(2)
     columns["voucher"] = random.random(count) < np.where(scam, 0.05 + 0.95 * fading, 0.05)
     split = "train" if number < 0.7 * PERIODS else "valid" if number < 0.85 * PERIODS else "test"
-    return pa.table(columns | {"scam": scam.astype(np.int8), "split": pa.repeat(split, count)}).replace_schema_metadata(
-        _MARK
-    )
+    return pa.table(columns | {"scam": scam.astype(np.int8), "split": pa.repeat(split, count)})
 
 
 def events(options: EventsOptions, out: Path) -> None:
@@ -56,10 +52,9 @@ def events(options: EventsOptions, out: Path) -> None:
         "transfers": ["source", "target", "time", "amount", "voucher"],
         "task": ["source", "target", "time", "scam", "split"],
     }
-    tables = {f"{name}.parquet": lambda file: is_generated(file, _MARK) for name in parts}
-    check_replaceable(
-        out, tables | dict.fromkeys(DESCRIPTIONS, starts_like(rb"# Made up by inl-scale generate events"))
-    )
+    files = [*DESCRIPTIONS, *(f"{name}.parquet" for name in parts)]
+    check_replaceable(out, files, lambda folder: holds(folder / files[0], b"# Made up by inl-scale generate events"))
+    list_files(out, files)
     with ExitStack() as stack:
         writers = {}
         for number in range(PERIODS):

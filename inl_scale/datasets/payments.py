@@ -7,7 +7,7 @@ Prices rise all the while. The last month has no labels yet.
 
 from __future__ import annotations
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from inl_scale.datasets.catalog import PaymentsOptions
 from inl_scale.files import whole_file, write_whole
 from inl_scale.importing.linked.description import DEFAULT_NAME
 from inl_scale.ops.keys import stream
-from inl_scale.outputs import check_replaceable
+from inl_scale.outputs import check_replaceable, holds, list_files
 
 DESCRIPTION = """# Made up by inl-scale generate payments.
 tables:
@@ -35,13 +35,6 @@ FRAUD_SHARE = 0.06
 BURST = 3  # payments, on average
 _DAY = 86_400
 _ACCOUNTS_AT_ONCE = 50_000
-_MARK = {b"written by": b"inl-scale generate payments"}
-
-
-def is_generated(file: Path, mark: dict[bytes, bytes] = _MARK) -> bool:
-    with suppress(OSError, pa.ArrowException):
-        return pyarrow.parquet.read_schema(file).metadata == mark
-    return False
 
 
 def _payments(
@@ -98,8 +91,11 @@ def _some_accounts(accounts: np.ndarray, options: PaymentsOptions, merchants: in
 
 def payments(options: PaymentsOptions, out: Path) -> None:
     names = ("accounts", "merchants", "payments", "labels")
-    ours = {f"{name}.parquet": is_generated for name in names}
-    check_replaceable(out, ours | {DEFAULT_NAME: lambda file: file.read_bytes() == DESCRIPTION.encode()})
+    files = [DEFAULT_NAME, *(f"{name}.parquet" for name in names)]
+    check_replaceable(
+        out, files, lambda folder: holds(folder / DEFAULT_NAME, b"# Made up by inl-scale generate payments")
+    )
+    list_files(out, files)
     merchants = len(KINDS) * max(5, options.accounts // 300)
     shops = np.arange(merchants)
     rating = stream(options.seed, "merchants").uniform(1, 5, merchants).round(1)
@@ -109,9 +105,7 @@ def payments(options: PaymentsOptions, out: Path) -> None:
         def write(name: str, table: pa.Table) -> None:
             if name not in writers:
                 aside = stack.enter_context(whole_file(out / f"{name}.parquet"))
-                writers[name] = stack.enter_context(
-                    pyarrow.parquet.ParquetWriter(aside, table.schema.with_metadata(_MARK))
-                )
+                writers[name] = stack.enter_context(pyarrow.parquet.ParquetWriter(aside, table.schema))
             writers[name].write_table(table)
 
         write("merchants", pa.table({"merchant": shops, "kind": KINDS[shops % len(KINDS)], "rating": rating}))

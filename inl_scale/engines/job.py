@@ -13,14 +13,14 @@ from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
-from inl_scale.training.events import Checkpoint, Event, Link
+from inl_scale.training.events import Channel, Checkpoint, Event
 
-Job = Callable[[Store, Group, Link], Any]
+Job = Callable[[Store, Group, Channel], Any]
 Handler = Callable[[Event], None]
 
 
 @dataclass
-class DirectLink:
+class DirectChannel:
     """For a worker that is also the process that owns the run folder."""
 
     send: Handler

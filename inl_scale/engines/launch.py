@@ -8,7 +8,7 @@ from typing import Any
 
 from inl_scale.console import console
 from inl_scale.engines import torchrun
-from inl_scale.engines.job import DirectLink, Handler, Job, local_device
+from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
 from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
@@ -35,4 +35,4 @@ def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder
             return run_on_ray(job, store, resources, handle, folder, cluster)
     reuse_freed_memory()
     with limited_threads(resources.cpus_per_worker):
-        return job(store, Group(device=local_device(resources)), DirectLink(handle))
+        return job(store, Group(device=local_device(resources)), DirectChannel(handle))

@@ -21,6 +21,8 @@ _MAILBOX = 64
 
 
 class Host:
+    """A `ray.util.queue` would be a second actor, whose process adds seconds to the start of every job."""
+
     def __init__(self, store: Path) -> None:
         self.store = store
         self.events = queue.Queue[Any](_MAILBOX)

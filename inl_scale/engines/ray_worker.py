@@ -28,7 +28,7 @@ _CHECKPOINT_FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN_STEPS = 1.0
 
 
-class _RayLink:
+class _RayChannel:
     def __init__(self, host: Any) -> None:
         self.host = host
         self.stepped_at = 0.0
@@ -72,7 +72,7 @@ def _is_a_lost_peer(error: Exception) -> bool:
 
 def work(order: Order, host: Any) -> Any:
     context = ray.train.get_context()
-    link = _RayLink(host)
+    channel = _RayChannel(host)
     device = torch.device("cpu")
     if order.gpus:
         device = get_device()
@@ -85,8 +85,8 @@ def work(order: Order, host: Any) -> Any:
         with importing():
             job, address, extensions = pickle.loads(order.payload)
         adopt(extensions)
-        return job(address.open(partial(fetch_through, host)), group, link)
+        return job(address.open(partial(fetch_through, host)), group, channel)
     except Exception as error:
         if not _is_a_lost_peer(error):  # that is for Ray to mend; any other would only happen again
-            link.send(Failure(error, group.rank))
+            channel.send(Failure(error, group.rank))
         raise

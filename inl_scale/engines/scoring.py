@@ -14,7 +14,7 @@ from inl_scale.inference.parts import Parts
 from inl_scale.inference.predictions import chosen_nodes, in_chunks, prediction_rows
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
-from inl_scale.training.events import Link, Predicted
+from inl_scale.training.events import Channel, Predicted
 
 
 @dataclass
@@ -22,7 +22,7 @@ class EvaluationJob:
     model: bytes
     resident: bool | None
 
-    def __call__(self, store: Store, group: Group, link: Link) -> Any:
+    def __call__(self, store: Store, group: Group, channel: Channel) -> Any:
         saved = SavedModel.from_bytes(self.model)
         return Evaluator.of(saved, store, group, self.resident).results(saved.model)
 
@@ -35,7 +35,7 @@ class PredictionJob(EvaluationJob):
     embeddings: bool = False
     parts: Parts | None = None  # otherwise the first worker passes all rows on
 
-    def __call__(self, store: Store, group: Group, link: Link) -> str:
+    def __call__(self, store: Store, group: Group, channel: Channel) -> str:
         """Returns the name of this attempt, which its parts carry."""
         attempt = group.share_object(secrets.token_hex(4))
         saved = SavedModel.from_bytes(self.model)
@@ -49,6 +49,6 @@ class PredictionJob(EvaluationJob):
             return attempt
         start = 0
         for own, rows in group.relayed(chunks):
-            link.send(Predicted(start, own, rows))
+            channel.send(Predicted(start, own, rows))
             start += len(own)
         return attempt

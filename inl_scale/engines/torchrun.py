@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from inl_scale.engines.job import DirectLink, Handler, Job, local_device
+from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
@@ -36,11 +36,11 @@ def _join(resources: Resources) -> Group:
 def lead(job: Job, store: Store, resources: Resources, handle: Handler) -> Any:
     group = _join(resources)
     group.share_object((job, StoreAddress.of(store)))
-    return job(store, group, DirectLink(handle))
+    return job(store, group, DirectChannel(handle))
 
 
 def follow(resources: Resources) -> Any:
     import_plugins(resources.plugins)
     group = _join(resources)
     job, address = group.share_object(None)
-    return job(address.open(), group, DirectLink(lambda event: None))
+    return job(address.open(), group, DirectChannel(lambda event: None))

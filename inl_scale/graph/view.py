@@ -88,7 +88,7 @@ class View:
         return self._weight.index_select(0, entries).to(self.dtype) / self.schema.weight_scale
 
     def own_weights(self, entries: Tensor) -> Tensor:
-        """Where no edge stands for others."""
+        """Edge weights, not rescaled for sampling."""
         return self.weights(entries)
 
     @cached_property

@@ -63,12 +63,12 @@ class EdgeTable:
             return
         has_corner = is_row_index(sample.names[0]) or not sample.cells(sample.names[0])[0].is_valid
         if sample.headerless and rows in (2, 3) and columns > 5:
-            raise formats.EDGE_INDEX.refusal(sample.path)
+            raise formats.refusal(sample.path, "a 2 x E edge_index")
         if has_corner and (rows == columns or columns > _WIDEST_LIST):
-            raise formats.LABELLED_MATRIX.refusal(sample.path)
+            raise formats.refusal(sample.path, "an adjacency matrix with named rows and columns")
         zeros_and_ones = all(matches(sample.text(name), r"^[01](\.0*(e\+00)?)?$").all() for name in sample.names[:5])
         if sample.headerless and (columns > _WIDEST_LIST or (rows == columns and (columns > 5 or zeros_and_ones))):
-            raise formats.ADJACENCY_MATRIX.refusal(sample.path)
+            raise formats.refusal(sample.path, "an adjacency matrix")
 
     def _check_first_row(self) -> None:
         sample = self.sample

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from inl_scale.errors import InputError
 from inl_scale.graph.ids import are_serial_numbers
 from inl_scale.importing.dates import TimeKind, are_compact_dates, time_kind
-from inl_scale.importing.formats import vector_converter
+from inl_scale.importing.formats import HOW_TO_CONVERT
 from inl_scale.importing.lists import holds_lists, read_lists
 from inl_scale.importing.numbers import as_plain_numbers, looks_numeric
 from inl_scale.importing.sheet import Sheet, column_key, is_text, matches
@@ -109,7 +109,7 @@ def _refuse_odd_vectors(sheet: Sheet, name: str, values: pa.Array) -> None:
         raise InputError(
             f"{sheet.path}: column '{name}' holds vectors spelt like {str(values[int(odd.argmax())])[:40]!r}, and "
             f"inl-scale reads them only as [1.5, 2] or Parquet lists. If they are no vectors, pass --categorical "
-            f"'{name}'. Or convert them: {vector_converter(sheet.path, name, sheet.delimiter)}"
+            f"'{name}'. Or convert them: {HOW_TO_CONVERT}"
         )
 
 

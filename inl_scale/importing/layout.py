@@ -18,7 +18,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from inl_scale.errors import InputError
-from inl_scale.importing.formats import NETWORKX_LIST
+from inl_scale.importing.formats import refusal
 from inl_scale.importing.options import TableOptions
 from inl_scale.importing.sheet import MISSING_WORDS, column_key
 
@@ -33,7 +33,7 @@ _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 
 
 @dataclass
-class Layout:
+class TextLayout:
     skip: int  # lines before the first that may be data
     delimiter: str
     names: list[str]  # column numbers from "1", for a file with no header
@@ -112,15 +112,15 @@ def _looks_like_a_header(first: list[str], below: list[list[str]]) -> bool:
     )
 
 
-def _layout(file: Path, lines: list[_Line], delimiter: str, has_header: bool) -> Layout:
+def _layout(file: Path, lines: list[_Line], delimiter: str, has_header: bool) -> TextLayout:
     first = _cells(lines[0].text, delimiter)
     aligned = delimiter == " " and not any('"' in line.text for line in lines)
     if has_header:
-        return Layout(lines[0].number + 1, delimiter, tidy_names(file, first), False, aligned)
-    return Layout(0, delimiter, tidy_names(file, [str(index + 1) for index in range(len(first))]), True, aligned)
+        return TextLayout(lines[0].number + 1, delimiter, tidy_names(file, first), False, aligned)
+    return TextLayout(0, delimiter, tidy_names(file, [str(index + 1) for index in range(len(first))]), True, aligned)
 
 
-def layout_of(file: Path, key: str, options: TableOptions, skip_rows: int) -> Layout | None:
+def layout_of(file: Path, key: str, options: TableOptions, skip_rows: int) -> TextLayout | None:
     """The header is the first line that names the column `key`. None if the file is empty."""
     lines = _first_lines(file, options.encoding, skip_rows)
     if not lines:
@@ -136,7 +136,7 @@ def layout_of(file: Path, key: str, options: TableOptions, skip_rows: int) -> La
                 return _layout(file, lines[index:], delimiter, has_header=True)
 
     if any(re.match(r"\S+\s+\S+\s+\{['\"]", line.text) for line in lines):
-        raise NETWORKX_LIST.refusal(file)
+        raise refusal(file, "a NetworkX edge list with dictionaries")
     has_several_cells = [bool(set(line.text.strip()) & set(options.delimiter or DELIMITERS)) for line in lines]
     titles = has_several_cells.index(True) if 2 * sum(has_several_cells) > len(lines) else 0
     start = lines[titles - 1].number + 1 if titles else skip_rows

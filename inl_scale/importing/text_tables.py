@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from inl_scale.errors import InputError
-from inl_scale.importing.layout import COMMENT_MARKS, DELIMITERS, LONGEST_ROW, Layout
+from inl_scale.importing.layout import COMMENT_MARKS, DELIMITERS, LONGEST_ROW, TextLayout
 from inl_scale.importing.sheet import Sheet, mask_of
 
 _WHOLE_LINE = "\x01"  # a delimiter that never occurs
 
 
-def _ragged(file: Path, row: int, found: int, layout: Layout) -> InputError:
+def _ragged(file: Path, row: int, found: int, layout: TextLayout) -> InputError:
     return InputError(
         f"{file}, row {row}: {found} cells where the table has {len(layout.names)}: mend the row, "
         f"quote cells that hold {layout.delimiter!r}, put # before a title above the table, or set --delimiter"
@@ -31,7 +31,7 @@ class _OddRows:
     """Rows with another number of cells. Blank ones and comments are passed over, and any other is an error."""
 
     file: Path
-    layout: Layout
+    layout: TextLayout
     skipped: list[int] = field(default_factory=list)
     ragged: pyarrow.csv.InvalidRow | None = None
 
@@ -50,7 +50,7 @@ class _OddRows:
         return rows + np.searchsorted(np.array(self.skipped) - np.arange(len(self.skipped)), rows, side="right")
 
 
-def text_sheets(path: Path, file: Path, layout: Layout, encoding: str) -> Iterator[Sheet]:
+def text_sheets(path: Path, file: Path, layout: TextLayout, encoding: str) -> Iterator[Sheet]:
     """A headerless file's rows include the comments that have the right number of cells: they may be ids."""
 
     def sheet_of(table: pa.Table, rows: np.ndarray) -> Sheet:
@@ -107,7 +107,7 @@ def _without_blank_rows(sheet: Sheet) -> Sheet:
     return sheet.keeping(~blank)
 
 
-def _split_on_spaces(sheet: Sheet, file: Path, layout: Layout) -> Sheet:
+def _split_on_spaces(sheet: Sheet, file: Path, layout: TextLayout) -> Sheet:
     width = len(layout.names)
     cells = pc.utf8_split_whitespace(sheet.cells("line"))
     counts = pc.list_value_length(cells).to_numpy()

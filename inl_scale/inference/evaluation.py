@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
+from inl_scale.graph.known_labels import HOPS, KnownLabels, may_be_inputs
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.negatives import POSITIVE
 from inl_scale.graph.store import Store
@@ -29,7 +30,6 @@ from inl_scale.models.tabular import WIDEST, TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import scratch
-from inl_scale.sampling.known_labels import HOPS, KnownLabels, may_be_inputs
 from inl_scale.tasks.links import ranking_scores
 from inl_scale.tasks.noise import against_chance
 

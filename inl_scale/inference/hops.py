@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from inl_scale.graph.derived import DEGREE_NAMES
 from inl_scale.graph.edge_summaries import are_edge_summaries
+from inl_scale.graph.known_labels import HOPS
 from inl_scale.graph.schema import Schema
 from inl_scale.models.blend import AnyModel, Blend
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import Propagated
-from inl_scale.sampling.known_labels import HOPS
 
 
 def _hops_of_features(schema: Schema) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from inl_scale.graph.node_tables import full_block, map_nodes
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, State
 from inl_scale.models.predictor import Predictor
@@ -17,8 +18,6 @@ from inl_scale.ops.block import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import sent
 from inl_scale.ops.rows import Rows, moved
-from inl_scale.sampling.batch import full_block
-from inl_scale.sampling.tables import map_nodes
 
 
 def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:

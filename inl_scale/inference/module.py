@@ -14,7 +14,7 @@ from inl_scale.graph.edge_summaries import are_edge_summaries, summaries_of
 from inl_scale.graph.features import Scaler
 from inl_scale.inference.hops import hops_needed
 from inl_scale.models.predictor import Predictor
-from inl_scale.sampling.batch import Batch
+from inl_scale.ops.blocks import Blocks
 
 
 class Model(nn.Module):
@@ -78,7 +78,7 @@ class Model(nn.Module):
 
     def _batch(
         self, x: Tensor | None, edge_index: Tensor, edge_weight: Tensor | None, edge_attr: Tensor | None
-    ) -> Batch:
+    ) -> Blocks:
         schema = self.predictor.schema
         edge_index = edge_index.long()
         x = edge_index.new_empty(int(edge_index.max()) + 1, 0).double() if x is None else x
@@ -99,7 +99,9 @@ class Model(nn.Module):
             neighbours = torch.zeros_like(degree).index_add(0, target, torch.ones_like(weight))
             x = torch.cat([x.double(), summaries_of(edge_index, edge_attr, neighbours, schema.directed)], dim=1)
         x = self._inputs(x)
-        batch = Batch(torch.arange(count, device=x.device), source, target, weight, degree, [count], [kept.shape[0]], x)
+        batch = Blocks(
+            torch.arange(count, device=x.device), source, target, weight, degree, [count], [kept.shape[0]], x
+        )
         if self.predictor.reads_edge_attr:
             batch.edge_attr = self._edge_attr(edge_attr).index_select(0, kept)
             if torch.compiler.is_exporting() and self.predictor.user_module:  # batch normalisation branches on it

@@ -11,19 +11,19 @@ from torch import Tensor
 
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
+from inl_scale.graph.known_labels import HOPS
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.subgraph import Subgraph
+from inl_scale.loader.linked.temporal import Route
+from inl_scale.loader.linked.trees import AGE_WIDTH, Branch
 from inl_scale.models.blend import AnyModel, Blend
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.keys import stream
 from inl_scale.ops.rows import Rows, SparseRows, dense
-from inl_scale.sampling.known_labels import HOPS
-from inl_scale.sampling.linked_batch import AGE_WIDTH, Branch
-from inl_scale.sampling.temporal import Route
 
 MOST_EXACT_NODES = 2000  # larger surroundings are sampled
 MOST_SAMPLED_NODES = 20_000  # past that, the furthest hops follow one neighbour each
@@ -38,7 +38,7 @@ class Omission:
     columns: frozenset[str] = frozenset()  # their names, by which a network on linked tables finds them
     is_redrawn: bool = False  # in the place of 0, each node gets values drawn as training's were spread
     everywhere: bool = False  # or only in the first node
-    neighbour: object = None  # of the first node, as `Probe.neighbours` gives it
+    neighbour: object = None  # of the first node, as `Occlusion.neighbours` gives it
     all_edges: bool = False
 
 
@@ -72,7 +72,7 @@ def _surroundings(view: View, nodes: Tensor, hops: int, fanout: tuple[int, ...])
     return excerpt
 
 
-class _GraphProbe:
+class _GraphOcclusion:
     def __init__(
         self,
         evaluator: Evaluator,
@@ -122,7 +122,7 @@ class _GraphProbe:
         return subgraph.predict(self.model)[0]
 
 
-class _LinkedProbe:
+class _LinkedOcclusion:
     def __init__(self, evaluator: Evaluator, model: LinkedPredictor, split: str | None, nodes: np.ndarray) -> None:
         view = evaluator.view_for(model, split)
         self.model = model
@@ -173,7 +173,7 @@ class _LinkedProbe:
         return torch.cat(found)
 
 
-class Probe:
+class Occlusion:
     """Where the surroundings are large, they are cut to `fanout`, and so are not quite those of `predict`."""
 
     def __init__(
@@ -185,22 +185,22 @@ class Probe:
         )
         self.model = model
         self.weights = weights[weights.any(dim=1)]
-        self.probes = [
-            _LinkedProbe(evaluator, each, split, nodes)
+        self.occlusions = [
+            _LinkedOcclusion(evaluator, each, split, nodes)
             if isinstance(each, LinkedPredictor)
-            else _GraphProbe(evaluator, each, split, nodes, fanout)
+            else _GraphOcclusion(evaluator, each, split, nodes, fanout)
             for each, own in zip(models, weights)
             if own.any()
         ]
 
     def neighbours(self) -> list[object]:
         """Of the first node: their numbers, or in linked tables, their tables and rows."""
-        return list(dict.fromkeys(each for probe in self.probes for each in probe.neighbours()))
+        return list(dict.fromkeys(each for occlusion in self.occlusions for each in occlusion.neighbours()))
 
     @torch.no_grad()
     def predict(self, omissions: list[Omission]) -> np.ndarray:
         """[omissions, nodes, outputs]"""
-        each = torch.stack([probe.predict(omissions).double().cpu() for probe in self.probes])
+        each = torch.stack([occlusion.predict(omissions).double().cpu() for occlusion in self.occlusions])
         mean = (self.weights[:, None, :, None] * each).sum(dim=0)
         if isinstance(self.model, Blend):
             mean = self.model.schema.task.recalibrate(mean.flatten(0, 1)).view_as(mean)

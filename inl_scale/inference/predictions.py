@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
+from inl_scale.graph.known_labels import UNSCORED, are_unscored
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel
 from inl_scale.ops.memory import scratch
-from inl_scale.sampling.known_labels import UNSCORED, are_unscored
 from inl_scale.tasks.task import Task, listing
 
 _ROWS_AT_ONCE = 1 << 15

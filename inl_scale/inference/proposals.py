@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from inl_scale.graph.linked import Link, LinkedTables
-from inl_scale.sampling.temporal import children_before
+from inl_scale.loader.linked.temporal import children_before
 
 PARTNERS = 64  # a source's latest
 LATEST_OWN_EVENTS = 256  # among which those are sought

@@ -84,7 +84,7 @@ def _put_together(tensors: dict[str, Tensor], record: dict[str, Any]) -> AnyMode
 class SavedModel:
     model: AnyModel
     transductive: bool
-    standardize_domains: bool
+    standardize_domains: bool  # only in models of formats 1 to 3
     trained_on: str  # the store's fingerprint
     environments: Tensor | None  # of that store's labelled training nodes
     eval_fanout: tuple[int, ...] = ()

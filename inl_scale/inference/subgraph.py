@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.excerpt import excerpt_around
+from inl_scale.graph.known_labels import KnownLabels
+from inl_scale.graph.node_tables import map_nodes
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.layerwise import Layerwise
 from inl_scale.inference.whole_batches import predict_in_batches
+from inl_scale.loader.plan import cut
 from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import Summaries, TabularModel
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.known_labels import KnownLabels
-from inl_scale.sampling.plan import cut
-from inl_scale.sampling.tables import map_nodes
 
 NODES_IN_A_PIECE = 1 << 16  # about; its tables then stay in memory
 MOST_OVERLAP = 8  # times that pieces may go over the graph, before one pass over it is the cheaper

@@ -10,7 +10,7 @@ from inl_scale.checking.columns import SHIFTED, Finding
 from inl_scale.checking.profile import Profile, gravest
 from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.omission import Omission, Probe
+from inl_scale.inference.omission import Occlusion, Omission
 from inl_scale.inference.user_features import UserFeature, user_features
 from inl_scale.models.blend import AnyModel
 
@@ -49,9 +49,9 @@ def weighed_findings(profile: Profile, evaluator: Evaluator, model: AnyModel, no
     features = [each for each in features if 0 < len(each.positions) + len(each.columns) <= WIDEST_WEIGHED]
     if not features:
         return findings
-    probe = Probe(evaluator, model, None, at_most(nodes, _PROBED_NODES), (8, 4, 2))
+    occlusion = Occlusion(evaluator, model, None, at_most(nodes, _PROBED_NODES), (8, 4, 2))
     omissions = [replace(each.omission(everywhere=True), is_redrawn=True) for each in features]
-    whole, *redrawn = probe.predict([Omission(), *omissions])
+    whole, *redrawn = occlusion.predict([Omission(), *omissions])
     movements = (np.abs(redrawn - whole) / model.schema.task.label_deviations()).max(axis=2).mean(axis=1)
     uses = {each.name: min(1.0, float(movement) / FULL_USE) for each, movement in zip(features, movements)}
     return gravest([_weighed(each, uses[each.name]) if each.name in uses else each for each in findings])

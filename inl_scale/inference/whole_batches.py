@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
+from inl_scale.graph.node_tables import block_of
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.layerwise import Layerwise
@@ -16,7 +17,6 @@ from inl_scale.models.backbone import State
 from inl_scale.models.module_calls import Graph
 from inl_scale.models.user_module import UserModule
 from inl_scale.ops.rows import dense, moved
-from inl_scale.sampling.batch import block_of
 
 MOST_CELLS = 1 << 27  # of one layer's messages
 FEWEST_AT_ONCE = 64  # nodes whose whole neighbourhoods must fit together

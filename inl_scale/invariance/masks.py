@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
-from inl_scale.invariance.messages import masked_messages, message_layers
+from inl_scale.invariance.messages import (
+    are_among,
+    masked_messages,
+    message_layers,
+    refuse_cached_layers,
+    why_unmaskable,
+)
+from inl_scale.ops.affine import Fold
+from inl_scale.ops.blocks import Blocks
+from inl_scale.ops.rows import dense
+from inl_scale.ops.sparse import Pattern
+
+# At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
+EDGE_MASK_RATE = 0.1
 
 
 class FeatureMask(nn.Module):
@@ -40,32 +55,72 @@ def edge_mask_output(hidden: int) -> nn.Linear:
     return layer
 
 
+def parameter_groups(model: nn.Module, edge_mask: nn.Module | None, lr: float) -> list[dict[str, Any]]:
+    """For an optimiser: the rest of `model` at the rate `lr`, and then its edge mask at a slower one."""
+    slow = [] if edge_mask is None else list(edge_mask.parameters())
+    rest = [each for each in model.parameters() if not any(each is other for other in slow)]
+    return [{"params": rest, "lr": lr}, {"params": slow, "lr": EDGE_MASK_RATE * lr}]
+
+
 class Masked(nn.Module):
     """Any PyG model, run on the invariant part of its graph: model(M^X x, edges weighed by M^A).
 
     M^X is one weight for each feature. M^A is sigmoid(z_u . z_v), where z is an MLP of a node's own features,
-    so that an edge has the same weight in every batch.
+    so that an edge has the same weight in every batch, and in whatever order a layer takes the edges.
     """
 
     def __init__(self, model: nn.Module, in_channels: int, hidden_channels: int = 32) -> None:
         super().__init__()
         if not message_layers(model):
             raise InputError(f"{type(model).__name__} has no MessagePassing layer, so no edge mask can reach it")
+        refuse_cached_layers(model)
         self.model = model
         self.features = SoftFeatureMask(in_channels)
         self.edges = nn.Sequential(
             nn.Linear(in_channels, hidden_channels), nn.ReLU(), edge_mask_output(hidden_channels)
         )
+        self.is_probed = False
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        return parameter_groups(self, self.edges, lr)
 
     def feature_mask(self) -> Tensor:
         """M^X, from 0 to 1 for each feature."""
         return self.features.invariance()
 
     def edge_mask(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        """M^A, from 0 to 1 for each edge."""
-        z = self.edges(x)
-        return (z.index_select(0, edge_index[0]) * z.index_select(0, edge_index[1])).sum(dim=1).sigmoid()
+        """M^A, from 0 to 1 for each edge. A self-loop keeps 1, whether it is given or a layer adds it."""
+        return self._edge_weights(self.edges(x.nan_to_num()), edge_index)
+
+    def _edge_weights(self, z: Tensor, edge_index: Tensor) -> Tensor:
+        source, target = edge_index[0], edge_index[1]
+        mask = (z.index_select(0, source) * z.index_select(0, target)).sum(dim=1).sigmoid()
+        return mask.masked_fill(source == target, 1)
+
+    @torch.no_grad()
+    def variant_part(self, blocks: Blocks, layers: int) -> tuple[Tensor, Fold]:
+        variant = 1 - self.feature_mask()[:, None]
+        return self.variant_between(blocks, blocks.pattern(layers - 1)), lambda weight: variant * weight
+
+    @torch.no_grad()
+    def variant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor:
+        x = dense(blocks.x)
+        return 1 - self.edge_mask(x.to(self.feature_mask().dtype), torch.stack([pairs.col, pairs.row])).to(x.dtype)
 
     def forward(self, x: Tensor, edge_index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        with masked_messages(self.model, lambda edges: self.edge_mask(x, edges)):
-            return self.model(self.features.masked(x), edge_index, *args, **kwargs)
+        if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+            raise InputError("no edge mask can weigh a sparse matrix: give the model edge_index")
+        # A missing value stays missing for the model to fill in, and must not reach the mask's gradient.
+        masked = torch.where(x.isnan(), x, self.features.masked(x.nan_to_num()))
+        if not self.is_probed and len(x) and torch.is_grad_enabled() and not torch.compiler.is_exporting():
+            self._probe(partial(self.model, masked.detach().requires_grad_(), edge_index, *args, **kwargs), edge_index)
+        z = self.edges(x.nan_to_num())
+        of_all = self._edge_weights(z, edge_index)
+        with masked_messages(self.model, lambda edges: of_all if edges is edge_index else self._edge_weights(z, edges)):
+            return self.model(masked, edge_index, *args, **kwargs)
+
+    @torch.compiler.disable
+    def _probe(self, run: Callable[[], Any], edge_index: Tensor) -> None:
+        if fault := why_unmaskable(self.model, run, partial(are_among, given=edge_index)):
+            raise InputError(fault)
+        self.is_probed = True

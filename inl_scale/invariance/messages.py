@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +18,13 @@ from torch import Tensor, nn
 from inl_scale.errors import InputError
 
 EdgeWeights = Callable[[Tensor], Tensor]  # from an `edge_index` to a weight for each of its edges
+
+
+_GETS_A_MATRIX = "passes messages over a sparse matrix, which no mask can weigh: give it edge_index"
+
+
+def _is_an_edge_index(edges: Any) -> bool:
+    return isinstance(edges, Tensor) and edges.layout == torch.strided
 
 
 def message_layers(model: nn.Module) -> dict[str, nn.Module]:
@@ -48,10 +56,8 @@ def _weighed_methods(path: str, layer: Any, weights_of: EdgeWeights) -> dict[str
 
     def propagate_weighed(edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal weights
-        if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
-            raise InputError(
-                f"{layer_name(path, layer)} gets a sparse matrix, which no mask can weigh: give it edge_index"
-            )
+        if not _is_an_edge_index(edge_index):
+            raise InputError(f"{layer_name(path, layer)} {_GETS_A_MATRIX}")
         weights = weights_of(edge_index)
         return propagate(edge_index, *args, **kwargs)
 
@@ -73,3 +79,68 @@ def masked_messages(model: nn.Module, weights_of: EdgeWeights) -> Iterator[None]
             for name, value in _weighed_methods(path, layer, weights_of).items():
                 undo.enter_context(patch.object(layer, name, value))
         yield
+
+
+def refuse_cached_layers(model: nn.Module) -> None:
+    for path, layer in model.named_modules():
+        if getattr(layer, "cached", False) is True:
+            raise InputError(f"{layer_name(path, layer)} would use its first batch's edges for all: set cached=False")
+
+
+def are_among(edges: Tensor, given: Tensor) -> bool:
+    """Whether each is a self-loop, or one of the `given` edges in either direction."""
+    keys = [
+        ends.amin(dim=0).long() << 32 | ends.amax(dim=0)
+        for ends in (each.as_subclass(Tensor) for each in (edges, given))
+    ]
+    return bool((torch.isin(*keys) | (edges[0] == edges[1])).all())
+
+
+def are_in_order(edges: Tensor, given: Tensor) -> bool:
+    """Whether they are the `given` edges in their order, in either direction, with any self-loops among them."""
+    own = edges[:, edges[0] != edges[1]]
+    return torch.equal(own, given) or torch.equal(own.flip(0), given)
+
+
+def why_unmaskable(model: nn.Module, run: Callable[[], Any], fits: Callable[[Tensor], bool]) -> str | None:
+    """Tries `run`, forwards and backwards, and leaves `model` as it was. `fits` judges the edges that a layer gets."""
+    faults = []
+    may_be_repeated = []  # by a checkpoint, whose second run comes after the masks are taken off
+    is_forward = True
+
+    def watched(name: str, propagate: Callable[..., Any], edges: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_forward or not torch.is_grad_enabled():
+            may_be_repeated.append(name)
+        if not _is_an_edge_index(edges):
+            faults.append(f"{name} {_GETS_A_MATRIX}")
+        elif not fits(edges):
+            wrong = "gets other edges than the model does, so a mask would weigh the wrong ones"
+            faults.append(f"{name} {wrong}: hand it edge_index as it is")
+        return propagate(edges, *args, **kwargs)
+
+    buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
+    on_gpus = {each.device for each in model.parameters() if each.is_cuda}
+    with ExitStack() as undo, torch.random.fork_rng(list(on_gpus)):
+        for path, layer in message_layers(model).items():
+            propagate: Any = layer.propagate
+            undo.enter_context(patch.object(layer, "propagate", partial(watched, layer_name(path, layer), propagate)))
+        output = run()
+        output = output[0] if isinstance(output, tuple | list) else output
+        is_forward = False
+        frozen = len(may_be_repeated)
+        try:
+            if learned := [
+                each
+                for each in model.parameters()
+                if each.requires_grad and isinstance(output, Tensor) and output.requires_grad
+            ]:
+                torch.autograd.grad(output.sum(), learned, allow_unused=True)
+            del may_be_repeated[:frozen]
+        except RuntimeError:  # a reentrant checkpoint, which ran with no gradient, allows no `grad`
+            pass
+    for buffer, before in buffers:
+        buffer.data.copy_(before)
+    faults += [
+        f"{name} is checkpointed, so its backward pass would lack the mask: turn that off" for name in may_be_repeated
+    ]
+    return faults[0] if faults else None

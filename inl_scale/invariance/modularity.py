@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
-from inl_scale.invariance.masks import Masked
+from inl_scale.invariance.edge_draws import DrawnEdges, EdgeDraws
+from inl_scale.loader.plan import plan_pass
 from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.block import Block
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.rows import Rows
-from inl_scale.ops.sparse import Pattern
+from inl_scale.ops.rows import Rows, dense
+from inl_scale.ops.sparse import Pattern, spmm
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 CLUSTER_LR = 0.01
+FEWEST_DRAWN = 512  # seeds of a clustering step, for a user's loader of small batches
+
+
+@runtime_checkable
+class VariantPart(Protocol):
+    """Masks, as constants, by what they leave out (Eq. 3). None stands for every edge in full."""
+
+    def variant_part(self, blocks: Blocks, layers: int) -> tuple[Tensor | None, Fold]:
+        """The weights of the edges that `layers` rounds read, and the weights of the features."""
+
+    def variant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor | None:
+        """The weights of some edges between seeds."""
 
 
 def edge_shares(links: Tensor) -> Tensor:
@@ -69,88 +84,143 @@ class ClusterNetwork(nn.Module):
         return self.output(h).softmax(dim=1)
 
 
-def clustering_step(
-    optimizer: torch.optim.Optimizer, own_links: list[Tensor], count: int, balance: float, group: Group
-) -> dict[str, Tensor]:
-    """One step down the loss of all workers' edges, from this worker's parts of S."""
-    parameters = optimizer.param_groups[0]["params"]
-    own = sum(own_links, parameters[0].new_zeros(count, count))
-    total = group.sum_(own.detach().clone()).requires_grad_()
-    loss = clustering_loss(total, balance)
-    optimizer.zero_grad()
-    if own_links:
-        own.backward(torch.autograd.grad(loss, total)[0])
-    group.sum_gradients_(parameters)
-    optimizer.step()
-    return {"cluster_loss": loss.detach(), "modularity": modularity_matrix(total.detach()).trace()}
+def _masks_in(model: nn.Module | None) -> VariantPart | None:
+    """They may lie inside DDP's wrapper, or `torch.compile`'s."""
+    if model is None:
+        return None
+    found = next((each for each in model.modules() if hasattr(type(each), "variant_part")), None)
+    if not isinstance(found, VariantPart):
+        raise InputError(f"{type(model).__name__} has no masks: pass a Masked model, or none")
+    return found
 
 
 class ModularityEnvironments(nn.Module):
-    """Infers `count` environments for a loader's input nodes. It has its own optimiser, and needs no DDP."""
+    """Infers `count` environments for a loader's input nodes. It has its own optimiser, and needs no DDP.
 
-    def __init__(self, in_channels: int, count: int = 3, hidden_channels: int = 32, balance: float = 0.5) -> None:
+    `mean` is that of the features. By default it is measured at the first refresh.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        count: int = 3,
+        hidden_channels: int = 32,
+        balance: float = 0.5,
+        *,
+        layers: int = 2,
+        mean: Sequence[float] | None = None,
+    ) -> None:
         super().__init__()
         if count < 2:
             raise InputError(f"count is {count}: ask for two or more environments")
         self.count = count
         self.balance = balance
-        self.network = ClusterNetwork([0.0] * in_channels, hidden_channels, 2, count).float()
-        self.optimizer = torch.optim.Adam(self.network.parameters(), CLUSTER_LR)
+        self.network = ClusterNetwork(list(mean or [0.0] * in_channels), hidden_channels, layers, count)
+        self.optimizer = torch.optim.Adam(self.network.parameters(), CLUSTER_LR, fused=True)
+        self.is_centred = mean is not None
+        self.seed: int | None = None
         self.refreshes = 0
-        self.modularity = 0.0
+        self.figures: dict[str, float] = {}  # of the last clustering step
+
+    @property
+    def modularity(self) -> float:
+        return self.figures.get("modularity", 0.0)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in ("is_centred", "seed", "refreshes", "figures")}
+        return state | {"mean": self.network.mean, "optimizer": self.optimizer.state_dict()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        state = copy.deepcopy(state)
+        self.network.to(state["mean"].dtype).mean.copy_(state.pop("mean"))
+        self.optimizer.load_state_dict(state.pop("optimizer"))
+        vars(self).update(state)
 
     @torch.enable_grad()
     def refresh(self, loader: NeighborLoader, masks: nn.Module | None = None, steps: int = 20) -> Tensor:
         """Cluster what `masks`, a `Masked` model, leaves out. Returns each input node's environment.
 
-        The loader's batches then carry it as `env`. Every rank must call this.
+        The loader's batches then carry it as `env`. Every rank must call this. Ranks whose loaders have seeds of
+        their own learn one clustering together, too.
         """
-        masks = masks.module if isinstance(masks, nn.parallel.DistributedDataParallel) else masks
-        assert masks is None or isinstance(masks, Masked)
-        group = Group(loader.group.rank, loader.group.size, self.network.mean.device)
-        self._prepare(loader, group)
-        for step in range(steps):
-            batch, ends = loader.drawn_edges(max(loader.batch_size // 2, 256), "cluster", self.refreshes, step)
-            links = self._links(batch.to(group.device), ends.to(group.device), masks)
-            figures = clustering_step(self.optimizer, [links], self.count, self.balance, group)
-            self.modularity = float(figures["modularity"])
+        variant = _masks_in(masks)
+        device = self.network.mean.device
+        sharing, seed = loader.place()
+        group = sharing if loader.distributed else Group.current(device)
+        group = group if group.device == device else replace(group, device=device)
+        self.seed = seed if self.seed is None else self.seed
         self.refreshes += 1
-        nodes = loader.input_data.node.long()
-        own = torch.from_numpy(np.array_split(np.arange(len(nodes)), group.size)[group.rank])
-        found = torch.zeros(len(nodes), dtype=torch.long, device=group.device)
-        with torch.no_grad():
-            for places in own.split(1024):
-                found[places] = self._clusters(loader.around(nodes[places]).to(group.device), masks).argmax(dim=1)
-        found = group.sum_(found).cpu()
-        loader.environments = torch.full((loader.data.num_nodes,), -1).index_copy_(0, nodes, found)
+        if not self.is_centred:
+            self._centre(loader, group)
+        batch_size = loader.batch_size or 1
+        edges = EdgeDraws(
+            loader, device, batch_size if loader.own_source().yields_blocks else max(batch_size, FEWEST_DRAWN)
+        )
+        self._fit(edges.draws(steps, self.seed, "cluster", self.refreshes), variant, group)
+        most = len(loader.dataset) if edges.fits_one_batch else 4 * loader.micro_batch
+        loader.environments = found = self._assigned(loader, variant, most, group if loader.distributed else Group())
         return found
 
     @torch.no_grad()
-    def _prepare(self, loader: NeighborLoader, group: Group) -> None:
-        """Centre the features, and give every rank the first one's weights."""
-        nodes = loader.input_data.node.long()
-        batch = loader.around(nodes[:: 1 + len(nodes) // 1024])
-        self.network.to(batch.x.dtype)
-        self.network.mean.copy_(batch.x[: batch.batch_size].mean(dim=0))
+    def _centre(self, loader: NeighborLoader, group: Group) -> None:
+        """And give every rank the first one's weights."""
+        nodes = loader.input_data.node.numpy()
+        _, blocks = next(loader.blocks(plan_pass(nodes[:: 1 + len(nodes) // 1024], len(nodes)), Group()))
+        x = dense(blocks.x)[: blocks.batch_size]
+        self.network.to(x.dtype).mean.copy_(x.mean(dim=0))
         for tensor in (self.network.mean, *self.network.parameters()):
             group.share(tensor.data, 0)
+        self.is_centred = True
 
-    def _clusters(self, batch: Any, masks: Masked | None) -> Tensor:
+    def _fit(self, draws: Iterator[list[DrawnEdges]], masks: VariantPart | None, group: Group) -> None:
+        """A step down the loss of all ranks' edges for each draw."""
+        parameters = list(self.network.parameters())
+        previous = None
+        figures = {}
+        for parts in draws:
+            if parts is not previous:  # the masks are constants here, so a reused batch keeps them
+                previous = parts
+                variant = [self.variant_part(masks, part) for part in parts]
+            own = sum(
+                (self.links(part, *each) for part, each in zip(parts, variant)),
+                parameters[0].new_zeros(self.count, self.count),
+            )
+            total = group.sum_(own.detach().clone()).requires_grad_()
+            loss = clustering_loss(total, self.balance)
+            self.optimizer.zero_grad()
+            if parts:
+                own.backward(torch.autograd.grad(loss, total)[0])
+            group.sum_gradients_(parameters)
+            self.optimizer.step()
+            figures = {"cluster_loss": loss.detach(), "modularity": modularity_matrix(total.detach()).trace()}
+        self.figures = {name: float(value) for name, value in figures.items()}
+
+    def _around(self, masks: VariantPart | None, blocks: Blocks) -> tuple[Tensor | None, Fold]:
+        return (None, unmasked) if masks is None else masks.variant_part(blocks, len(self.network.weight))
+
+    @torch.no_grad()
+    def variant_part(self, masks: VariantPart | None, part: DrawnEdges) -> tuple[Tensor, Tensor | None, Fold]:
+        """The drawn edges' variant weights, and the variant masks of the batch around them."""
+        share = None if masks is None else masks.variant_between(part.blocks, part.pairs)
+        return part.weight if share is None else part.weight * share, *self._around(masks, part.blocks)
+
+    def clusters(self, blocks: Blocks, mask: Tensor | None, fold: Fold) -> Tensor:
         """The seeds' rows of C."""
-        source, target = batch.edge_index
-        weight = _variant_weights(batch.x, batch.edge_index, masks)
-        block = Block(Pattern(target, source, (len(batch.x), len(batch.x)), may_repeat=True), weight, weight[:0])
-        x = batch.x
-        if masks is not None:
-            x = torch.lerp(x, self.network.mean, masks.feature_mask().detach())
-        return self.network(x, [block, block], unmasked)[: batch.batch_size]
+        layers = len(self.network.weight)
+        return self.network(blocks.x, [blocks.block(hops, mask) for hops in reversed(range(layers))], fold)
 
-    def _links(self, batch: Any, ends: Tensor, masks: Masked | None) -> Tensor:
+    def links(self, part: DrawnEdges, weight: Tensor, mask: Tensor | None, fold: Fold) -> Tensor:
         """S = sum over the drawn edges of (1 - mask_uv) c_u c_v^T."""
-        clusters = self._clusters(batch, masks)
-        return clusters[ends[0]].T @ (_variant_weights(batch.x, ends, masks)[:, None] * clusters[ends[1]])
+        clusters = self.clusters(part.blocks, mask, fold)
+        return clusters.T @ spmm(part.pairs, weight, clusters)
 
-
-@torch.no_grad()
-def _variant_weights(x: Tensor, edge_index: Tensor, masks: Masked | None) -> Tensor:
-    return x.new_ones(edge_index.shape[1]) if masks is None else 1 - masks.edge_mask(x, edge_index)
+    @torch.no_grad()
+    def _assigned(self, loader: NeighborLoader, masks: VariantPart | None, most: int, group: Group) -> Tensor:
+        device = self.network.mean.device
+        plan = plan_pass(loader.input_data.node.numpy(), most, self.seed or 0, "assign", self.refreshes)
+        found = torch.zeros(len(loader.dataset), dtype=torch.long, device=device)
+        pieces = found.split([len(micro.seeds) for micro in plan])
+        for position, blocks in loader.blocks(plan):
+            blocks = blocks.to(device)
+            pieces[position].copy_(self.clusters(blocks, *self._around(masks, blocks)).argmax(dim=1))
+        return group.sum_(found).cpu()

@@ -1,4 +1,4 @@
-"""The two terms of INL's objective (Li et al., 2023, Eq. 8), exact over all ranks under stock DDP.
+"""The two terms of INL's objective (Li et al., 2023, Eq. 8), exact over all ranks.
 
     L = mean_e R_e + lambda * mean_e |g_e - g|^2
 
@@ -9,20 +9,68 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
+from inl_scale.loader.plan import StepBatches
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import sent
 
 Parts = Tensor | Sequence[Tensor]  # of one batch, or of several
+
+
+@dataclass
+class Cells:
+    """Where the sums of a step belong. A cell is an environment, or one half of an environment's seeds."""
+
+    present: list[int]  # the step's environments, on all ranks
+    counts: np.ndarray  # [present, halves]: each cell's seeds, on all ranks
+    own: list[int]  # the cell of each of this rank's sums, in `counts.flat`
+    group: Group
+    scale: float  # of the local gradient: the world size if the ranks' gradients are averaged, and 1 if summed
+
+    @classmethod
+    def of_step(cls, batches: StepBatches, halves: int, group: Group) -> Cells:
+        """From the plan, so that the host need not wait for a device."""
+        present = sorted({micro.environment for micro in batches.step})
+        counts = np.zeros((len(present), halves))
+        for micro in batches.step:
+            counts[present.index(micro.environment), micro.half] += len(micro.seeds)
+        # The empty micro-batch of an idle worker adds zeros, so any cell will do for it.
+        own = [
+            present.index(micro.environment) * halves + micro.half if len(micro.seeds) else 0
+            for micro in batches.micro_batches
+        ]
+        return cls(present, counts, own, group, scale=1)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of each of this rank's sums in the mean over all cells of their means."""
+        return 1 / (self.counts.size * self.counts.flatten()[self.own].clip(min=1))
+
+
+def environment_means(sums: Tensor, cells: Cells) -> Tensor:
+    """Each environment's means over its seeds on all ranks: [environments, statistics], or [environments, 2, ...].
+
+    `sums` has a row of statistics for each of `cells.own`. This is a differentiable all-reduce: the value is global,
+    and the gradient is this rank's own part, so any function of the means is exact once gradients are reduced.
+    """
+    shares = np.zeros((cells.counts.size, len(cells.own)))
+    shares[cells.own, np.arange(len(cells.own))] = 1 / cells.counts.flatten()[cells.own].clip(min=1)
+    own = sent(torch.from_numpy(shares).to(sums.dtype), sums.device) @ sums
+    if cells.group.size > 1:
+        own = cells.group.sum_(own.detach().clone()) + cells.scale * (own - own.detach())
+    return own.unflatten(0, cells.counts.shape).squeeze(1)
 
 
 def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     """It can be differentiated again."""
     gradients = torch.autograd.grad(value, parameters, create_graph=True, materialize_grads=True)
-    return torch.cat([gradient.flatten() for gradient in gradients])
+    return torch.cat([(each.to_dense() if each.is_sparse else each).flatten() for each in gradients])
 
 
 def variance_over_environments(gradients: Tensor) -> Tensor:
@@ -33,41 +81,32 @@ def variance_over_environments(gradients: Tensor) -> Tensor:
     return products.sum() / len(gradients)
 
 
-class _Risks:
-    """`own` holds this rank's parts of each R_e, by the environment's place among all that are present."""
-
-    def __init__(self, losses: Parts, env: Parts) -> None:
-        losses = [losses] if isinstance(losses, Tensor) else list(losses)
-        env = [env] if isinstance(env, Tensor) else list(env)
-        if [each.shape[:1] for each in losses] != [each.shape for each in env]:
-            shapes = [[tuple(each.shape) for each in parts] for parts in (losses, env)]
-            raise InputError(
-                "losses have shape {} and env {}: give a loss and an environment for each seed, "
-                "with reduction='none' and env[:batch_size]".format(*shapes)
-            )
-        self.group = Group.current(losses[0].device)
-        # A rank with no seeds must still join DDP's backward pass.
-        self.zero = 0 * torch.stack([each.sum() for each in losses]).sum()
-        own_sizes = Counter(torch.cat(env).tolist())
-        sizes: Counter[int] = sum(self.group.gather_objects(own_sizes), Counter())
-        present = sorted(sizes)
-        self.count = len(present)
-        self.own: list[tuple[int, Tensor]] = []
-        for loss, names in zip(losses, env):
-            by_node = loss.flatten(1).mean(dim=1) if loss.ndim > 1 else loss
-            for name in names.unique().tolist():
-                self.own.append((present.index(name), by_node[names.to(loss.device) == name].sum() / sizes[name]))
-
-    def valued(self, value: Tensor, own_part: Tensor) -> Tensor:
-        """`value`, with a gradient that DDP's mean over the ranks turns into the sum of the own parts'."""
-        return value + self.group.size * (own_part - own_part.detach())
+def _summed_losses(losses: Parts, env: Parts) -> tuple[list[Tensor], Cells]:
+    """A sum for each environment of each batch. A batch with no seeds gives a 0, to join DDP's backward pass."""
+    losses = [losses] if isinstance(losses, Tensor) else list(losses)
+    env = [env] if isinstance(env, Tensor) else list(env)
+    if [each.shape[:1] for each in losses] != [each.shape for each in env]:
+        shapes = [[tuple(each.shape) for each in parts] for parts in (losses, env)]
+        raise InputError(
+            "losses have shape {} and env {}: give a loss and an environment for each seed, "
+            "with reduction='none' and env[:batch_size]".format(*shapes)
+        )
+    group = Group.current(losses[0].device)
+    sizes: Counter[int] = sum(group.gather_objects(Counter(torch.cat(env).tolist())), Counter())
+    present = sorted(sizes) or [0]
+    sums, own = [], []
+    for loss, names in zip(losses, env):
+        by_seed = loss.flatten(1).mean(dim=1) if loss.ndim > 1 else loss
+        for name in names.unique().tolist() or present[:1]:
+            sums.append(by_seed[names.to(loss.device) == name].sum())
+            own.append(present.index(name))
+    return sums, Cells(present, np.array([[sizes[name]] for name in present]), own, group, scale=group.size)
 
 
 def mean_risk(losses: Parts, env: Parts) -> Tensor:
     """mean_e R_e, from each seed's loss and environment. Every rank must call it, and gets the same value."""
-    risks = _Risks(losses, env)
-    own_part = sum((risk / risks.count for _, risk in risks.own), risks.zero)
-    return risks.valued(risks.group.sum_(own_part.detach().clone()), own_part)
+    sums, cells = _summed_losses(losses, env)
+    return environment_means(torch.stack(sums)[:, None], cells).mean()
 
 
 def gradient_variance(losses: Parts, env: Parts, parameters: Iterable[Tensor]) -> Tensor:
@@ -75,17 +114,9 @@ def gradient_variance(losses: Parts, env: Parts, parameters: Iterable[Tensor]) -
 
     Given lists, with one batch for each environment, each gradient passes through its own batch alone.
     """
-    risks = _Risks(losses, env)
+    sums, cells = _summed_losses(losses, env)
     learned = [each for each in parameters if each.requires_grad]
     if not learned:
         raise InputError("no parameter needs a gradient: pass model.parameters() afresh, since a generator runs out")
-    if not risks.count:
-        return risks.zero
-    own = [(place, flat_gradient(risk, learned)) for place, risk in risks.own]
-    gradients = learned[0].new_zeros(risks.count, sum(each.numel() for each in learned))
-    for place, gradient in own:
-        gradients[place] += gradient.detach()
-    risks.group.sum_(gradients).requires_grad_()
-    penalty = variance_over_environments(gradients)
-    (slopes,) = torch.autograd.grad(penalty, gradients)
-    return risks.valued(penalty.detach(), sum((slopes[place] @ gradient for place, gradient in own), risks.zero))
+    gradients = torch.stack([flat_gradient(each, learned) for each in sums])
+    return variance_over_environments(environment_means(gradients, cells))

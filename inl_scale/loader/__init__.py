@@ -1,1 +1,1 @@
-"""The library's loader, and the samplers that it shares with the trainer."""
+"""The loader, with its plans, its samplers and what it samples from."""

@@ -1,88 +1,66 @@
-"""PyG's NeighborLoader with our sampler, which needs no compiled extension and shares batches out among ranks."""
+"""PyG's NeighborLoader with our samplers, which need no compiled extension, and with steps that ranks share out."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch_geometric.loader
+import torch_geometric.typing
 from torch import Tensor
+from torch.utils.data import RandomSampler
 from torch_geometric.data import Data
-from torch_geometric.loader import NodeLoader
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 
 from inl_scale.errors import InputError
-from inl_scale.loader.by_target import EdgesByTarget
-from inl_scale.loader.samplers import Adjacency, CompiledSampler, draw_edges
+from inl_scale.loader import ahead
+from inl_scale.loader.passes import KeyedPositions, Passes, Positions, SharedBatches
+from inl_scale.loader.plan import MicroBatch, Step, StepBatches, plan_epoch, share_out
+from inl_scale.loader.samplers import DisjointSampler
+from inl_scale.loader.sources import DataSource, Source, sampled_by
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.keys import key_of, stream
 
-# PyG's own sampler serves these, and needs pyg-lib or torch-sparse.
-_ONLY_IN_PYG = ("replace", "disjoint", "time_attr", "weight_attr", "neighbor_sampler")
-_NUMPY_HAS = (torch.float16, torch.float32, torch.float64, torch.int8, torch.int32, torch.int64, torch.bool)
+_ONLY_IN_PYG = ("replace", "time_attr", "weight_attr", "neighbor_sampler")
+
+T = TypeVar("T")
 
 
 class KeyedSampler(BaseSampler):
-    """A sample follows from the seed, the epoch and the batch's nodes, so loader workers never repeat one."""
+    """A sample follows from its seeds and its key. With no key, one is drawn from torch's generator, as PyG does."""
 
     edge_permutation = None
 
-    def __init__(self, graph: Adjacency, fanout: Sequence[int], seed: int, epoch: Tensor, bidirectional: bool) -> None:
-        self.graph = graph
-        self.draw = CompiledSampler(graph, fanout)
-        self.seed = seed
-        self.epoch = epoch
-        self.bidirectional = bidirectional
+    def __init__(self, source: Source, num_neighbors: list[int], subgraph_type: str, disjoint: bool) -> None:
+        self.source = source
+        self.num_neighbors = num_neighbors
+        self.subgraph_type = subgraph_type
+        self.disjoint = disjoint
+        self.sample = source.sampler(num_neighbors)
+        if self.disjoint:
+            self.sample = partial(sampled_by, DisjointSampler(self.source.graph, self.num_neighbors))
 
-    def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput:
-        seeds = index.node.long()
-        sample = self.draw(seeds, key_of(self.seed, int(self.epoch), int(seeds.sum()), *seeds[:1].tolist()))
-        edges = self.graph.edge_ids(sample.entries) if isinstance(self.graph, EdgesByTarget) else sample.entries
-        out = SamplerOutput(sample.nodes, sample.source, sample.target, edges, metadata=(index.input_id, index.time))
-        out.num_sampled_nodes = sample.nodes_per_hop
-        out.num_sampled_edges = sample.edges_per_hop
-        return out.to_bidirectional() if self.bidirectional else out
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyedSampler, (self.source, self.num_neighbors, self.subgraph_type, self.disjoint)
+
+    def sample_from_nodes(self, index: NodeSamplerInput, key: int | None = None, **_: Any) -> SamplerOutput:
+        out = self.sample(index.node.long(), int(torch.randint(2**62, ())) if key is None else key)
+        out.metadata = (index.input_id, index.time, out.metadata)
+        return out.to_bidirectional() if self.subgraph_type == "bidirectional" else out
 
     def sample_from_edges(self, *_: Any, **__: Any) -> SamplerOutput:
         raise NotImplementedError("inl_scale samples around nodes")
 
 
-class _Batches:
-    """Positions among the input nodes. Every rank draws the same order, and keeps its share of each batch."""
-
-    def __init__(self, batch_size: int, shuffle: bool, drop_last: bool, seed: int, group: Group) -> None:
-        self.count = 0
-        self.batch_size = batch_size
-        self.shuffle = shuffle
-        self.drop_last = drop_last
-        self.seed = seed
-        self.group = group
-        self.epoch = torch.tensor(-1)
-
-    def __len__(self) -> int:
-        return self.count // self.batch_size if self.drop_last else -(-self.count // self.batch_size)
-
-    def whole(self) -> Iterator[np.ndarray]:
-        random = stream(self.seed, "order", int(self.epoch))
-        order = random.permutation(self.count) if self.shuffle else np.arange(self.count)
-        return (order[step * self.batch_size :][: self.batch_size] for step in range(len(self)))
-
-    def share_of(self, batch: np.ndarray) -> list[int]:
-        return np.array_split(batch, self.group.size)[self.group.rank].tolist()
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return map(self.share_of, self.whole())
-
-
 class NeighborLoader(torch_geometric.loader.NeighborLoader):
-    """Takes PyG's arguments, and yields PyG's batches. `data` may also be a store's path, with a split's name.
+    """Takes PyG's arguments, and yields PyG's batches. `data` may also be a store or tables, with a split's name.
 
     With `distributed`, `batch_size` counts all ranks, and each gets its share of every batch, which may be empty.
-    The order and the samples follow `generator`, or else torch's global one, as it is when the loader is made.
+    The order and the samples follow `seed`, which by default is drawn from torch's generator.
     """
 
     def __init__(
@@ -92,125 +70,239 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         input_nodes: Any = None,
         *,
         batch_size: int = 1,
-        shuffle: bool = False,
+        shuffle: bool | None = False,
         drop_last: bool = False,
-        distributed: bool = False,
+        distributed: bool | Group = False,
+        micro_batch: int = 256,
+        seed: int | None = None,
         **options: Any,
     ) -> None:
-        self.group = Group.current(torch.device("cpu")) if distributed else Group()
-        self.seed = self.group.share_object(int(torch.randint(2**62, (), generator=options.get("generator"))))
-        self.batches = _Batches(batch_size, shuffle, drop_last, self.seed, self.group)
-        self.environments: Tensor | None = None
-        self.stored = None
-        if options.get("num_workers"):
-            self.batches.epoch.share_memory_()  # persistent workers read it
-        if isinstance(data, str | PathLike):
-            from inl_scale.loader.stored import StoredSplit
-
-            self.stored = StoredSplit(data, input_nodes)
-            data = Data(num_nodes=self.stored.view.num_nodes)
-            input_nodes = self.stored.seeds
-        self.graph = self._own_graph(data, options)
-        if self.graph is not None:
-            bidirectional = _subgraph_type(options) == "bidirectional"
+        options = {name: value for name, value in options.items() if value is not None}
+        self.source = _source_of(data, input_nodes, options)
+        if self.source:
+            data = self.source.data
+            input_nodes = getattr(self.source, "seeds", input_nodes)
+            disjoint = options.get("disjoint", False)
             options["neighbor_sampler"] = KeyedSampler(
-                self.graph, _checked(num_neighbors), self.seed, self.batches.epoch, bidirectional
+                self.source, _checked(num_neighbors), _subgraph_type(options), disjoint
             )
+        self.shuffle = bool(shuffle)
+        self.distributed = distributed
+        self.micro_batch = micro_batch
+        self.seconds = 0.0  # spent waiting for the batches of steps
+        self.passes = Passes(spares_looks=bool(distributed))
+        self._own_seed = int(torch.randint(2**62, (), generator=options.get("generator"))) if seed is None else seed
+        self._place: tuple[Group, int] | None = None
+        self._environments: Tensor | None = None
+        self._node_environments: Tensor | None = None
+
+        self.batches = SharedBatches(0, batch_size, self.shuffle, drop_last, self.place)
         if "sampler" not in options and "batch_sampler" not in options:
             options["batch_sampler"] = self.batches
         elif distributed:
             raise InputError("distributed=True shares the batches out itself: drop it, or your own sampler")
-        elif "sampler" in options:
-            options |= {"batch_size": batch_size, "drop_last": drop_last}
-        options.setdefault("filter_per_worker", False)  # so that new environments reach persistent workers' batches
-        super().__init__(data, num_neighbors, input_nodes, **options)
-        object.__setattr__(self, "batch_size", batch_size)  # torch sets it to None beside a batch sampler
-        self.batches.count = len(self.input_data.node)
-        if self.graph is not None and not _are_nodes(self.input_data.node, data.num_nodes):
-            raise InputError(f"input_nodes names nodes outside 0 to {data.num_nodes - 1}")
+        else:
+            options |= {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
+        is_an_array = input_nodes is not None and not isinstance(input_nodes, Tensor | str | tuple)
+        super().__init__(
+            data, num_neighbors, torch.as_tensor(np.array(input_nodes)) if is_an_array else input_nodes, **options
+        )
+        self._finish_setting_up(batch_size, drop_last)
 
-    def _own_graph(self, data: Any, options: dict[str, Any]) -> Adjacency | None:
-        """None where only PyG's sampler can do what is asked."""
-        needs_pyg = any(options.get(name) for name in _ONLY_IN_PYG) or _subgraph_type(options) == "induced"
-        if self.stored and needs_pyg:
-            raise InputError(f"a store is sampled with none of {', '.join(_ONLY_IN_PYG)} or induced: drop it")
-        if self.stored:
-            return self.stored.view
-        if needs_pyg or not isinstance(data, Data) or data.edge_index is None:
-            return None
-        return EdgesByTarget(data.edge_index, data.num_nodes)
+    def _finish_setting_up(self, batch_size: int, drop_last: bool) -> None:
+        nodes = self.input_data.node
+        if self.source and len(nodes) and not 0 <= nodes.min() <= nodes.max() < self.data.num_nodes:
+            raise InputError(f"input_nodes names nodes outside 0 to {self.data.num_nodes - 1}")
+        self.batches.count = len(nodes)
+        self.__dict__["dataset"] = Positions(len(nodes))
+        if self.batch_sampler is self.batches:  # torch then blanks these, and Ray builds its own loader from them
+            self.__dict__.update(batch_size=batch_size, drop_last=drop_last)
+            if self.shuffle and len(nodes):
+                self.__dict__["sampler"] = RandomSampler(self.dataset)
+        if self.source and self.num_workers:  # shared, so that new environments reach persistent workers
+            self._node_environments = torch.full((self.data.num_nodes + 1,), -1, dtype=torch.int32).share_memory_()
+        self.place()
+
+    def place(self) -> tuple[Group, int]:
+        """The ranks that share the batches, and their common seed. A process group may start after the loader."""
+        if isinstance(self.distributed, Group):
+            return self.distributed, self._own_seed
+        if self._place is None and self.distributed and torch.distributed.is_initialized():
+            group = Group.current(torch.device("cpu"))
+            self._place = group, group.share_object(self._own_seed)
+        return self._place or (Group(), self._own_seed)
+
+    @property
+    def environments(self) -> Tensor | None:
+        """Of each input node, once they are set. Batches then carry them as `env`, with -1 for any other node."""
+        return self._environments
+
+    @environments.setter
+    def environments(self, values: Tensor) -> None:
+        self._environments = values
+        if self.source is None or self.source.yields_blocks:
+            return
+        if self._node_environments is None:
+            self._node_environments = torch.full((self.data.num_nodes + 1,), -1, dtype=torch.int32)
+        self._node_environments[self.input_data.node.long()] = values.cpu().int()
+        self._node_environments[-1] = 1  # tells a worker that they are set
 
     def set_epoch(self, epoch: int) -> None:
         """The number of the next pass, for a resumed run. Otherwise passes count themselves from 0."""
-        self.batches.epoch.fill_(epoch - 1)
+        self.passes.number = self.passes.begun = epoch
 
     def __iter__(self) -> Iterator[Data]:
-        self.batches.epoch += 1
-        return super().__iter__()
+        self.batches.numbers = self.passes.begin()
+        return self.passes.counted(super().__iter__(), self.batches.numbers[0])
 
-    def filter_fn(self, out: SamplerOutput) -> Data:
-        batch = self.stored.batch(out) if self.stored else self._gathered(out)
-        if self.environments is not None:
-            batch.env = self.environments[out.node]
-        return self.transform(batch) if self.stored and self.transform else batch
+    def collate_fn(self, index: Any) -> Any:
+        if self.source is None:
+            return super().collate_fn(index)
+        key = index.key if isinstance(index, KeyedPositions) else None
+        out = self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(np.array(index, np.int64))], key)
+        return self.filter_fn(out) if self.filter_per_worker else out
 
-    def _gathered(self, out: SamplerOutput) -> Data:
-        """PyG's own batch. It takes the rows of an array with NumPy, which is far faster than torch at that."""
-        twin = copy.copy(self)
-        if self.graph is not None:
-            twin.data = copy.copy(self.data)
-            for name, value in self.data.items():
-                if name != "edge_index" and _is_plain(value) and _is_gathered(self.data, name):
-                    twin.data[name] = value.numpy()
-        return NodeLoader.filter_fn(twin, out)
+    def filter_fn(self, out: Any) -> Data:
+        if self.source is None:
+            return super().filter_fn(out)
+        out = self.transform_sampler_output(out) if self.transform_sampler_output else out
+        batch = self._batch(out)
+        if self.source.yields_blocks:
+            batch.blocks = self.source.blocks(batch, out.node)
+        elif self._node_environments is not None and self._node_environments[-1] > 0:
+            batch.env = self._node_environments[out.node].long()
+        return self.transform(batch) if self.transform else batch
 
-    def around(self, seeds: Tensor) -> Data:
-        """The batch of any nodes."""
-        return self.filter_fn(self.node_sampler.sample_from_nodes(NodeSamplerInput(torch.arange(len(seeds)), seeds)))
+    def _batch(self, out: SamplerOutput) -> Data:
+        batch = self.own_source().batch(out)
+        batch.batch = out.batch
+        batch.num_sampled_nodes = out.num_sampled_nodes
+        batch.num_sampled_edges = out.num_sampled_edges
+        batch.input_id = out.metadata[0]
+        batch.batch_size = len(batch.input_id)
+        return batch
 
-    def by_environment(self) -> Iterator[list[Data]]:
-        """An epoch whose steps have one batch for each environment, which makes the penalty much cheaper."""
+    def own_source(self) -> Source:
+        if self.source is None:
+            raise InputError(f"this needs a Data or a store, sampled with none of {', '.join(_ONLY_IN_PYG)} or induced")
+        return self.source
+
+    def plan(self, table: Tensor | np.ndarray, epoch: int, halves: int = 1, keep_rare: bool = True) -> list[Step]:
+        """An epoch's steps, whose micro-batches each have seeds of one environment. `table` has each input node's."""
+        positions = slice(None)
+        if self.batch_sampler is not self.batches:  # the user's sampler chooses the seeds
+            positions = np.array([each for batch in self.batch_sampler for each in batch], np.int64)  # type: ignore[assignment]
+        return plan_epoch(
+            self.input_data.node.numpy()[positions],
+            np.asarray(table)[positions],
+            seed=self.place()[1],
+            epoch=epoch,
+            batch_size=self.batch_size or len(next(iter(self.batch_sampler))),
+            micro_batch=self.micro_batch,
+            halves=halves,
+            keep_rare=keep_rare,
+            shuffle=self.shuffle,
+        )
+
+    def by_environment(self, steps: Sequence[Step] | None = None) -> Iterator[StepBatches]:
+        """An epoch whose steps are lists of batches, each of one environment. That makes the penalty much cheaper.
+
+        Ranks share out a step's batches, so no sample depends on their number. An idle rank gets one empty batch.
+        """
+        if steps is not None:
+            return self._of_steps(steps)
         table = self.environments
-        if table is None:
-            table = self.stored.environments if self.stored else getattr(self.data, "env", None)
+        if table is None and (known := self.own_source().known_environments()) is not None:
+            table = known[self.input_data.node.long()]
         if table is None:
             raise InputError("the nodes have no environments: set data.env, or infer them with ModularityEnvironments")
-        env = table.cpu()[self.input_data.node].numpy()
-        self.batches.epoch += 1
-        for step in self.batches.whole():
-            shares = [self.batches.share_of(step[env[step] == each]) for each in np.unique(env[step])]
-            yield [self(share) for share in shares]
+        number, _ = self.passes.begin()
+        return self.passes.counted(
+            self._of_steps(self.plan(table.cpu().unique(return_inverse=True)[1], number)), number
+        )
 
-    def drawn_edges(self, count: int, *name: int | str) -> tuple[Data, Tensor]:
-        """This rank's share of `count` random edges into the input nodes, after a batch with their ends as seeds."""
-        if self.graph is None:
-            raise InputError("modularity needs a Data or a store, sampled with none of " + ", ".join(_ONLY_IN_PYG))
-        into = self.input_data.node.long()
-        count *= bool(self.graph.degree[into].any())
-        target, source, _ = draw_edges(self.graph, count, stream(self.seed, *name), into)
-        own = self.batches.share_of(np.arange(count))
-        seeds, ends = torch.stack([source[own], target[own]]).unique(return_inverse=True)
-        return self.around(seeds), ends
+    def _of_steps(self, steps: Sequence[Step]) -> Iterator[StepBatches]:
+        source = self.own_source()
+        group = self.place()[0]
+        shares = []
+        for step in steps:
+            costs = source.costs(step, self.node_sampler.num_neighbors[0]) if group.size > 1 else None
+            own = [step[position] for position in share_out(step, group.rank, group.size, costs)]
+            shares.append(own or [MicroBatch(np.empty(0, np.int64), 0)])
+        if source.has_fixed_shapes:
+            jobs = [partial(source.stacked, share, step) for share, step in zip(shares, steps)]
+        else:
+            jobs = [partial(self._of_micro_batch, micro) for share in shares for micro in share]
+        batches = self._results(jobs)
+        for share, step in zip(shares, steps):
+            yield StepBatches([next(batches) for _ in share[: 1 if source.has_fixed_shapes else None]], share, step)
+
+    def _of_micro_batch(self, micro: MicroBatch) -> Data:
+        seeds = torch.from_numpy(micro.seeds)
+        return self.filter_fn(
+            self.node_sampler.sample_from_nodes(NodeSamplerInput(self._input_ids(seeds), seeds), micro.key)
+        )
+
+    def _input_ids(self, seeds: Tensor) -> Tensor:
+        """As PyG gives them: the nodes themselves if `input_nodes` is a mask, and otherwise their positions in it."""
+        if self.input_data.input_id is not None or self.own_source().yields_blocks:
+            return seeds
+        ascending, order = self._sorted_input_nodes
+        return order[torch.searchsorted(ascending, seeds)]
+
+    @cached_property
+    def _sorted_input_nodes(self) -> tuple[Tensor, Tensor]:
+        return self.input_data.node.long().sort()
+
+    def blocks(self, plan: Step, group: Group | None = None) -> Iterator[tuple[int, Any]]:
+        """This rank's share of a pass that is no step: each micro-batch's position in `plan`, and its blocks."""
+        group = group or self.place()[0]
+        positions = share_out(plan, group.rank, group.size)
+        return zip(positions, self._results([partial(self._blocks_of, plan[position]) for position in positions]))
+
+    def _blocks_of(self, micro: MicroBatch) -> Any:
+        source = self.own_source()
+        seeds = torch.from_numpy(micro.seeds)
+        out = self.node_sampler.sample(seeds, micro.key)
+        out.metadata = (seeds, None, out.metadata)
+        batch = self._batch(out)
+        if self.transform:  # the masks see its features, but the edges must stay as sampled
+            batch.x = self.transform(self._batch(out)).x
+        return source.blocks(batch, out.node)
+
+    def _results(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+        group = self.place()[0]
+        results = ahead.on_a_thread(jobs, group.device) if self.own_source().waits else ahead.while_waiting(jobs, group)
+        for _ in jobs:
+            started = time.perf_counter()
+            result = next(results)
+            self.seconds += time.perf_counter() - started
+            yield result
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether NumPy can stand in for it."""
-    if type(value) is not Tensor or value.requires_grad or value.layout != torch.strided:
-        return False
-    return value.is_cpu and value.is_contiguous() and value.dtype in _NUMPY_HAS
+def _source_of(data: Any, input_nodes: Any, options: dict[str, Any]) -> Source | None:
+    """None where only PyG's sampler can do what is asked."""
+    asked = [name for name in _ONLY_IN_PYG if options.get(name)] + ["induced"] * (_subgraph_type(options) == "induced")
+    if isinstance(data, str | PathLike):
+        from inl_scale.loader.views import SplitSource  # the library itself needs no store
 
-
-def _is_gathered(data: Data, name: str) -> bool:
-    return data.is_node_attr(name) or data.is_edge_attr(name)
+        if asked:
+            raise InputError(f"a store is not sampled with {asked[0]}: drop it")
+        return SplitSource(data, input_nodes)
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Data) and not asked:
+        return DataSource(data)
+    has_extension = torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE
+    if not has_extension and "neighbor_sampler" not in options:
+        what = asked[0] if asked else f"a {type(data).__name__}"
+        raise InputError(f"only PyG's compiled sampler takes {what}: pip install 'inl-scale[pyg]'")
+    return None
 
 
 def _subgraph_type(options: dict[str, Any]) -> str:
     kind = options.get("subgraph_type", "directional" if options.get("directed", True) else "induced")
     return getattr(kind, "value", kind)
-
-
-def _are_nodes(nodes: Tensor, count: int) -> bool:
-    return not len(nodes) or bool(0 <= nodes.min() <= nodes.max() < count)
 
 
 def _checked(num_neighbors: Any) -> list[int]:

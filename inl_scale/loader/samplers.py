@@ -6,8 +6,9 @@ Each neighbour has chance k / d, none is repeated, and the cost does not depend 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +26,8 @@ ALL = 2**31 - 1
 _AHEAD = 48
 _UNSEEN = 2**62
 
+T = TypeVar("T")
+
 
 class Adjacency(Protocol):
     """Node v gathers from the first `degree[v]` of `indices[indptr[v] :]`."""
@@ -41,6 +44,7 @@ class SampledGraph(NamedTuple):
     entries: Tensor  # positions in `indices`
     nodes_per_hop: list[int]
     edges_per_hop: list[int]
+    ego_graph: Tensor | None = None  # each node's seed, where ego-graphs share no node
 
 
 class Sampler(Protocol):
@@ -113,31 +117,83 @@ def _sample_hop(
     return grown[:known], edges
 
 
+class Scratch(Generic[T]):
+    """Buffers with an entry for each node, which are far quicker than a hash map.
+
+    A call has one to itself, and returns it clean. If it is interrupted, that one is dropped.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self.make = make
+        self.clean: list[T] = []
+
+    def take(self) -> T:
+        try:
+            return self.clean.pop()
+        except IndexError:
+            return self.make()
+
+
 class CompiledSampler:
     def __init__(self, graph: Adjacency, fanout: Sequence[int], by_layer: bool = False) -> None:
         self.by_layer = by_layer
-        self.graph = [as_array(tensor) for tensor in (graph.indptr, graph.indices, graph.degree)]
+        self.graph = graph
         self.fanout = [ALL if count < 0 else count for count in fanout]
-        self.position = np.full(len(graph.degree), -1, np.int32)  # reused: far quicker than a hash map
+        self.positions = Scratch(partial(np.full, len(graph.degree), -1, np.int32))
 
     def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
+        # Taken at each call, since sending a tensor to a worker moves its memory.
+        graph = [as_array(tensor) for tensor in (self.graph.indptr, self.graph.indices, self.graph.degree)]
         nodes = as_array(seeds)
         edges = np.empty((3, 0), np.int64)
-        self.position[nodes[::-1]] = np.arange(len(nodes))[::-1]  # a repeated seed is read at its first place
+        position = self.positions.take()
+        position[nodes[::-1]] = np.arange(len(nodes))[::-1]  # a repeated seed is read at its first place
         node_ends = [0, len(nodes)]
         edge_ends = [0]
         for hop, fanout in enumerate(self.fanout):
             own_key = _salt(key, hop) if self.by_layer else key
-            nodes, edges = _sample_hop(
-                *self.graph, nodes, node_ends[-2], edges, fanout, own_key, self.by_layer, self.position
-            )
+            nodes, edges = _sample_hop(*graph, nodes, node_ends[-2], edges, fanout, own_key, self.by_layer, position)
             node_ends.append(len(nodes))
             edge_ends.append(edges.shape[1])
-        self.position[nodes] = -1
+        position[nodes] = -1
+        self.positions.clean.append(position)
         source, target, entries = torch.from_numpy(edges)
         return SampledGraph(
             torch.from_numpy(nodes), source, target, entries, np.diff(node_ends).tolist(), np.diff(edge_ends).tolist()
         )
+
+
+class DisjointSampler:
+    """True ego-graphs: each seed has nodes of its own. They are numbered hop by hop, as PyG's are."""
+
+    def __init__(self, graph: Adjacency, fanout: Sequence[int]) -> None:
+        self.graph = graph
+        self.fanout = [ALL if count < 0 else count for count in fanout]
+
+    def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
+        indptr, indices, degree = map(as_array, (self.graph.indptr, self.graph.indices, self.graph.degree))
+        count = len(degree)
+        known = np.arange(len(seeds)) * count + as_array(seeds)  # a node and its seed, as one number
+        first = 0
+        hops = []
+        nodes_per_hop = [len(seeds)]
+        for fanout in self.fanout:
+            frontier = known[first:]
+            sizes = degree[frontier % count].astype(np.int64)
+            owner = np.arange(len(frontier)).repeat(sizes.clip(max=fanout))
+            entries = np.empty(len(owner), np.int64)
+            _stratified(frontier, indptr[frontier % count], sizes, fanout, key, entries)
+            reached = frontier[owner] // count * count + indices[entries]
+            new = np.setdiff1d(reached, known)
+            target = first + owner
+            first = len(known)
+            known = np.concatenate([known, new])
+            order = np.argsort(known)
+            hops.append(np.stack([order[np.searchsorted(known, reached, sorter=order)], target, entries]))
+            nodes_per_hop.append(len(new))
+        source, target, entries = torch.from_numpy(np.hstack(hops))
+        seed, nodes = map(torch.from_numpy, np.divmod(known, count))
+        return SampledGraph(nodes, source, target, entries, nodes_per_hop, [hop.shape[1] for hop in hops], seed)
 
 
 class DeviceSampler:
@@ -147,13 +203,14 @@ class DeviceSampler:
         self.by_layer = by_layer
         self.graph = graph
         self.fanout = [ALL if count < 0 else count for count in fanout]
-        self.position = torch.full((len(graph.degree),), _UNSEEN, device=graph.degree.device)
+        self.positions = Scratch(partial(torch.full, (len(graph.degree),), _UNSEEN, device=graph.degree.device))
 
     def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
         graph = self.graph
         device = graph.degree.device
         nodes = sent(seeds, device)
-        self.position[nodes] = torch.arange(len(nodes), device=device)
+        position = self.positions.take()
+        position[nodes] = torch.arange(len(nodes), device=device)
         _, entries_read = self._sizes(nodes, torch.ones_like(nodes), 0)
         first = 0
         hops = []
@@ -168,17 +225,17 @@ class DeviceSampler:
 
             # New nodes are numbered by first appearance, as in the compiled loop.
             arrival = torch.arange(known, known + len(entries), device=device)
-            self.position.scatter_reduce_(0, neighbours, arrival, "amin")
-            is_new = (self.position[neighbours] == arrival).long()
+            position.scatter_reduce_(0, neighbours, arrival, "amin")
+            is_new = (position[neighbours] == arrival).long()
             count, entries_read = self._sizes(neighbours, is_new, hop + 1)
             new = neighbours.repeat_interleave(is_new, output_size=count)
-            self.position[new] = arrival[:count]
+            position[new] = arrival[:count]
 
-            hops.append((self.position[neighbours], owner + first, entries))
+            hops.append((position[neighbours], owner + first, entries))
             sizes.append(count)
             nodes = torch.cat([nodes, new])
             first = known
-        self.position.index_fill_(0, nodes, _UNSEEN)
+        self.positions.clean.append(position.index_fill_(0, nodes, _UNSEEN))
         source, target, entries = (torch.cat(parts) for parts in zip(*hops))
         return SampledGraph(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])
 

@@ -14,7 +14,7 @@ from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.ops.collectives import Group
 
 if TYPE_CHECKING:
-    from inl_scale.sampling.loader import EgoGraphs
+    from inl_scale.loader.neighbor_loader import NeighborLoader
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Context:
     view: View
     nodes: np.ndarray  # the labelled training nodes, ascending
     domains: np.ndarray | None  # the `env` of each of them
-    ego_graphs: EgoGraphs
+    loader: NeighborLoader
     node_loss: NodeLoss
     group: Group
     earlier_environments: Tensor | None = None  # the table that a resumed run had reached

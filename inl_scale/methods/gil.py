@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inl_scale.invariance.edge_draws import EdgeDraws
+from inl_scale.loader.plan import plan_pass
 from inl_scale.methods.context import Context
-from inl_scale.methods.inl.drawn_edges import drawn_edges, fits_one_batch
 from inl_scale.methods.method import Method
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models import fusion
@@ -16,7 +17,6 @@ from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import stream
 from inl_scale.ops.memory import scratch
-from inl_scale.sampling.plan import plan_pass
 
 GIL = Method("kmeans", "gradient-variance", edge_mask="top", penalties=(1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1))
 
@@ -60,8 +60,8 @@ class KMeans(EnvironmentSource):
         positions = torch.empty(len(points), dtype=torch.long, device=device)
         done = 0
         plan = plan_pass(context.nodes, config.micro_batch, config.seed, "embed", epoch)
-        for _, batch in context.ego_graphs.own_batches(plan):
-            rows = slice(done, done + batch.num_seeds)
+        for _, batch in context.loader.blocks(plan):
+            rows = slice(done, done + batch.batch_size)
             done = rows.stop
             points[rows] = fusion.embed(model.backbone, batch, *model.variant_part(batch, model.architecture.layers))
             positions[rows] = context.node_loss.positions(batch)
@@ -74,9 +74,10 @@ def place_cut(mask: TopEdgeMask, context: Context, epoch: int) -> None:
     if not context.view.num_entries or context.config.keep_edges == 1:
         return
     counts = torch.zeros(_CUT_BINS, dtype=torch.long, device=context.group.device)
-    for parts in drawn_edges(context, 1 if fits_one_batch(context) else 4, "cut", epoch):
+    edges = EdgeDraws(context.loader, context.group.device, context.config.batch_size)
+    for parts in edges.draws(1 if edges.fits_one_batch else 4, context.config.seed, "cut", epoch):
         for part in parts:
-            place = (mask.between_seeds(part.batch, part.pairs).asinh() / _CUT_RANGE + 1) / 2
+            place = (mask.between_seeds(part.blocks, part.pairs).asinh() / _CUT_RANGE + 1) / 2
             counts += (place * _CUT_BINS).long().clamp(0, _CUT_BINS - 1).bincount(minlength=_CUT_BINS)
     below = context.group.sum_(counts).cumsum(0)
     first_kept = (below <= (1 - context.config.keep_edges) * below[-1]).sum().double()

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from inl_scale.loader.plan import Step, StepBatches
 from inl_scale.methods.context import Context
 from inl_scale.models.predictor import Predictor
-from inl_scale.sampling.batch import Batch, Part
-from inl_scale.sampling.plan import Step, plan_epoch
 
 
 class EnvironmentSource(nn.Module):
@@ -38,29 +36,14 @@ class EnvironmentSource(nn.Module):
         """Update the table before an epoch. Returns figures for `metrics.jsonl`."""
         return {}
 
-    def fill_table(self, plan: Step, assign: Callable[[Batch], Tensor]) -> None:
-        """Set the table in one pass over the training nodes, shared among the workers."""
-        self.table.zero_()
-        for _, batch in self.context.ego_graphs.own_batches(plan):
-            self.table[self.context.node_loss.positions(batch)] = assign(batch).int()
-        self.context.group.sum_(self.table)
+    @property
+    def distinct_table(self) -> Tensor | None:
+        """The table, if it gives the training nodes different environments."""
+        return self.table if self.splits_seeds and self.count > 1 else None
 
     def plan(self, epoch: int, halves: int) -> list[Step]:
-        return self.plan_by(self.table, epoch, halves)
+        return self.context.loader.plan(self.table.cpu() % self.count, epoch, halves, self.keeps_rare_environments)
 
-    def plan_by(self, table: Tensor, epoch: int, halves: int) -> list[Step]:
-        config = self.context.config
-        return plan_epoch(
-            self.context.nodes,
-            table.cpu().numpy() % self.count,
-            seed=config.seed,
-            epoch=epoch,
-            batch_size=config.batch_size,
-            micro_batch=config.micro_batch,
-            halves=halves,
-            keep_rare=self.keeps_rare_environments,
-        )
-
-    def edit(self, model: Predictor, step: Step, parts: list[Part]) -> list[Part]:
-        """This worker's sampled parts of `step`, as their environments see them."""
-        return parts
+    def edit(self, model: Predictor, batches: StepBatches) -> StepBatches:
+        """This worker's batches of a step, as their environments see them."""
+        return batches

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from inl_scale.config import IMPLIED_BY, Config, is_from_a_run
+from inl_scale.config import IMPLIED_BY, Config
 from inl_scale.errors import InputError
 from inl_scale.methods.context import Context
 from inl_scale.methods.eerm.editors import Editors
@@ -16,7 +16,6 @@ from inl_scale.methods.environments import Known, Random, Single
 from inl_scale.methods.gil import GIL, KMeans, place_cut
 from inl_scale.methods.group_dro import GROUP_DRO, GroupDro
 from inl_scale.methods.inl.gradient_variance import GradientVariance
-from inl_scale.methods.inl.method import INL
 from inl_scale.methods.inl.modularity import Modularity
 from inl_scale.methods.inl_plus.class_conditional import ClassConditional
 from inl_scale.methods.inl_plus.method import INL_PLUS, Gates
@@ -58,7 +57,7 @@ _METHODS = {
     "groupdro": GROUP_DRO,
     "eerm": EERM,
     "gil": GIL,
-    "inl": INL,
+    "inl": Method("modularity", "gradient-variance", edge_mask="soft", feature_mask="soft", penalties=(1e-4, 1e-2, 1)),
     "inl-plus": INL_PLUS,
     "linear": LINEAR,
     "trees": TREES,
@@ -70,14 +69,18 @@ SOURCES = Registry("source of environments", _SOURCES)
 METHODS = Registry("method", _METHODS)
 
 
+def _part_of(method: str, name: str, table: Registry[Any]) -> str:
+    """A user's own names hide no part of a method that is asked for as built-in."""
+    return BUILT_IN + name if method.startswith(BUILT_IN) and name in table.added else name
+
+
 def resolve(config: Config) -> Config:
     """Check the names in `config`, and fill in what it leaves to the method and the backbone."""
     import_plugins(config.plugins)
     method = METHODS.named(config.method)
     backbone = BACKBONES.named(config.backbone)
-    prefix = BUILT_IN if config.method.startswith(BUILT_IN) else ""  # then a user's names hide none of its parts
-    source = config.environment_source or prefix * (method.environments in SOURCES.added) + method.environments
-    objective = config.objective or prefix * (method.objective in OBJECTIVES.added) + method.objective
+    source = config.environment_source or _part_of(config.method, method.environments, SOURCES)
+    objective = config.objective or _part_of(config.method, method.objective, OBJECTIVES)
     default_penalty = OBJECTIVES.named(objective).default_penalty
     if SOURCES.named(source).follows_the_model and proposer_of(method).needs_settled_environments:
         raise InputError(
@@ -111,8 +114,6 @@ def with_user_model(config: Config) -> Config:
 
 def as_asked(config: Config, flags: Collection[str]) -> Config:
     """Of a run's config, only `flags` and what differs from the defaults and from what the method implies."""
-    if not is_from_a_run(config.model_fields_set):
-        return config
     implied = {name for names in IMPLIED_BY.values() for name in names}
     config = config if "start_from" in flags else config.changed(start_from=None)
     asked = {}

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Fold, unmasked
 from inl_scale.ops.block import Block
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.rows import Rows, first
-from inl_scale.sampling.batch import Batch
 
 State = tuple[Tensor, ...]
 
@@ -73,7 +73,7 @@ class Backbone(nn.Module):
         """ReLU and dropout, in place."""
         return activate_(h, self.dropout_in_force)
 
-    def blocks(self, batch: Batch, mask: Tensor | None, hops: int) -> list[Block]:
+    def blocks(self, batch: Blocks, mask: Tensor | None, hops: int) -> list[Block]:
         """For each layer, the edges into just the nodes that the next one reads."""
         return [batch.block(hops + later, mask) for later in reversed(range(self.shape.layers))]
 
@@ -84,6 +84,6 @@ class Backbone(nn.Module):
             state = self.step(layer, blocks[layer], state, fold)
         return state[0]
 
-    def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
+    def forward(self, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         """Embed the nodes within `hops` of a seed."""
         return self.rounds(self.blocks(batch, mask, hops), self.start(batch.x, fold), fold)

@@ -14,8 +14,8 @@ from inl_scale.models.gcn import Gcn, propagate
 from inl_scale.models.sage import Sage
 from inl_scale.ops.affine import Fold, unmasked
 from inl_scale.ops.block import Block
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
-from inl_scale.sampling.batch import Batch
 
 
 def _two_gcn_rounds(gcn: Gcn, first: Block, second: Block, x: Tensor, fold: Fold) -> State:
@@ -32,7 +32,9 @@ def _two_sage_rounds(sage: Sage, first: Block, second: Block, x: Tensor, fold: F
     return sage.combine(1, second, hidden, unmasked)
 
 
-def embed(backbone: Backbone, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
+def embed(
+    backbone: Backbone, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0
+) -> Tensor:
     shape = backbone.shape
     if type(backbone) not in (Gcn, Sage) or shape.layers < 2:
         return backbone(batch, mask, fold, hops) if hops else backbone(batch, mask, fold)

@@ -7,18 +7,20 @@ A pair has a tree for each end, whose rows know if the other has them too. One m
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from inl_scale.graph.store import Store
+from inl_scale.graph.view import View
 from inl_scale.invariance.masks import SoftFeatureMask
+from inl_scale.loader.linked.pairs import FreshNegatives, pair_width
+from inl_scale.loader.linked.temporal import routes_of
+from inl_scale.loader.linked.trees import AGE_WIDTH, SHARED_WIDTH, Branch, TreeReader, Trees
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.sparse import spmm, widened
-from inl_scale.sampling.batch import Batch
-from inl_scale.sampling.linked_batch import AGE_WIDTH, SHARED_WIDTH, Branch, LinkedBatch
-from inl_scale.sampling.pairs import pair_width
-from inl_scale.sampling.temporal import routes_of
 
 
 class _Encoder(nn.Module):
@@ -85,8 +87,25 @@ class LinkedPredictor(Predictor):
     def _needs_hidden_head(self) -> bool:
         return True
 
-    def embed(self, batch: Batch) -> Tensor:
-        assert isinstance(batch, LinkedBatch)
+    def tree_reader(
+        self,
+        store: Store,
+        view: View,
+        device: torch.device,
+        fanout: tuple[int, ...] = (),
+        training: np.ndarray | None = None,
+    ) -> TreeReader:
+        """In `training` on those nodes, links get fresh negatives."""
+        spec = self.architecture
+        reader = TreeReader(store, view, spec.layers, fanout or spec.fanout, spec.latest, device)
+        if training is not None and reader.tables.info.predicts_links:
+            reader.negatives = FreshNegatives(store, training)
+        return reader
+
+    def forward(self, batch: Trees) -> Tensor:  # type: ignore[override]
+        return self.classify(self.embed(batch))
+
+    def embed(self, batch: Trees) -> Tensor:  # type: ignore[override]
         dropout = self.architecture.dropout if self.training else 0.0
         states = []
         for route, branch in zip(self.routes, batch.branches):
@@ -101,7 +120,7 @@ class LinkedPredictor(Predictor):
         assert batch.pair is not None
         return activate_(self.pair(torch.cat([*ends, ends[0] * ends[1].tanh(), batch.pair], dim=1)), dropout)
 
-    def _pass_messages(self, batch: LinkedBatch, states: list[Tensor], dropout: float) -> list[Tensor]:
+    def _pass_messages(self, batch: Trees, states: list[Tensor], dropout: float) -> list[Tensor]:
         link_mask = None if self.link_logits is None else self.link_logits.sigmoid()
         for number, route in reversed(list(enumerate(self.routes))):
             h = states[number]

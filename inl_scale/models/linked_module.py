@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from inl_scale.errors import InputError
 from inl_scale.graph.schema import Schema
+from inl_scale.loader.linked.trees import Trees
 from inl_scale.models.backbone import Shape
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.module_calls import FAILURES, fixed_edges, fixed_values, made_by, outputs_of_a_copy
@@ -23,7 +24,6 @@ from inl_scale.models.module_probe import has_exact_second_derivative
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.models.user_module import user_model
 from inl_scale.registry import MODULE
-from inl_scale.sampling.linked_batch import LinkedBatch
 
 EdgeType = tuple[str, str, str]
 
@@ -94,7 +94,7 @@ class LinkedModule(LinkedPredictor):
         module = copy.deepcopy(self.module).double()
         return has_exact_second_derivative(partial(self._outputs, module, torch.float64), list(module.parameters()))
 
-    def _pass_messages(self, batch: LinkedBatch, states: list[Tensor], dropout: float) -> list[Tensor]:
+    def _pass_messages(self, batch: Trees, states: list[Tensor], dropout: float) -> list[Tensor]:
         """Messages run up each tree. Every type gets two more rows, since not every layer takes an empty batch."""
         starts: dict[int, int] = {}
         x = {}
@@ -102,7 +102,7 @@ class LinkedModule(LinkedPredictor):
             own = [number for number, route in enumerate(self.routes) if route.table == name]
             starts |= zip(own, accumulate((len(states[number]) for number in own), initial=0))
             x[self.node_types[name]] = nn.functional.pad(torch.cat([states[number] for number in own]), (0, 0, 0, 2))
-        nothing = batch.nodes.new_empty(2, 0)
+        nothing = batch.n_id.new_empty(2, 0)
         edges: dict[EdgeType, Any] = {kind: [nothing] for kind in self.edge_types.values()}
         for number, (route, branch) in enumerate(zip(self.routes, batch.branches)):
             if route.link:

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.graph.schema import Schema
+from inl_scale.graph.summary import Summariser
 from inl_scale.invariance.masks import edge_mask_output
 from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import Sage
 from inl_scale.ops.affine import Fold, glorot, unmasked
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.rows import Rows, first
 from inl_scale.ops.sparse import Pattern, sddmm
 from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
-from inl_scale.sampling.batch import Batch
-from inl_scale.sampling.summary import Summariser
 
 
 class EdgeMask(nn.Module):
@@ -32,7 +32,7 @@ class EdgeMask(nn.Module):
     def weigh(self, products: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def hidden(self, batch: Batch, hops: int) -> Tensor:
+    def hidden(self, batch: Blocks, hops: int) -> Tensor:
         """The network's output for the nodes within `hops` of a seed."""
         if self.network.shape.layers:
             return fusion.embed(self.network, batch, hops=hops)
@@ -41,12 +41,12 @@ class EdgeMask(nn.Module):
             return self.network.start(batch.summary[:count], unmasked)[0]
         return first(self.network.start(batch.x, unmasked)[0], count)
 
-    def between_seeds(self, batch: Batch, pairs: Pattern) -> Tensor:
+    def between_seeds(self, batch: Blocks, pairs: Pattern) -> Tensor:
         """z_u . z_v for pairs of seeds."""
         z = self.output(self.hidden(batch, 0))
         return self.products(pairs, z, z)
 
-    def forward(self, batch: Batch, hops: int) -> Tensor:
+    def forward(self, batch: Blocks, hops: int) -> Tensor:
         """The weights of the edges into the nodes within `hops` of a seed."""
         pattern = batch.pattern(hops)
         z = self.output(self.hidden(batch, hops + 1))
@@ -86,7 +86,7 @@ class SoftEdgeMask(EdgeMask):
     def weigh(self, products: Tensor) -> Tensor:
         return products.sigmoid()
 
-    def forward(self, batch: Batch, hops: int) -> Tensor:
+    def forward(self, batch: Blocks, hops: int) -> Tensor:
         # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
         pattern = batch.pattern(hops)
         gram = self.output.weight.T @ self.output.weight

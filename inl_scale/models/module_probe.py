@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
-from inl_scale.invariance.messages import layer_name, message_layers
+from inl_scale.invariance.messages import are_in_order, layer_name, message_layers, refuse_cached_layers, why_unmaskable
 from inl_scale.models.backbone import Shape
 from inl_scale.models.module_calls import FAILURES, Graph, build, call, random_graph
-from inl_scale.models.reach import Reach, measure_reach
+from inl_scale.models.reach import ReceptiveField, measure_reach
 
 _NODES = 12
 
@@ -49,7 +49,7 @@ class Probe:
     module: nn.Module
     shape: Shape
     graph: Graph
-    reach: Reach = Reach(None, False)
+    reach: ReceptiveField = ReceptiveField(None, False)
 
     def name_of(self, layer: nn.Module) -> str:
         path = next(name for name, each in self.module.named_modules() if each is layer)
@@ -71,9 +71,8 @@ class Probe:
             yield running, ended
 
     def check_runs(self) -> None:
+        refuse_cached_layers(self.module)
         for layer in self.module.modules():
-            if getattr(layer, "cached", False) is True:
-                raise InputError(f"{self.name_of(layer)} would use its first batch's edges for all: set cached=False")
             if isinstance(layer, nn.SyncBatchNorm):
                 raise InputError(f"{self.name_of(layer)} would wait for idle workers: use BatchNorm, which is merged")
         shape = self.shape
@@ -112,23 +111,10 @@ class Probe:
                 return paths[layer], arguments[0].shape[1]
         return None
 
-    def layer_with_other_edges(self) -> str | None:
-        """One that passes messages over other edges than it was given, or in another order, and so fits no mask."""
-        given = self.graph.edge_index
-        found = []
-
-        def compare(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
-            edges = arguments[0]
-            is_plain = isinstance(edges, Tensor) and edges.layout == torch.strided
-            own = edges[:, edges[0] != edges[1]] if is_plain else given[:, :0]
-            if not (torch.equal(own, given) or torch.equal(own.flip(0), given)):
-                found.append(self.name_of(layer))
-
-        with ExitStack() as hooks:
-            for layer in message_layers(self.module).values():
-                hooks.callback(layer.register_propagate_forward_pre_hook(compare).remove)  # type: ignore[operator]
-            call(self.module, self.graph, self.shape)
-        return found[0] if found else None
+    def why_unmaskable(self) -> str | None:
+        """The trainer's masks go by an edge's position, so every layer must keep the order of the edges."""
+        run = partial(call, self.module, self.graph._replace(x=self.graph.x.clone().requires_grad_()), self.shape)
+        return why_unmaskable(self.module, run, partial(are_in_order, given=self.graph.edge_index))
 
     def layer_with_false_second_derivative(self, masked: bool) -> str | None:
         """The innermost one, or the module itself if the fault is in its own `forward`."""

@@ -8,9 +8,11 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from inl_scale.graph.known_labels import label_width
 from inl_scale.graph.schema import Schema
+from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
-from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask
+from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask, parameter_groups
 from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape
 from inl_scale.models.edge_gated import EdgeGated
@@ -26,18 +28,14 @@ from inl_scale.models.smoothed import Smoothed
 from inl_scale.models.user_module import UserModule
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Affine, Fold, unmasked
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.sparse import widened
+from inl_scale.ops.sparse import Pattern, widened
 from inl_scale.registry import Registry
-from inl_scale.sampling.batch import Batch
-from inl_scale.sampling.known_labels import label_width
-from inl_scale.sampling.summary import Summariser
 
 _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
 _BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, "module": UserModule}
 BACKBONES = Registry("backbone", _BACKBONES)
-# At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
-EDGE_MASK_RATE = 0.1
 
 EdgeMaskKind = Literal["soft", "top", "similarity"] | None
 FeatureMaskKind = Literal["soft", "fixed"] | None
@@ -131,10 +129,8 @@ class Predictor(nn.Module):
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
 
-    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
-        slow = [parameter for name, parameter in self.named_parameters() if name.startswith("edge_mask.")]
-        rest = [parameter for name, parameter in self.named_parameters() if not name.startswith("edge_mask.")]
-        return [{"params": rest, "lr": rate}, {"params": slow, "lr": EDGE_MASK_RATE * rate}]
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        return parameter_groups(self, self.edge_mask, lr)
 
     @property
     def summariser(self) -> Summariser | None:
@@ -148,7 +144,7 @@ class Predictor(nn.Module):
     def fold(self) -> Fold:
         return self.feature_mask or unmasked
 
-    def embed(self, batch: Batch) -> Tensor:
+    def embed(self, batch: Blocks) -> Tensor:
         mask = None if self.edge_mask is None else self.edge_mask(batch, self.architecture.layers - 1)
         return fusion.embed(self.backbone, batch, mask, self.fold)
 
@@ -159,7 +155,7 @@ class Predictor(nn.Module):
             h = activate_(self.head_hidden(h), self.architecture.dropout if self.training else 0.0)
         return widened(self.head_output(h) if self.head_output else h)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Blocks) -> Tensor:
         """The logits of the seeds."""
         return self.classify(self.embed(batch), batch.labels)
 
@@ -180,10 +176,15 @@ class Predictor(nn.Module):
         return self.architecture.neighbour_labels
 
     @torch.no_grad()
-    def variant_part(self, batch: Batch, layers: int) -> tuple[Tensor | None, Fold]:
+    def variant_part(self, batch: Blocks, layers: int) -> tuple[Tensor | None, Fold]:
         """Eq. 3: the complements of both masks, as constants. Where there is no mask, everything."""
         mask = None if self.edge_mask is None else 1 - self.edge_mask(batch, layers - 1)
         if self.feature_mask is None:
             return mask, unmasked
         variant = 1 - self.feature_mask.invariance()[:, None]
         return mask, lambda weight: variant * weight
+
+    @torch.no_grad()
+    def variant_between(self, batch: Blocks, pairs: Pattern) -> Tensor | None:
+        mask = self.edge_mask
+        return None if mask is None else 1 - mask.weigh(mask.between_seeds(batch, pairs))

@@ -25,7 +25,7 @@ Forward = Callable[[Graph], Tensor]
 MakeGraph = Callable[[Tensor, int], Graph]  # from `edge_index` and the number of nodes
 
 
-class Reach(NamedTuple):
+class ReceptiveField(NamedTuple):
     hops: int | None  # None if a node's output depends on the whole graph
     reads_outgoing_edges: bool
 
@@ -66,7 +66,7 @@ def _fewest_hops(is_too_few: Callable[[int], bool]) -> int | None:
 
 
 @torch.no_grad()
-def measure_reach(forward: Forward, make_graph: MakeGraph) -> Reach:
+def measure_reach(forward: Forward, make_graph: MakeGraph) -> ReceptiveField:
     """On a path, from node 0. With h hops, a batch has the nodes up to h, and the edges into those before h."""
     nodes = torch.arange(_NODES)
     outwards = torch.stack([nodes[:-1], nodes[1:]])
@@ -83,12 +83,12 @@ def measure_reach(forward: Forward, make_graph: MakeGraph) -> Reach:
     whole = outputs(_NODES)
     compared = _fewest_hops(lambda hops: _differ(outputs(hops), whole))
     if compared is None:
-        return Reach(None, False)
+        return ReceptiveField(None, False)
     is_both_ways = _reads_outgoing_edges(forward, make_graph)
     # NaN that reaches every node, as through a dense adjacency matrix, says nothing.
     by_features = _fewest_hops(lambda hops: _is_spoilt(forward, _with_nan_from(hops + 1, paths[0]))) or 0
     by_edges = _fewest_hops(reads_edges_at) or 0
-    return Reach(max(compared, by_features + is_both_ways, by_edges + is_both_ways), is_both_ways)
+    return ReceptiveField(max(compared, by_features + is_both_ways, by_edges + is_both_ways), is_both_ways)
 
 
 def _reads_outgoing_edges(forward: Forward, make_graph: MakeGraph) -> bool:

@@ -11,8 +11,8 @@ from torch import Tensor
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.ops.affine import Affine, Fold, unmasked
 from inl_scale.ops.block import Block
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.rows import Rows
-from inl_scale.sampling.batch import Batch
 
 
 class Smoothed(Backbone):
@@ -32,7 +32,7 @@ class Smoothed(Backbone):
         h = (block.own(state[0]) + block.gather(state[0])) / (1 + block.degree)[:, None]
         return (h if layer + 1 < self.shape.layers else self.activate(h),)
 
-    def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
+    def forward(self, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         if not self.training:
             return super().forward(batch, mask, fold, hops)
-        return self.activate(self.entry(batch.x, fold)[: batch.num_seeds].clone())
+        return self.activate(self.entry(batch.x, fold)[: batch.batch_size].clone())

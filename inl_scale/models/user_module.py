@@ -16,11 +16,11 @@ from inl_scale.invariance.messages import message_layers
 from inl_scale.models.backbone import Backbone, Shape
 from inl_scale.models.module_calls import Graph, arguments_of, build, call, fixed_edges, fixed_values, outputs_of_a_copy
 from inl_scale.models.module_probe import probe
-from inl_scale.models.reach import Reach
+from inl_scale.models.reach import ReceptiveField
 from inl_scale.ops.affine import Fold, unmasked
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.rows import dense
 from inl_scale.registry import USER_MODEL
-from inl_scale.sampling.batch import Batch
 
 
 def user_model() -> Callable[..., Any]:
@@ -44,7 +44,7 @@ class UserModule(Backbone):
         self.reads_edge_attr = "edge_attr" in arguments_of(self.module, shape)
 
     @cached_property
-    def reach(self) -> Reach:
+    def reach(self) -> ReceptiveField:
         return self._probe().reach
 
     @property
@@ -95,14 +95,14 @@ class UserModule(Backbone):
             return x.sum(dim=1, keepdim=True).expand(0, self.shape.outputs)
         return call(self.module, graph._replace(x=x), self.shape)
 
-    def forward(self, batch: Batch, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
+    def forward(self, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         weight = batch.weight if batch.sample_scale is None else batch.weight / batch.sample_scale
         graph = Graph(dense(batch.x), torch.stack([batch.source, batch.target]), weight, batch.edge_attr, mask)
         if batch.edited:
             if not self.shape.weighted and message_layers(self.module):  # a flip takes part of a sampled edge away
                 graph = graph._replace(mask=weight if mask is None else weight * mask)
             graph = graph.with_edges(weight > 0)
-        logits = self.on_graph(graph, fold)[: batch.num_seeds]
+        logits = self.on_graph(graph, fold)[: batch.batch_size]
         if not self.training:
             return logits
         # DDP waits for a gradient of every parameter, used or not.

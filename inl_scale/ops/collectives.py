@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -85,3 +86,22 @@ class Group:
             while held[0] is not None:
                 yield held[0]
                 dist.recv_object_list(held, sender)
+
+
+def _sum_bucket(group: Group, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    done: torch.futures.Future[Tensor] = torch.futures.Future()
+    done.set_result(group.sum_(bucket.buffer()))
+    return done
+
+
+# DDP checks these against the types themselves, not their postponed names.
+_sum_bucket.__annotations__ = {"bucket": dist.GradBucket, "return": torch.futures.Future[Tensor]}
+
+
+def summing_ddp(model: torch.nn.Module, group: Group) -> torch.nn.Module:
+    """DDP that sums the gradients, where by default it averages them."""
+    # Workers run unequal numbers of forward passes, so a buffer broadcast in each would hang.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its successor needs torch 2.13
+        wrapped = torch.nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+    wrapped.register_comm_hook(group, _sum_bucket)
+    return wrapped

@@ -30,25 +30,22 @@ from inl_scale.methods.inl_plus.method import Gates
 from inl_scale.models.blend import description_of, network_in
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.ops.collectives import Group
-from inl_scale.outputs import check_replaceable
+from inl_scale.outputs import check_replaceable, list_files
 from inl_scale.registry import import_plugins
 from inl_scale.report import figures
 from inl_scale.report.budget import budgets
 from inl_scale.report.ego import ego_graph, typical_nodes
 from inl_scale.report.environments import crossings, defining_features, training_environments
 from inl_scale.report.invariance import EdgeInvariance, feature_invariance
-from inl_scale.report.pages import REPORT_FILE, write_page
+from inl_scale.report.pages import REPORT_FILE, has_our_report, write_page
 from inl_scale.report.reasons import Reason, reasons_for, reliance
-from inl_scale.spreadsheets import has_columns, table_writer, write_table
+from inl_scale.spreadsheets import table_writer, write_table
 
 FEATURES_SHOWN = 12
 NODES_FOR_RELIANCE = 64
-_TABLES = {
-    "features": ["feature", "invariance"],
-    "edges": ["source", "target", "invariance"],
-    "environments": ["id", "environment"],
-    "reasons": ["id", "kind", "name", "value", "contribution"],
-}
+_TABLES = ("features", "edges", "environments", "reasons")
+_EDGE_COLUMNS = ("source", "target", "invariance")
+_REASON_COLUMNS = ("id", "kind", "name", "value", "contribution")
 
 
 @dataclass
@@ -99,7 +96,7 @@ class Explanation:
 
     def links(self) -> dict[str, Any]:
         links = self.network.link_invariance() if isinstance(self.network, LinkedPredictor) else []
-        columns = {name: [link[index] for link in links] for index, name in enumerate(_TABLES["edges"])}
+        columns = {name: [link[index] for link in links] for index, name in enumerate(_EDGE_COLUMNS)}
         self._write("edges", pa.table(columns, pa.schema(zip(columns, (pa.string(), pa.string(), pa.float64())))))
         has_mask = self.network and self.network.architecture.edge_mask
         shown = [(f"{source} to {target}", weight) for source, target, weight in links] if has_mask else []
@@ -146,7 +143,7 @@ class Explanation:
     def cases(self, nodes: list[int]) -> list[Case]:
         cases = list(map(self._case, nodes))
         rows = [{"id": case.id} | asdict(reason) for case in cases for reason in case.reasons]
-        types = pa.schema(dict.fromkeys(_TABLES["reasons"], pa.string()) | {"contribution": pa.float64()})
+        types = pa.schema(dict.fromkeys(_REASON_COLUMNS, pa.string()) | {"contribution": pa.float64()})
         if self.options.nodes:
             self._write("reasons", pa.Table.from_pylist(rows, types))
         return cases
@@ -167,12 +164,13 @@ def _chosen_nodes(store: Store, ids: tuple[str, ...]) -> list[int]:
 def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) -> dict[str, float]:
     import_plugins(options.plugins)
     saved = SavedModel.load(run)
-    tables = {_file_of(name, options): names for name, names in _TABLES.items() if options.nodes or name != "reasons"}
-    check_replaceable(out, {file: has_columns(names) for file, names in tables.items()} | REPORT_FILE)
+    tables = [_file_of(name, options) for name in _TABLES if options.nodes or name != "reasons"]
+    check_replaceable(out, [*tables, REPORT_FILE], has_our_report)
     with opened_for(saved, data) as store:
         for file in tables:
             check_spares_the_data(out / file, data, store)
         nodes = _chosen_nodes(store, options.nodes)
+        list_files(out, [*tables, REPORT_FILE])
         explanation = Explanation(saved, store, out, options)
         evaluator = explanation.evaluator
         page = explanation.features()

@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from inl_scale.graph.node_tables import block_of
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
@@ -19,7 +20,6 @@ from inl_scale.inference.subgraph import Subgraph
 from inl_scale.models.blend import network_in
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.batch import block_of
 
 BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holding them
 

@@ -9,20 +9,22 @@ import jinja2
 
 from inl_scale import printing
 from inl_scale.files import write_whole
-from inl_scale.outputs import starts_like
+from inl_scale.outputs import holds
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("inl_scale.report"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["fraction"] = printing.fraction
 _TEMPLATES.filters["unit_of"] = printing.unit_of
-REPORT_FILE = {
-    "report.html": starts_like(rb"<!doctype html>.*default-src 'none'; img-src data:; style-src 'unsafe-inline'")
-}
+REPORT_FILE = "report.html"
+
+
+def has_our_report(folder: Path) -> bool:
+    return holds(folder / REPORT_FILE, b"default-src 'none'; img-src data:; style-src 'unsafe-inline'")
 
 
 def write_page(folder: Path, template: str, **values: Any) -> None:
-    write_whole(folder / "report.html", _TEMPLATES.get_template(template).render(values))
+    write_whole(folder / REPORT_FILE, _TEMPLATES.get_template(template).render(values))
 
 
 def write_comparison_page(folder: Path, summary: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.omission import Omission, Probe
+from inl_scale.inference.omission import Occlusion, Omission
 from inl_scale.inference.predictions import by_sight
 from inl_scale.inference.user_features import UserFeature, by_column, user_features
 from inl_scale.models.blend import AnyModel
@@ -80,17 +80,17 @@ def reasons_for(evaluator: Evaluator, model: AnyModel, node: int, output: int) -
     store = evaluator.store
     schema = model.schema
     (split,) = by_sight(evaluator, np.array([node]))
-    probe = Probe(evaluator, model, split, np.array([node]), (MOST_NEIGHBOURS, 8, 4))
+    occlusion = Occlusion(evaluator, model, split, np.array([node]), (MOST_NEIGHBOURS, 8, 4))
     values = _values_of(schema, store, node, evaluator.tier_for(split))
     unusual = np.zeros(len(values))
     unusual[schema.inputs] = np.nan_to_num(np.abs(values[schema.inputs] - schema.scaling.center) / schema.scaling.scale)
     parts = user_features(model)
     sizes = {part.name: unusual[part.positions].max(initial=0) + bool(schema.linked) for part in parts}
     parts = sorted((part for part in parts if sizes[part.name]), key=lambda part: -sizes[part.name])[:MOST_FEATURES]
-    neighbours = probe.neighbours()[:MOST_NEIGHBOURS]
+    neighbours = occlusion.neighbours()[:MOST_NEIGHBOURS]
 
     omissions = [part.omission() for part in parts] + [Omission(neighbour=each) for each in neighbours]
-    whole, *without = probe.predict([Omission(), *omissions])[:, 0, output]
+    whole, *without = occlusion.predict([Omission(), *omissions])[:, 0, output]
     subjects = [("feature", part.name, _shown(part, schema, values)) for part in parts]
     subjects += [("neighbour", _neighbour(store, each), "") for each in neighbours]
     found = [Reason(*subject, whole - own) for subject, own in zip(subjects, without)]
@@ -102,14 +102,14 @@ def reliance(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray) -> list[t
 
     With many features, they are left out in blocks, and the block that matters most is halved until they stand alone.
     """
-    probe = Probe(evaluator, model, None, nodes, (8, 4, 2))
-    whole, without_edges = probe.predict([Omission(), Omission(all_edges=True)])
+    occlusion = Occlusion(evaluator, model, None, nodes, (8, 4, 2))
+    whole, without_edges = occlusion.predict([Omission(), Omission(all_edges=True)])
 
     def movement(predictions: np.ndarray) -> float:
         return float(np.abs(predictions - whole).max(axis=1).mean())
 
     def movement_of(block: list[UserFeature]) -> float:
-        return movement(probe.predict([UserFeature.joined("", block).omission(everywhere=True)])[0])
+        return movement(occlusion.predict([UserFeature.joined("", block).omission(everywhere=True)])[0])
 
     parts = user_features(model)
     if model.schema.linked and len(parts) > MOST_ALONG_LINKS:
@@ -118,7 +118,7 @@ def reliance(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray) -> list[t
     order = count()
     waiting = [(-movement_of(block), next(order), block) for block in blocks]
     heapq.heapify(waiting)
-    found = [("the edges", movement(without_edges))] if probe.neighbours() or not model.schema.linked else []
+    found = [("the edges", movement(without_edges))] if occlusion.neighbours() or not model.schema.linked else []
     trials = len(blocks)
     while waiting and len(found) < RELIED_ON:
         effect, _, block = heapq.heappop(waiting)

@@ -21,8 +21,6 @@ from inl_scale.console import console, notice
 from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError, TrainingError
-from inl_scale.fit.budget import Budget
-from inl_scale.fit.network import propose
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, has_classes
 from inl_scale.graph.store import Store
@@ -38,7 +36,7 @@ from inl_scale.ops.collectives import Group
 from inl_scale.printing import fraction
 from inl_scale.registry import MODULE, USER_MODEL
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
-from inl_scale.search.ensemble import Adaptation, Candidate, Ensemble
+from inl_scale.search.ensemble import Adaptation, Ensemble, Finished
 from inl_scale.search.kept_model import KeptModel
 from inl_scale.search.made_shifts import (
     MOST_LABELLED,
@@ -51,6 +49,8 @@ from inl_scale.search.made_shifts import (
 )
 from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, network_settings, without_validation
 from inl_scale.search.trials import Trial, outcomes
+from inl_scale.training.budget import Budget
+from inl_scale.training.race import propose
 from inl_scale.training.setup import new_trainer
 
 if TYPE_CHECKING:
@@ -166,7 +166,7 @@ class Search:
         assert not isinstance(model, Blend)
         if saved.environments is not None:
             self.environments = saved.environments
-        self.ensemble.enter(name, Candidate(model, result["seconds"], result["best_epoch"]))
+        self.ensemble.enter(name, Finished(model, result["seconds"], result["best_epoch"]))
         if result["selection"]["reweighted"] and not result["gating"].get("corroborated", True):
             self.ensemble.hedge = name
         elif result["selection"]["reweighted"]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from inl_scale.graph.known_labels import KnownLabels
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -21,7 +22,6 @@ from inl_scale.models.blend import Blend, Member
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
-from inl_scale.sampling.known_labels import KnownLabels
 from inl_scale.search.portfolio import ADAPTING, STIFF
 from inl_scale.search.validation_set import ERRORS_ON_ANOTHER_DOMAIN, MOST_ERRORS_BEHIND, ValidationSet
 from inl_scale.tasks.noise import standard_error
@@ -33,7 +33,7 @@ ALLOWED_FOR_MOVED_SHARES = 0.15  # of the score, if they have moved wholly
 
 
 @dataclass
-class Candidate:
+class Finished:
     model: Predictor | TabularModel
     seconds: float
     epochs: int  # or stages, that validation chose
@@ -55,7 +55,7 @@ class Ensemble:
         self.fixed: dict[str, list[float]] = {}  # the weights that an earlier run chose
         self.schema = schema
         self.group = group
-        self.candidates: dict[str, Candidate] = {}
+        self.candidates: dict[str, Finished] = {}
         self.favourite: str | None = None
         self.hedge: str | None = None  # it gates what may be a shortcut, and gets half of the weight
         self.own = self._validation_of(store)
@@ -86,7 +86,7 @@ class Ensemble:
             return False
         return not np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).any()
 
-    def enter(self, name: str, candidate: Candidate) -> None:
+    def enter(self, name: str, candidate: Finished) -> None:
         self.candidates[name] = candidate
         self.own.predictions[name] = Evaluator(self.store, self.group, self.transductive).predictions(
             candidate.model, VALID

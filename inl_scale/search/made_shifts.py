@@ -14,7 +14,6 @@ import torch
 from torch.nn.functional import normalize
 
 from inl_scale.checking.profile import MadeShift
-from inl_scale.fit.stages import examples
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
@@ -26,6 +25,7 @@ from inl_scale.models.tabular import Narrower, Propagated
 from inl_scale.ops.keys import stream
 from inl_scale.search.communities import some_communities, visible_part
 from inl_scale.tasks.task import Task
+from inl_scale.training.stages import examples
 
 HELD_OUT_SHARE = 0.35
 MOST_LABELLED = 6000

@@ -21,7 +21,7 @@ def draw(values: Between | Among, random: np.random.Generator) -> float:
     return float(f"{exact:.2g}")
 
 
-def trial_settings(base: Config, method: str, trial: int, adapts_penalty: bool = True) -> dict[str, Any]:
+def trial_settings(base: Config, method: str, trial: int) -> dict[str, Any]:
     """What a trial changes. The first changes nothing, and a setting that the user gave is never searched."""
     if trial == 0:
         return {}
@@ -30,11 +30,7 @@ def trial_settings(base: Config, method: str, trial: int, adapts_penalty: bool =
     if penalties := METHODS[method].penalties:
         ranges["environments"] = Config.search_range_of("environments")
         ranges["penalty"] = Among(tuple(map(float, penalties)))
-        if (
-            "penalty_share" in OBJECTIVES[METHODS[method].objective].settings_read
-            and adapts_penalty
-            and base.penalty is None
-        ):
+        if "penalty_share" in OBJECTIVES[METHODS[method].objective].settings_read and base.penalty is None:
             del ranges["penalty"]
             ranges["penalty_share"] = Config.search_range_of("penalty_share")
     random = stream(base.seed, "trial", trial)

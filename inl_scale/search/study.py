@@ -17,8 +17,6 @@ from inl_scale.config import Config
 from inl_scale.engines.launch import wants_ray
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.files import read_json, write_whole
-from inl_scale.fit.checkpoint import as_begun, check_same_settings
-from inl_scale.fit.selection import Standing, best_first, choose
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import METHODS, resolve, with_user_model
@@ -26,6 +24,8 @@ from inl_scale.search.ranges import trial_settings
 from inl_scale.search.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.search.trials import Trial, run_trials
 from inl_scale.spreadsheets import write_table
+from inl_scale.training.checkpoint import as_begun, check_same_data, check_same_settings
+from inl_scale.training.selection import Standing, best_first, choose
 
 STUDY_FILE = "study.json"
 LINKED_METHODS = ("inl", "linear", "trees")  # the default for linked tables
@@ -38,10 +38,8 @@ class Study:
         self.out = out
         self.base = base
         self.options = options
-        self.adapts_penalty = True
         if (out / STUDY_FILE).exists():
             earlier = read_json(out / STUDY_FILE, "copy it again, or choose a new --out")["settings"]
-            self.adapts_penalty = "penalty_share" in earlier
             self.base = as_begun(base, earlier)
         is_asked = "methods" in options.model_fields_set or not store.linked
         self.methods = list(dict.fromkeys([BASELINE, *(options.methods if is_asked else LINKED_METHODS)]))
@@ -56,7 +54,7 @@ class Study:
             own |= {"checkpoint_epochs": 10, "keep_checkpoints": 1}
         if method == BASELINE or METHODS[method].tabular:  # a changed part would turn it into something else
             own |= {"objective": None, "environment_source": None}
-        settings = own | trial_settings(base, method, number, self.adapts_penalty)
+        settings = own | trial_settings(base, method, number)
         return Trial(
             self.out / "runs" / method / name, resolve(suited_to(self.store, with_user_model(base.changed(**settings))))
         )
@@ -78,11 +76,10 @@ class Study:
             return
         saved = read_json(path, "copy it again, or choose a new --out")
         check_same_settings(saved["settings"] | {"method": base.method}, base, self.out)
-        if self.store.has_fingerprint(saved["data"]):
-            record["data"] = saved["data"]
-        for key, what in (("data", "other data"), ("budget", "other --epochs, --patience or fixed settings")):
-            if saved[key] != record[key]:
-                raise InputError(f"{self.out} holds a study with {what}: repeat its command, or choose a new --out")
+        check_same_data(self.store, saved["data"], self.out)
+        if saved["budget"] != record["budget"]:
+            what = "other --epochs, --patience or fixed settings"
+            raise InputError(f"{self.out} holds a study with {what}: repeat its command, or choose a new --out")
 
     def best_trial(self, method: str) -> int | None:
         results = {number: self.trial(method, number).result() for number in range(self.options.trials)}
@@ -134,7 +131,7 @@ class Study:
             runs = [sum(line["train_seconds"] for line in read_history(trial.folder)) for trial in finals[method]]
             own["seconds"] = float(np.median(runs)) if seconds else None
             number = chosen[method]
-            own["settings"] = None if number is None else trial_settings(self.base, method, number, self.adapts_penalty)
+            own["settings"] = None if number is None else trial_settings(self.base, method, number)
             own["runs"] = [str(trial.folder.relative_to(self.out)) for trial in finals[method] if trial.result()]
         rows = [
             {"method": method, "seed": seed, "split": split, "score": score}

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from inl_scale.fit.selection import Standing, best_first, choose, clearly_better
 from inl_scale.tasks.noise import fold_scores
 from inl_scale.tasks.task import Task
+from inl_scale.training.selection import Standing, best_first, choose, clearly_better
 
 MOST_ERRORS_BEHIND = 2  # standard errors; a mean can hide a poor member on validation, and not under a shift
 ERRORS_ON_ANOTHER_DOMAIN = 6  # its own noise leaves out how much the next domain will differ

@@ -1,1 +1,1 @@
-"""Training one model: its steps, its epochs and its state."""
+"""Training one model: its loop, its epochs or stages, its validation and its checkpoints."""

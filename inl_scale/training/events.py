@@ -46,7 +46,7 @@ class Predicted:
 Event = Stepped | EpochsDone | BestModel | Checkpoint | Notice | Predicted
 
 
-class Link(Protocol):
+class Channel(Protocol):
     def send(self, event: Event) -> None:
         """Called by the first worker alone."""
 

@@ -1,94 +1,138 @@
-"""One epoch's steps. It runs alike in-process, under torchrun and under Ray Train."""
+"""The training loop of one model on one worker. It is the same in-process, under torchrun and under Ray Train.
+
+    for epoch in range(epochs):
+        environments.refresh(loader, model)
+        for batches in loader.by_environment():
+            sums = [objective.statistics(loss(ddp(batch), batch)) for batch in batches]
+            objective(environment_means(sums, batches)).backward()
+            optimizer.step()
+
+`fit.py` calls it epoch by epoch, and validates in between.
+"""
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import zip_longest
+from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from inl_scale.training.events import Event, Notice, Stepped
-from inl_scale.training.trainer import Trainer
+from inl_scale.invariance.penalty import Cells, environment_means
+from inl_scale.loader.plan import MicroBatch, Step, StepBatches
+from inl_scale.methods.context import Context
+from inl_scale.methods.table import OBJECTIVES, SOURCES, refresh_masks, splits_steps
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import summing_ddp
+from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.ops.memory import sent
+from inl_scale.training.averaging import WeightAverage
+from inl_scale.training.batch_norm import merged_statistics
 
-STEPS_BETWEEN_CHECKS = 10  # the host reads the loss and the clock only this often
-
-
-@dataclass
-class Position:
-    """How far a run has come. None of it depends on the number of workers."""
-
-    epoch: int = 1  # the one under way, or next
-    step: int = 0  # steps done in it
-    total_steps: int = 0
-    line: dict[str, Any] = field(default_factory=dict)  # its figures so far
-    losses: dict[str, list[float]] = field(default_factory=dict)  # and each model's mean `FIGURES`
-    history: list[dict[str, Any]] = field(default_factory=list)
+FIGURES = ("loss", "penalty", "penalty_share", "is_penalised")
 
 
-class DivergenceError(ArithmeticError):
-    """It names what stopped being finite."""
+class Trainer:
+    def __init__(self, model: Predictor, context: Context) -> None:
+        self.context = context
+        self.config = context.config
+        self.group = context.group
+        # A NeighborLoader of ego-graphs. Its plans and samples are keyed, so the workers change no result.
+        self.loader = context.loader
+        # By default for this method: ModularityEnvironments, which clusters what the masks leave out.
+        self.source = SOURCES[str(self.config.environment_source)](context).to(self.group.device)
+        self.use(model)
 
+    def use(self, model: Predictor) -> None:
+        """`model` is a network behind its masks, of the features and of the edges."""
+        config = self.config
+        self.model = model
+        self.parameters = [each for each in model.parameters() if each.requires_grad]
+        self.ddp = self.distributed(model)
+        # A function of each environment's means, such as their mean risk plus the variance of their gradients.
+        self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(self.group.device, model.dtype)
+        decay = config.weight_decay / model.schema.task.terms_in_the_loss
+        self.optimizer = torch.optim.Adam(model.parameter_groups(config.lr), weight_decay=decay, fused=True)
+        self.average = WeightAverage(model, config.average_steps)
 
-def _check_finite(trainer: Trainer, loss: float, penalty: float) -> None:
-    if not math.isfinite(loss):
-        raise DivergenceError("the loss" if math.isfinite(penalty) else "the loss and its penalty")
-    if not all(parameter.isfinite().all() for parameter in trainer.model.parameters()):
-        raise DivergenceError("the weights")
+    def distributed(self, model: Predictor) -> nn.Module:
+        """DDP sums the workers' gradients, since each is already its part of the whole."""
+        return model if self.group.size == 1 else summing_ddp(model, self.group)
 
+    def refresh(self, epoch: int) -> dict[str, Any]:
+        """Bring the environments up to date with the model. Returns figures for `metrics.jsonl`."""
+        self.model.eval()
+        seed_torch(key_of(self.config.seed, "refresh", epoch), self.group.device)
+        refresh_masks(self.model, self.context, epoch)
+        figures = self.source.refresh(self.model, epoch)
+        if (table := self.source.distinct_table) is not None:
+            return figures | {"environment_sizes": table.bincount(minlength=self.source.count).tolist()}
+        return figures
 
-def epoch_figures(trainer: Trainer, means: list[float]) -> dict[str, float]:
-    """The penalty and its share are means over the steps that took it."""
-    loss, penalty, share, penalised = means
-    figures = {"loss": loss, "penalty": penalty / penalised if penalised else 0.0}
-    if share:
-        figures["penalty_share"] = share / penalised
-    if (weight := getattr(trainer.objective, "adapted_weight", None)) is not None:
-        figures["lambda"] = float(weight)
-    return figures
+    def plan(self, epoch: int) -> list[Step]:
+        """The epoch's steps. Each is a list of micro-batches, and each of those has seeds of one environment."""
+        if splits_steps(self.config):
+            return self.source.plan(epoch, self.objective.halves)
+        return self.loader.plan(torch.zeros(len(self.context.nodes), dtype=torch.int32), epoch)
 
+    def train(self, steps: list[Step], first_number: int) -> Iterator[Tensor]:
+        """Take `steps`, and yield the `FIGURES` of each. The workers' figures add up to the step's."""
+        for number, batches in enumerate(self.loader.by_environment(steps), first_number):
+            yield self.take_step(batches, number)
 
-def train_epoch(
-    leader: Trainer, trainers: dict[str, Trainer], position: Position, send: Callable[[Event], None]
-) -> Iterator[None]:
-    """Take the rest of an epoch, and advance `position`. It pauses wherever a checkpoint could be saved.
+    def take_step(self, batches: StepBatches, number: int = 0) -> Tensor:
+        self.model.train()
+        self.optimizer.zero_grad()
+        with merged_statistics(self.model, self.group):
+            figures = self.backward(self.source.edit(self.model, batches), number)
+        self.optimizer.step()
+        self.average.update()
+        return figures
 
-    Environments follow the `leader`'s model. Each batch is sampled once, and given to all the `trainers`.
-    """
-    group = leader.context.group
-    started = time.perf_counter()
-    if position.step == 0:
-        position.line = {"epoch": position.epoch, "train_seconds": 0.0, **leader.refresh(position.epoch)}
-        position.losses = {name: [] for name in trainers}
-    steps = leader.plan(position.epoch)
-    if position.total_steps == 0 and len(steps[0]) < group.size:
-        idle = f"A step has {len(steps[0])} micro-batches for {group.size} workers, so some idle"
-        send(Notice(f"{idle}: lower --micro-batch or raise --batch-size."))
+    def backward(self, batches: StepBatches, number: int = 0) -> Tensor:
+        """Leave the gradient of the whole step, over all workers, in every worker's `.grad`."""
+        cells = Cells.of_step(batches, self.objective.halves, self.group)
+        if not self.objective.multiple_at(number):
+            weights = sent(torch.from_numpy(cells.weights).to(self.model.dtype), self.group.device)
+            return nn.functional.pad(self.backward_of_risks(batches, weights)[None], (0, len(FIGURES) - 1))
 
-    unread = []
-    remaining = steps[position.step :]
-    for step, parts in zip(remaining, leader.context.ego_graphs.own_steps(remaining)):
-        unread.append(
-            torch.stack([trainer.take_step(step, parts, position.total_steps) for trainer in trainers.values()])
-        )
-        position.step += 1
-        position.total_steps += 1
-        send(Stepped(position.epoch, position.step, len(steps)))
-        is_last = position.step == len(steps)
-        if position.step % STEPS_BETWEEN_CHECKS and not is_last:
-            continue
-        shares_of_the_mean = group.sum_(torch.stack(unread).sum(dim=0)) / len(steps)
-        unread.clear()
-        for name, values in zip(trainers, shares_of_the_mean.tolist()):
-            _check_finite(trainers[name], *values[:2])
-            position.losses[name] = list(map(sum, zip_longest(position.losses[name], values, fillvalue=0.0)))
-        position.line["train_seconds"] += time.perf_counter() - started
-        if is_last:
-            seeds = sum(len(micro.seeds) for own in steps for micro in own)
-            position.line["nodes_per_second"] = seeds / position.line["train_seconds"]
-        else:
-            yield
-        started = time.perf_counter()
+        sums = self.sums(batches)
+        present = sent(torch.tensor(cells.present), self.group.device)
+        loss, penalty = self.objective(environment_means(sums, cells), present)
+        self.backward_of_objective(loss, sums, batches)
+
+        share = self.objective.after_backward(self.parameters)
+        figures = [loss, penalty, torch.zeros_like(loss) if share is None else share, torch.ones_like(loss)]
+        return torch.stack(figures).detach() / self.group.size
+
+    def statistics(self, model: nn.Module, micro: MicroBatch, batch: Any, risk_alone: bool = False) -> Tensor:
+        """Sums over a micro-batch's seeds: of their losses, and of whatever else the objective needs."""
+        device = self.group.device
+        seed_torch(micro.key, device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.config.precision == "bfloat16"):
+            logits = model(batch.blocks)
+        risk = self.context.node_loss(logits, batch.blocks).sum()
+        return risk[None] if risk_alone else self.objective.statistics(risk, logits, self.parameters)
+
+    def sums(self, batches: StepBatches) -> Tensor:
+        return torch.stack([self.statistics(self.ddp, *each) for each in zip(batches.micro_batches, batches)])
+
+    def backward_of_objective(self, loss: Tensor, sums: Tensor, batches: StepBatches) -> None:
+        loss.backward()
+
+    def backward_of_risks(self, batches: StepBatches, weights: Tensor) -> Tensor:
+        """A step with no penalty is a weighted sum, which it returns. It needs no exchange before its backward pass."""
+        return self.backward_of_each(batches, weights[:, None], risk_alone=True) @ weights
+
+    def backward_of_each(self, batches: StepBatches, slopes: Tensor, risk_alone: bool = False) -> Tensor:
+        """One micro-batch at a time, which frees it; only the last exchanges gradients. Returns their risks."""
+        risks = []
+        for micro, batch, slope in zip(batches.micro_batches, batches, slopes):
+            holds_back = isinstance(self.ddp, DistributedDataParallel) and batch is not batches[-1]
+            with self.ddp.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+                statistics = self.statistics(self.ddp, micro, batch, risk_alone)
+                statistics.backward(slope)
+            risks.append(statistics.detach()[0].clone())
+        return torch.stack(risks)

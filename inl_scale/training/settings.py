@@ -22,3 +22,13 @@ class TrainingSettings(Settings):
         False, "compile the fixed-shape step, and on a GPU replay it as a CUDA graph (untried there)"
     )
     transductive: bool = setting(False, "let training see the features and edges of every node")
+
+
+class FitSettings(Settings):
+    """How long a model trains, and what is kept of it."""
+
+    epochs: int = setting(100, "most passes over the training nodes", ge=1)
+    patience: int = setting(20, "stop after this many epochs with no better validation score; 0: never", ge=0)
+    checkpoint_epochs: int = setting(1, "epochs between checkpoints", ge=1)
+    checkpoint_seconds: float = setting(600, "seconds between checkpoints within an epoch", ge=0)
+    keep_checkpoints: int = setting(3, "checkpoints to keep", ge=1)

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from inl_scale.config import Config
 from inl_scale.errors import InputError
+from inl_scale.graph.known_labels import KnownLabels
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import open_view
+from inl_scale.loader.padded import can_be_padded
+from inl_scale.loader.plan import step_count
 from inl_scale.methods.context import Context
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import SOURCES, architecture_of, can_be_stacked
 from inl_scale.models.growing import take_weights
+from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.linked_module import new_predictor
 from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
-from inl_scale.sampling.known_labels import KnownLabels
-from inl_scale.sampling.padded import can_be_padded
-from inl_scale.sampling.pairs import FreshNegatives
-from inl_scale.sampling.plan import step_count
 from inl_scale.start_up import importing
-from inl_scale.training.trainer import Trainer
+from inl_scale.training.fixed_shapes import FixedShapeTrainer
+from inl_scale.training.loop import Trainer
+from inl_scale.training.recomputing import RecomputingTrainer
+
+if TYPE_CHECKING:
+    from inl_scale.loader.neighbor_loader import NeighborLoader
 
 PENALTY_EVERY = 8
 LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
@@ -64,6 +71,34 @@ def takes_fixed_shapes(model: Predictor, view: View, config: Config, group: Grou
     return is_covered and (config.compile or group.device.type == "cuda")
 
 
+def _loader(store: Store, view: View, model: Predictor, config: Config, group: Group) -> NeighborLoader:
+    with importing():  # PyG is slow to import, and a driver of Ray's workers has no need of it
+        from inl_scale.loader.linked.source import TreeSource
+        from inl_scale.loader.neighbor_loader import NeighborLoader
+        from inl_scale.loader.views import ViewSource
+
+    nodes = store.labelled(TRAIN)
+    if isinstance(model, LinkedPredictor):
+        source: ViewSource = TreeSource(model.tree_reader(store, view, group.device, training=nodes))
+    else:
+        source = ViewSource(view, group.device, config.sampler, by_layer=sampling_for(view, config, group) == "layer")
+        source.padded_fanout = config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()
+        source.summary = model.summaries(view, group)
+        source.with_edge_attr = model.reads_edge_attr
+    if model.reads_labels:
+        source.labels = KnownLabels.of(store, view, nodes).inputs(view, torch.as_tensor(nodes).to(view.device), group)
+    return NeighborLoader(
+        source,
+        sampled_hops(config),
+        torch.from_numpy(nodes),
+        shuffle=True,
+        seed=config.seed,
+        distributed=group,
+        batch_size=config.batch_size,
+        micro_batch=config.micro_batch,
+    )
+
+
 def new_trainer(
     store: Store,
     schema: Schema,
@@ -77,10 +112,6 @@ def new_trainer(
 
     It has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
     """
-    with importing():  # PyG is slow to import, and a driver of Ray's workers has no need of it
-        from inl_scale.sampling.linked_loader import LinkedEgoGraphs
-        from inl_scale.sampling.loader import EgoGraphs
-
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
     if inherited:
@@ -91,30 +122,15 @@ def new_trainer(
         take_weights(model, earlier)
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
-    ego_graphs: EgoGraphs
-    if schema.linked:
-        spec = model.architecture
-        ego_graphs = LinkedEgoGraphs(store, view, spec.layers, spec.fanout, spec.latest, group)
-        if schema.linked.predicts_links:
-            ego_graphs.negatives = FreshNegatives(store, store.labelled(TRAIN))
-    else:
-        ego_graphs = EgoGraphs(view, sampled_hops(config), group, config.sampler, sampling_for(view, config, group))
-        ego_graphs.padded_fanout = (
-            config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()
-        )
-    ego_graphs.summary = model.summaries(view, group)
-    ego_graphs.with_edge_attr = model.reads_edge_attr
     nodes = store.labelled(TRAIN)
-    if model.reads_labels:
-        ego_graphs.labels = KnownLabels.of(store, view, nodes).inputs(
-            view, torch.as_tensor(nodes).to(view.device), group
-        )
+    loader = _loader(store, view, model, config, group)
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     domains = None if store.domains is None else store.domains[nodes]
-    config = config.changed(
-        penalty_every=config.penalty_every or min(PENALTY_EVERY, step_count(len(nodes), config.batch_size))
+    every = config.penalty_every or min(PENALTY_EVERY, step_count(len(nodes), config.batch_size))
+    context = Context(
+        config.changed(penalty_every=every), view, nodes, domains, loader, node_loss, group, earlier_environments
     )
-    context = Context(config, view, nodes, domains, ego_graphs, node_loss, group, earlier_environments)
-    source = SOURCES[str(config.environment_source)](context)
-    return Trainer(model, source.to(group.device))
+    if loader.own_source().has_fixed_shapes:
+        return FixedShapeTrainer(model, context)
+    return (RecomputingTrainer if config.recompute else Trainer)(model, context)

@@ -7,7 +7,7 @@ from scipy import stats
 
 import inl_scale
 from inl_scale.search.statistics import summarise, verdict
-from inl_scale.training.trainer import Trainer
+from inl_scale.training.loop import Trainer
 from tests.graphs import history, shifted_store
 from tests.interruptions import interrupt, stop_at
 

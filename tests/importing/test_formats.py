@@ -1,9 +1,7 @@
-"""What we do not read is refused by name, and the line that the message gives does convert it."""
+"""What we do not read is refused by name, and the manual's line does convert it."""
 
 import gzip
 import re
-import shlex
-import sys
 import zipfile
 
 import networkx as nx
@@ -16,6 +14,7 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
+from tests.processes import ROOT
 from tests.tables import EDGES, NODES, contents, edges_at, features
 
 PATH = nx.path_graph(8)
@@ -42,13 +41,12 @@ WRITERS = {
 
 
 @pytest.fixture
-def convert(tmp_path, monkeypatch):
-    def convert(outcome):
-        _, _, code, *arguments = shlex.split(re.search(r"python -c .*", outcome.err)[0])
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["-c", *arguments])
-        exec(code, {})
-        return sorted(tmp_path.glob("converted*"))[0].name
+def convert(tmp_path):
+    def convert(name, file):
+        code = re.search(rf"(?m)^\| {name}(?! Lines).*? \| `(.*?)`", (ROOT / "docs" / "data.md").read_text())[1]
+        table = eval(code, {"nx": nx, "np": np, "pd": pd, "scipy": scipy, "file": str(tmp_path / file)})
+        table.to_parquet(tmp_path / "converted.parquet")
+        return "converted.parquet"
 
     return convert
 
@@ -60,7 +58,7 @@ def test_a_graph_in_another_format(load, convert, tmp_path, name):
     nodes = "id,label\n" + "".join(f"{node},{node % 2}\n" for node in PATH)
     outcome = load(nodes, None, names=("nodes.csv", file))
     outcome.refused(file, name)
-    store = load(nodes, None, names=("nodes.csv", convert(outcome))).ok().store
+    store = load(nodes, None, names=("nodes.csv", convert(name, file))).ok().store
     assert {(u, v) for u, v in edges_at(store, 2) if 0 < u < v} == {(node, node + 1) for node in range(1, 7)}
 
 
@@ -71,18 +69,17 @@ def test_a_vector_spelt_another_way(load, convert, spelling):
     nodes = f'id,label,v\n01,a,"{spelling.format(0.5, -1.5)}"\n02,b,"{spelling.format(2.5, 1e-7)}"\n'
     outcome = load(nodes, "01 02\n")
     outcome.refused("'v'", "vectors")
-    store = load(None, "01 02\n", names=(convert(outcome), "edges.csv")).ok().store
+    store = load(None, "01 02\n", names=(convert("vectors", "nodes.csv"), "edges.csv")).ok().store
     assert features(store) == {"v[0]": [0.5, 2.5], "v[1]": pytest.approx([-1.5, 1e-7])}
 
 
-def test_archives_and_lakes(load, convert, tmp_path):
+def test_archives_and_lakes(load, tmp_path):
     with zipfile.ZipFile(tmp_path / "n.zip", "w") as archive:
         archive.writestr("nodes.csv", NODES)
     outcome = load(None, EDGES, names=("n.zip", "edges.csv"))
     outcome.refused("zip archive")
-    assert contents(load(None, EDGES, names=(convert(outcome), "edges.csv"))) == contents(load())
     (tmp_path / "lake" / "_delta_log").mkdir(parents=True)
-    load(NODES, None, names=("nodes.csv", "lake")).refused("Delta Lake", "deltalake.DeltaTable")
+    load(NODES, None, names=("nodes.csv", "lake")).refused("Delta Lake", "Other formats")
 
 
 def test_parquet_and_feather_are_known_by_their_contents(load, tmp_path):

@@ -10,14 +10,15 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import inl_scale
 from benchmarks.common import trainer_for
-from inl_scale.fit.network import propose
-from inl_scale.fit.selection import Standing, choose
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.methods.inl_plus.class_conditional import ClassConditional, _even_sample
 from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
 from inl_scale.methods.inl_plus.streamed import TrainingNodes
 from inl_scale.methods.method import PLAIN, Proposal
+from inl_scale.training.fit import propose
+from inl_scale.training.race import sibling
+from inl_scale.training.selection import Standing, choose
 from tests.graphs import assert_same_run, history, shifted_parts, shifted_store, toy_parts
 from tests.oracle import BACKBONES
 
@@ -25,7 +26,7 @@ from tests.oracle import BACKBONES
 def proposed(store, **settings):
     plain = trainer_for(store, **settings)
     proposal = propose(plain, store)
-    return proposal, {PLAIN: plain} | {name: plain.sibling(each) for name, each in proposal.others.items()}
+    return proposal, {PLAIN: plain} | {name: sibling(plain, each) for name, each in proposal.others.items()}
 
 
 def gating_of(run):
@@ -116,7 +117,7 @@ def test_random_links_are_told_from_real_edges_by_the_invariant_features(tmp_pat
 
 def test_the_edge_gate_is_its_dense_formula(tmp_path):
     trainer = proposed(shifted_store(tmp_path / "store", 900), dtype="float64")[1]["features and edges"]
-    mask, (_, batch) = trainer.model.edge_mask, next(trainer.context.ego_graphs.own_steps(trainer.plan(1)))[0]
+    mask, batch = trainer.model.edge_mask, next(trainer.loader.by_environment(trainer.plan(1)))[0].blocks
     readings = (batch.x @ mask.network.reader - mask.network.center).numpy()
     log_odds = 0
     for z, table in zip(np.split(readings, mask.network.widths[:1], axis=1), mask.log_odds.numpy()):

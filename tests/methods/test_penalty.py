@@ -15,11 +15,11 @@ def test_a_cycle_of_steps_has_the_exact_gradient_and_share(tmp_path):
     def cycle(every, penalty):
         case = Case(tmp_path, method="inl", environment_source="known", penalty=penalty, penalty_every=every)
         (step,) = case.trainer.plan(1)
-        parts = next(case.trainer.context.ego_graphs.own_steps([step]))
+        parts = next(case.trainer.loader.by_environment([step]))
         found = []
         for number in range(every):
             case.model.zero_grad()
-            found.append((case.trainer.stepper(step, parts, number), case.gradient()))
+            found.append((case.trainer.backward(parts, number), case.gradient()))
         return [torch.stack(each) for each in zip(*found)]
 
     (_, risk), (exact_figures, exact), (figures, gradients) = cycle(1, 0), cycle(1, 2), cycle(3, 2)

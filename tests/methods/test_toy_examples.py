@@ -98,7 +98,7 @@ def test_editors_raise_the_variance_of_a_frozen_models_risks(toy):
     frozen, variances = {name: value.clone() for name, value in model.state_dict().items()}, []
     for epoch in range(240):
         (step,) = trainer.plan(epoch)
-        parts = next(trainer.context.ego_graphs.own_steps([step]))
-        variances.append(float(trainer.source.climb(model, step, parts, 0)))
+        parts = next(trainer.loader.by_environment([step]))
+        variances.append(float(trainer.source.climb(model, parts, 0)))
     assert np.mean(variances[-60:]) > 1.5 * np.mean(variances[:20])
     torch.testing.assert_close(model.state_dict(), frozen, atol=0, rtol=0)

@@ -42,7 +42,7 @@ def test_equation_8_and_inference_equal_the_dense_version(tmp_path):
         "gradient-variance", 0.7, model, logits, store.labels[:54].astype(int), trainer.source.table
     )
     (step,) = trainer.plan(1)
-    close(trainer.stepper(step, next(trainer.context.ego_graphs.own_steps([step])))[0], expected.detach())
+    close(trainer.backward(next(trainer.loader.by_environment([step])))[0], expected.detach())
     close(
         torch.cat([each.grad.flatten() for each in model.parameters()]),
         oracle.flat_gradient(expected, model.parameters()),

@@ -76,7 +76,7 @@ def test_a_prediction_does_not_depend_on_its_batch(folder, monkeypatch):
 @pytest.mark.parametrize("sampling", ["latest", "uniform"])
 def test_the_sampler_takes_the_latest_rows_or_each_with_an_equal_chance(folder, sampling):
     store = Store(folder / "store")
-    sampler = trainer_for(store, method="erm", sampling=sampling, fanout=(3, 2)).context.ego_graphs.temporal
+    sampler = trainer_for(store, method="erm", sampling=sampling, fanout=(3, 2)).loader.source.reader.temporal
     route = [route.path for route in sampler.routes].index("payments")
     node = store.members("test")[1]
     seen = cut_at(shop_tables(), day(180))["payments"].query("payer == 'a1'").sort_values("paid", kind="stable").payment
@@ -97,7 +97,7 @@ def test_inls_gradient_is_that_of_its_objective(folder):
     settings = SMALL | {"method": "inl", "environment_source": "known", "dtype": "float64", "dropout": 0, "penalty": 5}
     trainer = trainer_for(Store(folder / "store"), **settings)
     step = trainer.plan(1)[0]
-    parts = next(trainer.context.ego_graphs.own_steps([step]))
+    parts = next(trainer.loader.by_environment([step]))
     parameters = list(trainer.model.parameters())
     directions = [torch.randn_like(each) for each in parameters]
     assert len({micro.environment for micro in step}) == 4
@@ -106,7 +106,7 @@ def test_inls_gradient_is_that_of_its_objective(folder):
         with torch.no_grad():
             torch._foreach_add_(parameters, directions, alpha=length)
         trainer.optimizer.zero_grad()
-        return trainer.stepper(step, parts)[0].item()
+        return trainer.backward(parts)[0].item()
 
     objective(1e-3)  # off the kinks of ReLU at 0
     slope = sum((each.grad * direction).sum() for each, direction in zip(parameters, directions))

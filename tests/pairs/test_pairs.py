@@ -96,7 +96,7 @@ def test_negatives_are_fresh_keyed_and_partly_hard():
             np.mean([((events.source == u) & (events.target == v) & (events.time < t)).any() for u, v, t in pairs])
             > 0.8
         )
-        negatives = trainer_for(store, method="erm").context.ego_graphs.negatives
+        negatives = trainer_for(store, method="erm").loader.source.reader.negatives
         first, again, second = (negatives.targets(training, key)[1] for key in (1 << 40, 1 << 40, 2 << 40))
         assert (first == again).all() and (first != second).mean() > 0.8
 

@@ -9,7 +9,6 @@ import torch
 import inl_scale
 from inl_scale.commands.settings import AutoOptions
 from inl_scale.config import Config
-from inl_scale.fit.stages import examples
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.schema import fit_schema
@@ -17,7 +16,8 @@ from inl_scale.graph.splits import Splits
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.search.auto import Search, config_of
-from inl_scale.search.ensemble import Adaptation, Candidate, Ensemble
+from inl_scale.search.ensemble import Adaptation, Ensemble, Finished
+from inl_scale.training.stages import examples
 from tests import oracle
 from tests.graphs import toy_parts
 
@@ -82,7 +82,7 @@ def test_self_training_is_dropped_where_it_loses_on_the_made_shifts(adapted):
     models = {name: SavedModel.load(run.path / "candidates" / name).model for name in ("linear", "self-training")}
     ensemble = Ensemble(store, models["linear"].schema, Evaluator(store).group, True)
     for name, model in models.items():
-        ensemble.enter(name, Candidate(model, 1, 1))
+        ensemble.enter(name, Finished(model, 1, 1))
     for gain, moved_shares, is_kept in ((0.0, 0.3, True), (-0.08, 0.3, False), (-0.08, 0.8, True)):
         ensemble.adaptation = Adaptation("far", gain, moved_shares)
         assert ("self-training" in [member.name for member in ensemble.blend()[0].members]) == is_kept

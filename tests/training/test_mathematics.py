@@ -12,10 +12,10 @@ from benchmarks.steps import batches_by_environment
 from inl_scale.graph.build import write_store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.module import Model
+from inl_scale.invariance.edge_draws import EdgeDraws
 from inl_scale.invariance.modularity import clustering_loss, modularity_matrix
-from inl_scale.methods.inl.drawn_edges import drawn_edges
+from inl_scale.loader.plan import MicroBatch
 from inl_scale.ops import sparse
-from inl_scale.sampling.plan import MicroBatch
 from tests import oracle
 from tests.graphs import toy_parts
 
@@ -50,13 +50,18 @@ class Case:
         return oracle.inputs(x), a
 
     def batch(self, seeds):
-        return next(self.trainer.context.ego_graphs.batches([MicroBatch(np.array(seeds), 0)]))
+        return next(self.trainer.loader.blocks([MicroBatch(np.array(seeds), 0)]))[1]
+
+    def drawn_edges(self, steps):
+        loader = self.trainer.loader
+        draws = EdgeDraws(loader, torch.device("cpu"), loader.batch_size).draws(steps, "test")
+        return [part for step in draws for part in step]
 
     def step(self):
         """The objective and its gradient, as one step over all training nodes gives them."""
         (step,) = self.trainer.plan(1)
         self.model.train().zero_grad()
-        values = self.trainer.stepper(step, next(self.trainer.context.ego_graphs.own_steps([step])))
+        values = self.trainer.backward(next(self.trainer.loader.by_environment([step])))
         return values[0], self.gradient()
 
     def gradient(self):
@@ -98,18 +103,18 @@ def test_each_method_matches_its_dense_objective(tmp_path, method, recompute):
 def test_the_gpu_path_gives_the_same_on_a_cpu(tmp_path, monkeypatch, backbone):
     monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: False)
     case = Case(tmp_path, "sparse", method="inl", backbone=backbone, environment_source="known", penalty=0.7)
-    assert type(case.trainer.context.ego_graphs.sampler).__name__ == "DeviceSampler"
+    assert type(case.trainer.loader.node_sampler.sample.args[0]).__name__ == "DeviceSampler"
     case.check_step()
 
 
 def test_eerm_matches_its_dense_objective_on_the_edited_graphs(tmp_path):
     case = Case(tmp_path, method="eerm", penalty=1.5, micro_batch=100)
     (step,) = case.trainer.plan(1)
-    parts = case.trainer.source.edit(case.model, step, next(case.trainer.context.ego_graphs.own_steps([step])))
+    parts = case.trainer.source.edit(case.model, next(case.trainer.loader.by_environment([step])))
     risks = []
-    for _, batch in parts:
+    for batch in (each.blocks for each in parts):
         a = torch.zeros_like(case.a).index_put_(
-            (batch.nodes[batch.target], batch.nodes[batch.source]), batch.weight, True
+            (batch.n_id[batch.target], batch.n_id[batch.source]), batch.weight, True
         )
         flips = (a - case.a).abs()
         assert set(a.unique().tolist()) == {0, 1} and a.diagonal().sum() == 0
@@ -118,7 +123,7 @@ def test_eerm_matches_its_dense_objective_on_the_edited_graphs(tmp_path):
         risks.append(oracle.losses(oracle.logits(case.model, case.x, a, case.a), case.y).mean())
     expected = torch.stack(risks).var(correction=0) + 1.5 * torch.stack(risks).mean()
     case.model.zero_grad()
-    close(case.trainer.stepper(step, parts)[0], expected.detach())
+    close(case.trainer.backward(parts)[0], expected.detach())
     close(case.gradient(), oracle.flat_gradient(expected, case.model.parameters()))
 
 
@@ -127,7 +132,7 @@ def test_edge_masks(tmp_path, network):
     case = Case(tmp_path, method="inl", mask_network=network)
     batch = case.batch([5, 9, 1])
     pattern = batch.block(1).pattern
-    expected = oracle.edge_mask(case.model, case.x, case.a)[batch.nodes[pattern.row], batch.nodes[pattern.col]]
+    expected = oracle.edge_mask(case.model, case.x, case.a)[batch.n_id[pattern.row], batch.n_id[pattern.col]]
     assert expected.std() > 0.01
     close(case.model.edge_mask(batch, 1), expected)
 
@@ -143,8 +148,8 @@ def test_gil_keeps_its_share_of_the_whole_graph(tmp_path):
 @pytest.mark.parametrize(("graph", "network"), [("plain", "ego"), ("weighted", "precomputed")])
 def test_modularity_and_the_clustering_loss(tmp_path, graph, network, balance):
     case = Case(tmp_path, graph, method="inl", mask_network=network)
-    source = case.trainer.source
-    ((part,),) = drawn_edges(case.trainer.context, 1, "test")
+    source = case.trainer.source.clustering
+    (part,) = case.drawn_edges(1)
     links = source.links(part, *source.variant_part(case.model, part))
     b, shares = oracle.modularity(source.network, case.model, case.x, case.a)
     close(modularity_matrix(links), b)
@@ -154,11 +159,11 @@ def test_modularity_and_the_clustering_loss(tmp_path, graph, network, balance):
 
 
 def test_mini_batches_of_edges_estimate_the_whole_graphs_modularity(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.methods.inl.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
+    monkeypatch.setattr("inl_scale.invariance.edge_draws.WHOLE_GRAPH_ENTRIES", 0)
     case = Case(tmp_path, method="inl", batch_size=4000, micro_batch=1000)
-    source = case.trainer.source
-    source.refresh(case.model, 1)
-    parts = [part for step in drawn_edges(case.trainer.context, 10, "test") for part in step]
+    case.trainer.refresh(1)
+    source = case.trainer.source.clustering
+    parts = case.drawn_edges(10)
     links = sum(source.links(part, *source.variant_part(case.model, part)) for part in parts)
     expected = oracle.modularity(source.network, case.model, case.x, case.a)[0]
     assert len(parts) == 40 and expected.trace() > 0.05
@@ -207,7 +212,7 @@ def test_the_two_halves_penalty_is_unbiased_where_the_plain_one_is_not(tmp_path)
     def penalties(epochs, **changes):
         trainer = trainer_for(store, **settings, **changes)
         steps = [step for epoch in range(epochs) for step in trainer.plan(epoch)]
-        return [float(trainer.stepper(*each)[1]) for each in zip(steps, trainer.context.ego_graphs.own_steps(steps))]
+        return [float(trainer.backward(each)[1]) for each in trainer.loader.by_environment(steps)]
 
     (full,), plain = penalties(1, batch_size=2000), penalties(1, batch_size=100)
     halves = penalties(8, batch_size=100, unbiased_penalty=True)
@@ -246,10 +251,10 @@ def test_the_benchmarks_pyg_peer_computes_our_gradient(tmp_path, method, graph):
 @pytest.mark.parametrize("method", ["eerm", "inl"])
 def test_the_gpu_path_builds_only_valid_csr(tmp_path, monkeypatch, method):
     monkeypatch.setattr(sparse, "uses_kernels", lambda tensor: False)
-    monkeypatch.setattr("inl_scale.methods.inl.drawn_edges.WHOLE_GRAPH_ENTRIES", 0)
+    monkeypatch.setattr("inl_scale.invariance.edge_draws.WHOLE_GRAPH_ENTRIES", 0)
     build = torch.sparse_csr_tensor
     monkeypatch.setattr(torch, "sparse_csr_tensor", lambda *parts, **_: build(*parts, check_invariants=True))
     case = Case(tmp_path, method=method, micro_batch=1 if method == "eerm" else 200, cluster_steps=1, batch_size=400)
     case.trainer.refresh(1)
     (step,) = case.trainer.plan(1)
-    assert case.trainer.take_step(step, next(case.trainer.context.ego_graphs.own_steps([step]))).isfinite().all()
+    assert case.trainer.take_step(next(case.trainer.loader.by_environment([step]))).isfinite().all()

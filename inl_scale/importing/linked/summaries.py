@@ -46,7 +46,7 @@ def _batches(keys: np.ndarray, asked: np.ndarray, most: int) -> Iterator[tuple[n
 
 
 @dataclass
-class Summariser:
+class EndSummaries:
     reach: Reach
     in_dates: bool
     labels: EarlierLabels | None
@@ -210,7 +210,7 @@ def summaries_of(
     tables: LinkedTables, recipe: LinkedRecipe, in_dates: bool, labels: EarlierLabels | None
 ) -> tuple[np.ndarray, Features, dict[str, str]]:
     """Of each end of the task's rows, and then of the pair; with those that come from untimed tables."""
-    ends = [Summariser(Reach(tables, recipe, end), in_dates, labels) for end in range(len(tables.ends))]
+    ends = [EndSummaries(Reach(tables, recipe, end), in_dates, labels) for end in range(len(tables.ends))]
     blocks = [[measure for block in end.blocks for measure in block] for end in ends]
     of_pairs = [measure for measure, _ in _pair_columns(ends[0].reach, slice(0))]
     columns = [*chain(*blocks), *of_pairs] or [Measure(name="nothing", column="")]

@@ -6,30 +6,33 @@ non-neighbours, by a low-rank product of the two ends' features, so their cost i
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from inl_scale.loader.plan import MicroBatch, Step, StepBatches, repeat_for_each
 from inl_scale.methods.context import Context
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.affine import Affine
+from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.ops.sparse import Pattern, sddmm, spmm
-from inl_scale.sampling.batch import Batch, Part
-from inl_scale.sampling.plan import Step, repeat_for_each
 
 RANK = 8
 STRANGERS = 5
 
+Part = tuple[MicroBatch, Blocks]
 
-def with_strangers(batch: Batch) -> tuple[Batch, Tensor, Tensor]:
+
+def with_strangers(batch: Blocks) -> tuple[Blocks, Tensor, Tensor]:
     """Add `STRANGERS` edges of weight 0 into each node that has a sample, from the batch's other nodes.
 
     Returns the batch, which of its edges are new, and which may be flipped: no self-loop or repeat.
     """
-    device = batch.nodes.device
+    device = batch.n_id.device
     within = batch.nodes_within
     # A stranger comes from no further out than a neighbour could, so that layers can still be trimmed.
     reach = torch.cat(
@@ -58,7 +61,7 @@ class Editor(nn.Module):
         self.ends = Affine(features, 2 * RANK)
         self.preference_for_new = nn.Parameter(torch.zeros(()))
 
-    def forward(self, batch: Batch, flips: int) -> tuple[Batch, Tensor]:
+    def forward(self, batch: Blocks, flips: int) -> tuple[Blocks, Tensor]:
         """The edited batch, and the log-probability of each edited node's draws."""
         batch, new, allowed = with_strangers(batch)
         count = batch.nodes_within[-2]
@@ -102,20 +105,25 @@ class Editors(EnvironmentSource):
     def plan(self, epoch: int, halves: int) -> list[Step]:
         return [repeat_for_each(step, self.count) for step in super().plan(epoch, halves)]
 
-    def edit(self, model: Predictor, step: Step, parts: list[Part]) -> list[Part]:
+    def edit(self, model: Predictor, batches: StepBatches) -> StepBatches:
         steps = self.context.config.editor_steps
         for turn in range(steps):
-            self.climb(model, step, parts, turn)
+            self.climb(model, batches, turn)
+        edited = list(map(copy.copy, batches))
         with torch.no_grad():
-            return [(part[0], self._edited(part, steps)[0]) for part in parts]
+            for micro, batch in zip(batches.micro_batches, edited):
+                batch.blocks = self._edited((micro, batch.blocks), steps)[0]
+        return StepBatches(edited, batches.micro_batches, batches.step)
 
-    def _edited(self, part: Part, turn: int) -> tuple[Batch, Tensor]:
+    def _edited(self, part: Part, turn: int) -> tuple[Blocks, Tensor]:
         micro, batch = part
         seed_torch(key_of(micro.key, "edit", micro.environment, turn), self.context.group.device)
         return self.editors[micro.environment](batch, self.context.config.flips)
 
-    def climb(self, model: Predictor, step: Step, parts: list[Part], turn: int) -> Tensor:
+    def climb(self, model: Predictor, batches: StepBatches, turn: int) -> Tensor:
         """One REINFORCE step up the variance of the K risks, which it returns."""
+        step = batches.step
+        parts = [(micro, batch.blocks) for micro, batch in zip(batches.micro_batches, batches)]
         context = self.context
         parameters = list(self.editors.parameters())
         places = {}

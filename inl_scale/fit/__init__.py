@@ -1,1 +1,0 @@
-"""Fitting one run's model: its epochs or stages, validation and checkpoints."""

@@ -1,0 +1,112 @@
+"""The known labels around each node, as inputs.
+
+After k rounds of averaging over neighbours, a node has a sum s of centred labels, and the share m of its walks that
+end at a labelled node. Its input is s / (m + PRIOR): their mean label, which fades to 0 where few are in reach.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.graph.ids import id_hashes
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.node_tables import neighbour_means
+from inl_scale.graph.store import Store
+from inl_scale.graph.view import View
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import stream
+from inl_scale.ops.memory import scratch
+from inl_scale.tasks.table import has_label
+from inl_scale.tasks.task import Task
+
+HOPS = (1, 2, 4, 8)
+PRIOR = 0.001
+FOLDS = 5
+UNSCORED = ""  # in the place of a split, none of which can have this name
+
+
+def label_width(task: Task) -> int:
+    return len(HOPS) * task.centred_width
+
+
+def may_be_inputs(store: Store, split: str | None) -> np.ndarray:
+    """The nodes whose labels may be read when `split` is predicted. None stands for any node."""
+    if split in (TRAIN, VALID):
+        return store.labelled(TRAIN)
+    if split == UNSCORED:
+        return np.flatnonzero(has_label(store.labels))
+    # Nodes in no split that join the graph with the test sets may be later than those.
+    earlier = store.split_numbers[: store.manifest.tier_sizes[max(store.tier_of(TRAIN), store.tier_of(VALID))]]
+    tests = [number for number, name in enumerate(store.manifest.splits) if name in store.test_sets]
+    outside = np.flatnonzero(~np.isin(earlier, tests))
+    return outside[has_label(store.labels[outside])]
+
+
+def are_unscored(store: Store, nodes: np.ndarray) -> np.ndarray:
+    """Which of `nodes` may read every label but their own, since the user stated no test set."""
+    split = store.manifest.report.split
+    return store.split_numbers[nodes] < 0 if split == "invented" else np.full(len(nodes), split == "absent")
+
+
+def _walks(view: View, nodes: Tensor, values: Tensor, group: Group) -> Iterator[Tensor]:
+    """For each of `HOPS`: every node's mean over its walks of that length, of `values` at `nodes` and 0 elsewhere."""
+    h = scratch((view.num_nodes, values.shape[1]), view.dtype, view.device).zero_()
+    h[nodes] = values
+    for hop in range(1, HOPS[-1] + 1):
+        h = neighbour_means(view, h, group)
+        if hop in HOPS:
+            yield h
+
+
+@dataclass
+class KnownLabels:
+    nodes: np.ndarray
+    centred: np.ndarray
+    folds: np.ndarray
+
+    @classmethod
+    def of(cls, store: Store, view: View, nodes: np.ndarray) -> KnownLabels:
+        """`nodes` are ascending."""
+        visible = nodes[nodes < view.num_nodes]
+        task = view.schema.task
+        folds = (id_hashes(store.ids.take(visible)) % FOLDS).astype(np.int64)
+        if not store.manifest.rules.goes_by_ids:  # as its runs were trained and scored
+            folds = stream("label folds").integers(FOLDS, size=len(visible))
+        if not len(visible):
+            return cls(visible, np.zeros((0, task.centred_width)), folds)
+        return cls(visible, task.centred(view.schema.targets(store, visible)), folds)
+
+    def among(self, members: np.ndarray) -> KnownLabels:
+        """Those of an excerpt, under its numbers."""
+        _, rows, own = np.intersect1d(members, self.nodes, assume_unique=True, return_indices=True)
+        return KnownLabels(rows, self.centred[own], self.folds[own])
+
+    def inputs(self, view: View, wanted: Tensor, group: Group) -> Tensor:
+        """A table whose rows are filled for `wanted`. A labelled node gets only the labels of the other folds."""
+        as_tensor = partial(torch.as_tensor, device=view.device)
+        nodes = as_tensor(self.nodes)
+        values = as_tensor(np.hstack([self.centred, np.ones((len(nodes), 1))]), dtype=view.dtype)
+        fold_of = torch.full((view.num_nodes,), FOLDS, device=view.device)
+        fold_of[nodes] = as_tensor(self.folds)
+        table = scratch((view.num_nodes, len(HOPS), self.centred.shape[1]), view.dtype, view.device)
+        for fold in fold_of[wanted].unique().tolist():
+            rows = wanted[fold_of[wanted] == fold]
+            others = fold_of[nodes] != fold
+            for index, h in enumerate(_walks(view, nodes[others], values[others], group)):
+                table[rows, index] = h[rows, :-1] / (h[rows, -1:] + PRIOR)
+        return table.flatten(1)
+
+    def attached(self, view: View, group: Group) -> Tensor:
+        """A mask of the nodes that have labels within reach: enough for some input to be at half its strength."""
+        nodes = torch.as_tensor(self.nodes, device=view.device)
+        ones = torch.ones(len(nodes), 1, dtype=view.dtype, device=view.device)
+        attached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device)
+        for share in _walks(view, nodes, ones, group):
+            attached |= share[:, 0] >= PRIOR
+        return attached

@@ -1,0 +1,81 @@
+"""Uniform samples of a loader's edges, with both ends as seeds, for statistics of the whole graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import repeat
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inl_scale.loader.plan import MicroBatch, cut
+from inl_scale.loader.samplers import draw_edges
+from inl_scale.ops.blocks import Blocks
+from inl_scale.ops.keys import key_of, stream
+from inl_scale.ops.sparse import Pattern, expand_ranges
+
+if TYPE_CHECKING:
+    from inl_scale.loader.neighbor_loader import NeighborLoader
+
+WHOLE_GRAPH_BATCHES = 8
+WHOLE_GRAPH_ENTRIES = 1 << 19
+
+_Draw = tuple[Tensor, Tensor, Tensor, Tensor]  # seeds; targets and sources among them; entries
+
+
+@dataclass
+class DrawnEdges:
+    blocks: Blocks
+    pairs: Pattern  # between seeds
+    weight: Tensor
+
+
+class EdgeDraws:
+    """A graph that may hold test nodes gives only the edges into the loader's input nodes."""
+
+    def __init__(self, loader: NeighborLoader, device: torch.device, batch_size: int) -> None:
+        self.loader = loader
+        self.device = device
+        self.batch_size = batch_size
+        self.source = loader.own_source()
+        self.graph = self.source.graph
+        self.into = loader.input_data.node.long() if self.source.holds_test_nodes else None
+        degree = self.graph.degree if self.into is None else self.graph.degree[self.into]
+        self.ends = degree.to(torch.long, copy=True).cumsum_(0)
+        self.count = int(self.ends[-1]) if len(degree) else 0
+        self.fits_one_batch = len(degree) <= WHOLE_GRAPH_BATCHES * batch_size and self.count <= WHOLE_GRAPH_ENTRIES
+
+    def _sampled(self, draws: list[_Draw], *name: int | str) -> list[DrawnEdges]:
+        plan = [MicroBatch(draw[0].cpu().numpy(), key_of(*name, index)) for index, draw in enumerate(draws)]
+        parts = []
+        for position, blocks in self.loader.blocks(plan):
+            seeds, target, source, entries = draws[position]
+            may_repeat = blocks.edited or not self.fits_one_batch
+            pairs = Pattern(target.to(self.device), source.to(self.device), (len(seeds), len(seeds)), may_repeat)
+            weight = self.source.weights(entries).to(self.device, blocks.weight.dtype)
+            parts.append(DrawnEdges(blocks.to(self.device), pairs, weight))
+        return parts
+
+    def _all_edges(self) -> _Draw:
+        graph = self.graph
+        nodes = torch.arange(len(graph.degree), device=graph.degree.device) if self.into is None else self.into
+        target, entries = expand_ranges(graph.indptr[nodes], graph.degree[nodes])
+        seeds, places = torch.cat([nodes, graph.indices[entries].long()]).unique(return_inverse=True)
+        return seeds, places[target], places[len(nodes) :], entries
+
+    def draws(self, steps: int, *name: int | str) -> Iterator[list[DrawnEdges]]:
+        """This rank's part of each of `steps` draws. A small graph gives all its edges, as one reused batch."""
+        if self.fits_one_batch:
+            yield from repeat(self._sampled([self._all_edges()], *name, 0), steps)
+            return
+        count = max(1, self.batch_size // 2) * bool(self.count)
+        for step in range(steps):
+            target, source, entries = draw_edges(self.graph, count, stream(*name, step), self.into, self.ends)
+            draws = []
+            for piece in cut(np.arange(count), max(1, self.loader.micro_batch // 2)):
+                seeds, ends = torch.stack([target[piece], source[piece]]).unique(return_inverse=True)
+                draws.append((seeds, ends[0], ends[1], entries[piece]))
+            yield self._sampled(draws, *name, step)

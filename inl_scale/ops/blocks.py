@@ -1,0 +1,89 @@
+"""What the kernels want of a batch: for each layer, the edges into just the nodes that the next one reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.ops.block import Block
+from inl_scale.ops.rows import Rows, SparseRows, first, moved
+from inl_scale.ops.sparse import Pattern
+
+_OF_EDGES = ("source", "target", "weight", "sample_scale", "edge_attr")
+
+
+@dataclass
+class Blocks:
+    """Nodes are ordered by their distance from the seeds, and edges by their target."""
+
+    n_id: Tensor
+    source: Tensor
+    target: Tensor
+    weight: Tensor  # of each edge, times `sample_scale`
+    degree: Tensor  # of each node in the whole graph, weighted
+    nodes_within: list[int]  # [h]: the number of nodes at most h hops from a seed
+    edges_within: list[int]  # [h]: the number of edges into those
+    x: Rows
+    summary: Tensor | None = None
+    sample_scale: Tensor | None = None  # of each edge: its target's neighbours over those sampled
+    labels: Tensor | None = None  # the known ones around each seed
+    edge_attr: Tensor | None = None
+    edited: bool = False  # so it may repeat an edge, or have a self-loop
+    in_order: bool = False  # of their sources too
+    _patterns: dict[int, Pattern] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls, batch: Any, n_id: Tensor, x: Rows, neighbours: Tensor, degree: Tensor, edge_weight: Tensor | None = None
+    ) -> Blocks:
+        """From a PyG batch. `neighbours` counts those in the whole graph, of at least the nodes that have a sample."""
+        source, target = batch.edge_index
+        sampled = torch.zeros_like(neighbours).index_add_(0, target, neighbours.new_ones(len(target)))
+        scale = (neighbours / sampled).index_select(0, target)
+        weight = scale if edge_weight is None else scale * edge_weight
+        nodes_within = list(accumulate(batch.num_sampled_nodes))
+        edges_within = list(accumulate([*batch.num_sampled_edges, 0]))
+        return cls(n_id, source, target, weight, degree, nodes_within, edges_within, x, sample_scale=scale)
+
+    @property
+    def batch_size(self) -> int:
+        return self.nodes_within[0]
+
+    def pattern(self, hops: int) -> Pattern:
+        """The edges into the nodes within `hops` of a seed. The outermost nodes have none."""
+        last = len(self.nodes_within) - 1
+        hops = min(hops, last)
+        if hops not in self._patterns:
+            shape = (self.nodes_within[hops], self.nodes_within[min(hops + 1, last)])
+            row, col = (first(ends, self.edges_within[hops]) for ends in (self.target, self.source))
+            self._patterns[hops] = Pattern(row, col, shape, self.edited, self.in_order)
+        return self._patterns[hops]
+
+    def block(self, hops: int, mask: Tensor | None = None) -> Block:
+        pattern = self.pattern(hops)
+        edges = pattern.row.shape[0]
+        sample_scale = None if self.sample_scale is None else first(self.sample_scale, edges)
+        block = Block(pattern, first(self.weight, edges), first(self.degree, pattern.shape[1]), None, sample_scale)
+        block.edge_attr = None if self.edge_attr is None else first(self.edge_attr, edges)
+        return block.masked(None if mask is None else first(mask, edges))
+
+    def to(self, device: torch.device) -> Blocks:
+        if self.n_id.device == self.source.device == device:
+            return self
+        own: dict[str, Any] = {name: moved(each, device) for name, each in vars(self).items() if isinstance(each, Rows)}
+        return replace(self, **own)
+
+    def compressed(self) -> Blocks:
+        """With its edges in CSR order and each block's CSR and CSC ready, so that a step on a GPU sorts nothing."""
+        order = torch.argsort(self.target * len(self.n_id) + self.source)
+        names = [name for name in _OF_EDGES if getattr(self, name) is not None]
+        batch = replace(self, in_order=True, **{name: getattr(self, name)[order] for name in names})
+        for hops in range(len(self.nodes_within)):
+            batch.pattern(hops).compress()
+        if isinstance(batch.x, SparseRows):
+            batch.x.pattern.compress()
+        return batch

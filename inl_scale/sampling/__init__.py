@@ -1,1 +1,0 @@
-"""Step plans, samplers and the loader."""

@@ -1,0 +1,180 @@
+"""Fitting one network: its epochs, its validation, its checkpoints, and at last its scores."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.errors import TrainingError
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import finish
+from inl_scale.inference.saved import SavedModel
+from inl_scale.inference.tensor_file import prefixed
+from inl_scale.loader.plan import Step
+from inl_scale.methods.method import PLAIN, Proposal
+from inl_scale.models.predictor import Architecture
+from inl_scale.training.budget import Budget
+from inl_scale.training.checkpoint import Snapshot
+from inl_scale.training.events import BestModel, Channel, Checkpoint, EpochsDone, Event, Notice, Stepped
+from inl_scale.training.loop import Trainer
+from inl_scale.training.progress import DivergenceError, Position, epoch_figures
+from inl_scale.training.state import restore, state_of
+from inl_scale.training.validation import Best, Validator
+
+STEPS_BETWEEN_CHECKS = 10  # the host reads the loss and the clock only this often
+
+
+class Fit:
+    """It trains until its patience runs out, and keeps the epoch that validation scores best."""
+
+    def __init__(
+        self, trainer: Trainer, store: Store, channel: Channel, budget: Budget, inherited: Architecture | None
+    ) -> None:
+        self.trainer = trainer
+        self.store = store
+        self.channel = channel
+        self.budget = budget
+        self.inherited = inherited
+        self.config = config = trainer.config
+        self.group = trainer.group
+        self.evaluator = Evaluator(
+            store, self.group, config.transductive, resident=config.resident, fanout=config.eval_fanout
+        )
+        self.validator = Validator(self.evaluator, trainer.model.schema)
+        self.position = Position()
+        self.best = Best()
+        self.out_of_time = False
+        self.saved_at = time.monotonic()
+
+    def begin(self, snapshot: Snapshot | None) -> None:
+        if snapshot is None:
+            return
+        self.restore(snapshot)
+        self.position = snapshot.position
+        if self.best.model:
+            SavedModel.from_bytes(self.best.model)  # which refuses another network with weights of the same shapes
+            self.send(BestModel(self.best.model))
+        self.send(EpochsDone(self.position.history))
+
+    def run(self) -> None:
+        try:
+            while self.goes_on():
+                self._train_epoch()
+                self._close_epoch()
+                if not self.goes_on() or len(self.position.history) % self.config.checkpoint_epochs == 0:
+                    self._save()
+        except DivergenceError as what:
+            kept = f"The model of epoch {self.best.epoch} is kept" if self.best.model else "No epoch had finished"
+            raise TrainingError(
+                f"{what} stopped being finite in epoch {self.position.epoch}, by step {self.position.step}: "
+                f"lower --lr or --penalty, or check the features for huge values. {kept}."
+            ) from None
+
+    def result(self) -> dict[str, Any]:
+        """The kept model's scores. This is the first look at the test nodes."""
+        saved = SavedModel.from_bytes(self.best.model)
+        finish(saved, self.evaluator, self.config.seed, is_member=self.budget.splits is not None)
+        self.send(BestModel(saved.to_bytes()))
+        selection = {"score": self.best.score, "reweighted": self.validator.weight is not None}
+        return self.evaluator.results(saved.model, self.budget.splits) | {
+            "best_epoch": self.best.epoch,
+            "selection": selection,
+        }
+
+    def has_patience(self, best: Best) -> bool:
+        done = self.position.epoch - 1
+        return (
+            done < self.config.epochs
+            and not self.out_of_time
+            and done - best.epoch < (self.config.patience or math.inf)
+        )
+
+    def goes_on(self) -> bool:
+        return self.has_patience(self.best)
+
+    def take_steps(self, steps: list[Step]) -> Iterator[Tensor]:
+        return self.trainer.train(steps, self.position.total_steps)
+
+    def record(self, shares_of_the_means: Tensor) -> None:
+        self.position.add(PLAIN, self.trainer, shares_of_the_means.tolist())
+
+    def validate(self) -> dict[str, Any]:
+        """Returns the model's figures for the epoch's line."""
+        score, self.best = self.validator.judge(self.trainer, self.position.epoch, self.best)
+        return epoch_figures(self.trainer, self.position.losses[PLAIN]) | {"valid": score}
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Best], Proposal]:
+        return prefixed(state_of(self.trainer), f"{PLAIN}."), {PLAIN: self.best}, Proposal()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        restore(self.trainer, snapshot.state_of(PLAIN, state_of(self.trainer)))
+        self.best = snapshot.bests[PLAIN]
+
+    def _train_epoch(self) -> None:
+        """Or the rest of one. It may stop early, if time is up."""
+        position = self.position
+        started = time.perf_counter()
+        if position.step == 0:
+            position.line = {"epoch": position.epoch, "train_seconds": 0.0, **self.trainer.refresh(position.epoch)}
+        steps = self.trainer.plan(position.epoch)
+        if position.total_steps == 0 and len(steps[0]) < self.group.size:
+            idle = f"A step has {len(steps[0])} micro-batches for {self.group.size} workers, so some idle"
+            self.send(Notice(f"{idle}: lower --micro-batch or raise --batch-size."))
+
+        unread = []
+        for figures in self.take_steps(steps[position.step :]):
+            unread.append(figures)
+            position.step += 1
+            position.total_steps += 1
+            self.send(Stepped(position.epoch, position.step, len(steps)))
+            is_last = position.step == len(steps)
+            if position.step % STEPS_BETWEEN_CHECKS and not is_last:
+                continue
+            self.record(self.group.sum_(torch.stack(unread).sum(dim=0)) / len(steps))
+            unread.clear()
+            position.line["train_seconds"] += time.perf_counter() - started
+            if not is_last and self.group.any(time.monotonic() - self.saved_at >= self.config.checkpoint_seconds):
+                self._save()
+            self.out_of_time = math.isfinite(self.budget.deadline) and self.group.any(self.budget.is_spent)
+            if self.out_of_time:
+                break
+            started = time.perf_counter()
+        seeds = sum(len(micro.seeds) for step in steps[: position.step] for micro in step)
+        position.line["nodes_per_second"] = seeds / position.line["train_seconds"]
+
+    def _close_epoch(self) -> None:
+        position = self.position
+        kept = self.best
+        line = position.line | self.validate()
+        if self.best is not kept:
+            self.send(BestModel(self.best.model))
+        self.position = Position(position.epoch + 1, 0, position.total_steps, history=[*position.history, line])
+        self.send(EpochsDone(self.position.history))
+
+    def _save(self) -> None:
+        checkpoint = None
+        if self.group.rank == 0:
+            tensors, bests, proposal = self.state()
+            snapshot = Snapshot(
+                tensors=tensors,
+                position=self.position,
+                bests=bests,
+                proposal=proposal,
+                settings=self.config.identity(),
+                trained_on=self.store.fingerprint,
+                schema=self.trainer.model.schema,
+                inherited=self.inherited,
+            )
+            checkpoint = Checkpoint(self.position.total_steps, snapshot.to_bytes())
+        self.channel.save(checkpoint)
+        self.saved_at = time.monotonic()
+
+    def send(self, event: Event) -> None:
+        if self.group.rank == 0:
+            self.channel.send(event)

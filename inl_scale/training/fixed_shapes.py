@@ -1,0 +1,87 @@
+"""The step for a GPU: all of a worker's micro-batches in one pass of fixed shapes, so calls do not grow with K."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.loader.padded import PaddedBlocks
+from inl_scale.loader.plan import StepBatches
+from inl_scale.methods.objective import Objective
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.activation import keyed_dropout
+from inl_scale.ops.sparse import plain_operations
+from inl_scale.training.loop import Trainer
+
+Tensors = dict[str, Tensor]
+
+
+class FixedShapeTrainer(Trainer):
+    """The model's own code runs under `vmap`, which gives each micro-batch its own gradient."""
+
+    def use(self, model: Predictor) -> None:
+        super().use(model)
+        self.weights: Tensors = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        self.compiled: dict[object, Callable[..., Tensor]] = {}
+
+    def distributed(self, model: Predictor) -> nn.Module:
+        """One backward pass ends the step, so its gradients are summed in one piece."""
+        return model
+
+    def sums(self, batches: StepBatches) -> Tensor:
+        return self._stacked_statistics(batches, type(self.objective).statistics is not Objective.statistics)
+
+    def backward_of_objective(self, loss: Tensor, sums: Tensor, batches: StepBatches) -> None:
+        loss.backward()
+        self.group.sum_gradients_(self.parameters)
+
+    def backward_of_risks(self, batches: StepBatches, weights: Tensor) -> Tensor:
+        sums = self._stacked_statistics(batches, with_gradients=False)
+        risk = sums[:, 0] @ weights
+        self.backward_of_objective(risk, sums, batches)
+        return risk.detach()
+
+    def _stacked_statistics(self, batches: StepBatches, with_gradients: bool) -> Tensor:
+        """For each micro-batch, its summed loss, and then the gradient of that."""
+        tensors = batches[0].to_dict()
+        tensors["y"] = self.context.node_loss.targets_of(tensors.pop("seeds"))
+        each = partial(
+            self._with_gradient if with_gradients else self._risk, fanout=self.config.fanout[: self.config.layers]
+        )
+        stacked = torch.vmap(lambda weights, own: each(weights, own).flatten(), in_dims=(None, 0))
+        if not self.context.config.compile:
+            return stacked(self.weights, tensors)
+        shape = (with_gradients, tensors["y"].shape)
+        if shape not in self.compiled:
+            self.compiled[shape] = _compiled(stacked, self.weights, tensors)
+        return self.compiled[shape](self.weights, tensors)
+
+    def _risk(self, weights: Tensors, own: Tensors, fanout: tuple[int, ...]) -> Tensor:
+        node_loss = self.context.node_loss
+        narrow = self.context.config.precision == "bfloat16"
+        with (
+            plain_operations(),
+            keyed_dropout(own["key"]),
+            torch.autocast(self.context.group.device.type, torch.bfloat16, narrow),
+        ):
+            logits = torch.func.functional_call(self.model, weights, (PaddedBlocks.of_row(own, fanout),))
+        return (node_loss.task.loss(logits, own["y"], node_loss.weights) * own["is_seed"]).sum()
+
+    def _with_gradient(self, weights: Tensors, own: Tensors, fanout: tuple[int, ...]) -> Tensor:
+        gradients, risk = torch.func.grad_and_value(self._risk)(weights, own, fanout)
+        return torch.cat([risk[None], *(each.flatten() for each in gradients.values())])
+
+
+def _compiled(function: Callable[..., Tensor], *example: Any) -> Callable[..., Tensor]:
+    """torch compiles no second derivative, so the first is traced into plain operations beforehand."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    traced = make_fx(lambda weights, tensors: function(weights, tensors))(*example)
+    for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.replace_all_uses_with(node.args[0])  # autograd's saved outputs, through which the second derivative runs
+    traced.recompile()
+    return torch.compile(traced, dynamic=False, mode="reduce-overhead" if example[1]["x"].is_cuda else None)

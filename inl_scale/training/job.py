@@ -1,0 +1,68 @@
+"""What is sent to each worker of a training run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from inl_scale.config import Config
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.table import METHODS, proposer_of
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import Group
+from inl_scale.ops.cuda_settings import repeatable, tf32_products
+from inl_scale.training.budget import Budget
+from inl_scale.training.checkpoint import Snapshot
+from inl_scale.training.events import Channel
+from inl_scale.training.fit import Fit
+from inl_scale.training.race import Race
+from inl_scale.training.setup import new_trainer
+from inl_scale.training.stages import fit_in_stages
+
+
+@contextmanager
+def training_conditions(config: Config, group: Group) -> Iterator[None]:
+    with (
+        tf32_products() if config.precision == "tf32" else nullcontext(),
+        repeatable(group.device),
+        torch.random.fork_rng([group.device] if group.device.type == "cuda" else []),
+        torch.enable_grad(),
+    ):
+        yield
+
+
+@dataclass
+class TrainingJob:
+    """`config` is resolved."""
+
+    schema: Schema
+    config: Config
+    checkpoint: bytes | None = None
+    budget: Budget = field(default_factory=Budget)
+    earlier: bytes | None = None  # the model to start from
+
+    def __call__(self, store: Store, group: Group, channel: Channel) -> dict[str, Any]:
+        with training_conditions(self.config, group):
+            return self._run(store, group, channel)
+
+    def _run(self, store: Store, group: Group, channel: Channel) -> dict[str, Any]:
+        if METHODS[self.config.method].tabular:
+            return fit_in_stages(store, self.schema, self.config, group, channel, self.budget)
+        checkpoint = channel.restart_point() or self.checkpoint
+        snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
+        earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
+        assert earlier is None or isinstance(earlier, Predictor)
+        inherited = earlier.architecture if earlier else snapshot.inherited if snapshot else None
+        environments = snapshot.environments if snapshot else None
+        trainer = new_trainer(store, self.schema, self.config, group, environments, inherited, earlier)
+        has_candidates = proposer_of(METHODS[self.config.method]).needs_settled_environments
+        fit = (Race if has_candidates else Fit)(trainer, store, channel, self.budget, inherited)
+        fit.begin(snapshot)
+        fit.run()
+        return fit.result()

@@ -1,0 +1,65 @@
+"""Scoring a model on validation after each epoch, and keeping its best."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from inl_scale.graph.manifest import VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.saved import SavedModel
+from inl_scale.tasks.noise import fold_scores
+from inl_scale.tasks.settings import merit
+from inl_scale.training.loop import Trainer
+from inl_scale.training.progress import DivergenceError
+from inl_scale.training.selection import Standing
+
+
+@dataclass
+class Best(Standing):
+    epoch: int = 0
+    model: bytes = b""
+
+
+class Validator:
+    def __init__(
+        self, evaluator: Evaluator, schema: Schema, weight: np.ndarray | None = None, has_rivals: bool = False
+    ) -> None:
+        self.evaluator = evaluator
+        self.weight = weight
+        self.targets = schema.targets(evaluator.store, evaluator.store.labelled(VALID))
+        self.has_rivals = has_rivals
+
+    def judge(self, trainer: Trainer, epoch: int, best: Best) -> tuple[float | None, Best]:
+        """The score, and the best so far. With no validation, that is the last."""
+        model = copy.copy(trainer.average.model())
+        evaluator = self.evaluator
+        # One worker's figures decide for all, so that rounding can never send them different ways.
+        share = evaluator.group.share_object
+        score = None
+        by_fold = []
+        if len(self.targets):
+            predictions = evaluator.predictions(model, VALID)
+            if not np.isfinite(predictions).all():
+                raise DivergenceError("the predictions")
+            task = model.schema.task
+            if task.scores_decisions:
+                task = task.tuned(predictions, self.targets)
+            score = share(task.score(predictions, self.targets, self.weight))
+            if best.score is not None and merit(score, task.metric) <= merit(best.score, task.metric):
+                return score, best
+            if self.has_rivals:
+                by_fold = share(fold_scores(task, predictions, self.targets, self.weight))
+            model.schema = model.schema.with_task(task.tuned(predictions, self.targets))
+        saved = SavedModel(
+            model=model,
+            transductive=evaluator.transductive,
+            standardize_domains=False,
+            trained_on=evaluator.store.fingerprint,
+            environments=trainer.source.distinct_table,
+            eval_fanout=evaluator.fanout,
+        )
+        return score, Best(score, by_fold, epoch, saved.to_bytes())
