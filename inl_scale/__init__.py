@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         train,
     )
     from inl_scale.errors import InputError, TrainingError
+    from inl_scale.invariance.corrections import Corrections
     from inl_scale.invariance.masks import Masked
     from inl_scale.invariance.modularity import ModularityEnvironments
     from inl_scale.invariance.penalty import gradient_variance, mean_risk
@@ -36,13 +37,14 @@ if TYPE_CHECKING:
     from inl_scale.models.backbone import Backbone
 
 __all__ = [
-    "Backbone", "EnvironmentSource", "InputError", "Masked", "Method", "ModularityEnvironments", "NeighborLoader",
-    "Objective", "TrainingError", "auto", "benchmark", "check", "compare", "evaluate", "explain", "generate",
-    "gradient_variance", "import_graph", "info", "load_model", "mean_risk", "predict", "register", "train",
+    "Backbone", "Corrections", "EnvironmentSource", "InputError", "Masked", "Method", "ModularityEnvironments",
+    "NeighborLoader", "Objective", "TrainingError", "auto", "benchmark", "check", "compare", "evaluate", "explain",
+    "generate", "gradient_variance", "import_graph", "info", "load_model", "mean_risk", "predict", "register", "train",
 ]  # fmt: skip
 
 _HOMES = {
     "Backbone": "models.backbone",
+    "Corrections": "invariance.corrections",
     "EnvironmentSource": "methods.source",
     "InputError": "errors",
     "Masked": "invariance.masks",

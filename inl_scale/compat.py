@@ -72,8 +72,10 @@ def upgraded_schema(record: Any) -> Any:
 
 def upgraded_record(record: Record, format: int) -> Record:
     """Of a model or a checkpoint. Before format 3, five built-in backbones were saved by their plain names."""
+    if "gated" in record:
+        record["others"] = record.pop("gated")
     architectures = [each.get("architecture") for each in (record, *record.get("members", ()))]
-    architectures += [record.get("inherited"), *(each for _, each in record.get("gated", ()))]
+    architectures += [record.get("inherited"), *(each for _, each in record.get("others", ()))]
     for each in filter(None, architectures):
         if format < 3 and each["backbone"] in _FIRST_BACKBONES:
             each["backbone"] = BUILT_IN + each["backbone"]
@@ -88,7 +90,7 @@ def format_of_settings(settings: Record) -> int | None:
 def upgraded_settings(settings: Record) -> Record:
     """Where a run had no such setting, it behaved like this."""
     kept = {name: value for name, value in settings.items() if name not in ("format", "standardize_domains")}
-    return {"sampling": "uniform", "penalty_every": 1} | kept
+    return {"sampling": "uniform", "penalty_every": 1, "as_published": True} | kept
 
 
 def upgraded_state(saved: Record, fresh: Record, format: int) -> Record:

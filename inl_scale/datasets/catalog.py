@@ -52,6 +52,7 @@ class ShiftOptions(BaseOptions):
     rotate: bool = setting(False, "mix the variant features into all columns")
     unequal: bool = setting(False, "make each environment 0.6 times the size of the one before")
     reverse: bool = setting(False, "in the test graph, tie each class to another environment")
+    regions: bool = setting(False, "instead, 8 features follow the class more in some regions than in others")
     reveal: bool = setting(False, "also give the true environments to training, as `env`")
 
 
@@ -63,6 +64,7 @@ class EermShiftOptions(BaseOptions):
 class ProteinsLikeOptions(Settings):
     scale: float = setting(1.0, "multiplies the nodes and the edges", ge=0.002, le=10_000)
     edge_features: bool = setting(False, "give each edge 8 noisy scores, which tell the near neighbours from the far")
+    shortcut: bool = setting(False, "add features and edges that follow the labels, except in the test species")
     seed: int = setting(0, "seed of everything random", ge=0)
 
 

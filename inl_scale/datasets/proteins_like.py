@@ -8,6 +8,7 @@ no neighbourhood is kinder to the cache than a real one.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,18 @@ from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.ops.kernels import compiled, mix
-from inl_scale.ops.keys import key_of, stream
+from inl_scale.ops.keys import key_of, peers_in, stream
 
 NODES = 132_534
 EDGES = 39_561_252
 FEATURES = 8
 LABELS = 112
 SPECIES_SHARES = np.array([0.18, 0.15, 0.13, 0.11, 0.13, 0.12, 0.10, 0.08])
+# The optional shortcut: three environments, of which each is usual for a third of the ring.
+ENVIRONMENTS = 3
+USUAL = 0.9
+VARIANT_FEATURES = 32
+VARIANT_EDGES = 0.25  # for each real one
 _EDGES_AT_ONCE = 1 << 22
 _TICKETS = 4
 
@@ -85,6 +91,30 @@ def _species_edges(members: np.ndarray, wanted: int, seed: int, species: int, wi
         yield edges
 
 
+def _environments(rings: list[np.ndarray], tied: int, seed: int) -> np.ndarray:
+    """They follow the labels in the first `tied` species, and are random in the rest."""
+    random = stream(seed, "environments")
+    environment = random.integers(ENVIRONMENTS, size=sum(map(len, rings)))
+    for ring in rings[:tied]:
+        usual = np.arange(len(ring)) * ENVIRONMENTS // len(ring)
+        other = (usual + random.integers(1, ENVIRONMENTS, len(ring))) % ENVIRONMENTS
+        environment[ring] = np.where(random.random(len(ring)) < USUAL, usual, other)
+    return environment
+
+
+def _variant_edges(rings: list[np.ndarray], environment: np.ndarray, options: ProteinsLikeOptions) -> Iterator[Edges]:
+    """Between random nodes of one species and one environment."""
+    for species, ring in enumerate(rings):
+        random = stream(options.seed, "variant edges", species)
+        count = round(VARIANT_EDGES * EDGES * options.scale * SPECIES_SHARES[species])
+        peers = peers_in(environment[ring])
+        for start in range(0, count, _EDGES_AT_ONCE):
+            one = random.integers(len(ring), size=min(_EDGES_AT_ONCE, count - start))
+            edges = Edges(ring[one], ring[peers(one, random)])
+            edges.features = random.standard_normal((len(one), FEATURES), np.float32) if options.edge_features else None
+            yield edges
+
+
 def proteins_like(options: ProteinsLikeOptions, out: Path) -> Store:
     random = stream(options.seed, "nodes")
     count = round(NODES * options.scale)
@@ -115,10 +145,19 @@ def proteins_like(options: ProteinsLikeOptions, out: Path) -> Store:
         domains=names,
     )
     shares = enumerate(zip(rings, _apportion(round(EDGES * options.scale), SPECIES_SHARES)))
-    edges = (
+    edges: Iterator[Edges] = (
         chunk
         for each, (ring, wanted) in shares
         for chunk in _species_edges(ring, wanted, options.seed, each, options.edge_features)
     )
+    if options.shortcut:
+        environment = _environments(rings, 5, options.seed)
+        prototypes = random.standard_normal((ENVIRONMENTS, VARIANT_FEATURES), np.float32)
+        nodes.x = np.hstack(
+            [x, prototypes[environment] + random.standard_normal((count, VARIANT_FEATURES), np.float32)]
+        )
+        nodes.true_environment = environment
+        nodes.invariant_features = np.arange(FEATURES + VARIANT_FEATURES) < FEATURES
+        edges = chain(edges, _variant_edges(rings, environment, options))
     scores = [f"score {index}" for index in range(FEATURES * options.edge_features)]
     return write_store(out, nodes, edges, edge_features=scores, metric="roc-auc")

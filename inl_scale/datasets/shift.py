@@ -12,6 +12,7 @@ from sklearn.decomposition import PCA
 from inl_scale.datasets.bases import base_graph, random_gnn
 from inl_scale.datasets.catalog import ShiftOptions
 from inl_scale.datasets.graphs import Graph
+from inl_scale.datasets.regions import regions
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.feature_names import Features
@@ -101,6 +102,8 @@ def shift(options: ShiftOptions, out: Path) -> Store:
     """The store holds a training graph on 70% of the nodes, and a test graph drawn afresh on all of them."""
     base = base_graph(options, stream(options.seed, "base"), out)
     real, y, variant = (_calibrated if options.recipe == "calibrated" else _as_published)(base, options)
+    if options.regions:
+        return regions(options, real, y, base.adjacency(), out)
     random = stream(options.seed, "shift")
     count = len(base)
     adjacency = base.adjacency()

@@ -36,7 +36,10 @@ class DrawnEdges:
 class EdgeDraws:
     """A graph that may hold test nodes gives only the edges into the loader's input nodes."""
 
-    def __init__(self, loader: NeighborLoader, device: torch.device, batch_size: int) -> None:
+    def __init__(
+        self, loader: NeighborLoader, device: torch.device, batch_size: int, with_neighbours: bool = True
+    ) -> None:
+        self.with_neighbours = with_neighbours
         self.loader = loader
         self.device = device
         self.batch_size = batch_size
@@ -51,7 +54,7 @@ class EdgeDraws:
     def _sampled(self, draws: list[_Draw], *name: int | str) -> list[DrawnEdges]:
         plan = [MicroBatch(draw[0].cpu().numpy(), key_of(*name, index)) for index, draw in enumerate(draws)]
         parts = []
-        for position, blocks in self.loader.blocks(plan):
+        for position, blocks in self.loader.blocks(plan, with_edges=self.with_neighbours):
             seeds, target, source, entries = draws[position]
             may_repeat = blocks.edited or not self.fits_one_batch
             pairs = Pattern(target.to(self.device), source.to(self.device), (len(seeds), len(seeds)), may_repeat)

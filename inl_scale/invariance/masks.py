@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,9 @@ from inl_scale.ops.sparse import Pattern
 
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
 EDGE_MASK_RATE = 0.1
+
+
+EdgeWeights = Callable[[Blocks, Pattern], Tensor]  # of some edges between a batch's seeds
 
 
 class FeatureMask(nn.Module):
@@ -55,6 +58,44 @@ def edge_mask_output(hidden: int) -> nn.Linear:
     return layer
 
 
+def half_negative(width: int) -> Tensor:
+    """Signs for z. With none, z_u . z_v can never say "alike, and so suspect"."""
+    return 1.0 - 2.0 * (torch.arange(width) % 2)
+
+
+@runtime_checkable
+class Masks(Protocol):
+    """A model behind learned masks: `Masked`, or the trainer's predictor. None stands for every edge in full."""
+
+    @property
+    def learned_feature_mask(self) -> SoftFeatureMask | None: ...
+
+    @property
+    def learned_edge_mask(self) -> nn.Module | None: ...
+
+    @property
+    def reads_neighbours(self) -> bool:
+        """Whether an edge's weight depends on its ends' sampled neighbours."""
+
+    def sign_edges(self) -> None: ...
+
+    def invariant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor:
+        """The weights of some edges between seeds."""
+
+    def variant_part(self, blocks: Blocks, layers: int) -> tuple[Tensor | None, Fold]:
+        """Eq. 3, as constants: what is left out of the edges that `layers` rounds read, and of the features."""
+
+    def variant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor | None: ...
+
+
+def masks_in(model: nn.Module) -> Masks:
+    """They may lie inside DDP's wrapper, or `torch.compile`'s."""
+    found = next((each for each in model.modules() if hasattr(type(each), "variant_part")), None)
+    if not isinstance(found, Masks):
+        raise InputError(f"{type(model).__name__} has no masks: pass a Masked model")
+    return found
+
+
 def parameter_groups(model: nn.Module, edge_mask: nn.Module | None, lr: float) -> list[dict[str, Any]]:
     """For an optimiser: the rest of `model` at the rate `lr`, and then its edge mask at a slower one."""
     slow = [] if edge_mask is None else list(edge_mask.parameters())
@@ -69,6 +110,9 @@ class Masked(nn.Module):
     so that an edge has the same weight in every batch, and in whatever order a layer takes the edges.
     """
 
+    signs: Tensor
+    reads_neighbours = False
+
     def __init__(self, model: nn.Module, in_channels: int, hidden_channels: int = 32) -> None:
         super().__init__()
         if not message_layers(model):
@@ -79,7 +123,24 @@ class Masked(nn.Module):
         self.edges = nn.Sequential(
             nn.Linear(in_channels, hidden_channels), nn.ReLU(), edge_mask_output(hidden_channels)
         )
+        self.register_buffer("signs", torch.ones(hidden_channels))
         self.is_probed = False
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        """A state from before the signs has none."""
+        state.setdefault(f"{prefix}signs", torch.ones_like(self.signs))
+        super()._load_from_state_dict(state, prefix, *args)
+
+    @property
+    def learned_feature_mask(self) -> SoftFeatureMask:
+        return self.features
+
+    @property
+    def learned_edge_mask(self) -> nn.Module:
+        return self.edges
+
+    def sign_edges(self) -> None:
+        self.signs.copy_(half_negative(len(self.signs)))
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edges, lr)
@@ -94,7 +155,7 @@ class Masked(nn.Module):
 
     def _edge_weights(self, z: Tensor, edge_index: Tensor) -> Tensor:
         source, target = edge_index[0], edge_index[1]
-        mask = (z.index_select(0, source) * z.index_select(0, target)).sum(dim=1).sigmoid()
+        mask = (z.index_select(0, source) * (z * self.signs).index_select(0, target)).sum(dim=1).sigmoid()
         return mask.masked_fill(source == target, 1)
 
     @torch.no_grad()
@@ -104,8 +165,11 @@ class Masked(nn.Module):
 
     @torch.no_grad()
     def variant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor:
+        return 1 - self.invariant_between(blocks, pairs)
+
+    def invariant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor:
         x = dense(blocks.x)
-        return 1 - self.edge_mask(x.to(self.feature_mask().dtype), torch.stack([pairs.col, pairs.row])).to(x.dtype)
+        return self.edge_mask(x.to(self.feature_mask().dtype), torch.stack([pairs.col, pairs.row])).to(x.dtype)
 
     def forward(self, x: Tensor, edge_index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:

@@ -5,37 +5,27 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from inl_scale.errors import InputError
 from inl_scale.invariance.edge_draws import DrawnEdges, EdgeDraws
+from inl_scale.invariance.masks import Masks, masks_in
 from inl_scale.loader.plan import plan_pass
 from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.block import Block
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.rows import Rows, dense
-from inl_scale.ops.sparse import Pattern, spmm
+from inl_scale.ops.sparse import spmm
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 CLUSTER_LR = 0.01
 FEWEST_DRAWN = 512  # seeds of a clustering step, for a user's loader of small batches
-
-
-@runtime_checkable
-class VariantPart(Protocol):
-    """Masks, as constants, by what they leave out (Eq. 3). None stands for every edge in full."""
-
-    def variant_part(self, blocks: Blocks, layers: int) -> tuple[Tensor | None, Fold]:
-        """The weights of the edges that `layers` rounds read, and the weights of the features."""
-
-    def variant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor | None:
-        """The weights of some edges between seeds."""
 
 
 def edge_shares(links: Tensor) -> Tensor:
@@ -82,16 +72,6 @@ class ClusterNetwork(nn.Module):
             h = (block.own(h) + block.gather(h)) / (1 + block.degree)[:, None]
             h = (h @ weight if layer else h).tanh()
         return self.output(h).softmax(dim=1)
-
-
-def _masks_in(model: nn.Module | None) -> VariantPart | None:
-    """They may lie inside DDP's wrapper, or `torch.compile`'s."""
-    if model is None:
-        return None
-    found = next((each for each in model.modules() if hasattr(type(each), "variant_part")), None)
-    if not isinstance(found, VariantPart):
-        raise InputError(f"{type(model).__name__} has no masks: pass a Masked model, or none")
-    return found
 
 
 class ModularityEnvironments(nn.Module):
@@ -141,9 +121,11 @@ class ModularityEnvironments(nn.Module):
         """Cluster what `masks`, a `Masked` model, leaves out. Returns each input node's environment.
 
         The loader's batches then carry it as `env`. Every rank must call this. Ranks whose loaders have seeds of
-        their own learn one clustering together, too.
+        their own learn one clustering together, too. Environments that `Corrections` found stay as they are.
         """
-        variant = _masks_in(masks)
+        variant = None if masks is None else masks_in(masks)
+        if loader.holds_environments and loader.environments is not None:
+            return loader.environments
         device = self.network.mean.device
         sharing, seed = loader.place()
         group = sharing if loader.distributed else Group.current(device)
@@ -172,7 +154,7 @@ class ModularityEnvironments(nn.Module):
             group.share(tensor.data, 0)
         self.is_centred = True
 
-    def _fit(self, draws: Iterator[list[DrawnEdges]], masks: VariantPart | None, group: Group) -> None:
+    def _fit(self, draws: Iterator[list[DrawnEdges]], masks: Masks | None, group: Group) -> None:
         """A step down the loss of all ranks' edges for each draw."""
         parameters = list(self.network.parameters())
         previous = None
@@ -195,11 +177,11 @@ class ModularityEnvironments(nn.Module):
             figures = {"cluster_loss": loss.detach(), "modularity": modularity_matrix(total.detach()).trace()}
         self.figures = {name: float(value) for name, value in figures.items()}
 
-    def _around(self, masks: VariantPart | None, blocks: Blocks) -> tuple[Tensor | None, Fold]:
+    def _around(self, masks: Masks | None, blocks: Blocks) -> tuple[Tensor | None, Fold]:
         return (None, unmasked) if masks is None else masks.variant_part(blocks, len(self.network.weight))
 
     @torch.no_grad()
-    def variant_part(self, masks: VariantPart | None, part: DrawnEdges) -> tuple[Tensor, Tensor | None, Fold]:
+    def variant_part(self, masks: Masks | None, part: DrawnEdges) -> tuple[Tensor, Tensor | None, Fold]:
         """The drawn edges' variant weights, and the variant masks of the batch around them."""
         share = None if masks is None else masks.variant_between(part.blocks, part.pairs)
         return part.weight if share is None else part.weight * share, *self._around(masks, part.blocks)
@@ -215,7 +197,7 @@ class ModularityEnvironments(nn.Module):
         return clusters.T @ spmm(part.pairs, weight, clusters)
 
     @torch.no_grad()
-    def _assigned(self, loader: NeighborLoader, masks: VariantPart | None, most: int, group: Group) -> Tensor:
+    def _assigned(self, loader: NeighborLoader, masks: Masks | None, most: int, group: Group) -> Tensor:
         device = self.network.mean.device
         plan = plan_pass(loader.input_data.node.numpy(), most, self.seed or 0, "assign", self.refreshes)
         found = torch.zeros(len(loader.dataset), dtype=torch.long, device=device)

@@ -93,6 +93,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         self.passes = Passes(spares_looks=bool(distributed))
         self._own_seed = int(torch.randint(2**62, (), generator=options.get("generator"))) if seed is None else seed
         self._place: tuple[Group, int] | None = None
+        self.holds_environments = False
         self._environments: Tensor | None = None
         self._node_environments: Tensor | None = None
 
@@ -146,6 +147,11 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             self._node_environments = torch.full((self.data.num_nodes + 1,), -1, dtype=torch.int32)
         self._node_environments[self.input_data.node.long()] = values.cpu().int()
         self._node_environments[-1] = 1  # tells a worker that they are set
+
+    def hold_environments(self, values: Tensor) -> None:
+        """Set them for good: `ModularityEnvironments` then leaves them alone."""
+        self.environments = values
+        self.holds_environments = True
 
     def set_epoch(self, epoch: int) -> None:
         """The number of the next pass, for a resumed run. Otherwise passes count themselves from 0."""
@@ -254,16 +260,24 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
     def _sorted_input_nodes(self) -> tuple[Tensor, Tensor]:
         return self.input_data.node.long().sort()
 
-    def blocks(self, plan: Step, group: Group | None = None) -> Iterator[tuple[int, Any]]:
+    def blocks(self, plan: Step, group: Group | None = None, with_edges: bool = True) -> Iterator[tuple[int, Any]]:
         """This rank's share of a pass that is no step: each micro-batch's position in `plan`, and its blocks."""
         group = group or self.place()[0]
         positions = share_out(plan, group.rank, group.size)
-        return zip(positions, self._results([partial(self._blocks_of, plan[position]) for position in positions]))
+        return zip(positions, self._results([partial(self._blocks_of, plan[at], with_edges) for at in positions]))
 
-    def _blocks_of(self, micro: MicroBatch) -> Any:
+    def alone(self, nodes: np.ndarray) -> Any:
+        """The blocks of some nodes with no neighbours."""
+        return self._blocks_of(MicroBatch(nodes, 0), with_edges=False)
+
+    def _blocks_of(self, micro: MicroBatch, with_edges: bool) -> Any:
         source = self.own_source()
         seeds = torch.from_numpy(micro.seeds)
-        out = self.node_sampler.sample(seeds, micro.key)
+        if with_edges:
+            out = self.node_sampler.sample(seeds, micro.key)
+        else:
+            nodes = seeds.to(source.graph.degree.device, torch.long)
+            out = SamplerOutput(nodes, nodes[:0], nodes[:0], nodes[:0], None, [len(nodes), 0], [0])
         out.metadata = (seeds, None, out.metadata)
         batch = self._batch(out)
         if self.transform:  # the masks see its features, but the edges must stay as sampled

@@ -50,6 +50,9 @@ class Source:
         """What the kernels want of a batch. `nodes` are its nodes in `graph`, which `n_id` need not be."""
         raise NotImplementedError
 
+    def labels_of(self, nodes: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def known_environments(self) -> Tensor | None:
         """Of every node."""
         return None
@@ -140,6 +143,11 @@ class DataSource(Source):
         blocks = Blocks.of(batch, nodes, x, degree, degree)
         blocks.edited = True  # a user's edges may repeat
         return blocks
+
+    def labels_of(self, nodes: Tensor) -> Tensor:
+        if "y" not in self.data:
+            raise InputError("the data has no labels: set data.y")
+        return torch.as_tensor(self.data.y)[nodes]
 
     def known_environments(self) -> Tensor | None:
         return torch.as_tensor(self.data.env) if "env" in self.data else None

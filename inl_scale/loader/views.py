@@ -128,10 +128,10 @@ class SplitSource(ViewSource):
     def known_environments(self) -> Tensor | None:
         return None if self.store.domains is None else shared_tensor(self.store.domains)
 
-    def _labels(self, nodes: np.ndarray) -> Tensor:
-        y = self.store.labels[nodes]
+    def labels_of(self, nodes: Tensor) -> Tensor:
+        y = self.store.labels[nodes.numpy()]
         is_number = y.dtype.kind == "f"
-        y[~self.store.are_in(self.split, nodes)] = np.nan if is_number else -1
+        y[~self.store.are_in(self.split, nodes.numpy())] = np.nan if is_number else -1
         return torch.from_numpy(y.astype(np.float32 if is_number else np.int64))
 
     def batch(self, out: SamplerOutput) -> Data:
@@ -139,7 +139,7 @@ class SplitSource(ViewSource):
         nodes = out.node.numpy()
         batch = super().batch(out)
         batch.x = dense(batch.x)
-        batch.y = self._labels(nodes)
+        batch.y = self.labels_of(out.node)
         batch.n_id = torch.from_numpy(self.store.table_rows[nodes]).long()
         if self.store.domains is not None:
             batch.env = torch.from_numpy(self.store.domains[nodes]).long()

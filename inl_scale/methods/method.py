@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from inl_scale.methods.context import Context, HeldOut
+from inl_scale.methods.known_shares import even_weights
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.predictor import Architecture, EdgeMaskKind, FeatureMaskKind
 
@@ -24,6 +25,7 @@ class Method:
     feature_mask: FeatureMaskKind = None
     penalties: tuple[float, ...] = ()  # what `compare` tries
     gated: bool = False  # it also proposes the fixed gates of `inl-plus`, fitted from its environments
+    guarded: bool = False  # its source may `correct` the masks and the loss, where it finds a shortcut
     tabular: str | None = None  # a model of neighbourhood summaries takes the network's place
 
 
@@ -42,6 +44,11 @@ class Proposal:
     findings: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def evens_shares(self) -> bool:
+        """Whether the `others` train with the class shares of `env` taken out of their loss."""
+        return bool(self.findings.get("uneven_shares"))
+
+    @property
     def preference(self) -> list[str]:
         """The order in which a draw is settled: the simplest first, unless validation holds a shortcut.
 
@@ -58,7 +65,8 @@ class Proposer:
     needs_settled_environments = False  # otherwise they are first refreshed before the first epoch
 
     def propose(self, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut) -> Proposal:
-        return Proposal()
+        is_asked = context.config.even_shares
+        return Proposal(valid_weight=even_weights(valid.task, valid.targets, valid.domains) if is_asked else None)
 
     def epoch_figures(self, leader: str, scores: dict[str, float | None]) -> dict[str, Any]:
         """For `metrics.jsonl`, when there are several candidates."""

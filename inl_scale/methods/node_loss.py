@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.invariance.shares import ClassShares
 from inl_scale.ops.blocks import Blocks
 from inl_scale.tasks.task import Task
 
@@ -23,15 +27,41 @@ class NodeLoss:
         self.nodes = torch.as_tensor(nodes, device=device)
         self.y = torch.as_tensor(targets, device=device)
         self.task = task
+        self.dtype = dtype
         self.weights = torch.tensor(self.task.class_weights(), dtype=dtype, device=device) if balanced else None
+        self.environments: Tensor | None = None
+        self.offsets: Tensor | None = None  # of each environment's logits
+        self.node_weights: Tensor | None = None
+
+    def without(self, shares: ClassShares, table: np.ndarray) -> NodeLoss:
+        """The same loss, with the class shares of the environments in `table` taken out."""
+        loss = copy.copy(self)
+        device = self.y.device
+        if shares.weights is None:
+            loss.environments = torch.as_tensor(table, device=device).long()
+            loss.offsets = torch.as_tensor(shares.offsets, dtype=self.dtype, device=device)
+        else:
+            loss.node_weights = torch.as_tensor(shares.weights, dtype=self.dtype, device=device)
+        return loss
 
     def positions(self, batch: Blocks) -> Tensor:
         """The seeds' positions among the training nodes."""
         return torch.searchsorted(self.nodes, batch.n_id[: batch.batch_size])
 
-    def targets_of(self, seeds: Tensor) -> Tensor:
-        """Any other node gets some training node's."""
-        return self.y[torch.searchsorted(self.nodes, seeds).clamp(max=len(self.nodes) - 1)]
+    def inputs_of(self, seeds: Tensor) -> dict[str, Tensor]:
+        """What the loss needs of each seed. Any other node gets some training node's."""
+        positions = torch.searchsorted(self.nodes, seeds).clamp(max=len(self.nodes) - 1)
+        inputs = {"y": self.y[positions]}
+        if self.offsets is not None and self.environments is not None:
+            inputs["offset"] = self.offsets[self.environments[positions]]
+        if self.node_weights is not None:
+            inputs["node_weight"] = self.node_weights[positions]
+        return inputs
+
+    def of(self, logits: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        logits = logits + inputs["offset"] if "offset" in inputs else logits
+        losses = self.task.loss(logits, inputs["y"], self.weights)
+        return losses * inputs["node_weight"] if "node_weight" in inputs else losses
 
     def __call__(self, logits: Tensor, batch: Blocks) -> Tensor:
-        return self.task.loss(logits, self.y[self.positions(batch)], self.weights)
+        return self.of(logits, self.inputs_of(batch.n_id[: batch.batch_size]))

@@ -32,6 +32,13 @@ class EnvironmentSource(nn.Module):
         self.count = context.config.environments
         self.register_buffer("table", torch.zeros(len(context.nodes), dtype=torch.int32))
 
+    def correct(self, model: Predictor) -> None:
+        """Called once before training, for a method that is `guarded`. It may change the masks and the loss."""
+
+    def price(self) -> Tensor | None:
+        """A term of each step's loss that needs no batch, and is the same on every worker."""
+        return None
+
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
         """Update the table before an epoch. Returns figures for `metrics.jsonl`."""
         return {}

@@ -16,7 +16,7 @@ from inl_scale.methods.environments import Known, Random, Single
 from inl_scale.methods.gil import GIL, KMeans, place_cut
 from inl_scale.methods.group_dro import GROUP_DRO, GroupDro
 from inl_scale.methods.inl.gradient_variance import GradientVariance
-from inl_scale.methods.inl.modularity import Modularity
+from inl_scale.methods.inl.modularity import Guard, Modularity
 from inl_scale.methods.inl_plus.class_conditional import ClassConditional
 from inl_scale.methods.inl_plus.method import INL_PLUS, Gates
 from inl_scale.methods.irm import IRM, Irm
@@ -57,7 +57,7 @@ _METHODS = {
     "groupdro": GROUP_DRO,
     "eerm": EERM,
     "gil": GIL,
-    "inl": Method("modularity", "gradient-variance", edge_mask="soft", feature_mask="soft", penalties=(1e-4, 1e-2, 1)),
+    "inl": Method("modularity", "gradient-variance", "soft", "soft", penalties=(1e-4, 1e-2, 1), guarded=True),
     "inl-plus": INL_PLUS,
     "linear": LINEAR,
     "trees": TREES,
@@ -139,7 +139,9 @@ def architecture_of(config: Config) -> Architecture:
 
 
 def proposer_of(method: Method) -> Proposer:
-    return Gates() if method.gated else Proposer()
+    if method.gated:
+        return Gates()
+    return Guard() if method.guarded else Proposer()
 
 
 def splits_steps(config: Config) -> bool:
@@ -182,6 +184,7 @@ def unused_settings(config: Config) -> list[str]:
         read |= set(TreeSettings.model_fields)
     optional = {setting for table in tables for part in table.built_in.values() for setting in part.settings_read}
     optional |= {"edge_mask", "feature_mask", "mask_network", "keep_edges", *TreeSettings.model_fields}
+    optional.remove("as_published")  # every run of an earlier release has it
     changed = [name for name in optional - read if getattr(config, name) != Config.default_of(name)]
     changed += ["penalty_share"] * (
         config.penalty is not None and config.penalty_share != Config.default_of("penalty_share")

@@ -55,6 +55,7 @@ class Architecture(BaseModel):
     mask_hidden: int
     dtype: str
     neighbour_labels: bool = False
+    signed_edges: bool = False
     projected_directions: int = 0
     similarity_widths: tuple[int, ...] = ()
     # Linked tables are sampled in prediction too.
@@ -128,6 +129,25 @@ class Predictor(nn.Module):
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
+            if spec.signed_edges:
+                self.sign_edges()
+
+    def sign_edges(self) -> None:
+        if isinstance(self.edge_mask, SoftEdgeMask):
+            self.architecture = self.architecture.model_copy(update={"signed_edges": True})
+            self.edge_mask.sign()
+
+    @property
+    def learned_feature_mask(self) -> SoftFeatureMask | None:
+        return self.feature_mask if isinstance(self.feature_mask, SoftFeatureMask) else None
+
+    @property
+    def learned_edge_mask(self) -> SoftEdgeMask | None:
+        return self.edge_mask if isinstance(self.edge_mask, SoftEdgeMask) else None
+
+    @property
+    def reads_neighbours(self) -> bool:
+        return self.architecture.mask_network == "ego"
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edge_mask, lr)
@@ -186,5 +206,8 @@ class Predictor(nn.Module):
 
     @torch.no_grad()
     def variant_between(self, batch: Blocks, pairs: Pattern) -> Tensor | None:
-        mask = self.edge_mask
-        return None if mask is None else 1 - mask.weigh(mask.between_seeds(batch, pairs))
+        return None if self.edge_mask is None else 1 - self.invariant_between(batch, pairs)
+
+    def invariant_between(self, batch: Blocks, pairs: Pattern) -> Tensor:
+        assert self.edge_mask is not None
+        return self.edge_mask.weigh(self.edge_mask.between_seeds(batch, pairs))

@@ -50,7 +50,7 @@ from inl_scale.search.made_shifts import (
 from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, network_settings, without_validation
 from inl_scale.search.trials import Trial, outcomes
 from inl_scale.training.budget import Budget
-from inl_scale.training.race import propose
+from inl_scale.training.fit import propose
 from inl_scale.training.setup import new_trainer
 
 if TYPE_CHECKING:

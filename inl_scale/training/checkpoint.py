@@ -53,7 +53,7 @@ class Snapshot:
         record = {
             "position": asdict(self.position),
             "bests": {name: asdict(best) | {"model": None} for name, best in self.bests.items()},
-            "gated": [(name, each.architecture.model_dump()) for name, each in self.proposal.others.items()],
+            "others": [(name, each.architecture.model_dump()) for name, each in self.proposal.others.items()],
             "findings": self.proposal.findings,
             "settings": self.settings,
             "trained_on": self.trained_on,
@@ -70,7 +70,7 @@ class Snapshot:
             for name, best in record["bests"].items()
         }
         weight = tensors.pop(_VALID_WEIGHT).numpy() if _VALID_WEIGHT in tensors else None
-        others = {name: Candidate(Architecture(**each)) for name, each in record["gated"]}
+        others = {name: Candidate(Architecture(**each)) for name, each in record["others"]}
         proposal = Proposal(others, weight, record["findings"])
         schema = Schema.model_validate(record["schema"]) if "schema" in record else None
         inherited = Architecture(**record["inherited"]) if record.get("inherited") else None
@@ -107,6 +107,7 @@ def as_begun(config: Config, saved: dict[str, Any]) -> Config:
     """What `config` leaves open, as the run has it: an earlier release may have fixed what is now chosen."""
     saved = compat.upgraded_settings(saved)
     left_open = [name for name in ("sampling", "penalty", "penalty_every") if getattr(config, name) in (None, "auto")]
+    left_open += ["as_published"] * ("as_published" not in config.model_fields_set)
     return config.changed(**{name: saved[name] for name in left_open if saved[name] != getattr(config, name)})
 
 

@@ -5,19 +5,24 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from inl_scale.errors import TrainingError
+from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
+from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.tensor_file import prefixed
 from inl_scale.loader.plan import Step
+from inl_scale.methods.context import HeldOut
 from inl_scale.methods.method import PLAIN, Proposal
+from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.models.predictor import Architecture
 from inl_scale.training.budget import Budget
 from inl_scale.training.checkpoint import Snapshot
@@ -28,6 +33,20 @@ from inl_scale.training.state import restore, state_of
 from inl_scale.training.validation import Best, Validator
 
 STEPS_BETWEEN_CHECKS = 10  # the host reads the loss and the clock only this often
+
+
+def propose(trainer: Trainer, store: Store) -> Proposal:
+    """What the method settles before training, with validation in view."""
+    config = trainer.config
+    schema = trainer.model.schema
+    nodes = store.labelled(VALID)
+    view = partial(View, store, schema, store.tier_of(VALID, config.transductive), trainer.model.dtype)
+    domains = None if store.domains is None else store.domains[nodes]
+    valid = HeldOut(view, schema.task, nodes, schema.targets(store, nodes), domains)
+    proposer = proposer_of(METHODS[config.method])
+    if proposer.needs_settled_environments:
+        trainer.refresh(1)
+    return proposer.propose(trainer.model.architecture, trainer.source, trainer.context, valid)
 
 
 class Fit:
@@ -46,13 +65,14 @@ class Fit:
         self.evaluator = Evaluator(
             store, self.group, config.transductive, resident=config.resident, fanout=config.eval_fanout
         )
-        self.validator = Validator(self.evaluator, trainer.model.schema)
+        self.proposer = proposer_of(METHODS[config.method])
         self.position = Position()
         self.best = Best()
         self.out_of_time = False
         self.saved_at = time.monotonic()
 
     def begin(self, snapshot: Snapshot | None) -> None:
+        self.take_up(snapshot.proposal if snapshot else propose(self.trainer, self.store))
         if snapshot is None:
             return
         self.restore(snapshot)
@@ -61,6 +81,11 @@ class Fit:
             SavedModel.from_bytes(self.best.model)  # which refuses another network with weights of the same shapes
             self.send(BestModel(self.best.model))
         self.send(EpochsDone(self.position.history))
+
+    def take_up(self, proposal: Proposal) -> None:
+        self.proposal = proposal
+        schema = self.trainer.model.schema
+        self.validator = Validator(self.evaluator, schema, proposal.valid_weight, has_rivals=bool(proposal.others))
 
     def run(self) -> None:
         try:
@@ -82,10 +107,15 @@ class Fit:
         finish(saved, self.evaluator, self.config.seed, is_member=self.budget.splits is not None)
         self.send(BestModel(saved.to_bytes()))
         selection = {"score": self.best.score, "reweighted": self.validator.weight is not None}
-        return self.evaluator.results(saved.model, self.budget.splits) | {
-            "best_epoch": self.best.epoch,
-            "selection": selection,
-        }
+        result = self.evaluator.results(saved.model, self.budget.splits)
+        result |= {"best_epoch": self.best.epoch, "selection": selection}
+        result |= self.outcome(result)
+        if not self.config.quiet and (text := self.proposer.describe(result)):
+            self.send(Notice(text))
+        return result
+
+    def outcome(self, result: dict[str, Any]) -> dict[str, Any]:
+        return self.proposer.outcome(self.proposal, PLAIN, {PLAIN: self.best.score}, result)
 
     def has_patience(self, best: Best) -> bool:
         done = self.position.epoch - 1
@@ -109,8 +139,8 @@ class Fit:
         score, self.best = self.validator.judge(self.trainer, self.position.epoch, self.best)
         return epoch_figures(self.trainer, self.position.losses[PLAIN]) | {"valid": score}
 
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Best], Proposal]:
-        return prefixed(state_of(self.trainer), f"{PLAIN}."), {PLAIN: self.best}, Proposal()
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Best]]:
+        return prefixed(state_of(self.trainer), f"{PLAIN}."), {PLAIN: self.best}
 
     def restore(self, snapshot: Snapshot) -> None:
         restore(self.trainer, snapshot.state_of(PLAIN, state_of(self.trainer)))
@@ -160,12 +190,12 @@ class Fit:
     def _save(self) -> None:
         checkpoint = None
         if self.group.rank == 0:
-            tensors, bests, proposal = self.state()
+            tensors, bests = self.state()
             snapshot = Snapshot(
                 tensors=tensors,
                 position=self.position,
                 bests=bests,
-                proposal=proposal,
+                proposal=self.proposal,
                 settings=self.config.identity(),
                 trained_on=self.store.fingerprint,
                 schema=self.trainer.model.schema,

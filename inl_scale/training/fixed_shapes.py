@@ -48,7 +48,7 @@ class FixedShapeTrainer(Trainer):
     def _stacked_statistics(self, batches: StepBatches, with_gradients: bool) -> Tensor:
         """For each micro-batch, its summed loss, and then the gradient of that."""
         tensors = batches[0].to_dict()
-        tensors["y"] = self.context.node_loss.targets_of(tensors.pop("seeds"))
+        tensors |= self.context.node_loss.inputs_of(tensors.pop("seeds"))
         each = partial(
             self._with_gradient if with_gradients else self._risk, fanout=self.config.fanout[: self.config.layers]
         )
@@ -69,7 +69,7 @@ class FixedShapeTrainer(Trainer):
             torch.autocast(self.context.group.device.type, torch.bfloat16, narrow),
         ):
             logits = torch.func.functional_call(self.model, weights, (PaddedBlocks.of_row(own, fanout),))
-        return (node_loss.task.loss(logits, own["y"], node_loss.weights) * own["is_seed"]).sum()
+        return (node_loss.of(logits, own) * own["is_seed"]).sum()
 
     def _with_gradient(self, weights: Tensors, own: Tensors, fanout: tuple[int, ...]) -> Tensor:
         gradients, risk = torch.func.grad_and_value(self._risk)(weights, own, fanout)

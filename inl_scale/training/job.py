@@ -59,8 +59,7 @@ class TrainingJob:
         earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
         assert earlier is None or isinstance(earlier, Predictor)
         inherited = earlier.architecture if earlier else snapshot.inherited if snapshot else None
-        environments = snapshot.environments if snapshot else None
-        trainer = new_trainer(store, self.schema, self.config, group, environments, inherited, earlier)
+        trainer = new_trainer(store, self.schema, self.config, group, snapshot, inherited, earlier)
         has_candidates = proposer_of(METHODS[self.config.method]).needs_settled_environments
         fit = (Race if has_candidates else Fit)(trainer, store, channel, self.budget, inherited)
         fit.begin(snapshot)

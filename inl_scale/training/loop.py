@@ -23,9 +23,9 @@ from torch.nn.parallel import DistributedDataParallel
 from inl_scale.invariance.penalty import Cells, environment_means
 from inl_scale.loader.plan import MicroBatch, Step, StepBatches
 from inl_scale.methods.context import Context
-from inl_scale.methods.table import OBJECTIVES, SOURCES, refresh_masks, splits_steps
+from inl_scale.methods.table import METHODS, OBJECTIVES, SOURCES, refresh_masks, splits_steps
 from inl_scale.models.predictor import Predictor
-from inl_scale.ops.collectives import summing_ddp
+from inl_scale.ops.collectives import add_gradient, summing_ddp
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.ops.memory import sent
 from inl_scale.training.averaging import WeightAverage
@@ -43,6 +43,8 @@ class Trainer:
         self.loader = context.loader
         # By default for this method: ModularityEnvironments, which clusters what the masks leave out.
         self.source = SOURCES[str(self.config.environment_source)](context).to(self.group.device)
+        if METHODS[self.config.method].guarded:
+            self.source.correct(model)
         self.use(model)
 
     def use(self, model: Predictor) -> None:
@@ -87,6 +89,8 @@ class Trainer:
         self.optimizer.zero_grad()
         with merged_statistics(self.model, self.group):
             figures = self.backward(self.source.edit(self.model, batches), number)
+        if (price := self.source.price()) is not None:
+            add_gradient(price, self.parameters)
         self.optimizer.step()
         self.average.update()
         return figures

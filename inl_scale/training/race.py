@@ -4,43 +4,29 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from inl_scale.graph.manifest import VALID
-from inl_scale.graph.store import Store
-from inl_scale.graph.view import View
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.tensor_file import prefixed
 from inl_scale.loader.plan import Step
-from inl_scale.methods.context import HeldOut
-from inl_scale.methods.method import PLAIN, Candidate, Proposal, Proposer
-from inl_scale.methods.table import METHODS, proposer_of
+from inl_scale.methods.known_shares import with_even_shares
+from inl_scale.methods.method import PLAIN, Candidate, Proposal
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.training.checkpoint import Snapshot
-from inl_scale.training.events import Notice
 from inl_scale.training.fit import Fit
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import epoch_figures
 from inl_scale.training.selection import choose
 from inl_scale.training.state import restore, state_of
-from inl_scale.training.validation import Best, Validator
+from inl_scale.training.validation import Best
 
 
-def propose(plain: Trainer, store: Store) -> Proposal:
-    config = plain.config
-    schema = plain.model.schema
-    plain.refresh(1)
-    nodes = store.labelled(VALID)
-    view = View(store, schema, store.tier_of(VALID, config.transductive), plain.model.dtype)
-    valid = HeldOut(view, nodes, schema.targets(store, nodes))
-    return proposer_of(METHODS[config.method]).propose(plain.model.architecture, plain.source, plain.context, valid)
-
-
-def sibling(plain: Trainer, candidate: Candidate) -> Trainer:
+def sibling(plain: Trainer, candidate: Candidate, even_shares: bool = False) -> Trainer:
     """Of another model, from the same initial weights, with the same loader and environments."""
     device = plain.group.device
     seed_torch(key_of(plain.config.seed, "weights"), device)
@@ -48,6 +34,9 @@ def sibling(plain: Trainer, candidate: Candidate) -> Trainer:
     for name, values in candidate.buffers.items():
         model.get_buffer(name).copy_(torch.from_numpy(values.copy()))
     trainer = copy.copy(plain)
+    if even_shares:
+        context = plain.context
+        trainer.context = replace(context, node_loss=with_even_shares(context.node_loss, context.domains))
     trainer.use(model)
     return trainer
 
@@ -55,17 +44,11 @@ def sibling(plain: Trainer, candidate: Candidate) -> Trainer:
 class Race(Fit):
     """Each candidate trains until its own patience runs out. `best` is that of the leader."""
 
-    @property
-    def proposer(self) -> Proposer:
-        return proposer_of(METHODS[self.config.method])
-
-    def begin(self, snapshot: Snapshot | None) -> None:
-        self.proposal = snapshot.proposal if snapshot else propose(self.trainer, self.store)
-        others = {name: sibling(self.trainer, each) for name, each in self.proposal.others.items()}
+    def take_up(self, proposal: Proposal) -> None:
+        super().take_up(proposal)
+        others = {name: sibling(self.trainer, each, proposal.evens_shares) for name, each in proposal.others.items()}
         self.trainers = {PLAIN: self.trainer} | others
         self.bests = {name: Best() for name in self.trainers}
-        self.validator = Validator(self.evaluator, self.trainer.model.schema, self.proposal.valid_weight, bool(others))
-        super().begin(snapshot)
 
     def _leader(self) -> str:
         return choose(
@@ -94,11 +77,11 @@ class Race(Fit):
         line = epoch_figures(self.trainers[shown], self.position.losses[shown]) | {"valid": scores[shown]}
         return line | self.proposer.epoch_figures(shown, scores) if len(self.trainers) > 1 else line
 
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Best], Proposal]:
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Best]]:
         tensors: dict[str, Tensor] = {}
         for name, trainer in self.trainers.items():
             tensors |= prefixed(state_of(trainer), f"{name}.")
-        return tensors, self.bests, self.proposal
+        return tensors, self.bests
 
     def restore(self, snapshot: Snapshot) -> None:
         for name, trainer in self.trainers.items():
@@ -106,13 +89,10 @@ class Race(Fit):
         self.bests = snapshot.bests
         self.best = self.bests[self._leader()]
 
-    def result(self) -> dict[str, Any]:
-        result = of_plain = super().result()
+    def outcome(self, result: dict[str, Any]) -> dict[str, Any]:
+        of_plain = result
         leader = self._leader()
         if leader != PLAIN:
             of_plain = self.evaluator.results(SavedModel.from_bytes(self.bests[PLAIN].model).model, self.budget.splits)
         scores = {name: each.score for name, each in self.bests.items()}
-        result |= self.proposer.outcome(self.proposal, leader, scores, of_plain)
-        if not self.config.quiet and (text := self.proposer.describe(result)):
-            self.send(Notice(text))
-        return result
+        return self.proposer.outcome(self.proposal, leader, scores, of_plain)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
 
 from inl_scale.config import Config
 from inl_scale.errors import InputError
@@ -18,6 +17,7 @@ from inl_scale.inference.evaluation import open_view
 from inl_scale.loader.padded import can_be_padded
 from inl_scale.loader.plan import step_count
 from inl_scale.methods.context import Context
+from inl_scale.methods.known_shares import with_even_shares
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import SOURCES, architecture_of, can_be_stacked
@@ -28,6 +28,7 @@ from inl_scale.models.predictor import Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
 from inl_scale.start_up import importing
+from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.fixed_shapes import FixedShapeTrainer
 from inl_scale.training.loop import Trainer
 from inl_scale.training.recomputing import RecomputingTrainer
@@ -35,6 +36,7 @@ from inl_scale.training.recomputing import RecomputingTrainer
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
+_OF_THE_MASKS = {"edge_mask", "feature_mask", "signed_edges", "projected_directions", "similarity_widths"}
 PENALTY_EVERY = 8
 LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
 
@@ -104,7 +106,7 @@ def new_trainer(
     schema: Schema,
     config: Config,
     group: Group,
-    earlier_environments: Tensor | None = None,
+    snapshot: Snapshot | None = None,
     inherited: Architecture | None = None,
     earlier: Predictor | None = None,
 ) -> Trainer:
@@ -115,7 +117,7 @@ def new_trainer(
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
     if inherited:
-        masks = inherited.model_dump(include={"edge_mask", "feature_mask", "projected_directions", "similarity_widths"})
+        masks = inherited.model_dump(include=_OF_THE_MASKS)
         architecture = architecture.model_copy(update={name: value for name, value in masks.items() if value})
     model = new_predictor(architecture, schema).to(group.device)
     if earlier:
@@ -127,10 +129,12 @@ def new_trainer(
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     domains = None if store.domains is None else store.domains[nodes]
+    node_loss = with_even_shares(node_loss, domains) if config.even_shares else node_loss
     every = config.penalty_every or min(PENALTY_EVERY, step_count(len(nodes), config.batch_size))
-    context = Context(
-        config.changed(penalty_every=every), view, nodes, domains, loader, node_loss, group, earlier_environments
-    )
+    context = Context(config.changed(penalty_every=every), view, nodes, domains, loader, node_loss, group)
+    if snapshot:
+        context.earlier_environments = snapshot.environments
+        context.earlier_findings = snapshot.proposal.findings
     if loader.own_source().has_fixed_shapes:
         return FixedShapeTrainer(model, context)
     return (RecomputingTrainer if config.recompute else Trainer)(model, context)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.known_shares import validation_weight, with_even_shares
+from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.table import METHODS, STAGES
 from inl_scale.methods.tabular import Problem
 from inl_scale.models.tabular import TABULAR_MODELS, Examples, Narrower, Propagated, TabularModel
@@ -49,15 +52,13 @@ def _problem(evaluator: Evaluator, schema: Schema, config: Config) -> Problem:
     nodes = at_most(store.labelled(TRAIN), MOST_CELLS // cells)
     training = examples(evaluator, model, TRAIN, nodes)
     device = training.summaries.device
-    targets = torch.as_tensor(schema.targets(store, nodes), device=device)
-    weights = None
-    if config.class_weight == "balanced":
-        weights = torch.as_tensor(schema.task.class_weights(), dtype=model.dtype, device=device)
+    balanced = config.class_weight == "balanced"
+    loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, device)
+    if config.even_shares and store.domains is not None:
+        loss = with_even_shares(loss, store.domains[nodes])
 
     valid = examples(evaluator, model, VALID, store.labelled(VALID))
-    problem = Problem(
-        model, training, lambda outputs: schema.task.loss(outputs, targets, weights), valid, config, targets
-    )
+    problem = Problem(model, training, partial(loss.of, inputs=loss.inputs_of(loss.nodes)), valid, config, loss.y)
     if kind is Propagated:
         visible = np.arange(evaluator.view_for(model, TRAIN).num_nodes)
         unlabelled = at_most(np.setdiff1d(visible, store.labelled(TRAIN)), MOST_CELLS // cells)
@@ -73,6 +74,7 @@ def fit_in_stages(
     evaluator = Evaluator(store, group, config.transductive, resident=config.resident, fanout=config.eval_fanout)
     problem = _problem(evaluator, schema, config)
     targets = schema.targets(store, store.labelled(VALID))
+    weight = validation_weight(store, schema) if config.even_shares else None
     history: list[dict[str, Any]] = []
     best_score = None
     for number, stage in enumerate(STAGES[problem.model.kind](problem), 1):
@@ -81,7 +83,7 @@ def fit_in_stages(
         if len(targets):
             predictions = task.predictions(stage.valid_outputs).cpu().numpy()
             task = task.tuned(predictions, targets)
-            score = group.share_object(task.score(predictions, targets))
+            score = group.share_object(task.score(predictions, targets, weight))
         if score is None or best_score is None or merit(score, task.metric) > merit(best_score, task.metric):
             best_score = score
             best_number = number

@@ -6,6 +6,7 @@ from inl_scale.settings import Among, Settings, setting
 
 
 class InlSettings(Settings):
+    as_published: bool = setting(False, "inl as in the paper, with no guard and no corrections")
     penalty_share: float = setting(
         0.1,
         "with no --penalty, lambda adapts so that the penalty's gradient is this share of the risk's",

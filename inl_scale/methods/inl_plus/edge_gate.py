@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
+from inl_scale.invariance.components import principal_components
+from inl_scale.invariance.seeds import Seeds
 from inl_scale.methods.inl_plus.edge_pairs import DRAWS, EDGES_A_DRAW, Ends, edge_count, own_draws
 from inl_scale.methods.inl_plus.feature_gate import FeatureGate
-from inl_scale.methods.inl_plus.streamed import TrainingNodes
 from inl_scale.models.fixed_masks import SIMILARITY_BINS
 
 WIDEST_MIXED = 512
@@ -41,7 +42,7 @@ def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np
     return known & (ours != theirs), known & (ours == theirs)
 
 
-def _variant_subspace(training: TrainingNodes, table: np.ndarray, gate: FeatureGate) -> np.ndarray:
+def _variant_subspace(training: Seeds, table: np.ndarray, gate: FeatureGate) -> np.ndarray:
     """Where no column is variant by itself: the directions in which edges inside an environment agree,
     and edges between environments, which are real, do not."""
     mean = training.mean
@@ -65,16 +66,12 @@ def _variant_subspace(training: TrainingNodes, table: np.ndarray, gate: FeatureG
     return np.linalg.qr(np.hstack([offsets, white @ directions[:, excess > 0]]))[0]
 
 
-def _similarities(
-    training: TrainingNodes, table: np.ndarray, readers: tuple[np.ndarray, ...]
-) -> tuple[np.ndarray, float]:
+def _similarities(training: Seeds, table: np.ndarray, readers: tuple[np.ndarray, ...]) -> tuple[np.ndarray, float]:
     """[readers, edges or pairs, drawn] bins of cosines, and the share of the pairs that join two environments."""
     mean = training.mean
     crossing = np.zeros(2)
     bins = np.zeros((DRAWS, len(readers), 2, EDGES_A_DRAW), np.int32)
-    for own, (target, source, classmate) in zip(
-        bins[training.context.group.rank :: training.context.group.size], own_draws(training)
-    ):
+    for own, (target, source, classmate) in zip(bins[training.group.rank :: training.group.size], own_draws(training)):
         features = [ends.features() for ends in (target, source, classmate)]
         crossing += np.sum(_crossing(table, target, classmate), axis=1)
         for places, reader in zip(own, readers):
@@ -105,7 +102,7 @@ def _monotone(chance: np.ndarray, edges: np.ndarray, increasing: bool) -> np.nda
     return np.interp(np.arange(len(edges)), seen, fitted)
 
 
-def fit_edge_gate(training: TrainingNodes, table: np.ndarray, gate: FeatureGate) -> EdgeGate | None:
+def fit_edge_gate(training: Seeds, table: np.ndarray, gate: FeatureGate) -> EdgeGate | None:
     """None if no edge would be cut."""
     if not edge_count(training) or not gate.variant.shape[1]:
         return None
@@ -113,7 +110,7 @@ def fit_edge_gate(training: TrainingNodes, table: np.ndarray, gate: FeatureGate)
     removed = gate.directions
     if gate.mixed and len(gate.kept_share) <= WIDEST_MIXED:
         variant = removed = _variant_subspace(training, table, gate)
-    readers = variant, training.components(INVARIANT_COMPONENTS, gate.kept_share, removed)
+    readers = variant, principal_components(training, INVARIANT_COMPONENTS, gate.kept_share, removed)
     bins, crossing = _similarities(training, table, readers)
     variant_counts, invariant_counts = np.apply_along_axis(np.bincount, -1, bins, minlength=SIMILARITY_BINS)
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from inl_scale.graph.features import as_matrix
 from inl_scale.graph.stored_features import Matrix
-from inl_scale.methods.inl_plus.streamed import TrainingNodes, as_matrix
+from inl_scale.invariance.seeds import Seeds
+from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.keys import peers_in, stream
 
 DRAWS = 16
@@ -20,22 +22,21 @@ CANDIDATES = 32  # for a classmate, in a task with many labels
 @dataclass
 class Ends:
     nodes: np.ndarray
-    training: TrainingNodes
+    training: Seeds
 
     def features(self) -> Matrix:
-        view = self.training.context.view
-        return as_matrix(view.features(torch.as_tensor(self.nodes, device=view.device)))
+        return as_matrix(self.training.loader.alone(self.nodes).x)
 
     def look_up(self, table: np.ndarray) -> np.ndarray:
         """Each node's entry in a table of the labelled training nodes, or -1 if it is not one."""
-        labelled = self.training.context.nodes
+        labelled = self.training.nodes
         place = np.searchsorted(labelled, self.nodes).clip(max=len(labelled) - 1)
         return np.where(labelled[place] == self.nodes, table[place], -1)
 
 
-def edge_count(training: TrainingNodes) -> int:
+def edge_count(training: Seeds) -> int:
     """How many edges there are to draw, each way."""
-    return int(training.context.view.degree[training.context.nodes].sum())
+    return int(training.loader.own_source().graph.degree[training.nodes].sum())
 
 
 def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
@@ -52,17 +53,17 @@ def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator
     return most_alike
 
 
-def own_draws(training: TrainingNodes) -> Iterator[tuple[Ends, Ends, Ends]]:
+def own_draws(training: Seeds) -> Iterator[tuple[Ends, Ends, Ends]]:
     """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
-    context = training.context
+    graph = training.loader.own_source().graph
     classmates = _classmates(training.labels)
     positions = np.arange(training.count)
-    labelled = torch.as_tensor(context.nodes, device=context.view.device)
-    for draw in range(context.group.rank, DRAWS, context.group.size):
-        random = stream(context.config.seed, "edge pairs", draw)
-        ends = torch.stack(context.view.draw_edges(EDGES_A_DRAW, random, labelled)[:2]).cpu().numpy()
+    labelled = torch.as_tensor(training.nodes, device=graph.degree.device)
+    for draw in range(training.group.rank, DRAWS, training.group.size):
+        random = stream(training.key, "edge pairs", draw)
+        ends = torch.stack(draw_edges(graph, EDGES_A_DRAW, random, labelled)[:2]).cpu().numpy()
         second_is_labelled = Ends(ends[1], training).look_up(positions) >= 0
         ends = np.where(second_is_labelled, ends, ends[::-1])
         labelled_end = Ends(ends[1], training)
-        classmate = context.nodes[classmates(labelled_end.look_up(positions), random)]
+        classmate = training.nodes[classmates(labelled_end.look_up(positions), random)]
         yield Ends(ends[0], training), labelled_end, Ends(classmate, training)

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from inl_scale.invariance.components import SearchSample
 from inl_scale.methods.context import Context, HeldOut
-from inl_scale.methods.inl_plus.class_conditional import ClassConditional, SearchSample
+from inl_scale.methods.inl_plus.class_conditional import ClassConditional
 from inl_scale.methods.inl_plus.edge_gate import EdgeGate, fit_edge_gate
 from inl_scale.methods.inl_plus.feature_gate import FeatureGate, fit_feature_gate
+from inl_scale.methods.inl_plus.regions import regions_of, unstable_in
 from inl_scale.methods.inl_plus.reweighting import validation_weights
-from inl_scale.methods.inl_plus.streamed import TrainingNodes
+from inl_scale.methods.known_shares import even_weights, known_shares
 from inl_scale.methods.method import Candidate, Method, Proposal, Proposer
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.predictor import BACKBONES, Architecture
 
 INL_PLUS = Method("class-conditional", "mean-risk", gated=True)
+UNSTABLE = "unstable features"  # a candidate is named by what it leaves out
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,22 @@ class Gates(Proposer):
     rule = ShortcutRule()
 
     def propose(self, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut) -> Proposal:
+        proposal = self._against_a_shortcut(plain, source, context, valid)
+        if not proposal.findings.get("tied_to_classes"):
+            _add_stable_features(proposal, plain, source, context, valid)
+        _add_even_shares(proposal, plain, context, valid)
+        return proposal
+
+    def _against_a_shortcut(
+        self, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut
+    ) -> Proposal:
         table = source.table.cpu().numpy()
         findings: dict[str, Any] = {"environment_sizes": np.bincount(table).tolist(), "validation_reweighted": False}
         if len(np.unique(table)) < 2:
             return Proposal(findings=findings | {"environment_sizes": [len(table)]})
-        nodes = TrainingNodes(context)
+        nodes = context.seeds
         sample = source.sample if isinstance(source, ClassConditional) else SearchSample(nodes)
-        mixture = sample.mixture_of(source)
+        mixture = sample.mixture_of(table, source.count)
         # One worker's figures decide for all, so that rounding can never send them different ways.
         share = context.group.share_object
         association = share(sample.fitter.association(mixture).better_guesses[0])
@@ -89,24 +101,20 @@ class Gates(Proposer):
         if "gating" not in result:
             return None
         findings = result["gating"]
-        sizes = findings["environment_sizes"]
         scores = findings["valid_by_strength"]
-        if len(sizes) < 2:
-            return "inl-plus found no clear environments, so it trained as plain ERM does."
-        listed_sizes = ", ".join(f"{size:,}" for size in sizes)
-        tied = "tied" if findings["tied_to_classes"] else "hardly tied"
-        text = f"inl-plus found {len(sizes)} environments, of {listed_sizes} nodes, which are {tied} to the labels."
-        if findings["real_communities"]:
-            text += " They are communities or topics of the real graph."
+        sentences = [_about_environments(findings)]
+        if findings.get("uneven_shares"):
+            sentences.append("The groups in env differ in their class shares, which the other models are not taught.")
+        if count := findings.get("unstable_count"):
+            names = ", ".join(findings["unstable_features"]) + ", ..." * (count > len(findings["unstable_features"]))
+            sentences.append(f"The tie to the label differs by region for {count:,} features: {names}.")
+            if UNSTABLE not in scores:
+                sentences.append("Only validation from another region could justify leaving them out.")
         if len(scores) == 1:
-            return f"{text} It gated nothing."
-        text += (
-            f" They explain {findings['features_gated_out']:,} features, {findings['directions_projected_out']} "
-            f"directions among the rest, and {findings['variant_edge_share']:.0%} of the edges."
-        )
+            return " ".join([*sentences, "It gated nothing, and so trained as plain ERM does."])
         kind = "reweighted, since it looks like the training data" if findings["validation_reweighted"] else "as it is"
-        listed_scores = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
-        return f"{text} Validation ({kind}) by what is gated: {listed_scores}. Gated: {findings['strength']}."
+        listed = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
+        return " ".join([*sentences, f"Validation ({kind}) by what is gated: {listed}. Gated: {findings['strength']}."])
 
     def own_history(self, history: list[dict[str, Any]], result: dict[str, Any]) -> list[dict[str, Any]]:
         if not history or "strength" not in history[0] or "gating" not in result:
@@ -118,6 +126,52 @@ class Gates(Proposer):
                 loss = line["loss"] if line["strength"] == kept else None
                 lines.append(line | {"valid": line["valid_by_strength"][kept], "loss": loss})
         return lines
+
+
+def _about_environments(findings: dict[str, Any]) -> str:
+    sizes = findings["environment_sizes"]
+    if len(sizes) < 2:
+        return "inl-plus found no clear environments."
+    listed_sizes = ", ".join(f"{size:,}" for size in sizes)
+    tied = "tied" if findings["tied_to_classes"] else "hardly tied"
+    text = f"inl-plus found {len(sizes)} environments, of {listed_sizes} nodes, which are {tied} to the labels."
+    if findings["real_communities"]:
+        text += " They are communities or topics of the real graph."
+    if {"features", "features and edges", "edges"} & findings["valid_by_strength"].keys():
+        text += (
+            f" They explain {findings['features_gated_out']:,} features, {findings['directions_projected_out']} "
+            f"directions among the rest, and {findings['variant_edge_share']:.0%} of the edges."
+        )
+    return text
+
+
+def _add_stable_features(
+    proposal: Proposal, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut
+) -> None:
+    """Validation from the training regions prefers an unstable feature, so then it is only named."""
+    table = regions_of(context)
+    if table is None or len(np.unique(table)) < 2:
+        return
+    unstable, findings = unstable_in(context, table)
+    proposal.findings |= findings
+    if not unstable.any() or unstable.all() or not len(valid.nodes) or not context.config.feature_mask:
+        return
+    sample = source.sample if isinstance(source, ClassConditional) else SearchSample(context.seeds)
+    mixture = sample.mixture_of(table, int(table.max()) + 1)
+    if context.group.share_object(validation_weights(valid, sample, mixture) is None):
+        gated = plain.model_copy(update={"feature_mask": "fixed", "projected_directions": 0})
+        proposal.others[UNSTABLE] = Candidate(gated, {"feature_mask.gate": 1.0 - unstable})
+
+
+def _add_even_shares(proposal: Proposal, plain: Architecture, context: Context, valid: HeldOut) -> None:
+    if context.config.even_shares or not known_shares(valid.task, context.node_loss.y.cpu().numpy(), context.domains):
+        return
+    proposal.findings["uneven_shares"] = True
+    if not {"features", "features and edges"} & proposal.others.keys():
+        proposal.others = {"class shares": Candidate(plain)} | proposal.others
+    if (weight := even_weights(valid.task, valid.targets, valid.domains)) is not None:
+        proposal.valid_weight = weight
+        proposal.findings["validation_reweighted"] = True
 
 
 def _candidates(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.methods.inl_plus.mixture import Fitter, Mixture
+from inl_scale.invariance.mixture import Fitter, Mixture
 
 
 @dataclass(frozen=True)

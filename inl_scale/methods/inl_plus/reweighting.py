@@ -6,13 +6,11 @@ Validation from another domain is the better judge as it is.
 from __future__ import annotations
 
 import numpy as np
-import torch
 from scipy.special import chdtrc
 
+from inl_scale.invariance.components import SearchSample
+from inl_scale.invariance.mixture import Fitter, Mixture
 from inl_scale.methods.context import HeldOut
-from inl_scale.methods.inl_plus.class_conditional import SearchSample
-from inl_scale.methods.inl_plus.mixture import Fitter, Mixture
-from inl_scale.methods.inl_plus.streamed import as_matrix
 
 SIGNIFICANCE = 0.001
 HEAVIEST = 30.0
@@ -49,9 +47,8 @@ def validation_weights(valid: HeldOut, sample: SearchSample, mixture: Mixture) -
     """P(environment) / P(environment | class), which makes the two independent. None for unlike validation."""
     if not len(valid.nodes):
         return None
-    chunks = torch.as_tensor(valid.nodes).split(4096)
-    x = np.concatenate([as_matrix(valid.view.features(chunk)) @ sample.components for chunk in chunks])
-    y = valid.view.schema.task.indicators(valid.targets)
+    x = valid.read(sample.components)
+    y = valid.label_columns
     if not _looks_like_training(x, y, sample, mixture):
         return None
     environment = mixture.assign(x, y)

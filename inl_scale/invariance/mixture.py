@@ -13,15 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr, softmax
 
+from inl_scale.invariance.anova import environment_design
+
 # Added to the noise, in units of one feature's variance. Without it, every 0/1 feature is a perfect cluster.
 JITTER = 0.2
 FULL_CLASS = 100  # classes with this many nodes count equally, so that a rare one's shortcut is seen
 _LEAST_CHANCE = 1e-3
-
-
-def environment_design(sizes: np.ndarray, with_labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """R^T R for the environments' indicators R, once the labels are regressed out of them."""
-    return sizes[..., None] * np.eye(sizes.shape[-1]) - with_labels.mT @ prior
 
 
 def _chances(linear: np.ndarray) -> np.ndarray:

@@ -1,0 +1,104 @@
+"""Four corrections that make INL drop a shortcut. A guard leaves them off where there is none.
+
+1. Modularity assigns a node by its own features, so that its neighbours do not outvote it.
+2. Half of the edge mask's z counts likeness against an edge.
+3. The environments' class shares are given to the loss, and so taken out of the risk and of the penalty.
+4. The masks pay for what tells the environment.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from inl_scale.console import notice
+from inl_scale.invariance.anova import analyse_variance
+from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
+from inl_scale.invariance.masks import masks_in
+from inl_scale.invariance.price import FIRST_RATE, FIRST_STEPS, MaskPrice
+from inl_scale.invariance.seeds import Seeds
+from inl_scale.invariance.shares import ClassShares
+
+if TYPE_CHECKING:
+    from inl_scale.loader.neighbor_loader import NeighborLoader
+
+
+class Corrections:
+    """Looks for a shortcut among a loader's input nodes, and says in a line what it found. Every rank must make one.
+
+    If there is one, the loader keeps its environments from then on, and the masks of `model` start without it.
+    Otherwise nothing changes: `offset` and `price` are 0, and `weight` is 1. The trainer brings its own `seeds` and
+    `verdict`.
+    """
+
+    def __init__(
+        self,
+        loader: NeighborLoader,
+        model: nn.Module,
+        count: int = 3,
+        *,
+        seeds: Seeds | None = None,
+        verdict: Verdict | None = None,
+    ) -> None:
+        self.masks = masks_in(model)
+        self.device = next(model.parameters()).device
+        seeds = seeds or Seeds.of(loader, self.device)
+        self.verdict = verdict or look_for_a_shortcut(seeds, count)
+        self.masked_ids: Tensor | None = loader.input_data.input_id  # PyG's, if `input_nodes` is a mask
+        self.shares: ClassShares | None = None
+        self._price: MaskPrice | None = None
+        if verdict is None and seeds.group.rank == 0:
+            notice(Verdict.in_words(self.verdict.reason, self.verdict.is_shortcut))
+        if (table := self.verdict.table) is None:
+            return
+
+        count = max(seeds.group.gather_objects(int(table.max()))) + 1
+        loader.hold_environments(torch.from_numpy(table).long())
+        self.shares = ClassShares.of(seeds, table, count)
+        self._price = MaskPrice(seeds, table, analyse_variance(seeds, table, count), self.masks.reads_neighbours)
+        self.masks.sign_edges()
+        self._start_masks(self._price, seeds)
+
+    @property
+    def are_on(self) -> bool:
+        return self.shares is not None
+
+    @torch.enable_grad()
+    def _start_masks(self, price: MaskPrice, seeds: Seeds) -> None:
+        """At their lowest price: a network that has once learned the shortcut undoes any soft mask."""
+        if features := self.masks.learned_feature_mask:
+            features.logits.data.copy_(price.kept_share.clamp(1e-3, 0.9).logit())
+        if not (edges := self.masks.learned_edge_mask):
+            return
+        parameters = list(edges.parameters())
+        optimizer = torch.optim.Adam(parameters, FIRST_RATE)
+        for _ in range(FIRST_STEPS):
+            price.of_edges(self.masks.invariant_between).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        for each in parameters:
+            seeds.group.share(each.data, 0)
+
+    def offset(self, env: Tensor) -> Tensor:
+        """To add to the logits of seeds in these environments, in the loss alone."""
+        if self.shares is None:
+            return torch.zeros((), device=env.device)
+        return torch.from_numpy(self.shares.offsets).float().to(env.device)[env]
+
+    def weight(self, input_id: Tensor) -> Tensor:
+        """To multiply the losses of a batch's seeds by. It takes the place of `offset` in a regression."""
+        if self.shares is None or self.shares.weights is None:
+            return torch.ones((), device=input_id.device)
+        positions = input_id.cpu() if self.masked_ids is None else torch.searchsorted(self.masked_ids, input_id.cpu())
+        return torch.from_numpy(self.shares.weights)[positions].float().to(input_id.device)
+
+    def price(self) -> Tensor:
+        """To add to each step's loss."""
+        total = torch.zeros((), device=self.device)
+        if self._price and (features := self.masks.learned_feature_mask):
+            total = total + self._price.of_features(features)
+        if self._price and self.masks.learned_edge_mask:
+            total = total + self._price.of_edges(self.masks.invariant_between)
+        return total

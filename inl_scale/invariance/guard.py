@@ -1,0 +1,85 @@
+"""Whether the training graph holds a shortcut, decided before any network trains.
+
+The corrections harm a graph with none, whose communities are its classes. A shortcut's environments are distinct
+with the class held fixed, tied to the classes, and told by features that tell little else.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from inl_scale.invariance.anova import analyse_variance
+from inl_scale.invariance.components import SearchSample
+from inl_scale.invariance.mixture import Fitter, Mixture
+from inl_scale.invariance.own_features import cluster_by_own_features
+from inl_scale.invariance.seeds import Seeds
+from inl_scale.invariance.shares import ClassShares
+
+EM_STEPS = 3
+DISTINCT = 4  # deviations of the noise between two environments; the halves of one cloud lie about 3 apart
+FAR_APART = 7  # then they count even if their features are mixed into all columns
+SMALLEST = 0.02  # share of the nodes in one environment
+LEAST_TIE = 0.15
+FEWEST_SEEDS = 200
+
+
+@dataclass
+class Verdict:
+    reason: str
+    table: np.ndarray | None = None  # each seed's environment, if there is a shortcut
+    mixture: Mixture | None = None
+    sample: SearchSample | None = None
+
+    @property
+    def is_shortcut(self) -> bool:
+        return self.table is not None
+
+    @staticmethod
+    def in_words(reason: str, is_shortcut: bool) -> str:
+        return f"INL found {reason}, so its corrections are {'on' if is_shortcut else 'off'}."
+
+
+def distinct_environments(fitter: Fitter, clusters: np.ndarray) -> Mixture | None:
+    """Reassign the nodes with their class held fixed, and join the nearest two clusters until all are distinct."""
+    _, numbers = np.unique(clusters, return_inverse=True)
+    shares = np.eye(numbers.max() + 1)[numbers][None]
+    while shares.shape[2] > 1:
+        for _ in range(EM_STEPS):
+            shares = fitter.fit(shares).posterior(fitter.x, fitter.y)
+        mixture = fitter.fit(shares)
+        distances = mixture.distances()[0] + np.diag(np.full(shares.shape[2], np.inf))
+        sizes = shares[0].mean(axis=0)
+        if distances.min() >= DISTINCT and sizes.min() >= SMALLEST:
+            return mixture
+        gone = sizes.argmin() if sizes.min() < SMALLEST else distances.min(axis=1).round(6).argmin()
+        shares[:, :, distances[gone].argmin()] += shares[:, :, gone]
+        shares = np.delete(shares, gone, axis=2)
+    return None
+
+
+def look_for_a_shortcut(seeds: Seeds, count: int) -> Verdict:
+    """Every rank must call this. The first one's figures decide, so that rounding cannot send them different ways."""
+    share = seeds.group.share_object
+    if min(seeds.group.gather_objects(seeds.count)) < FEWEST_SEEDS:
+        return Verdict("too few training nodes to tell a shortcut")
+    # Twice as many as wanted, since modularity may spend some on the real communities inside one environment.
+    clusters = cluster_by_own_features(seeds, 2 * count)
+    sample = SearchSample(seeds)
+    start = seeds.rows(lambda x, y: clusters.assign(x), sample.positions)
+    mixture = share(distinct_environments(sample.fitter, start))
+    if mixture is None:
+        return Verdict("no environments that are distinct within a class")
+
+    table = sample.table_of(mixture)
+    found = mixture.offsets.shape[1]
+    tie = share(ClassShares.of(seeds, table, found).tie)
+    if tie < LEAST_TIE:
+        return Verdict(f"{found} environments, hardly tied to the labels")
+    anova = analyse_variance(seeds, table, found)
+    variant = share(int((anova.invariant_share < 0.5).sum()) * anova.has_variant_columns)
+    if not variant and mixture.nearest()[0] < FAR_APART:
+        return Verdict(f"{found} environments, told by the same features as the labels")
+    told = f"by {variant} features of their own" if variant else "by features that are mixed with the rest"
+    return Verdict(f"{found} environments, tied to the labels and told {told}", table, mixture, sample)
