@@ -1,5 +1,7 @@
 """All of INL in a plain PyG loop: sampled ego-graphs, masks, environments by modularity, and the penalty."""
 
+import copy
+
 import torch
 from torch.nn.functional import cross_entropy
 from torch_geometric.datasets import FakeDataset
@@ -7,24 +9,39 @@ from torch_geometric.nn import GraphSAGE
 
 import inl_scale
 
-torch.manual_seed(0)
-data = FakeDataset(avg_num_nodes=2000, num_channels=16, num_classes=4, task="node")[0]
-data.train_mask = torch.rand(data.num_nodes) < 0.6
 
-loader = inl_scale.NeighborLoader(data, [10, 5], input_nodes=data.train_mask, batch_size=256, shuffle=True)
-model = inl_scale.Masked(GraphSAGE(16, 64, 2, 4), in_channels=16)
-environments = inl_scale.ModularityEnvironments(in_channels=16, count=3)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-for _ in range(8):
-    environments.refresh(loader, model)  # batches now carry `env`
-    for batch in loader:
-        n = batch.batch_size
-        losses = cross_entropy(model(batch.x, batch.edge_index)[:n], batch.y[:n], reduction="none")
-        risk = inl_scale.mean_risk(losses, batch.env[:n])
-        penalty = inl_scale.gradient_variance(losses, batch.env[:n], model.parameters())
-        optimizer.zero_grad()
-        (risk + 0.1 * penalty).backward()
-        optimizer.step()
+def fit(data, model, epochs=40):
+    loader = inl_scale.NeighborLoader(data, [10, 5], input_nodes=data.train_mask, batch_size=256, shuffle=True)
+    model = inl_scale.Masked(model, data.num_features)
+    environments = inl_scale.ModularityEnvironments(data.num_features)
+    corrections = inl_scale.Corrections(loader, model)  # says whether it found a shortcut
+    optimizer = torch.optim.Adam(model.parameter_groups(lr=0.01), weight_decay=5e-3)
+    best = (-1, None)
 
-is_right = model.eval()(data.x, data.edge_index).argmax(dim=1) == data.y
-print(f"held-out accuracy {is_right[~data.train_mask].float().mean():.3f}")
+    for _ in range(epochs):
+        environments.refresh(loader, model.train())  # batches now carry `env`
+        for batch in loader:
+            n = batch.batch_size
+            env = batch.env[:n]
+            logits = model(batch.x, batch.edge_index)[:n] + corrections.offset(env)
+            losses = cross_entropy(logits, batch.y[:n], reduction="none")
+            penalty = inl_scale.gradient_variance(losses, env, model.parameters())
+            optimizer.zero_grad()
+            (inl_scale.mean_risk(losses, env) + 0.1 * penalty + corrections.price()).backward()
+            optimizer.step()
+
+        is_right = model.eval()(data.x, data.edge_index).argmax(dim=1) == data.y
+        weight = corrections.validation_weight(data.x[data.val_mask], data.y[data.val_mask])
+        if (score := weight[is_right[data.val_mask]].sum()) >= best[0]:
+            best = score, copy.deepcopy(model.state_dict())
+    model.load_state_dict(best[1])
+    return model
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    data = FakeDataset(avg_num_nodes=2000, num_channels=16, num_classes=4, task="node")[0]
+    draw = torch.rand(data.num_nodes)
+    data.train_mask, data.val_mask = draw < 0.6, draw > 0.8
+    is_right = fit(data, GraphSAGE(16, 64, 2, 4), epochs=8)(data.x, data.edge_index).argmax(dim=1) == data.y
+    print(f"held-out accuracy {is_right[~data.train_mask & ~data.val_mask].float().mean():.3f}")

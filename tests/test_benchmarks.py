@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks import cluster, common, first_gpu, inl_plus, papers, steps, studies
+from benchmarks import cluster, common, first_gpu, papers, shortcuts, steps, studies
 
 
 @pytest.fixture
 def bench(shared, tmp_path, monkeypatch):
-    for module in (common, studies, inl_plus):
+    for module in (common, studies, shortcuts):
         monkeypatch.setattr(module, "WORK", tmp_path)
     return studies.Bench("smoke", shared, write=False)
 

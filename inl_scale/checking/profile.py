@@ -65,7 +65,6 @@ class MadeShift(BaseModel):
     name: str
     signature: list[float]
     score: float
-    adapted_score: float | None  # with self-training
 
 
 class Validation(BaseModel):

@@ -54,11 +54,10 @@ def reasons(result: dict[str, Any]) -> list[str]:
             f"A node with known labels within reach (attached) gets {attached}.",
             f"Any other (apart) gets {apart}.",
         ]
-    if found := validation.get("adaptation"):
-        lines.append(
-            f"Of the shifts made in the labelled nodes, the target is most like '{found['likeliest_shift']}'. "
-            f"On such shifts, self-training changes the score by {100 * found['gain']:+.1f} points."
-        )
+    if (moved := validation.get("moved_shares")) is not None:
+        lines.append(f"By self-training, {moved:.0%} of the target's class shares have moved. It counts only from 35%.")
+    if validation.get("even_shares"):
+        lines.append("The groups in env differ in their class shares, which were taken out of training and validation.")
     if validation.get("kept_choices"):
         lines.append("The choice is that of the run in --start-from.")
     elif name := validation["reweighted_by"]:

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from inl_scale.errors import InputError
-from inl_scale.graph.derived import DEGREE_NAMES
+from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK
 from inl_scale.graph.edge_summaries import are_edge_summaries
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import are_serial_numbers
@@ -108,7 +108,7 @@ def fit_columns(store: Store, tier: int, settings: SchemaSettings, as_given: boo
     read = listed & (varies(moments) | (~is_number & (moments.mean != 0)))
     read &= ~serial_numbers(store, tier)
     if settings.degree_features == "relative":
-        read &= ~_is_absolute_degree(stored)
+        read &= np.isin(stored.names, DEGREE_RANK) if store.has_only_degrees else ~_is_absolute_degree(stored)
     if as_given:
         own = listed & ~are_edge_summaries(stored)
         read = listed = own if own.any() else listed

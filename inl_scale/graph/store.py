@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from inl_scale import compat
 from inl_scale.errors import InputError
-from inl_scale.graph.derived import DEGREE_NAMES, RELATIVE_DEGREE, degree_features
+from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE, degree_features, degree_ranks
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.integrity import check_contents, check_sizes
 from inl_scale.graph.linked import LinkedTables
@@ -153,9 +153,14 @@ class Store:
             self._moments[tier] = column_moments(self.features, some_of(count, most), tier)
         return self._moments[tier]
 
+    @property
+    def has_only_degrees(self) -> bool:
+        """Whether its nodes came with no features."""
+        return any(group.names == DEGREE_NAMES for group in self.manifest.features.groups[:1])
+
     @cached_property
     def with_degree_features(self) -> Store:
-        """The same graph, with each tier's relative degrees after its features, and the degrees if it lacks them."""
+        """The same graph, with each tier's relative degrees after its features, and the degrees or their ranks."""
         described = self.manifest.features
         if described.groups[-1].names[:1] == [RELATIVE_DEGREE]:
             return self
@@ -163,6 +168,8 @@ class Store:
         added = {RELATIVE_DEGREE: profile[..., 0] - profile[..., 1]}
         if described.groups[-1].names != DEGREE_NAMES:
             added[DEGREE_NAMES[0]] = profile[..., 0]
+        else:
+            added[DEGREE_RANK] = degree_ranks(self.adjacency.indptr, self.adjacency.indices, self.adjacency.degree)
         values = np.stack(list(added.values()), axis=-1)
         if self.features.by_tier is not None:
             values = np.concatenate([self.features.by_tier, values], axis=-1)

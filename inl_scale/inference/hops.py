@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inl_scale.graph.derived import DEGREE_NAMES
+from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK
 from inl_scale.graph.edge_summaries import are_edge_summaries
 from inl_scale.graph.known_labels import HOPS
 from inl_scale.graph.schema import Schema
@@ -19,7 +19,7 @@ def _hops_of_features(schema: Schema) -> int:
 
 def hops_needed(model: AnyModel) -> int | None:
     """The nodes within so many hops, with the edges among them. None if no number of hops is enough."""
-    if model.schema.linked:
+    if model.schema.linked or DEGREE_RANK in model.schema.input_names:
         return None
     of_labels = (HOPS[-1] + 1) * model.reads_labels
     if isinstance(model, Blend):

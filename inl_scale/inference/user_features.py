@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.graph.derived import DEGREE_NAMES, RELATIVE_DEGREE
+from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE
 from inl_scale.inference.omission import Omission
 from inl_scale.models.blend import AnyModel, network_in
 from inl_scale.models.linked import LinkedPredictor
@@ -48,7 +48,9 @@ def user_features(model: AnyModel) -> list[UserFeature]:
         is_whole = column and kinds.get(column) not in ("text", "set")
         found.setdefault(column if is_whole else schema.features.names[position], []).append(position)
     # Degrees are no column of the user's, and the neighbours speak for them.
-    found = {name: own for name, own in found.items() if name not in (*DEGREE_NAMES, RELATIVE_DEGREE)} or found
+    found = {
+        name: own for name, own in found.items() if name not in (*DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE)
+    } or found
     if isinstance(network := network_in(model), LinkedPredictor):
         of_the_network = {name: found.get(name, []) for name in _columns_along_links(network)}
         found = of_the_network if network is model else found | of_the_network  # it reads no summary

@@ -128,6 +128,8 @@ def unstable_features(seeds: Seeds, table: np.ndarray, count: int) -> np.ndarray
     if freedom < 1:
         return np.zeros(len(by_cells), bool)
 
-    interaction = (by_cells - anova.explained) / anova.noise
-    least = np.maximum(LEAST_EFFECT * seeds.total_count, LEAST_RELATIVE_EFFECT * anova.by_class)
+    # Units do not shrink with rarity, as noise does: a word that a few nodes of one cell share is no finding.
+    noise = np.maximum(anova.noise, seeds.units**2 / 2)
+    interaction = (by_cells - anova.explained) / noise
+    least = np.maximum(LEAST_EFFECT * seeds.total_count, LEAST_RELATIVE_EFFECT * anova.by_class * anova.noise / noise)
     return (interaction > chdtri(freedom, 1e-4)) & (interaction - freedom > least)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.mixture import Fitter, Mixture
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.ops.keys import stream
@@ -15,21 +14,6 @@ NODES_PER_COMPONENT = 20
 _POWER_STEPS = 4
 
 
-def _units(seeds: Seeds) -> np.ndarray:
-    """For each feature: its deviation if it is Gaussian, and 0.4 for any 0/1 column, however rare."""
-    mean = seeds.mean
-
-    def distance(x: Matrix) -> np.ndarray:
-        if isinstance(x, np.ndarray):
-            return np.abs(x - mean).sum(axis=0)
-        extra = np.abs(x.data - mean[x.indices]) - np.abs(mean[x.indices])
-        return np.bincount(x.indices, extra, len(mean)) + x.shape[0] * np.abs(mean)
-
-    variance = seeds.sum_of_squares / seeds.total_count - mean**2
-    spread = seeds.total(lambda _, x, y: distance(x)) / seeds.total_count
-    return np.where(variance > 1e-12 * mean**2, 0.8 * variance / spread.clip(min=1e-300), np.inf)
-
-
 def principal_components(
     seeds: Seeds, width: int, kept_share: np.ndarray | float = 1, without: np.ndarray | None = None
 ) -> np.ndarray:
@@ -38,7 +22,7 @@ def principal_components(
     They are those of the gated and scaled features, once the directions in `without` are projected out.
     """
     mean = seeds.mean
-    units = _units(seeds)
+    units = seeds.units
     factor = (kept_share / units)[:, None]
     removed = np.linalg.qr(np.zeros((len(mean), 0)) if without is None else without / units[:, None])[0]
 

@@ -14,10 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.console import notice
+from inl_scale.graph.features import as_matrix
 from inl_scale.invariance.anova import analyse_variance
 from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
+from inl_scale.invariance.labels import as_labels
 from inl_scale.invariance.masks import masks_in
-from inl_scale.invariance.price import FIRST_RATE, FIRST_STEPS, MaskPrice
+from inl_scale.invariance.price import MaskPrice
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares
 
@@ -44,7 +46,7 @@ class Corrections:
     ) -> None:
         self.masks = masks_in(model)
         self.device = next(model.parameters()).device
-        seeds = seeds or Seeds.of(loader, self.device)
+        self.seeds = seeds = seeds or Seeds.of(loader, self.device)
         self.verdict = verdict or look_for_a_shortcut(seeds, count)
         self.masked_ids: Tensor | None = loader.input_data.input_id  # PyG's, if `input_nodes` is a mask
         self.shares: ClassShares | None = None
@@ -57,29 +59,15 @@ class Corrections:
         count = max(seeds.group.gather_objects(int(table.max()))) + 1
         loader.hold_environments(torch.from_numpy(table).long())
         self.shares = ClassShares.of(seeds, table, count)
-        self._price = MaskPrice(seeds, table, analyse_variance(seeds, table, count), self.masks.reads_neighbours)
+        anova = analyse_variance(seeds, table, count)
+        self._price = MaskPrice(seeds, table, anova, self.masks.reads_neighbours)
         self.masks.sign_edges()
-        self._start_masks(self._price, seeds)
+        if features := self.masks.learned_feature_mask:  # a network that has once learned the shortcut undoes a mask
+            features.logits.data.copy_(torch.from_numpy(anova.kept_share).clamp(1e-3, 0.9).logit())
 
     @property
     def are_on(self) -> bool:
         return self.shares is not None
-
-    @torch.enable_grad()
-    def _start_masks(self, price: MaskPrice, seeds: Seeds) -> None:
-        """At their lowest price: a network that has once learned the shortcut undoes any soft mask."""
-        if features := self.masks.learned_feature_mask:
-            features.logits.data.copy_(price.kept_share.clamp(1e-3, 0.9).logit())
-        if not (edges := self.masks.learned_edge_mask):
-            return
-        parameters = list(edges.parameters())
-        optimizer = torch.optim.Adam(parameters, FIRST_RATE)
-        for _ in range(FIRST_STEPS):
-            price.of_edges(self.masks.invariant_between).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        for each in parameters:
-            seeds.group.share(each.data, 0)
 
     def offset(self, env: Tensor) -> Tensor:
         """To add to the logits of seeds in these environments, in the loss alone."""
@@ -93,6 +81,14 @@ class Corrections:
             return torch.ones((), device=input_id.device)
         positions = input_id.cpu() if self.masked_ids is None else torch.searchsorted(self.masked_ids, input_id.cpu())
         return torch.from_numpy(self.shares.weights)[positions].float().to(input_id.device)
+
+    def validation_weight(self, x: Tensor, y: Tensor) -> Tensor:
+        """Of each held-out node. Validation that is like training rewards the shortcut, unless it is so weighted."""
+        if not self.are_on:
+            return torch.ones(len(x), device=x.device)
+        columns = self.seeds.coding.indicators(as_labels(y))
+        weight = self.verdict.weights_of(as_matrix(x.detach().to_dense().nan_to_num()), columns)
+        return torch.from_numpy(weight).float().to(x.device)
 
     def price(self) -> Tensor:
         """To add to each step's loss."""

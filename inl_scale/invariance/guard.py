@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.anova import analyse_variance
 from inl_scale.invariance.components import SearchSample
+from inl_scale.invariance.linear_clusters import fit_linear_clusters
 from inl_scale.invariance.mixture import Fitter, Mixture
-from inl_scale.invariance.own_features import cluster_by_own_features
 from inl_scale.invariance.seeds import Seeds
-from inl_scale.invariance.shares import ClassShares
+from inl_scale.invariance.shares import ClassShares, independence_weights
 
 EM_STEPS = 3
 DISTINCT = 4  # deviations of the noise between two environments; the halves of one cloud lie about 3 apart
@@ -35,6 +36,11 @@ class Verdict:
     @property
     def is_shortcut(self) -> bool:
         return self.table is not None
+
+    def weights_of(self, x: Matrix, label_columns: np.ndarray) -> np.ndarray:
+        """P(e) / P(e | y) of some held-out nodes."""
+        assert self.mixture and self.sample
+        return independence_weights(self.mixture.assign(x @ self.sample.components, label_columns), label_columns)
 
     @staticmethod
     def in_words(reason: str, is_shortcut: bool) -> str:
@@ -65,9 +71,9 @@ def look_for_a_shortcut(seeds: Seeds, count: int) -> Verdict:
     if min(seeds.group.gather_objects(seeds.count)) < FEWEST_SEEDS:
         return Verdict("too few training nodes to tell a shortcut")
     # Twice as many as wanted, since modularity may spend some on the real communities inside one environment.
-    clusters = cluster_by_own_features(seeds, 2 * count)
+    clusters = fit_linear_clusters(seeds, 2 * count, hops=0)
     sample = SearchSample(seeds)
-    start = seeds.rows(lambda x, y: clusters.assign(x), sample.positions)
+    start = clusters.assign(seeds, sample.positions)
     mixture = share(distinct_environments(sample.fitter, start))
     if mixture is None:
         return Verdict("no environments that are distinct within a class")

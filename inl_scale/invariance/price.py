@@ -17,8 +17,6 @@ from inl_scale.ops.sparse import Pattern
 
 DRAWN_EDGES = 4096
 PRICE = 3.0
-FIRST_STEPS = 50
-FIRST_RATE = 0.003
 
 
 class MaskPrice:
@@ -28,7 +26,6 @@ class MaskPrice:
         device = seeds.group.device
         telling = anova.environment_signal * (anova.invariant_share < 0.5) * anova.has_variant_columns
         self.telling = torch.from_numpy(telling / max(telling.sum(), 1e-30)).to(device)
-        self.kept_share = torch.from_numpy(anova.kept_share).to(device)
 
         # Edges between training nodes, as positions among those.
         order = np.argsort(seeds.nodes)

@@ -9,62 +9,45 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from inl_scale.errors import InputError
 from inl_scale.graph.features import as_matrix
 from inl_scale.graph.stored_features import Matrix
+from inl_scale.invariance.labels import LabelCoding, PygLabels, as_labels
 from inl_scale.ops.collectives import Group
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 CHUNK_CELLS = 1 << 21
-QUANTILE_BINS = 5  # stand in for the classes of a regression
 
 
 class Seeds:
     """A loader's input nodes, by their positions. The chunks are the same whatever the ranks, which share them out.
 
-    `labels` are class numbers, or a 0/1 column for each label with -1 for missing. Their `columns` span a constant.
+    `y` holds their labels, and `coding` says what those mean.
     """
 
-    def __init__(
-        self,
-        loader: NeighborLoader,
-        labels: np.ndarray,
-        columns: Callable[[np.ndarray], np.ndarray],
-        outputs: int,
-        group: Group,
-    ) -> None:
+    def __init__(self, loader: NeighborLoader, y: np.ndarray, coding: LabelCoding, group: Group) -> None:
         self.loader = loader
-        self.labels = labels
-        self.label_columns = columns
-        self.outputs = outputs  # of a model; a regression has 1
+        self.y = y
+        self.coding = coding
+        self.labels = coding.as_classes(y)
+        self.outputs = len(coding.classes)
         self.group = group
         self.sharing = loader.place()[0]  # one rank alone, if each has a loader of its own nodes
         self.key = group.share_object(loader.place()[1])
         self.nodes = loader.input_data.node.numpy()
-        self.count = len(labels)
+        self.count = len(y)
         self.chunk = max(256, CHUNK_CELLS // max(256, self.features(np.arange(0)).shape[1]))
 
     @classmethod
     def of(cls, loader: NeighborLoader, device: torch.device) -> Seeds:
         """With the labels in the loader's own `y`."""
         group = Group.current(device)
-        y = loader.own_source().labels_of(loader.input_data.node.long()).cpu()
-        y = y.flatten() if y.ndim > 1 and y.shape[1] == 1 else y
-        if y.ndim > 1:
-            known = y.float().nan_to_num(-1).long().numpy()
-            return cls(loader, known, lambda at: np.c_[known[at].clip(min=0), np.ones(len(at))], y.shape[1], group)
-        is_regression = y.is_floating_point() and any(group.gather_objects(not ((y == 0) | (y == 1)).all()))
-        if y.isnan().any() or (not is_regression and (y < 0).any()):
-            raise InputError("some input nodes have no label: give the loader only the labelled training nodes")
-        if is_regression:
-            cuts = group.share_object(np.quantile(y.numpy(), np.arange(1, QUANTILE_BINS) / QUANTILE_BINS))
-            y = torch.from_numpy(np.searchsorted(cuts, y.numpy()))
-        labels = y.long().numpy()
-        classes = np.arange(1 + max(group.gather_objects(int(labels.max(initial=0)))))
-        outputs = 1 if is_regression else len(classes)
-        return cls(loader, labels, lambda at: (labels[at, None] == classes).astype(float), outputs, group)
+        y = as_labels(loader.own_source().labels_of(loader.input_data.node.long()))
+        return cls(loader, y, PygLabels.fit(y, group), group)
+
+    def label_columns(self, positions: np.ndarray) -> np.ndarray:
+        return self.coding.indicators(self.y[positions])
 
     def features(self, positions: np.ndarray) -> Matrix:
         return as_matrix(self.loader.alone(self.nodes[positions]).x)
@@ -109,6 +92,21 @@ class Seeds:
     @cached_property
     def mean(self) -> np.ndarray:
         return self.total(lambda _, x, y: np.asarray(x.sum(axis=0)).ravel()) / self.total_count
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """For each feature: its deviation if it is Gaussian, and 0.4 for any 0/1 column, however rare."""
+        mean = self.mean
+
+        def distance(x: Matrix) -> np.ndarray:
+            if isinstance(x, np.ndarray):
+                return np.abs(x - mean).sum(axis=0)
+            extra = np.abs(x.data - mean[x.indices]) - np.abs(mean[x.indices])
+            return np.bincount(x.indices, extra, len(mean)) + x.shape[0] * np.abs(mean)
+
+        variance = self.sum_of_squares / self.total_count - mean**2
+        spread = self.total(lambda _, x, y: distance(x)) / self.total_count
+        return np.where(variance > 1e-12 * mean**2, 0.8 * variance / spread.clip(min=1e-300), np.inf)
 
     @cached_property
     def sum_of_squares(self) -> np.ndarray:

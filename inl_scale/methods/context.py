@@ -39,13 +39,7 @@ class Context:
 
     @cached_property
     def seeds(self) -> Seeds:
-        task = self.view.schema.task
-        targets = self.node_loss.y.cpu().numpy()
-
-        def columns(positions: np.ndarray) -> np.ndarray:
-            return task.indicators(targets[positions])
-
-        return Seeds(self.loader, task.as_classes(targets), columns, len(task.classes), self.group)
+        return Seeds(self.loader, self.node_loss.y.cpu().numpy(), self.view.schema.task, self.group)
 
 
 @dataclass

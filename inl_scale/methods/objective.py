@@ -49,5 +49,8 @@ class MeanRisk(Objective):
     default_penalty = 0.0
     settings_read = ()
 
+    def forward(self, means: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        return means[:, 0].mean(), means.new_zeros(())
+
     def multiple_at(self, step: int) -> int:
         return 0

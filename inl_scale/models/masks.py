@@ -37,7 +37,7 @@ class EdgeMask(nn.Module):
         if self.network.shape.layers:
             return fusion.embed(self.network, batch, hops=hops)
         count = batch.nodes_within[min(hops, len(batch.nodes_within) - 1)]
-        if batch.summary is not None:
+        if self.summariser and batch.summary is not None:
             return self.network.start(batch.summary[:count], unmasked)[0]
         return first(self.network.start(batch.x, unmasked)[0], count)
 
@@ -102,7 +102,7 @@ class SoftEdgeMask(EdgeMask):
         pattern = batch.pattern(hops)
         gram = self.signed(self.output.weight.T) @ self.output.weight
         shape = self.network.shape
-        if batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):
+        if self.summariser and batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):
             summary = batch.summary[: pattern.shape[1]]
             sources = ThinLayer(summary[:, :0], summary, self.get_parameter("network.weight"))
             return self.weigh(sources.sddmm(pattern, self.hidden(batch, hops) @ gram))

@@ -130,12 +130,17 @@ class Predictor(nn.Module):
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
             if spec.signed_edges:
-                self.sign_edges()
+                self.edge_mask.sign()
 
     def sign_edges(self) -> None:
-        if isinstance(self.edge_mask, SoftEdgeMask):
-            self.architecture = self.architecture.model_copy(update={"signed_edges": True})
-            self.edge_mask.sign()
+        """The mask then reads a node's own features, whose likeness its neighbours' means would blur."""
+        spec = self.architecture
+        if not isinstance(self.edge_mask, SoftEdgeMask) or spec.signed_edges:
+            return
+        network = spec.mask_network.replace("precomputed", "own")
+        self.architecture = spec.model_copy(update={"signed_edges": True, "mask_network": network})
+        self.edge_mask = SoftEdgeMask(self.schema, network, spec.mask_hidden).to(self.edge_mask.output.weight)
+        self.edge_mask.sign()
 
     @property
     def learned_feature_mask(self) -> SoftFeatureMask | None:

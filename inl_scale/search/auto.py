@@ -36,17 +36,9 @@ from inl_scale.ops.collectives import Group
 from inl_scale.printing import fraction
 from inl_scale.registry import MODULE, USER_MODEL
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
-from inl_scale.search.ensemble import Adaptation, Ensemble, Finished
+from inl_scale.search.ensemble import Ensemble, Finished
 from inl_scale.search.kept_model import KeptModel
-from inl_scale.search.made_shifts import (
-    MOST_LABELLED,
-    Structure,
-    gain_from_adapting,
-    known_nodes,
-    made_shifts,
-    signature_of,
-    weights_for,
-)
+from inl_scale.search.made_shifts import MOST_LABELLED, known_nodes, made_shifts, share_moved
 from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, network_settings, without_validation
 from inl_scale.search.trials import Trial, outcomes
 from inl_scale.training.budget import Budget
@@ -60,6 +52,7 @@ _NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage", "start_fr
 # Of --minutes. The rest is for scoring the blend.
 SHARE_FOR_TRAINING = 0.95
 SHARE_FOR_RETRAINING = 0.45
+FEWEST_TO_ADAPT_TO = 100  # nodes
 NO_TIME = "no time was left"
 
 
@@ -104,8 +97,14 @@ class Search:
                 "model": (found["network"] if self.store.linked else network_settings(nodes)) | {"backbone": MODULE}
             } | found
         if self.options.transductive and _training_graph_is_separate(self.store):
-            # Other graphs would only skew the scaling, and add features that no label trains.
+            # Other graphs would only skew the scaling, and self-training loses there more often than it wins.
             found = {name: each | {"transductive": name == ADAPTING} for name, each in found.items()}
+            if ADAPTING not in choices:
+                found.pop(ADAPTING, None)
+        if not self.store.linked and self.store.has_only_degrees:
+            found |= {name: each | {"degree_features": "relative"} for name, each in found.items() if name != "model"}
+        if self.ensemble.evens_shares:
+            found = {name: each | {"even_shares": True} for name, each in found.items()}
         if lacking := choices.keys() - found.keys():
             raise InputError(
                 f"{self.options.start_from} chose '{min(lacking)}', which cannot be trained here: "
@@ -114,21 +113,22 @@ class Search:
         return {name: found[name] for name in choices or found}
 
     def _made_shifts(self) -> list[MadeShift]:
-        """And, where there is a candidate that adapts, what they say of it."""
         store = self.store
         if store.linked or not has_classes(self.schema) or time.time() >= self.deadline:
             return []
-        evaluator = Evaluator(store, self.group, self.options.transductive)
-        shifts = made_shifts(evaluator, self.schema, self.options.seed)
-        target = at_most(np.setdiff1d(np.arange(store.num_nodes), known_nodes(store)), MOST_LABELLED)
+        return made_shifts(Evaluator(store, self.group, self.options.transductive), self.schema, self.options.seed)
+
+    def _moved_shares(self) -> float | None:
+        """How far the classes that self-training gives the target lie from training's, in total variation."""
+        store = self.store
+        target = np.setdiff1d(np.arange(store.num_nodes), known_nodes(store))
         if store.test_sets:
-            target = at_most(np.sort(np.concatenate([store.members(name) for name in store.test_sets])), MOST_LABELLED)
-        if shifts and len(target) and ADAPTING in self.ensemble.candidates:
-            predictions = evaluator.rows(self.ensemble.candidates[ADAPTING].model, None, target)[0].cpu().numpy()
-            signature = signature_of(Structure(store, store.last_tier), store, target, predictions, self.schema.task)
-            likeliest = shifts[weights_for(shifts, signature).argmax()].name
-            self.ensemble.adaptation = Adaptation(likeliest, gain_from_adapting(shifts, signature), signature[-1] / 2)
-        return shifts
+            target = np.sort(np.concatenate([store.members(name) for name in store.test_sets]))
+        if ADAPTING not in self.ensemble.candidates or len(target) < FEWEST_TO_ADAPT_TO:
+            return None
+        evaluator = Evaluator(store, self.group, self.options.transductive)
+        predictions = evaluator.rows(self.ensemble.candidates[ADAPTING].model, None, at_most(target, MOST_LABELLED))[0]
+        return share_moved(predictions.cpu().numpy().mean(axis=0), self.schema.task.constant_answer())
 
     def run(self) -> dict[str, Any]:
         """The result of the model that the folder then holds."""
@@ -143,6 +143,7 @@ class Search:
         if ensemble.needs_communities:
             self._judge_apart([name for name in label_free if name in ensemble.candidates])
         shifts = self._made_shifts()
+        ensemble.moved_shares = self._moved_shares()
         # Which fit carries over to another domain is partly luck, and only validation there can tell.
         if not ensemble.validates_elsewhere:
             self.retrain([member.name for member in ensemble.blend()[0].members])
@@ -167,9 +168,13 @@ class Search:
         if saved.environments is not None:
             self.environments = saved.environments
         self.ensemble.enter(name, Finished(model, result["seconds"], result["best_epoch"]))
-        if result["selection"]["reweighted"] and not result["gating"].get("corroborated", True):
+        gating = result.get("gating", {})
+        is_shortcut = result["selection"]["reweighted"] and gating.get("tied_to_classes")
+        if self.ensemble.evens_shares:  # every candidate then meets the user's own groups, unless edges follow them too
+            is_shortcut = is_shortcut and "edges" in gating["strength"]
+        if is_shortcut and not gating.get("corroborated", True):
             self.ensemble.hedge = name
-        elif result["selection"]["reweighted"]:
+        elif is_shortcut:
             trainer = new_trainer(self.store, model.schema, trial.config, self.group)
             self.ensemble.reweigh(propose(trainer, self.store).valid_weight, by=name)
         # Any member may have to be scored on each split at the end.

@@ -6,7 +6,7 @@ so each has its own validation nodes and its own choice, and a predicted node's 
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,18 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.methods.known_shares import validation_weight
 from inl_scale.models.blend import Blend, Member
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.search.portfolio import ADAPTING, STIFF
 from inl_scale.search.validation_set import ERRORS_ON_ANOTHER_DOMAIN, MOST_ERRORS_BEHIND, ValidationSet
-from inl_scale.tasks.noise import standard_error
 
 FEWEST_TO_CHOOSE_BY = 50  # validation nodes, for a choice of their own
 FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
-MOST_LOST_BY_ADAPTING = 0.015
-ALLOWED_FOR_MOVED_SHARES = 0.15  # of the score, if they have moved wholly
+LEAST_MOVED_SHARES = 0.35  # self-training wins where the target's classes are rare in training, and hardly elsewhere
+MOST_BEHIND_ON_VALIDATION = 0.1
 
 
 @dataclass
@@ -40,24 +40,25 @@ class Finished:
     retrained: Predictor | TabularModel | None = None
 
 
-@dataclass
-class Adaptation:
-    likeliest_shift: str
-    gain: float  # on the made shifts, weighed by their likeness to the target
-    moved_shares: float  # between the classes of training and those predicted for the target
+def _shares_a_bias(store: Store, schema: Schema) -> bool:
+    """Whether validation has training's groups of `env`, and their class shares differ."""
+    if store.domains is None or store.linked or validation_weight(store, schema) is None:
+        return False
+    return np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).mean() > 0.5
 
 
 class Ensemble:
     def __init__(self, store: Store, schema: Schema, group: Group, transductive: bool = False) -> None:
         self.store = store
         self.transductive = transductive
-        self.adaptation: Adaptation | None = None
+        self.moved_shares: float | None = None  # from the classes of training to those that self-training predicts
         self.fixed: dict[str, list[float]] = {}  # the weights that an earlier run chose
         self.schema = schema
         self.group = group
         self.candidates: dict[str, Finished] = {}
         self.favourite: str | None = None
         self.hedge: str | None = None  # it gates what may be a shortcut, and gets half of the weight
+        self.evens_shares = _shares_a_bias(store, schema)
         self.own = self._validation_of(store)
         self.held_out: ValidationSet | None = None
         view = View(store, schema, store.tier_of(VALID, transductive), torch.float32)
@@ -66,7 +67,8 @@ class Ensemble:
         )
 
     def _validation_of(self, store: Store) -> ValidationSet:
-        return ValidationSet(self.schema.task, self.schema.targets(store, store.labelled(VALID)))
+        weight = validation_weight(store, self.schema) if self.evens_shares else None
+        return ValidationSet(self.schema.task, self.schema.targets(store, store.labelled(VALID)), weight)
 
     @property
     def can_judge_labels(self) -> bool:
@@ -138,22 +140,13 @@ class Ensemble:
         return choices
 
     def _adapted_share(self, chosen: tuple[str, ...], validation: ValidationSet) -> float:
-        """Self-training must survive the made shifts, and keep up with the `chosen` on the nodes that chose them.
-
-        The further the class shares have moved, the less the labelled nodes can say of the target.
-        """
-        found = self.adaptation
-        if found is None or self.favourite or self.hedge:
-            return 0.0
-        allowed = MOST_LOST_BY_ADAPTING + ALLOWED_FOR_MOVED_SHARES * found.moved_shares
-        if found.gain < -allowed:
+        """None without clear evidence: class shares that have moved far, and no collapse on validation."""
+        if (self.moved_shares or 0) < LEAST_MOVED_SHARES or self.favourite or self.hedge:
             return 0.0
         if not validation.predictions.keys() >= {ADAPTING, *chosen}:  # time ran out
             validation = self.own
-        ours, theirs = validation.standing(ADAPTING), validation.standing(*chosen)
-        noise = standard_error(ours.by_fold, theirs.by_fold) or 0
-        keeps_up = (theirs.score or 0) - (ours.score or 0) <= allowed + 2 * noise
-        return min(1.0, 0.5 + found.moved_shares) if keeps_up else 0.0
+        behind = (validation.standing(*chosen).score or 0) - (validation.standing(ADAPTING).score or 0)
+        return min(1.0, 0.5 + (self.moved_shares or 0)) if behind <= MOST_BEHIND_ON_VALIDATION else 0.0
 
     def _weights(self, chosen: tuple[str, ...], regime: int, validation: ValidationSet) -> dict[str, float]:
         earlier = {name: self.fixed[name][regime] for name in self.candidates if name in self.fixed}
@@ -198,7 +191,8 @@ class Ensemble:
             "score_apart": sets["apart"].standing(*choices["apart"]).score if sets["apart"] is self.held_out else None,
             "reweighted_by": self.favourite,
             "hedged_by": self.hedge,
-            "adaptation": self.adaptation and asdict(self.adaptation),
+            "moved_shares": self.moved_shares,
+            "even_shares": self.evens_shares,
             "kept_choices": bool(self.fixed),
             "linked": self.store.linked is not None,
         }

@@ -1,4 +1,4 @@
-"""Shifts made inside the labelled nodes, which show what a shift costs and whether adapting to it pays.
+"""Shifts made inside the labelled nodes, which show `check` what a shift costs.
 
 Each holds out some of them: at random, in communities, the far, the low-degree or the sparse ones, or nearly all of
 one class. A quick linear model trains on the rest. The shifts that look most like the real target count most.
@@ -20,7 +20,7 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.methods.self_training import fit_linear, self_train
+from inl_scale.methods.self_training import fit_linear
 from inl_scale.models.tabular import Narrower, Propagated
 from inl_scale.ops.keys import stream
 from inl_scale.search.communities import some_communities, visible_part
@@ -101,10 +101,6 @@ def expected_change(shifts: list[MadeShift], signature: list[float]) -> float:
     return float(weights_for(shifts, signature) @ [each.score - shifts[0].score for each in shifts])
 
 
-def gain_from_adapting(shifts: list[MadeShift], signature: list[float]) -> float:
-    return float(weights_for(shifts, signature) @ [(each.adapted_score or 0) - each.score for each in shifts])
-
-
 def weights_for(shifts: list[MadeShift], signature: list[float]) -> np.ndarray:
     distances = np.square(np.array([each.signature for each in shifts]) - signature).sum(axis=1) / LIKENESS**2
     weights = np.exp(distances.min() - distances)
@@ -135,10 +131,10 @@ class _Labelled:
     x: torch.Tensor
     y: np.ndarray
 
-    def predict(self, held_out: np.ndarray, adapts: bool) -> np.ndarray:
+    def predict(self, held_out: np.ndarray) -> np.ndarray:
         classes = len(self.schema.task.classes)
         x, y, target = self.x[~held_out], torch.from_numpy(self.y[~held_out]), self.x[held_out]
-        weight, bias = self_train(x, y, target, classes) if adapts else fit_linear(x, y, classes, even=False)
+        weight, bias = fit_linear(x, y, classes, even=False)
         return (target @ weight + bias).softmax(dim=1).numpy()
 
     def score(self, held_out: np.ndarray, predictions: np.ndarray) -> float | None:
@@ -150,7 +146,7 @@ class _Labelled:
 
 @torch.enable_grad()
 def made_shifts(evaluator: Evaluator, schema: Schema, seed: int) -> list[MadeShift]:
-    """Under `--transductive`, each is also met with self-training. No test node's label is read."""
+    """No test node's label is read."""
     store = evaluator.store
     tier = evaluator.tier_for(VALID)
     structure = Structure(store, tier)
@@ -166,12 +162,11 @@ def made_shifts(evaluator: Evaluator, schema: Schema, seed: int) -> list[MadeShi
     for name, held_out in _held_out_masks(structure, rows, labelled.y, seed).items():
         if min(held_out.sum(), (~held_out).sum()) < FEWEST_LABELLED // 10:
             continue
-        predictions = labelled.predict(held_out, adapts=False)
+        predictions = labelled.predict(held_out)
         score = labelled.score(held_out, predictions)
         if score is None:
             continue
         shares = np.bincount(labelled.y[~held_out], minlength=predictions.shape[1]) / (~held_out).sum()
         signature = structure.signature(rows[held_out], rows[~held_out], share_moved(predictions.mean(axis=0), shares))
-        adapted = labelled.score(held_out, labelled.predict(held_out, adapts=True)) if evaluator.transductive else None
-        shifts.append(MadeShift(name=name, signature=signature, score=score, adapted_score=adapted))
+        shifts.append(MadeShift(name=name, signature=signature, score=score))
     return shifts

@@ -117,7 +117,7 @@ def new_trainer(
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
     if inherited:
-        masks = inherited.model_dump(include=_OF_THE_MASKS)
+        masks = inherited.model_dump(include=_OF_THE_MASKS | ({"mask_network"} if inherited.signed_edges else set()))
         architecture = architecture.model_copy(update={name: value for name, value in masks.items() if value})
     model = new_predictor(architecture, schema).to(group.device)
     if earlier:

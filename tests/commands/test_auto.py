@@ -177,7 +177,7 @@ def test_with_no_time_it_still_saves_a_model_and_says_what_it_left_out(village, 
 def test_a_deadline_ends_a_candidate_in_mid_epoch(village, tmp_path, monkeypatch):
     clock = [time.time()]
     monkeypatch.setattr(time, "time", lambda: clock[0])
-    monkeypatch.setattr("inl_scale.training.loop.STEPS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr("inl_scale.training.fit.STEPS_BETWEEN_CHECKS", 1)
     stop_at(monkeypatch, 2, lambda trainer: clock.__setitem__(0, clock[0] + 3600))
     run = inl_scale.auto(village / "store", tmp_path / "run", minutes=5, quiet=True)
     assert [line["name"] for line in run.candidates] == ["linear", "residual"]

@@ -12,9 +12,9 @@ import inl_scale
 from benchmarks.common import trainer_for
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
-from inl_scale.methods.inl_plus.class_conditional import ClassConditional, _even_sample
+from inl_scale.invariance.components import _even_sample, principal_components
+from inl_scale.methods.inl_plus.class_conditional import ClassConditional
 from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
-from inl_scale.methods.inl_plus.streamed import TrainingNodes
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.training.fit import propose
 from inl_scale.training.race import sibling
@@ -128,16 +128,16 @@ def test_the_edge_gate_is_its_dense_formula(tmp_path):
 
 
 def test_the_components_are_the_dense_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.methods.inl_plus.streamed.CHUNK_CELLS", 1)
+    monkeypatch.setattr("inl_scale.invariance.seeds.CHUNK_CELLS", 1)
     nodes, edges = shifted_parts(1500)
     nodes.x = sp.csr_matrix(nodes.x * (np.abs(nodes.x) > 0.5), dtype=np.float32)
-    rows = TrainingNodes(trainer_for(write_store(tmp_path / "store", nodes, edges), dtype="float64").context)
+    rows = trainer_for(write_store(tmp_path / "store", nodes, edges), dtype="float64").context.seeds
     x = nodes.x[:900].toarray().astype(float)
     x -= x.mean(axis=0)
     scale = 0.8 * x.var(axis=0) / np.abs(x).mean(axis=0)
-    np.testing.assert_allclose(rows.scale, scale, rtol=1e-5)
+    np.testing.assert_allclose(rows.units, scale, rtol=1e-5)
     left, lengths, _ = np.linalg.svd(x / scale, full_matrices=False)
-    np.testing.assert_allclose(np.abs(x @ rows.components(6)), np.abs(left * lengths)[:, :6], atol=1e-4)
+    np.testing.assert_allclose(np.abs(x @ principal_components(rows, 6)), np.abs(left * lengths)[:, :6], atol=1e-4)
 
 
 def test_test_nodes_change_no_gate(tmp_path):
@@ -235,11 +235,11 @@ def test_wide_sparse_features_many_labels_and_known_environments(tmp_path, sourc
 
 
 def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.methods.inl_plus.streamed.CHUNK_CELLS", 1)
+    monkeypatch.setattr("inl_scale.invariance.seeds.CHUNK_CELLS", 1)
     nodes, edges = shifted_parts(1500)
     nodes.x = nodes.x @ np.linalg.qr(np.random.default_rng(0).normal(size=(14, 14)))[0]
     trainer = trainer_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus", environment_source="known")
-    fitted = fit_feature_gate(TrainingNodes(trainer.context), nodes.domain[:900], 3)
+    fitted = fit_feature_gate(trainer.context.seeds, nodes.domain[:900], 3)
     design = np.hstack([np.eye(3)[nodes.domain[:900]], np.eye(3)[nodes.y[:900]]])
     offsets = np.linalg.lstsq(design, nodes.x[:900].astype(np.float32), rcond=None)[0][:3]
     np.testing.assert_allclose(fitted.offsets, offsets[1:] - offsets[0], atol=1e-8)

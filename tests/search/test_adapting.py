@@ -16,7 +16,7 @@ from inl_scale.graph.splits import Splits
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.search.auto import Search, config_of
-from inl_scale.search.ensemble import Adaptation, Ensemble, Finished
+from inl_scale.search.ensemble import Ensemble, Finished
 from inl_scale.training.stages import examples
 from tests import oracle
 from tests.graphs import toy_parts
@@ -45,13 +45,12 @@ def test_it_finds_a_class_that_is_rare_in_training_and_predicts_other_nodes_late
     store, run = adapted
     assert run.scores["test"] > 0.9 > inl_scale.train(store, tmp_path / "plain", method="linear").scores["test"]
     assert (
-        "most like" in run.leaderboard
+        "have moved" in run.leaderboard
         and {each["name"]: each["weight"] for each in run.candidates}["self-training"] > 0.8
     )
     assert inl_scale.evaluate(run.path, rare_class_store(tmp_path / "other", seed=1))["scores"]["test"] > 0.85
     shifts = {each.name: each for each in SavedModel.load(run.path).profile.validation.shifts}
     assert list(shifts) == ["random", "communities", "far", "low degree", "sparse", "a rare class"]
-    assert shifts["a rare class"].adapted_score > shifts["a rare class"].score + 0.1
     assert shifts["far"].signature[2] < shifts["random"].signature[2] - 0.3
 
 
@@ -63,7 +62,7 @@ def test_test_labels_change_no_choice_or_prediction(adapted, tmp_path):
     assert other.scores["test"] < 0.6 and other.model.predict(store) == run.model.predict(store)
 
 
-def test_separate_graphs_reach_only_the_candidate_that_adapts(adapted, tmp_path):
+def test_separate_graphs_reach_no_candidate(adapted, tmp_path):
     def seeing_all(store):
         options = AutoOptions(transductive=True)
         search = Search(store, fit_schema(store, Config(), True), tmp_path, options, None, 0, {})
@@ -74,17 +73,16 @@ def test_separate_graphs_reach_only_the_candidate_that_adapts(adapted, tmp_path)
     nodes, _ = toy_parts(count=90)
     nodes.splits = Splits.of(dict(zip(("train", "valid", "test"), np.split(np.arange(90), 3))), 90)
     separate = write_store(tmp_path / "store", nodes, [Edges(np.arange(0, 90, 2), np.arange(1, 90, 2))])
-    assert seeing_all(separate) == ["self-training"]
+    assert seeing_all(separate) == []
 
 
-def test_self_training_is_dropped_where_it_loses_on_the_made_shifts(adapted):
+def test_self_training_needs_class_shares_that_moved_far(adapted):
     store, run = adapted
     models = {name: SavedModel.load(run.path / "candidates" / name).model for name in ("linear", "self-training")}
     ensemble = Ensemble(store, models["linear"].schema, Evaluator(store).group, True)
     for name, model in models.items():
         ensemble.enter(name, Finished(model, 1, 1))
-    for gain, moved_shares, is_kept in ((0.0, 0.3, True), (-0.08, 0.3, False), (-0.08, 0.8, True)):
-        ensemble.adaptation = Adaptation("far", gain, moved_shares)
+    for ensemble.moved_shares, is_kept in ((None, False), (0.3, False), (0.5, True)):
         assert ("self-training" in [member.name for member in ensemble.blend()[0].members]) == is_kept
 
 

@@ -17,7 +17,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_model(tr
 
 @pytest.mark.parametrize("method", NETWORK_METHODS)
 def test_ctrl_c_in_mid_epoch_then_resume(train, tmp_path, monkeypatch, method):
-    monkeypatch.setattr("inl_scale.training.loop.STEPS_BETWEEN_CHECKS", 1)
+    monkeypatch.setattr("inl_scale.training.fit.STEPS_BETWEEN_CHECKS", 1)
     flags = ("--method", method, "--epochs", 3, "--batch-size", 18, "--checkpoint-seconds", 0, "--environments", 2)
     train(*flags, out="calm").ok()
     stop_at(monkeypatch, 6, interrupt)

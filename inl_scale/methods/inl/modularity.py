@@ -49,6 +49,7 @@ class Modularity(EnvironmentSource):
             verdict = Verdict(earlier["reason"], context.earlier_environments.numpy() if earlier["on"] else None)
         self.corrections = Corrections(context.loader, model, seeds=context.seeds, verdict=verdict)
         if self.corrections.shares and verdict.table is not None:
+            vars(context.loader.source)["summary"] = None  # the signed mask reads none
             self.count = len(self.corrections.shares.offsets)
             context.node_loss = context.node_loss.without(self.corrections.shares, verdict.table)
 

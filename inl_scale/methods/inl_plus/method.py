@@ -164,14 +164,18 @@ def _add_stable_features(
 
 
 def _add_even_shares(proposal: Proposal, plain: Architecture, context: Context, valid: HeldOut) -> None:
-    if context.config.even_shares or not known_shares(valid.task, context.node_loss.y.cpu().numpy(), context.domains):
+    if not known_shares(valid.task, context.node_loss.y.cpu().numpy(), context.domains):
         return
-    proposal.findings["uneven_shares"] = True
-    if not {"features", "features and edges"} & proposal.others.keys():
-        proposal.others = {"class shares": Candidate(plain)} | proposal.others
     if (weight := even_weights(valid.task, valid.targets, valid.domains)) is not None:
         proposal.valid_weight = weight
         proposal.findings["validation_reweighted"] = True
+    if context.config.even_shares:  # then the plain model has them out too
+        return
+    proposal.findings["uneven_shares"] = True
+    # A draw goes to the last. The user's own groups are surer than inferred ones that no edges confirm.
+    with_edges = {name: each for name, each in proposal.others.items() if name.endswith("edges")}
+    rest = {name: each for name, each in proposal.others.items() if name not in with_edges}
+    proposal.others = rest | {"class shares": Candidate(plain)} | with_edges
 
 
 def _candidates(

@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 
 from inl_scale.invariance.anova import unstable_features
-from inl_scale.invariance.modularity import ModularityEnvironments
+from inl_scale.invariance.linear_clusters import fit_linear_clusters
+from inl_scale.invariance.seeds import Seeds
 from inl_scale.methods.context import Context
 from inl_scale.methods.environments import known_environments
-from inl_scale.ops.keys import key_of, seed_torch
 
 FEWEST_NODES = 500
 REGIONS = 5
 MOST_KNOWN = 32
-CLUSTER_STEPS = 40
 MOST_NAMED = 20
+
+
+def _class_directions(seeds: Seeds) -> np.ndarray:
+    """Those in which the classes' means differ most. Clusters that read them are topics, and not regions."""
+    sums = seeds.total(lambda _, x, y: x.T @ y - np.outer(seeds.mean, y.sum(axis=0)))
+    return np.linalg.svd(sums, full_matrices=False)[0][:, : min(sums.shape[1] - 1, len(sums) // 4)]
 
 
 def regions_of(context: Context) -> np.ndarray | None:
@@ -26,10 +31,9 @@ def regions_of(context: Context) -> np.ndarray | None:
         return None
     if known is not None and known.max() < MOST_KNOWN:
         return known
-    schema = context.view.schema
-    seed_torch(key_of(context.config.seed, "regions"), context.group.device)
-    clustering = ModularityEnvironments(schema.width, REGIONS, layers=1, mean=schema.scaling.mean)
-    return clustering.to(context.group.device, context.view.dtype).refresh(context.loader, None, CLUSTER_STEPS).numpy()
+    hops = min(2, len(context.config.fanout))
+    clusters = fit_linear_clusters(context.seeds, REGIONS, hops, blind_to=_class_directions(context.seeds))
+    return clusters.assign(context.seeds, np.arange(len(context.nodes)))
 
 
 def unstable_in(context: Context, table: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

@@ -1,0 +1,65 @@
+"""Labels of any kind as classes, for the parts that reason about classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from inl_scale.errors import InputError
+from inl_scale.ops.collectives import Group
+
+QUANTILE_BINS = 5  # stand in for the classes of a regression
+
+
+class LabelCoding(Protocol):
+    """The trainer's tasks are such codings too."""
+
+    @property
+    def classes(self) -> Sequence[Any]:
+        """One for each output of a model. A regression has one."""
+
+    def as_classes(self, targets: np.ndarray) -> np.ndarray:
+        """Class numbers, or a 0/1 column for each label with -1 for missing."""
+
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        """`as_classes`, as columns that span a constant."""
+
+
+def as_labels(y: Tensor) -> np.ndarray:
+    return (y[:, 0] if y.ndim > 1 and y.shape[1] == 1 else y).cpu().numpy()
+
+
+@dataclass
+class PygLabels:
+    """A `y` as PyG has it: integers are classes, columns are 0/1 labels, and other numbers are a regression's."""
+
+    classes: range
+    cuts: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, y: np.ndarray, group: Group) -> PygLabels:
+        is_number = y.dtype.kind == "f" and any(group.gather_objects(not np.isin(y[y == y], (-1, 0, 1)).all()))
+        if y.ndim > 1 and is_number:
+            raise InputError("y has several columns that are not 0 or 1: give Corrections a loader with one of them")
+        if y.ndim > 1:
+            return cls(range(y.shape[1]))
+        if np.isnan(y).any() or (not is_number and (y < 0).any()):
+            raise InputError("some input nodes have no label: give the loader only the labelled training nodes")
+        if is_number:
+            return cls(range(1), group.share_object(np.quantile(y, np.arange(1, QUANTILE_BINS) / QUANTILE_BINS)))
+        return cls(range(max(2, 1 + max(group.gather_objects(int(y.max(initial=0)))))))
+
+    def as_classes(self, targets: np.ndarray) -> np.ndarray:
+        if self.cuts is not None:
+            return np.searchsorted(self.cuts, targets)
+        return np.nan_to_num(targets, nan=-1).astype(np.int64)
+
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        labels = self.as_classes(targets)
+        if labels.ndim > 1:
+            return np.hstack([labels.clip(min=0), np.ones((len(labels), 1))])
+        return (labels[:, None] == np.arange(len(self.classes) if self.cuts is None else QUANTILE_BINS)).astype(float)
