@@ -30,9 +30,7 @@ BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr", "residual", "edge-gated")
 
 
 def take_steps(trainer):
-    plan = trainer.plan(1)[:3]
-    for number, batches in enumerate(trainer.loader.by_environment(plan)):
-        trainer.take_step(batches, number)
+    return list(trainer.train(trainer.plan(1)[:3], 0))
 
 
 def gives_the_cpus_weights(store, device, **settings):
@@ -48,9 +46,10 @@ def gives_the_cpus_weights(store, device, **settings):
 def never_waits(store, device, **settings):
     trainer = trainer_for(store, Group(device=device), method="inl", environment_source="random", **settings)
     take_steps(trainer)
+    plan = trainer.plan(1)[:3]  # it reads the environments from the device, once an epoch
     torch.cuda.set_sync_debug_mode("error")
     try:
-        take_steps(trainer)
+        list(trainer.train(plan, 0))
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

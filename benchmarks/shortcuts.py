@@ -20,15 +20,10 @@ from benchmarks.auto import METRICS, data_of, mean_test
 from benchmarks.common import DOCS, PROTEINS, interval, markdown, publish, saved
 from benchmarks.studies import main
 from inl_scale.invariance import corrections, guard
-from inl_scale.invariance.anova import Anova
 from inl_scale.methods.inl_plus import method as gating
 
-FIRST_SEED = 10  # the rules were developed on lower ones
-GAPS = {
-    f"{base}, r = {ratio}": {"base": base, "ratio": ratio}
-    for base in ("cora", "citeseer", "photo")
-    for ratio in (0.7, 0.9)
-}
+FIRST_SEED = 20  # the rules were developed on lower ones
+GAPS = {f"{base}, r = {ratio}": {"base": base, "ratio": ratio} for base in ("cora", "citeseer") for ratio in (0.7, 0.9)}
 KINDS = {
     "features only": {"signal": "features"},
     "edges only": {"signal": "edges"},
@@ -42,8 +37,7 @@ KINDS = {
     "random links": {"links": "random"},
     "no tie, r = 1/3": {"ratio": 0.333},
 }
-NATURAL = ("proteins", "villages", "vis-papers", "twitch", "facebook100", "webkb", "counties", "credit", "tolokers")
-NATURAL += ("cora-ml-locality", "squirrel", "cora")
+NATURAL = ("proteins", "villages", "vis-papers", "twitch", "facebook100", "webkb", "counties", "credit", "cora")
 BIASED = ("credit-by-age", "school-by-year", "tolokers-by-education", "twitch-by-language", "cora-by-degree")
 
 
@@ -73,10 +67,10 @@ VARIANTS = {
 PARTS = {
     "inl": VARIANTS["inl"],
     "inl, clusters not joined": (INL, patch.object(guard, "distinct_environments", _modularity_alone)),
-    "inl, no signs": (INL, patch("inl_scale.models.masks.half_negative", torch.ones)),
+    "inl, no likeness of variant features": (INL, patch.object(corrections.MaskPrice, "fit", lambda *_: None)),
     "inl, class shares left in": (INL, patch("inl_scale.methods.node_loss.NodeLoss.without", lambda loss, *_: loss)),
     "inl, no price": (INL, patch.object(corrections.Corrections, "price", lambda _: torch.zeros(()))),
-    "inl, masks start open": (INL, patch.object(Anova, "kept_share", property(lambda own: np.ones(len(own.noise))))),
+    "inl, no feature mask": (INL | {"feature_mask": False}, None),
     "inl, no penalty": (INL | {"penalty": 0}, None),
     "inl-plus": VARIANTS["inl-plus"],
     "inl-plus, no feature gate": ({"feature_mask": False}, None),
@@ -85,8 +79,8 @@ PARTS = {
 }
 
 
-def seeds_of(bench):
-    return range(FIRST_SEED, FIRST_SEED + bench.budget["seeds"])
+def seeds_of(bench, first=FIRST_SEED):
+    return range(first, first + bench.budget["seeds"])
 
 
 def score(bench, data, variant, seed, **more):
@@ -156,7 +150,7 @@ def kinds(bench):
 
 
 def parts(bench):
-    graphs = {name: GAPS[name] for name in ("cora, r = 0.9", "citeseer, r = 0.7")}
+    graphs = {"cora, r = 0.9": GAPS["cora, r = 0.9"]}
     graphs["cora, rotated"] = {"base": "cora", "ratio": 0.9, "rotate": True}
     rows = [("", *graphs), *((name, *(closed(bench, graph, name) for graph in graphs.values())) for name in PARTS)]
     publish("results.md", "parts", markdown(rows), bench.write)
@@ -167,7 +161,7 @@ def against_erm(bench, name, tasks, variants):
     differences = []
     for task, data in tasks.items():
         erm, *others = (
-            np.array([score(bench, data, variant, seed, metric=METRICS.get(task)) for seed in seeds_of(bench)])
+            np.array([score(bench, data, variant, seed, metric=METRICS.get(task)) for seed in seeds_of(bench, 10)])
             for variant in ("erm", *variants)
         )
         differences.append([np.mean(each - erm) for each in others])

@@ -24,7 +24,7 @@ from inl_scale.config import is_run_config, load_config
 from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS
 from inl_scale.errors import choose
-from inl_scale.registry import using_model
+from inl_scale.registry import using_model, using_recipe
 from inl_scale.start_up import importing
 
 if TYPE_CHECKING:
@@ -37,14 +37,14 @@ T = TypeVar("T")
 
 
 def _with_user_model(verb: Callable[P, T]) -> Callable[P, T]:
-    """`model` may be code, which no settings can hold."""
+    """`model` and the recipe may be code, which no settings can hold."""
 
     @wraps(verb)
     def wrapped(*arguments: P.args, **options: P.kwargs) -> T:
         model = options.get("model")
         if not isinstance(model, str):
             options.pop("model", None)
-        with using_model(model):
+        with using_model(model), using_recipe(options):
             return verb(*arguments, **options)
 
     return wrapped
@@ -95,6 +95,7 @@ def train(
     """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`.
 
     `model` builds your own network from (in_channels, out_channels). `on_epoch` gets each line of `metrics.jsonl`.
+    `optimizer` gets the parameter groups, `scheduler` the optimiser, and `loss` the seeds' logits and labels.
     """
     resolved = load_config(config, settings)
     with importing():

@@ -12,25 +12,48 @@ from pathlib import Path
 import psutil
 
 CONTROL_GROUP = Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
 
 
-def _limits(*files: str) -> list[float]:
-    """The numbers in some files of the control group. No limit is written as `max` or -1."""
+def _groups(controller: str) -> list[Path]:
+    """This process's control group and those above it, of either version. Slurm sets a job's limits in a nested one."""
+    lines = OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else []
+    groups = [CONTROL_GROUP, CONTROL_GROUP / controller]
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if not controllers or controller in controllers.split(","):
+            top = CONTROL_GROUP / controller if controllers else CONTROL_GROUP
+            own = Path(path.lstrip("/"))
+            groups += [top / each for each in (own, *own.parents)]
+    return groups
+
+
+def _limits(group: Path, *files: str) -> list[float]:
+    """The numbers in some files of a group. No limit is written as `max` or -1."""
     with suppress(OSError, ValueError):
-        numbers = [float(word) for file in files for word in (CONTROL_GROUP / file).read_text().split()]
+        numbers = [float(word) for file in files for word in (group / file).read_text().split()]
         return numbers if min(numbers) > 0 else []
     return []
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota, period = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us") or (cores, 1)
-    return min(cores, math.ceil(quota / period))
+    quotas = [
+        _limits(each, "cpu.max") or _limits(each, "cpu.cfs_quota_us", "cpu.cfs_period_us") for each in _groups("cpu")
+    ]
+    allotted = int(os.environ.get("SLURM_CPUS_ON_NODE") or cores)  # not every site binds a job to its cores
+    return min(cores, allotted, *(math.ceil(quota / period) for quota, period in filter(None, quotas)))
+
+
+def share_of_the_cores(workers: int) -> int:
+    """Of each of so many on this host."""
+    return max(1, usable_cores() // workers)
 
 
 def usable_memory() -> float:
     """In bytes."""
-    return min([psutil.virtual_memory().total, *_limits("memory.max"), *_limits("memory/memory.limit_in_bytes")])
+    files = ("memory.max", "memory.limit_in_bytes")
+    limits = [limit for group in _groups("memory") for file in files for limit in _limits(group, file)]
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def processor_name() -> str:

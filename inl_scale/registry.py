@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from inl_scale.errors import InputError, choose
@@ -17,6 +18,10 @@ T = TypeVar("T")
 BUILT_IN = "built-in:"
 MODULE = BUILT_IN + "module"  # the backbone that is a user's whole network
 USER_MODEL: ContextVar[Callable[..., Any] | None] = ContextVar("model", default=None)
+_OF_A_MODEL = " from (in_channels, out_channels) to an nn.Module"
+RECIPE = ("optimizer", "scheduler", "loss")
+IN_PYTHON = "given in Python"  # what the settings hold of a part of the recipe that is code
+USER_RECIPE: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("recipe", default=MappingProxyType({}))
 
 
 class Registry(Mapping[str, T]):
@@ -78,17 +83,37 @@ def using_model(model: Any) -> Iterator[None]:
         USER_MODEL.reset(token)
 
 
-def _found(model: Any) -> Callable[..., Any]:
-    found = model
-    if isinstance(model, str):
+@contextmanager
+def using_recipe(options: dict[str, Any]) -> Iterator[None]:
+    """Meanwhile, the code among `options` is at hand. A mark takes its place there."""
+    code = {name: options[name] for name in RECIPE if callable(options.get(name))}
+    options |= dict.fromkeys(code, IN_PYTHON)
+    token = USER_RECIPE.set({**USER_RECIPE.get(), **code})
+    try:
+        yield
+    finally:
+        USER_RECIPE.reset(token)
+
+
+def recipe_part(name: str, value: str | None) -> Callable[..., Any] | None:
+    if value != IN_PYTHON:
+        return _found(value, name, "") if value else None
+    if name not in USER_RECIPE.get():
+        raise InputError(f"this run has its own {name}, which is code and was not saved: pass {name}= again in Python")
+    return USER_RECIPE.get()[name]
+
+
+def _found(given: Any, flag: str = "model", kind: str = _OF_A_MODEL) -> Callable[..., Any]:
+    found = given
+    if isinstance(given, str):
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         try:
-            found = pkgutil.resolve_name(model)
+            found = pkgutil.resolve_name(given)
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(
-                f"--model {model}: {error}: give package.module:function, from this folder or PYTHONPATH"
+                f"--{flag} {given}: {error}: give package.module:function, from this folder or PYTHONPATH"
             ) from None
     if not callable(found):
-        raise InputError(f"--model {model}: give a function from (in_channels, out_channels) to an nn.Module")
+        raise InputError(f"--{flag} {given}: give a function{kind}")
     return found

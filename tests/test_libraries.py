@@ -11,12 +11,14 @@ import torch
 import inl_scale
 from inl_scale import machine
 from inl_scale.config import Config
+from inl_scale.engines.job import usable_gpus
 from inl_scale.inference import tensor_file
 from inl_scale.models.tabular import lightgbm_threads
 from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import limited_threads
 from inl_scale.search import trials
 from inl_scale.search.communities import some_communities
+from tests.graphs import assert_same_run
 from tests.processes import run
 
 
@@ -50,6 +52,33 @@ def test_a_containers_limits_count(tmp_path, monkeypatch, train, files):
     train("--hidden", 512).refused("more than this machine has")
 
 
+def test_a_slurm_jobs_nested_limits_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "CONTROL_GROUP", tmp_path)
+    monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
+    (tmp_path / "own").write_text("0::/slurm/job_7/step_0/task_0\n")
+    (tmp_path / "slurm/job_7/step_0/task_0").mkdir(parents=True)
+    (tmp_path / "slurm/job_7/memory.max").write_text("1000000\n")
+    (tmp_path / "slurm/job_7/step_0/task_0/memory.max").write_text("max\n")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
+    assert (machine.usable_cores(), machine.usable_memory()) == (1, 1e6)
+
+
+@pytest.mark.parametrize(("capability", "count"), [((7, 0), 0), ((7, 5), 1), ((8, 9), 1), ((11, 0), 0), ((13, 0), 1)])
+def test_a_gpu_that_torch_has_no_code_for_is_not_taken(monkeypatch, capability, count):
+    answers = {"is_available": True, "device_count": 1, "get_device_capability": capability}
+    for name, answer in (answers | {"get_arch_list": ["sm_75", "sm_86", "sm_100", "compute_120"]}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    assert usable_gpus() == count
+
+
+def test_a_store_beyond_memory_gives_the_same_run(toy, tmp_path, monkeypatch):
+    settings = {"method": "inl", "epochs": 2, "eval_fanout": (3, 3), "quiet": True}
+    inl_scale.train(toy, tmp_path / "plain", **settings)
+    monkeypatch.setattr("inl_scale.ops.paging.usable_memory", lambda: 0)
+    inl_scale.train(toy, tmp_path / "paged", **settings)
+    assert_same_run(tmp_path / "plain", tmp_path / "paged")
+
+
 def test_trials_use_only_the_gpus_that_they_reserved(monkeypatch):
     sent = []
     monkeypatch.setitem(
@@ -76,7 +105,7 @@ def test_training_goes_with_torchs_newer_tf32_setting(toy, tmp_path):
     assert "still ieee" in run(sys.executable, "-c", program, toy.path, tmp_path / "run")
 
 
-def test_cuda_jobs_ask_for_deterministic_sums():
+def test_deterministic_sums_are_asked_for_and_then_given_up():
     with repeatable(torch.device("cuda")):
         assert torch.are_deterministic_algorithms_enabled()
     assert not torch.are_deterministic_algorithms_enabled()

@@ -18,7 +18,7 @@ from inl_scale.commands.preflight import check_backbone, point_out_unused, prepa
 from inl_scale.commands.progress import Display
 from inl_scale.commands.run_folder import CONFIG_FILE, RunFolder
 from inl_scale.commands.starting import earlier_model, going_on, paced, point_out_unread
-from inl_scale.commands.user_model import checked_for_user_model
+from inl_scale.commands.user_model import check_recipe, checked_for_user_model
 from inl_scale.config import Config, load_config, overlaid
 from inl_scale.console import notice
 from inl_scale.engines import torchrun
@@ -75,6 +75,7 @@ def run_training(
     started = time.perf_counter()
     local = part_of_study is not None
     config = resolve(config)
+    check_recipe(config)
     schema = (
         fit_schema(store, config, config.transductive, config.reads_x_as_given) if local else prepare(store, config)
     )

@@ -14,7 +14,7 @@ from inl_scale.models.linked_module import LinkedModule
 from inl_scale.models.module_probe import Probe, probe
 from inl_scale.models.predictor import shape_of
 from inl_scale.models.user_module import user_model
-from inl_scale.registry import MODULE
+from inl_scale.registry import MODULE, RECIPE, recipe_part
 
 
 def _point_out(found: Probe, config: Config) -> None:
@@ -34,6 +34,14 @@ def _point_out(found: Probe, config: Config) -> None:
             "The model sums over neighbours, and sees fewer in training than in prediction. "
             f"--eval-fanout {max(config.fanout)} predicts from a sample too."
         )
+
+
+def check_recipe(config: Config) -> None:
+    for name in RECIPE:
+        if recipe_part(name, getattr(config, name)) and METHODS[config.method].tabular:
+            raise InputError(f"--{name} is for networks, and --method {config.method} trains none: drop one of them")
+    if config.loss and config.class_weight == "balanced":
+        raise InputError("--class-weight balanced does not reach your own --loss: drop it, and weigh the classes there")
 
 
 def checked_for_user_model(config: Config, schema: Schema, is_quiet: bool = False) -> Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,24 @@ class DirectChannel:
 
 def usable_gpus() -> int:
     """`device_count` also counts GPUs that this build of torch, or the driver, cannot use."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not torch.cuda.is_available():
+        return 0
+    count = torch.cuda.device_count()
+    if all(map(_has_code_for, range(count))):
+        return count
+    notice("This build of torch has no code for a GPU here, so none is used: install a build for an older CUDA.")
+    return 0
+
+
+def _has_code_for(index: int) -> bool:
+    """Machine code runs within its major version, and PTX on any later GPU. torch itself only warns."""
+    major, minor = torch.cuda.get_device_capability(index)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    fits = [
+        (int(high), int(low)) <= (major, minor) and (kind == "compute" or int(high) == major)
+        for kind, high, low in built
+    ]
+    return any(fits) or not built  # ROCm names its targets otherwise
 
 
 def uses_gpus(resources: Resources, available: float, needed: float) -> bool:

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from ray.train.torch import get_device
 
 from inl_scale.engines.ray_messages import Failure, Order, fetch_through
+from inl_scale.machine import share_of_the_cores
 from inl_scale.methods.table import adopt
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
@@ -70,6 +71,14 @@ def _is_a_lost_peer(error: Exception) -> bool:
     return bool(lost) or isinstance(error, dist.DistError | ray.exceptions.RayError)
 
 
+def _share_of_the_node(context: Any) -> int:
+    """Of the cores that Ray was given there. Only one is reserved, so that the job still fits if nodes are lost."""
+    here = ray.get_runtime_context().get_node_id()
+    cores = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
+    workers = context.get_local_world_size()
+    return min(int(cores) // workers, share_of_the_cores(workers))
+
+
 def work(order: Order, host: Any) -> Any:
     context = ray.train.get_context()
     channel = _RayChannel(host)
@@ -78,7 +87,7 @@ def work(order: Order, host: Any) -> Any:
         device = get_device()
         torch.cuda.set_device(device)
     group = Group(context.get_world_rank(), context.get_world_size(), device)
-    torch.set_num_threads(order.cpus)
+    torch.set_num_threads(order.resources.cpus_per_worker or max(order.cpus, _share_of_the_node(context)))
     reuse_freed_memory()
     try:
         import_plugins(order.resources.plugins)

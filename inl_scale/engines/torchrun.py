@@ -14,7 +14,7 @@ from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
-from inl_scale.machine import usable_cores
+from inl_scale.machine import share_of_the_cores
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.registry import import_plugins
@@ -25,7 +25,7 @@ PATIENCE = timedelta(days=1)
 
 def _join(resources: Resources) -> Group:
     device = local_device(resources, int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"]))
-    torch.set_num_threads(resources.cpus_per_worker or min(torch.get_num_threads(), usable_cores()))
+    torch.set_num_threads(resources.cpus_per_worker or share_of_the_cores(int(os.environ["LOCAL_WORLD_SIZE"])))
     reuse_freed_memory()
     if not dist.is_initialized():  # kept until exit, so that one program can run several jobs
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)

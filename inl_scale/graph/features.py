@@ -12,7 +12,7 @@ from torch import Tensor
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix, SharedOutRows
-from inl_scale.ops.memory import shared_tensor
+from inl_scale.ops.paging import exceeds_memory, read_ahead
 from inl_scale.ops.rows import Rows, SparseRows
 from inl_scale.ops.sparse import Pattern, expand_ranges
 
@@ -81,13 +81,14 @@ class FeatureReader:
         self.selects = not np.array_equal(columns, np.arange(stored.width))
         self.columns = torch.as_tensor(columns, device=device)
 
-        visible = slice(store.manifest.tier_sizes[tier])
+        visible = store.manifest.tier_sizes[tier]
+        self.is_paged = device.type == "cpu" and exceeds_memory(store.size)
         self.shared_out = stored.dense if isinstance(stored.dense, SharedOutRows) else None
         matrices = [stored.dense, None if stored.by_tier is None else stored.by_tier[tier]]
-        self.matrices = [shared_tensor(each[visible]).to(device) for each in matrices if isinstance(each, np.ndarray)]
+        self.matrices = [store.on(device, each)[:visible] for each in matrices if isinstance(each, np.ndarray)]
         self.sparse = None
         if stored.sparse is not None:
-            self.sparse = [shared_tensor(array).to(device) for array in stored.sparse]
+            self.sparse = [store.on(device, array) for array in stored.sparse]
             self._plan_sparse(columns, stored.own_width, stored.width, device)
 
     def _plan_sparse(self, columns: np.ndarray, own_width: int, width: int, device: torch.device) -> None:
@@ -128,18 +129,22 @@ class FeatureReader:
 
     def _dense_inputs(self, nodes: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:
         """On a CPU, a few rows at a time: every pass over them but the first then stays in the cache."""
+        for matrix in self.matrices if self.is_paged else ():
+            read_ahead(matrix.numpy(), nodes.numpy())
+        fetched = [torch.from_numpy(self.shared_out[nodes.numpy()])] if self.shared_out else []
         step = max(256, _CACHED_CELLS // self.width)
-        if len(nodes) <= 2 * step or nodes.device.type != "cpu" or self.shared_out:
-            return scale(self._dense_values(nodes))
+        if len(nodes) <= 2 * step or nodes.device.type != "cpu":
+            return scale(self._dense_values(nodes, fetched))
         x = torch.empty(len(nodes), self.width, dtype=self.dtype)
-        for own, rows in zip(nodes.split(step), x.split(step)):
-            rows.copy_(scale(self._dense_values(own)))
+        for start in range(0, len(nodes), step):
+            rows = slice(start, start + step)
+            x[rows] = scale(self._dense_values(nodes[rows], [each[rows] for each in fetched]))
         return x
 
-    def _dense_values(self, nodes: Tensor) -> Tensor:
-        parts = [matrix.index_select(0, nodes).to(self.dtype) for matrix in self.matrices]
-        if self.shared_out:
-            parts.insert(0, torch.from_numpy(self.shared_out[nodes.numpy()]).to(self.dtype))
+    def _dense_values(self, nodes: Tensor, fetched: list[Tensor]) -> Tensor:
+        parts = [
+            each.to(self.dtype) for each in (*fetched, *(matrix.index_select(0, nodes) for matrix in self.matrices))
+        ]
         x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         return torch.where(self.columns >= 0, x[:, self.columns], 0) if self.selects else x
 

@@ -12,6 +12,7 @@ from inl_scale.ops.block import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
 from inl_scale.ops.sparse import Pattern, widened
+from inl_scale.ops.threads import in_parallel, thread_count
 
 
 def full_block(view: View, targets: Tensor, most: int = -1, with_edge_attr: bool = False) -> Block:
@@ -30,19 +31,26 @@ def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entrie
 
 
 def map_nodes(
-    view: View, nodes: Tensor, compute: Callable[[Tensor], tuple[Tensor, ...]], group: Group
+    view: View,
+    nodes: Tensor,
+    compute: Callable[[Tensor], tuple[Tensor, ...]],
+    group: Group,
+    takes_threads: bool = False,
 ) -> tuple[Tensor, ...]:
     """Tables with a row for each node of the view, of which the rows of `nodes` are filled, on every worker.
 
-    Workers take one chunk each and then exchange them, so none waits longer than a chunk takes.
+    Workers take a chunk for each of their threads and then exchange them, so none waits longer than that takes.
     """
     shapes = [widened(part) for part in compute(nodes[:0])]
     tables = tuple(scratch((view.num_nodes, *part.shape[1:]), part.dtype, view.device) for part in shapes)
     chunks = list(view.chunks(nodes))
-    for start in range(0, len(chunks), group.size):
-        turn = chunks[start : start + group.size]
-        own = compute(turn[group.rank]) if group.rank < len(turn) else ()
-        for owner, chunk in enumerate(turn):
+    at_once = min(group.gather_objects(thread_count())) if takes_threads and group.device.type == "cpu" else 1
+    for start in range(0, len(chunks), at_once * group.size):
+        turn = chunks[start : start + at_once * group.size]
+        computed = iter(in_parallel(compute, turn[group.rank :: group.size]))
+        for position, chunk in enumerate(turn):
+            owner = position % group.size
+            own = next(computed) if owner == group.rank else ()
             for index, table in enumerate(tables):
                 rows = widened(own[index]) if owner == group.rank else table.new_empty(len(chunk), *table.shape[1:])
                 if group.size > 1:
@@ -53,4 +61,4 @@ def map_nodes(
 
 def neighbour_means(view: View, table: Tensor, group: Group) -> Tensor:
     """For every node, the weighted mean of its neighbours' rows."""
-    return map_nodes(view, view.all_nodes(), lambda chunk: (full_block(view, chunk).mean(table),), group)[0]
+    return map_nodes(view, view.all_nodes(), lambda chunk: (full_block(view, chunk).mean(table),), group, True)[0]

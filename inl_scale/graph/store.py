@@ -6,6 +6,7 @@ import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,10 @@ from inl_scale.graph.store_folder import current_file, is_store, store_folder
 from inl_scale.graph.stored_features import SharedOutRows, StoredFeatures, some_of
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import StoredLabels
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 MOST_FITTED_CELLS = 1 << 26
 
@@ -152,6 +157,26 @@ class Store:
             most = count if self.features.sparse else max(100_000, MOST_FITTED_CELLS // self.features.width)
             self._moments[tier] = column_moments(self.features, some_of(count, most), tier)
         return self._moments[tier]
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(file.size for file in self.manifest.files.values())
+
+    def on(self, device: torch.device, array: np.ndarray) -> Tensor:
+        """One of its arrays. A GPU gets one copy, which training's view and validation's share."""
+        from inl_scale.ops.memory import shared_tensor  # reading a store needs no torch
+
+        if device.type == "cpu":
+            return shared_tensor(array)
+        key = (device, array.ctypes.data, array.shape)
+        if key not in self._uploaded:
+            self._uploaded[key] = array, shared_tensor(array).to(device)  # holding the array keeps its address its own
+        return self._uploaded[key][1]
+
+    @cached_property
+    def _uploaded(self) -> dict[object, tuple[np.ndarray, Tensor]]:
+        return {}
 
     @property
     def has_only_degrees(self) -> bool:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,8 +13,7 @@ from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
-from inl_scale.loader.samplers import draw_edges
-from inl_scale.ops.memory import shared_tensor
+from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.rows import Rows
 from inl_scale.ops.sparse import expand_ranges
 
@@ -27,30 +25,31 @@ CHUNK_NODES = 1 << 13
 class View:
     """Nodes 0 to `num_nodes`, each with the first `degree` entries of its row. It holds no label."""
 
+    is_paged = False  # its store exceeds memory
+
     def __init__(self, store: Store, schema: Schema, tier: int, dtype: torch.dtype, device: torch.device = CPU):
         self.schema = schema
         self.tier = tier
         self.dtype = dtype
         self.device = device
         self.num_nodes = store.manifest.tier_sizes[tier]
-        entries = store.adjacency.indptr[self.num_nodes]
+        entries = int(store.adjacency.indptr[self.num_nodes])
+        self._load = load = partial(store.on, device)
 
-        def load(array: np.ndarray) -> Tensor:
-            return shared_tensor(array).to(device)
-
-        self.indptr = load(store.adjacency.indptr[: self.num_nodes + 1])
-        self.indices = load(store.adjacency.indices[:entries])
+        self.indptr = load(store.adjacency.indptr)[: self.num_nodes + 1]
+        self.indices = load(store.adjacency.indices)[:entries]
         self.degree = load(store.adjacency.degree[tier, : self.num_nodes])
         self._weight: Tensor | None = None
         self._total_weight: Tensor | None = None
         adjacency = store.adjacency
         if schema.weighted and adjacency.weight is not None and adjacency.weighted_degree is not None:
-            self._weight = load(adjacency.weight[:entries])
+            self._weight = load(adjacency.weight)[:entries]
             self._total_weight = load(adjacency.weighted_degree[tier, : self.num_nodes])
         self._edge_names = store.manifest.edge_attr
         self._store_name = store.name
-        self._stored_edge_attr = None if adjacency.edge_attr is None else adjacency.edge_attr[:entries]
+        self._stored_edge_attr = adjacency.edge_attr
         self.reader = FeatureReader(store, schema, tier, dtype, device)
+        self.is_paged = self.reader.is_paged
         self.features: Callable[[Tensor], Rows] = self.reader
 
     @property
@@ -59,11 +58,7 @@ class View:
 
     @cached_property
     def num_entries(self) -> int:
-        return int(self._row_ends[-1]) if self.num_nodes else 0
-
-    @cached_property
-    def _row_ends(self) -> Tensor:
-        return self.degree.to(torch.long, copy=True).cumsum_(0)
+        return sum(int(part.sum()) for part in self.degree.split(1 << 22))  # a sum makes a copy in int64
 
     @cached_property
     def free_positions(self) -> Tensor:
@@ -97,7 +92,7 @@ class View:
         assert self.schema.edges
         columns = torch.tensor(self.schema.edges.columns_among(self._edge_names, self._store_name), device=self.device)
         assert self._stored_edge_attr is not None
-        stored = shared_tensor(self._stored_edge_attr).to(self.device)
+        stored = self._load(self._stored_edge_attr)
         return stored, columns, self.schema.edges.table(self.dtype, self.device)
 
     def edge_attr(self, entries: Tensor) -> Tensor:
@@ -119,6 +114,8 @@ class View:
         """
         starts = self.indptr[nodes]
         taken = self.taken(nodes, most)
+        if self.is_paged and most > 0:
+            read_ahead(self.indices.numpy(), starts.numpy(), most)
         target, entries = expand_ranges(starts, taken)
         if most > 0:
             turn = entries - starts[target]
@@ -130,14 +127,10 @@ class View:
         cost = (self.degree[nodes].long() + CHUNK_EDGES // CHUNK_NODES).cumsum(0) // CHUNK_EDGES
         return iter(nodes.split(torch.unique_consecutive(cost, return_counts=True)[1].tolist()) if len(nodes) else ())
 
-    def draw_edges(self, count: int, random: np.random.Generator, into: Tensor | None = None) -> tuple[Tensor, ...]:
-        """Visible edges, or those `into` some nodes, drawn uniformly with replacement: targets, sources, entries."""
-        return draw_edges(self, count, random, into, self._row_ends if into is None else None)
-
 
 def home_for(store: Store, device: torch.device, resident: bool | None, node_bytes: int) -> torch.device:
-    """Where the graph should live: on the GPU if two views and `node_bytes` a node fit in most of it."""
+    """Where the graph should live: on the GPU if it and `node_bytes` a node leave room there for a step."""
     if device.type == "cpu" or resident is False or store.linked or isinstance(store.features.dense, SharedOutRows):
         return CPU
-    needed = 2 * sum(file.size for file in store.manifest.files.values()) + node_bytes * store.num_nodes
-    return device if resident or needed < 0.6 * torch.cuda.get_device_properties(device).total_memory else CPU
+    needed = store.size + node_bytes * store.num_nodes
+    return device if resident or needed < 0.5 * torch.cuda.get_device_properties(device).total_memory else CPU

@@ -28,7 +28,6 @@ from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import WIDEST, TabularModel
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import scratch
 from inl_scale.tasks.links import ranking_scores
 from inl_scale.tasks.noise import against_chance
@@ -131,11 +130,10 @@ class Evaluator:
         """The predictions of `nodes`, and their embeddings if asked for, from what `split` may see."""
         if isinstance(model, Blend):
             return self._blended(model, split, nodes, embeddings)
-        with repeatable(self.group.device):
-            if isinstance(model, LinkedPredictor):
-                inference = LinkedInference(self.store, self.view_for(model, split), model, self.fanout, self.group)
-                return inference.rows(nodes, embeddings)
-            return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
+        if isinstance(model, LinkedPredictor):
+            inference = LinkedInference(self.store, self.view_for(model, split), model, self.fanout, self.group)
+            return inference.rows(nodes, embeddings)
+        return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
 
     def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:
         """[models, nodes]. A validation node is never predicted by a model that trained on it."""

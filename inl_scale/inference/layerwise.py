@@ -18,6 +18,7 @@ from inl_scale.ops.block import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import sent
 from inl_scale.ops.rows import Rows, moved
+from inl_scale.registry import BUILT_IN
 
 
 def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
@@ -114,7 +115,8 @@ class Layerwise:
                 state = network.start(moved(inputs(chunk), self.group.device), fold)
             return finish(state[0], chunk) if rounds == network.shape.layers else state
 
+        is_ours = self.model.architecture.backbone.startswith(BUILT_IN)  # a user's layers may not be thread-safe
         state: State = ()
         for rounds, nodes in enumerate(reversed(fields)):
-            state = map_nodes(self.view, nodes, partial(advance, rounds, state), self.group)
+            state = map_nodes(self.view, nodes, partial(advance, rounds, state), self.group, is_ours)
         return state

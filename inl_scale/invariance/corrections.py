@@ -1,7 +1,7 @@
 """Four corrections that make INL drop a shortcut. A guard leaves them off where there is none.
 
 1. Modularity assigns a node by its own features, so that its neighbours do not outvote it.
-2. Half of the edge mask's z counts likeness against an edge.
+2. The edge mask counts likeness against an edge: in half of z, and in the features that tell the environment.
 3. The environments' class shares are given to the loss, and so taken out of the risk and of the penalty.
 4. The masks pay for what tells the environment.
 """
@@ -60,8 +60,10 @@ class Corrections:
         loader.hold_environments(torch.from_numpy(table).long())
         self.shares = ClassShares.of(seeds, table, count)
         anova = analyse_variance(seeds, table, count)
-        self._price = MaskPrice(seeds, table, anova, self.masks.reads_neighbours)
-        self.masks.sign_edges()
+        self._price = MaskPrice(seeds, table, anova)
+        self._likeness = self.masks.sign_edges()
+        if self._likeness:
+            self._price.fit(self._likeness)
         if features := self.masks.learned_feature_mask:  # a network that has once learned the shortcut undoes a mask
             features.logits.data.copy_(torch.from_numpy(anova.kept_share).clamp(1e-3, 0.9).logit())
 
@@ -95,6 +97,6 @@ class Corrections:
         total = torch.zeros((), device=self.device)
         if self._price and (features := self.masks.learned_feature_mask):
             total = total + self._price.of_features(features)
-        if self._price and self.masks.learned_edge_mask:
+        if self._price and self._likeness:
             total = total + self._price.of_edges(self.masks.invariant_between)
         return total

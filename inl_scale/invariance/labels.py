@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,7 +11,9 @@ from torch import Tensor
 
 from inl_scale.errors import InputError
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import peers_in
 
+CANDIDATES = 32  # for a classmate, in a task with many labels
 QUANTILE_BINS = 5  # stand in for the classes of a regression
 
 
@@ -27,6 +29,20 @@ class LabelCoding(Protocol):
 
     def indicators(self, targets: np.ndarray) -> np.ndarray:
         """`as_classes`, as columns that span a constant."""
+
+
+def classmates_in(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+    """From positions in `labels` to random ones of the same class; with many labels, the most alike of a few."""
+    if labels.ndim == 1:
+        return peers_in(labels)
+
+    def most_alike(own: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        tried = random.integers(len(labels), size=(len(own), CANDIDATES))
+        differing = np.count_nonzero(labels[tried] != labels[own, None], axis=2)
+        differing += labels.shape[1] * (tried == own[:, None])  # a node is not its own classmate
+        return tried[np.arange(len(own)), differing.argmin(axis=1)]
+
+    return most_alike
 
 
 def as_labels(y: Tensor) -> np.ndarray:

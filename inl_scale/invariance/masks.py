@@ -19,11 +19,12 @@ from inl_scale.invariance.messages import (
 )
 from inl_scale.ops.affine import Fold
 from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.rows import dense
+from inl_scale.ops.rows import Rows, dense
 from inl_scale.ops.sparse import Pattern
 
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
 EDGE_MASK_RATE = 0.1
+MOST_COMPARED = 128  # features
 
 
 EdgeWeights = Callable[[Blocks, Pattern], Tensor]  # of some edges between a batch's seeds
@@ -58,9 +59,30 @@ def edge_mask_output(hidden: int) -> nn.Linear:
     return layer
 
 
-def half_negative(width: int) -> Tensor:
-    """Signs for z. With none, z_u . z_v can never say "alike, and so suspect"."""
-    return 1.0 - 2.0 * (torch.arange(width) % 2)
+class Likeness(nn.Module):
+    """More columns for z, whose products add bias - slope * (the cosine of an edge's ends in some features)."""
+
+    reader: Tensor
+    center: Tensor
+    coefficients: Tensor  # of each column; all 0 until it is fitted
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.width = min(features, MOST_COMPARED)
+        self.register_buffer("reader", torch.zeros(features, self.width))
+        self.register_buffer("center", torch.zeros(self.width))
+        self.register_buffer("coefficients", torch.zeros(self.width + 1))
+
+    def directions(self, x: Rows) -> Tensor:
+        return nn.functional.normalize(x @ self.reader - self.center)
+
+    def forward(self, x: Rows) -> Tensor:
+        return nn.functional.pad(self.directions(x), (0, 1), value=1.0)
+
+    def signed(self, z: Tensor) -> Tensor:
+        """Of a z that ends in these columns. Half of the others count against an edge too."""
+        signs = 1 - 2 * (torch.arange(z.shape[1] - self.width - 1, device=z.device) % 2)
+        return z * torch.cat([signs, self.coefficients])
 
 
 @runtime_checkable
@@ -70,14 +92,8 @@ class Masks(Protocol):
     @property
     def learned_feature_mask(self) -> SoftFeatureMask | None: ...
 
-    @property
-    def learned_edge_mask(self) -> nn.Module | None: ...
-
-    @property
-    def reads_neighbours(self) -> bool:
-        """Whether an edge's weight depends on its ends' sampled neighbours."""
-
-    def sign_edges(self) -> None: ...
+    def sign_edges(self) -> Likeness | None:
+        """Let the edge mask, if there is one, count likeness against an edge."""
 
     def invariant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor:
         """The weights of some edges between seeds."""
@@ -110,9 +126,6 @@ class Masked(nn.Module):
     so that an edge has the same weight in every batch, and in whatever order a layer takes the edges.
     """
 
-    signs: Tensor
-    reads_neighbours = False
-
     def __init__(self, model: nn.Module, in_channels: int, hidden_channels: int = 32) -> None:
         super().__init__()
         if not message_layers(model):
@@ -123,24 +136,22 @@ class Masked(nn.Module):
         self.edges = nn.Sequential(
             nn.Linear(in_channels, hidden_channels), nn.ReLU(), edge_mask_output(hidden_channels)
         )
-        self.register_buffer("signs", torch.ones(hidden_channels))
+        self.likeness: Likeness | None = None  # with it, the mask has its signs too
         self.is_probed = False
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        """A state from before the signs has none."""
-        state.setdefault(f"{prefix}signs", torch.ones_like(self.signs))
+        if f"{prefix}likeness.reader" in state:
+            self.sign_edges()
         super()._load_from_state_dict(state, prefix, *args)
 
     @property
     def learned_feature_mask(self) -> SoftFeatureMask:
         return self.features
 
-    @property
-    def learned_edge_mask(self) -> nn.Module:
-        return self.edges
-
-    def sign_edges(self) -> None:
-        self.signs.copy_(half_negative(len(self.signs)))
+    def sign_edges(self) -> Likeness:
+        if self.likeness is None:
+            self.likeness = Likeness(len(self.features.logits)).to(self.features.logits)
+        return self.likeness
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edges, lr)
@@ -151,11 +162,16 @@ class Masked(nn.Module):
 
     def edge_mask(self, x: Tensor, edge_index: Tensor) -> Tensor:
         """M^A, from 0 to 1 for each edge. A self-loop keeps 1, whether it is given or a layer adds it."""
-        return self._edge_weights(self.edges(x.nan_to_num()), edge_index)
+        return self._edge_weights(self._z(x), edge_index)
+
+    def _z(self, x: Tensor) -> Tensor:
+        x = x.nan_to_num()
+        return self.edges(x) if self.likeness is None else torch.cat([self.edges(x), self.likeness(x)], dim=1)
 
     def _edge_weights(self, z: Tensor, edge_index: Tensor) -> Tensor:
         source, target = edge_index[0], edge_index[1]
-        mask = (z.index_select(0, source) * (z * self.signs).index_select(0, target)).sum(dim=1).sigmoid()
+        signed = z if self.likeness is None else self.likeness.signed(z)
+        mask = (z.index_select(0, source) * signed.index_select(0, target)).sum(dim=1).sigmoid()
         return mask.masked_fill(source == target, 1)
 
     @torch.no_grad()
@@ -178,7 +194,7 @@ class Masked(nn.Module):
         masked = torch.where(x.isnan(), x, self.features.masked(x.nan_to_num()))
         if not self.is_probed and len(x) and torch.is_grad_enabled() and not torch.compiler.is_exporting():
             self._probe(partial(self.model, masked.detach().requires_grad_(), edge_index, *args, **kwargs), edge_index)
-        z = self.edges(x.nan_to_num())
+        z = self._z(x)
         of_all = self._edge_weights(z, edge_index)
         with masked_messages(self.model, lambda edges: of_all if edges is edge_index else self._edge_weights(z, edges)):
             return self.model(masked, edge_index, *args, **kwargs)

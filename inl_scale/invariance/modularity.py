@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,13 +14,14 @@ from torch import Tensor, nn
 from inl_scale.errors import InputError
 from inl_scale.invariance.edge_draws import DrawnEdges, EdgeDraws
 from inl_scale.invariance.masks import Masks, masks_in
-from inl_scale.loader.plan import plan_pass
+from inl_scale.loader.plan import plan_pass, share_out
 from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.block import Block
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.rows import Rows, dense
 from inl_scale.ops.sparse import spmm
+from inl_scale.ops.threads import in_parallel, threads_for_tasks
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
@@ -117,6 +119,7 @@ class ModularityEnvironments(nn.Module):
         vars(self).update(state)
 
     @torch.enable_grad()
+    @threads_for_tasks()
     def refresh(self, loader: NeighborLoader, masks: nn.Module | None = None, steps: int = 20) -> Tensor:
         """Cluster what `masks`, a `Masked` model, leaves out. Returns each input node's environment.
 
@@ -157,25 +160,32 @@ class ModularityEnvironments(nn.Module):
     def _fit(self, draws: Iterator[list[DrawnEdges]], masks: Masks | None, group: Group) -> None:
         """A step down the loss of all ranks' edges for each draw."""
         parameters = list(self.network.parameters())
+        is_on_cpu = parameters[0].is_cpu
         previous = None
         figures = {}
         for parts in draws:
             if parts is not previous:  # the masks are constants here, so a reused batch keeps them
                 previous = parts
-                variant = [self.variant_part(masks, part) for part in parts]
-            own = sum(
-                (self.links(part, *each) for part, each in zip(parts, variant)),
-                parameters[0].new_zeros(self.count, self.count),
-            )
-            total = group.sum_(own.detach().clone()).requires_grad_()
+                variant: dict[int, tuple[Tensor, Tensor | None, Fold]] = {}
+            links = in_parallel(partial(self._links_at, masks, parts, variant), range(len(parts)), is_on_cpu)
+            own = sum((each.detach() for each in links), parameters[0].new_zeros(self.count, self.count))
+            total = group.sum_(own).requires_grad_()
             loss = clustering_loss(total, self.balance)
             self.optimizer.zero_grad()
-            if parts:
-                own.backward(torch.autograd.grad(loss, total)[0])
+            gradients_of = partial(
+                torch.autograd.grad, inputs=parameters, grad_outputs=torch.autograd.grad(loss, total)
+            )
+            for parameter, *terms in zip(parameters, *in_parallel(gradients_of, links, is_on_cpu)):
+                parameter.grad = torch.stack(terms).sum(dim=0) if terms else None
             group.sum_gradients_(parameters)
             self.optimizer.step()
             figures = {"cluster_loss": loss.detach(), "modularity": modularity_matrix(total.detach()).trace()}
         self.figures = {name: float(value) for name, value in figures.items()}
+
+    def _links_at(self, masks: Masks | None, parts: list[DrawnEdges], variant: dict[int, Any], at: int) -> Tensor:
+        if at not in variant:
+            variant[at] = self.variant_part(masks, parts[at])
+        return self.links(parts[at], *variant[at])
 
     def _around(self, masks: Masks | None, blocks: Blocks) -> tuple[Tensor | None, Fold]:
         return (None, unmasked) if masks is None else masks.variant_part(blocks, len(self.network.weight))
@@ -202,7 +212,11 @@ class ModularityEnvironments(nn.Module):
         plan = plan_pass(loader.input_data.node.numpy(), most, self.seed or 0, "assign", self.refreshes)
         found = torch.zeros(len(loader.dataset), dtype=torch.long, device=device)
         pieces = found.split([len(micro.seeds) for micro in plan])
-        for position, blocks in loader.blocks(plan):
-            blocks = blocks.to(device)
+
+        def assign(position: int) -> None:
+            blocks = loader.blocks_of(plan[position]).to(device)
             pieces[position].copy_(self.clusters(blocks, *self._around(masks, blocks)).argmax(dim=1))
+
+        sharing = loader.place()[0]
+        in_parallel(assign, share_out(plan, sharing.rank, sharing.size), device.type == "cpu" and loader.is_thread_safe)
         return group.sum_(found).cpu()

@@ -1,25 +1,35 @@
-"""Sampling ahead: on a thread of its own, or while a worker waits for the others."""
+"""Sampling ahead: on threads of its own, or while a worker waits for the others."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import islice
 from typing import TypeVar
 
 import torch
 
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.threads import thread_count, use_threads
 
 AHEAD = 8  # batches
 
 T = TypeVar("T")
 
 
-def on_a_thread(jobs: Sequence[Callable[[], T]], device: torch.device) -> Iterator[T]:
-    use_device = (lambda: torch.cuda.set_device(device)) if device.type == "cuda" else None
-    with ThreadPoolExecutor(1, initializer=use_device) as pool:
+def on_threads(jobs: Sequence[Callable[[], T]], device: torch.device) -> Iterator[T]:
+    """Sampling is about a quarter of a step's work, and so gets a quarter of the threads."""
+
+    def begin() -> None:
+        use_threads(1)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(max(1, thread_count() // 4), initializer=begin) as pool, ExitStack() as undo:
+        undo.callback(torch.set_num_threads, threads)  # torch gives any new thread the count that was set last
         submitted = map(pool.submit, jobs)
         ready = deque(islice(submitted, AHEAD))
         while ready:

@@ -24,6 +24,7 @@ from inl_scale.loader.plan import MicroBatch, Step, StepBatches, plan_epoch, sha
 from inl_scale.loader.samplers import DisjointSampler
 from inl_scale.loader.sources import DataSource, Source, sampled_by
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.threads import in_parallel, thread_count
 
 _ONLY_IN_PYG = ("replace", "time_attr", "weight_attr", "neighbor_sampler")
 
@@ -264,13 +265,21 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         """This rank's share of a pass that is no step: each micro-batch's position in `plan`, and its blocks."""
         group = group or self.place()[0]
         positions = share_out(plan, group.rank, group.size)
-        return zip(positions, self._results([partial(self._blocks_of, plan[at], with_edges) for at in positions]))
+        jobs = [partial(self.blocks_of, plan[at], with_edges) for at in positions]
+        if len(jobs) <= ahead.AHEAD:
+            return zip(positions, in_parallel(lambda job: job(), jobs, self.is_thread_safe and with_edges))
+        return zip(positions, self._results(jobs))
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """A user's transform may draw from torch's one generator."""
+        return self.own_source().is_thread_safe and not self.transform
 
     def alone(self, nodes: np.ndarray) -> Any:
         """The blocks of some nodes with no neighbours."""
-        return self._blocks_of(MicroBatch(nodes, 0), with_edges=False)
+        return self.blocks_of(MicroBatch(nodes, 0), with_edges=False)
 
-    def _blocks_of(self, micro: MicroBatch, with_edges: bool) -> Any:
+    def blocks_of(self, micro: MicroBatch, with_edges: bool = True) -> Any:
         source = self.own_source()
         seeds = torch.from_numpy(micro.seeds)
         if with_edges:
@@ -286,7 +295,9 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
     def _results(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
         group = self.place()[0]
-        results = ahead.on_a_thread(jobs, group.device) if self.own_source().waits else ahead.while_waiting(jobs, group)
+        source = self.own_source()
+        is_ahead = source.waits or (self.is_thread_safe and thread_count() > 1)
+        results = ahead.on_threads(jobs, group.device) if is_ahead else ahead.while_waiting(jobs, group)
         for _ in jobs:
             started = time.perf_counter()
             result = next(results)

@@ -19,6 +19,7 @@ from inl_scale.loader.strata import draw_strata, strata_places
 from inl_scale.ops.kernels import compiled
 from inl_scale.ops.keys import key_of
 from inl_scale.ops.memory import sent
+from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.simd import prefetch
 from inl_scale.ops.sparse import as_array, expand_ranges
 
@@ -139,6 +140,7 @@ class CompiledSampler:
         self.by_layer = by_layer
         self.graph = graph
         self.fanout = [ALL if count < 0 else count for count in fanout]
+        self.is_paged = getattr(graph, "is_paged", False)
         self.positions = Scratch(partial(np.full, len(graph.degree), -1, np.int32))
 
     def __call__(self, seeds: Tensor, key: int) -> SampledGraph:
@@ -151,6 +153,8 @@ class CompiledSampler:
         node_ends = [0, len(nodes)]
         edge_ends = [0]
         for hop, fanout in enumerate(self.fanout):
+            if self.is_paged:
+                read_ahead(graph[1], graph[0][nodes[node_ends[-2] :]], min(fanout, 1024))
             own_key = _salt(key, hop) if self.by_layer else key
             nodes, edges = _sample_hop(*graph, nodes, node_ends[-2], edges, fanout, own_key, self.by_layer, position)
             node_ends.append(len(nodes))

@@ -36,6 +36,7 @@ class Source:
     graph: Adjacency
     data: Data  # what PyG's own code may read of it
     waits = False  # for a device or for other hosts, so that sampling ahead on a thread pays
+    is_thread_safe = True
     yields_blocks = False  # each batch then carries its `blocks`, and no `env`
     has_fixed_shapes = False  # a step then has one batch, which `stacked` gives
     holds_test_nodes = False  # so whole-graph statistics keep to the edges into the input nodes

@@ -48,7 +48,9 @@ class ViewSource(Source):
         self.labels: Tensor | None = None  # the known ones around every node
         self.padded_fanout: tuple[int, ...] = ()
         # The extensions seed the global generator, which dropout uses too, so they stay on the caller's thread.
-        self.waits = (view.device != device or view.reader.shared_out is not None) and sampler == "compiled"
+        self.is_thread_safe = sampler == "compiled" and view.device.type == "cpu"
+        is_far = view.device != device or view.reader.shared_out is not None or view.reader.is_paged
+        self.waits = is_far and sampler == "compiled"
 
     @property
     def has_fixed_shapes(self) -> bool:  # type: ignore[override]

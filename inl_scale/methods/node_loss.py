@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.errors import InputError
 from inl_scale.invariance.shares import ClassShares
 from inl_scale.ops.blocks import Blocks
 from inl_scale.tasks.task import Task
@@ -29,6 +30,7 @@ class NodeLoss:
         self.task = task
         self.dtype = dtype
         self.weights = torch.tensor(self.task.class_weights(), dtype=dtype, device=device) if balanced else None
+        self.users: Callable[[Tensor, Tensor], Tensor] | None = None
         self.environments: Tensor | None = None
         self.offsets: Tensor | None = None  # of each environment's logits
         self.node_weights: Tensor | None = None
@@ -60,8 +62,20 @@ class NodeLoss:
 
     def of(self, logits: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         logits = logits + inputs["offset"] if "offset" in inputs else logits
-        losses = self.task.loss(logits, inputs["y"], self.weights)
+        y = inputs["y"]
+        losses = self._users(logits, y) if self.users else self.task.loss(logits, y, self.weights)
         return losses * inputs["node_weight"] if "node_weight" in inputs else losses
+
+    def _users(self, logits: Tensor, y: Tensor) -> Tensor:
+        """It gets class numbers, or else floats in the logits' shape and units. A missing label is left out."""
+        assert self.users
+        losses = self.users(logits, self.task.as_outputs(y, logits))
+        if losses.shape[:1] != y.shape[:1] or losses.shape[1:] not in ((), logits.shape[1:]):
+            raise InputError(f"--loss gave shape {tuple(losses.shape)}: give one for each seed, with reduction='none'")
+        if losses.ndim == 1:
+            return losses
+        is_known = (y >= 0) if y.ndim > 1 else torch.ones_like(losses)
+        return (losses * is_known).sum(dim=1) / is_known.sum(dim=1).clamp(min=1)
 
     def __call__(self, logits: Tensor, batch: Blocks) -> Tensor:
         return self.of(logits, self.inputs_of(batch.n_id[: batch.batch_size]))

@@ -31,7 +31,7 @@ from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
 from inl_scale.models.settings import TreeSettings
 from inl_scale.models.user_module import UserModule
-from inl_scale.registry import BUILT_IN, MODULE, USER_MODEL, Registry, import_plugins
+from inl_scale.registry import BUILT_IN, MODULE, USER_MODEL, USER_RECIPE, Registry, import_plugins
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "mean-risk": MeanRisk,
@@ -221,11 +221,16 @@ def register(name: str, entry: Entry) -> None:
 def registered() -> list[tuple[str, Any]]:
     """What users have added, for workers in other processes to `adopt`."""
     tables: tuple[Registry[Any], ...] = (BACKBONES, OBJECTIVES, SOURCES, METHODS)
-    return [(MODULE, USER_MODEL.get()), *(item for table in tables for item in table.added.items())]
+    return [
+        (MODULE, USER_MODEL.get()),
+        ("recipe", dict(USER_RECIPE.get())),
+        *(item for table in tables for item in table.added.items()),
+    ]
 
 
 def adopt(entries: list[tuple[str, Any]]) -> None:
-    (_, model), *parts = entries
+    (_, model), (_, recipe), *parts = entries
+    USER_RECIPE.set(recipe)
     USER_MODEL.set(model)
     for name, entry in parts:
         register(name, entry)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
-from inl_scale.invariance.masks import edge_mask_output, half_negative
+from inl_scale.invariance.masks import Likeness, edge_mask_output
 from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import Sage
@@ -73,7 +73,6 @@ class SoftEdgeMask(EdgeMask):
     """
 
     output: nn.Linear
-    signs: Tensor | None
 
     def __init__(self, schema: Schema, network: str, hidden: int) -> None:
         super().__init__()
@@ -83,16 +82,6 @@ class SoftEdgeMask(EdgeMask):
         else:
             self.network = _PerNode(Shape(features=(self.summariser or schema).width, hidden=hidden, layers=0))
         self.output = edge_mask_output(hidden)
-        self.register_buffer("signs", None, persistent=False)  # the architecture says whether there are any
-
-    def sign(self) -> None:
-        self.signs = half_negative(self.output.out_features).to(self.output.weight)
-
-    def signed(self, z: Tensor) -> Tensor:
-        return z if self.signs is None else z * self.signs
-
-    def products(self, pattern: Pattern, own: Tensor, z: Tensor) -> Tensor:
-        return sddmm(pattern, self.signed(own), z)
 
     def weigh(self, products: Tensor) -> Tensor:
         return products.sigmoid()
@@ -100,14 +89,42 @@ class SoftEdgeMask(EdgeMask):
     def forward(self, batch: Blocks, hops: int) -> Tensor:
         # z_u . z_v = h_u . (W^T W h_v), which spares the many sources the last layer.
         pattern = batch.pattern(hops)
-        gram = self.signed(self.output.weight.T) @ self.output.weight
+        gram = self.output.weight.T @ self.output.weight
         shape = self.network.shape
-        if self.summariser and batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):
+        if batch.summary is not None and worth_fusing(shape.features, shape.hidden, pattern):
             summary = batch.summary[: pattern.shape[1]]
             sources = ThinLayer(summary[:, :0], summary, self.get_parameter("network.weight"))
             return self.weigh(sources.sddmm(pattern, self.hidden(batch, hops) @ gram))
         h = self.hidden(batch, hops + 1)
         return self.weigh(sddmm(pattern, first(h, pattern.shape[0]) @ gram, h))
+
+
+class _WithLikeness(_PerNode):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.output = edge_mask_output(shape.hidden)
+        self.likeness = Likeness(shape.features)
+
+    def start(self, x: Rows, fold: Fold) -> State:
+        return (torch.cat([self.output(super().start(x, fold)[0]), self.likeness(x)], dim=1),)
+
+
+class SignedEdgeMask(EdgeMask):
+    """The corrected mask, which can say "alike, and so suspect". It reads no neighbours, who would blur that."""
+
+    network: _WithLikeness
+
+    def __init__(self, features: int, hidden: int) -> None:
+        super().__init__()
+        self.network = _WithLikeness(Shape(features=features, hidden=hidden, layers=0))
+        self.output = nn.Identity()
+        self.summariser = None
+
+    def products(self, pattern: Pattern, own: Tensor, z: Tensor) -> Tensor:
+        return sddmm(pattern, self.network.likeness.signed(own), z)
+
+    def weigh(self, products: Tensor) -> Tensor:
+        return products.sigmoid()
 
 
 class TopEdgeMask(SoftEdgeMask):

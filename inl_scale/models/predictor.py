@@ -12,7 +12,7 @@ from inl_scale.graph.known_labels import label_width
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
-from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask, parameter_groups
+from inl_scale.invariance.masks import FeatureMask, Likeness, SoftFeatureMask, parameter_groups
 from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape
 from inl_scale.models.edge_gated import EdgeGated
@@ -21,7 +21,7 @@ from inl_scale.models.gat import Gat
 from inl_scale.models.gcn import Gcn
 from inl_scale.models.gcnii import Gcnii
 from inl_scale.models.gpr import Gpr
-from inl_scale.models.masks import EdgeMask, SoftEdgeMask, TopEdgeMask
+from inl_scale.models.masks import EdgeMask, SignedEdgeMask, SoftEdgeMask, TopEdgeMask
 from inl_scale.models.residual import Residual
 from inl_scale.models.sage import Sage
 from inl_scale.models.smoothed import Smoothed
@@ -37,7 +37,7 @@ _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "
 _BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, "module": UserModule}
 BACKBONES = Registry("backbone", _BACKBONES)
 
-EdgeMaskKind = Literal["soft", "top", "similarity"] | None
+EdgeMaskKind = Literal["soft", "signed", "top", "similarity"] | None
 FeatureMaskKind = Literal["soft", "fixed"] | None
 
 
@@ -55,7 +55,6 @@ class Architecture(BaseModel):
     mask_hidden: int
     dtype: str
     neighbour_labels: bool = False
-    signed_edges: bool = False
     projected_directions: int = 0
     similarity_widths: tuple[int, ...] = ()
     # Linked tables are sampled in prediction too.
@@ -126,33 +125,22 @@ class Predictor(nn.Module):
             )
         if spec.edge_mask == "similarity":
             self.edge_mask = SimilarityMask(features, spec.similarity_widths)
+        elif spec.edge_mask == "signed":
+            self.edge_mask = SignedEdgeMask(features, spec.mask_hidden)
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
-            if spec.signed_edges:
-                self.edge_mask.sign()
 
-    def sign_edges(self) -> None:
-        """The mask then reads a node's own features, whose likeness its neighbours' means would blur."""
-        spec = self.architecture
-        if not isinstance(self.edge_mask, SoftEdgeMask) or spec.signed_edges:
-            return
-        network = spec.mask_network.replace("precomputed", "own")
-        self.architecture = spec.model_copy(update={"signed_edges": True, "mask_network": network})
-        self.edge_mask = SoftEdgeMask(self.schema, network, spec.mask_hidden).to(self.edge_mask.output.weight)
-        self.edge_mask.sign()
+    def sign_edges(self) -> Likeness | None:
+        if self.edge_mask and self.architecture.edge_mask == "soft":
+            self.architecture = self.architecture.model_copy(update={"edge_mask": "signed"})
+            signed = SignedEdgeMask(self.schema.width, self.architecture.mask_hidden)
+            self.edge_mask = signed.to(next(self.edge_mask.parameters()))
+        return self.edge_mask.network.likeness if isinstance(self.edge_mask, SignedEdgeMask) else None
 
     @property
     def learned_feature_mask(self) -> SoftFeatureMask | None:
         return self.feature_mask if isinstance(self.feature_mask, SoftFeatureMask) else None
-
-    @property
-    def learned_edge_mask(self) -> SoftEdgeMask | None:
-        return self.edge_mask if isinstance(self.edge_mask, SoftEdgeMask) else None
-
-    @property
-    def reads_neighbours(self) -> bool:
-        return self.architecture.mask_network == "ego"
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edge_mask, lr)

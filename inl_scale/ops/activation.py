@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.ops import kernels, sparse
+from inl_scale.ops.keys import GENERATOR
 
 _KEYS: ContextVar[Iterator[tuple[Tensor, int]] | None] = ContextVar("dropout keys", default=None)
 
@@ -22,7 +23,7 @@ def _compiled_for(x: Tensor) -> bool:
 
 def dropout_key(rate: float) -> tuple[int, int]:
     """What the kernels hash each element's position with, and the cut under which they drop it."""
-    return int(torch.randint(2**32, ())), int(rate * 2**32)
+    return int(torch.randint(2**32, (), generator=GENERATOR.get())), int(rate * 2**32)
 
 
 class _PassWherePositive(torch.autograd.Function):
@@ -82,7 +83,7 @@ def _rectified_and_dropped(x: Tensor, rate: float) -> Tensor:
     key, turn = next(keys)
     start = turn % 16 * 2**26
     places = torch.arange(start, start + x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
-    bits = places * 0x61C88647 + key
+    bits = (places + key) * 0x61C88647  # Inductor would fold places * factor into a constant too large for Triton
     bits = (bits ^ (bits >> 16)) * 0x7FEB352D
     bits = (bits ^ (bits >> 15)) * 0x6C8E9CF5
     passes = (bits >= int(rate * 2**32) - 2**31) & (x > 0)

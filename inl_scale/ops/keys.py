@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
+
+GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
 
 def key_of(*parts: int | str) -> int:
@@ -32,3 +36,14 @@ def seed_torch(key: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(key)
     if device.type == "cuda":
         torch.cuda.manual_seed(key)
+
+
+@contextmanager
+def keyed_draws(key: int, device: torch.device) -> Iterator[None]:
+    """Our dropout meanwhile draws from a `GENERATOR` that is this thread's alone."""
+    seed_torch(key, device)
+    token = GENERATOR.set(torch.Generator().manual_seed(key))
+    try:
+        yield
+    finally:
+        GENERATOR.reset(token)

@@ -26,6 +26,7 @@ from inl_scale.importing.source_tables import check_spares_the_data
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.predictions import nodes_with_ids, predict_nodes
 from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.inl.modularity import Guard
 from inl_scale.methods.inl_plus.method import Gates
 from inl_scale.models.blend import description_of, network_in
 from inl_scale.models.linked import LinkedPredictor
@@ -208,7 +209,9 @@ def _training_story(run: Path, saved: SavedModel, evaluator: Evaluator) -> dict[
         "leaderboard": leaderboard_rows(result) if "candidates" in result else None,
         "metric": metric,
         "scores": scores,
-        "finding": " ".join(reasons(result)) if "candidates" in result else Gates().describe(result),
+        "finding": " ".join(reasons(result))
+        if "candidates" in result
+        else Gates().describe(result) or Guard().describe(result),
         "panels": panels,
         "curves": figures.curves(history, panels, result.get("best_epoch")) if panels else None,
     }

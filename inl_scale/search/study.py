@@ -20,6 +20,7 @@ from inl_scale.files import read_json, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import METHODS, resolve, with_user_model
+from inl_scale.registry import RECIPE
 from inl_scale.search.ranges import trial_settings
 from inl_scale.search.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.search.trials import Trial, run_trials
@@ -54,6 +55,8 @@ class Study:
             own |= {"checkpoint_epochs": 10, "keep_checkpoints": 1}
         if method == BASELINE or METHODS[method].tabular:  # a changed part would turn it into something else
             own |= {"objective": None, "environment_source": None}
+        if METHODS[method].tabular:
+            own |= dict.fromkeys(RECIPE)
         settings = own | trial_settings(base, method, number)
         return Trial(
             self.out / "runs" / method / name, resolve(suited_to(self.store, with_user_model(base.changed(**settings))))

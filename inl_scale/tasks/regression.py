@@ -105,8 +105,11 @@ class Regression(Task):
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
         """The squared error; or for `mae` the absolute error, rounded off near 0, whose best answer is a median."""
-        error = outputs[:, 0] - ((targets - self.center) / self.scale).to(outputs.dtype)
+        error = (outputs - self.as_outputs(targets, outputs))[:, 0]
         return (error.square() + 0.01).sqrt() if self.metric == "mae" else error.square()
+
+    def as_outputs(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        return ((targets - self.center) / self.scale).to(outputs.dtype)[:, None]
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.double() * self.scale + self.center

@@ -90,6 +90,10 @@ class Task(BaseModel):
         """Of each node. `weights` are those of `class_weights`, if the classes are to be balanced."""
         raise NotImplementedError
 
+    def as_outputs(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        """The targets as torch's own losses take them beside `outputs`."""
+        return targets.clamp(min=0).to(outputs.dtype) if targets.ndim > 1 else targets
+
     @property
     def terms_in_the_loss(self) -> int:
         """A loss that is the mean of many pulls on each weight that much less, against the same weight decay."""

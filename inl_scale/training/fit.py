@@ -137,7 +137,9 @@ class Fit:
     def validate(self) -> dict[str, Any]:
         """Returns the model's figures for the epoch's line."""
         score, self.best = self.validator.judge(self.trainer, self.position.epoch, self.best)
-        return epoch_figures(self.trainer, self.position.losses[PLAIN]) | {"valid": score}
+        line = epoch_figures(self.trainer, self.position.losses[PLAIN]) | {"valid": score}
+        self.trainer.optimization.end_epoch(score)
+        return line
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Best]]:
         return prefixed(state_of(self.trainer), f"{PLAIN}."), {PLAIN: self.best}

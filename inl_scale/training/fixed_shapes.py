@@ -1,4 +1,4 @@
-"""The step for a GPU: all of a worker's micro-batches in one pass of fixed shapes, so calls do not grow with K."""
+"""The step for a GPU: a worker's micro-batches in one pass of fixed shapes, so calls do not grow with K."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from inl_scale.loader.padded import PaddedBlocks
 from inl_scale.loader.plan import StepBatches
+from inl_scale.machine import usable_memory
 from inl_scale.methods.objective import Objective
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.activation import keyed_dropout
@@ -18,6 +19,17 @@ from inl_scale.ops.sparse import plain_operations
 from inl_scale.training.loop import Trainer
 
 Tensors = dict[str, Tensor]
+
+# At a step's peak, of a hidden row for each slot. They are those of `edge-gated`, which keeps the most.
+PENALISED_COPIES = 20
+PLAIN_COPIES = 8
+SHARE_FOR_A_STEP = 0.3  # of a GPU's memory
+
+
+def room_for_a_step(device: torch.device) -> float:
+    if device.type != "cuda":
+        return SHARE_FOR_A_STEP * usable_memory()
+    return SHARE_FOR_A_STEP * torch.cuda.get_device_properties(device).total_memory
 
 
 class FixedShapeTrainer(Trainer):
@@ -33,21 +45,44 @@ class FixedShapeTrainer(Trainer):
         return model
 
     def sums(self, batches: StepBatches) -> Tensor:
-        return self._stacked_statistics(batches, type(self.objective).statistics is not Objective.statistics)
+        """If the micro-batches do not fit at once, their forward pass runs again in `backward_of_objective`."""
+        first, *rest = self._pieces(batches, self._has_gradients)
+        if not rest:
+            return self._stacked_statistics(batches, first, self._has_gradients)
+        sums = [self._stacked_statistics(batches, rows, self._has_gradients).detach() for rows in (first, *rest)]
+        return torch.cat(sums).requires_grad_()
 
     def backward_of_objective(self, loss: Tensor, sums: Tensor, batches: StepBatches) -> None:
         loss.backward()
+        if sums.is_leaf and sums.grad is not None:
+            for rows in self._pieces(batches, self._has_gradients):
+                self._stacked_statistics(batches, rows, self._has_gradients).backward(sums.grad[rows])
         self.group.sum_gradients_(self.parameters)
 
     def backward_of_risks(self, batches: StepBatches, weights: Tensor) -> Tensor:
-        sums = self._stacked_statistics(batches, with_gradients=False)
-        risk = sums[:, 0] @ weights
-        self.backward_of_objective(risk, sums, batches)
-        return risk.detach()
+        risks = []
+        for rows in self._pieces(batches, with_gradients=False):
+            risk = self._stacked_statistics(batches, rows, with_gradients=False)[:, 0] @ weights[rows]
+            risk.backward()
+            risks.append(risk.detach())
+        self.group.sum_gradients_(self.parameters)
+        return sum(risks[1:], risks[0])
 
-    def _stacked_statistics(self, batches: StepBatches, with_gradients: bool) -> Tensor:
+    @property
+    def _has_gradients(self) -> bool:
+        return type(self.objective).statistics is not Objective.statistics
+
+    def _pieces(self, batches: StepBatches, with_gradients: bool) -> list[slice]:
+        """As many micro-batches at once as fit. Their shape tells, so the host need not ask the device."""
+        count, slots = batches[0].degree.shape
+        width = max(self.config.hidden, self.model.schema.width)
+        row_bytes = slots * width * self.model.dtype.itemsize * (PENALISED_COPIES if with_gradients else PLAIN_COPIES)
+        most = max(1, int(room_for_a_step(self.group.device) // row_bytes))
+        return [slice(start, start + most) for start in range(0, count, most)]
+
+    def _stacked_statistics(self, batches: StepBatches, rows: slice, with_gradients: bool) -> Tensor:
         """For each micro-batch, its summed loss, and then the gradient of that."""
-        tensors = batches[0].to_dict()
+        tensors = {name: each[rows] for name, each in batches[0].to_dict().items()}
         tensors |= self.context.node_loss.inputs_of(tensors.pop("seeds"))
         each = partial(
             self._with_gradient if with_gradients else self._risk, fanout=self.config.fanout[: self.config.layers]

@@ -30,7 +30,7 @@ from inl_scale.training.stages import fit_in_stages
 def training_conditions(config: Config, group: Group) -> Iterator[None]:
     with (
         tf32_products() if config.precision == "tf32" else nullcontext(),
-        repeatable(group.device),
+        repeatable(group.device) if config.deterministic else nullcontext(),
         torch.random.fork_rng([group.device] if group.device.type == "cuda" else []),
         torch.enable_grad(),
     ):

@@ -26,10 +26,11 @@ from inl_scale.methods.context import Context
 from inl_scale.methods.table import METHODS, OBJECTIVES, SOURCES, refresh_masks, splits_steps
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import add_gradient, summing_ddp
-from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.ops.keys import key_of, keyed_draws, seed_torch
 from inl_scale.ops.memory import sent
 from inl_scale.training.averaging import WeightAverage
 from inl_scale.training.batch_norm import merged_statistics
+from inl_scale.training.recipe import Optimization
 
 FIGURES = ("loss", "penalty", "penalty_share", "is_penalised")
 
@@ -56,7 +57,10 @@ class Trainer:
         # A function of each environment's means, such as their mean risk plus the variance of their gradients.
         self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(self.group.device, model.dtype)
         decay = config.weight_decay / model.schema.task.terms_in_the_loss
-        self.optimizer = torch.optim.Adam(model.parameter_groups(config.lr), weight_decay=decay, fused=True)
+        self.optimization = Optimization(
+            [each | {"weight_decay": decay} for each in model.parameter_groups(config.lr)], config
+        )
+        self.optimizer = self.optimization.optimizer
         self.average = WeightAverage(model, config.average_steps)
 
     def distributed(self, model: Predictor) -> nn.Module:
@@ -86,7 +90,7 @@ class Trainer:
 
     def take_step(self, batches: StepBatches, number: int = 0) -> Tensor:
         self.model.train()
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         with merged_statistics(self.model, self.group):
             figures = self.backward(self.source.edit(self.model, batches), number)
         if (price := self.source.price()) is not None:
@@ -114,8 +118,8 @@ class Trainer:
     def statistics(self, model: nn.Module, micro: MicroBatch, batch: Any, risk_alone: bool = False) -> Tensor:
         """Sums over a micro-batch's seeds: of their losses, and of whatever else the objective needs."""
         device = self.group.device
-        seed_torch(micro.key, device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.config.precision == "bfloat16"):
+        is_narrow = self.config.precision == "bfloat16"
+        with keyed_draws(micro.key, device), torch.autocast(device.type, torch.bfloat16, is_narrow):
             logits = model(batch.blocks)
         risk = self.context.node_loss(logits, batch.blocks).sum()
         return risk[None] if risk_alone else self.objective.statistics(risk, logits, self.parameters)

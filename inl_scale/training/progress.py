@@ -46,4 +46,6 @@ def epoch_figures(trainer: Trainer, means: list[float]) -> dict[str, float]:
         figures["penalty_share"] = share / penalised
     if (weight := getattr(trainer.objective, "adapted_weight", None)) is not None:
         figures["lambda"] = float(weight)
+    if trainer.optimization.scheduler:
+        figures["lr"] = float(trainer.optimizer.param_groups[0]["lr"])
     return figures

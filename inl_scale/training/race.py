@@ -75,6 +75,8 @@ class Race(Fit):
         self.best = self.bests[leader]
         shown = leader if leader in self.running else list(self.running)[-1]
         line = epoch_figures(self.trainers[shown], self.position.losses[shown]) | {"valid": scores[shown]}
+        for name, trainer in self.running.items():
+            trainer.optimization.end_epoch(scores[name])
         return line | self.proposer.epoch_figures(shown, scores) if len(self.trainers) > 1 else line
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Best]]:

@@ -15,6 +15,9 @@ class TrainingSettings(Settings):
     weight_decay: float = setting(
         1e-3, "L2 weight decay, against the loss of one label", ge=0, search=Between(1e-5, 1e-2)
     )
+    optimizer: str | None = setting(None, "package.module:name, from the parameter groups to your own optimiser")
+    scheduler: str | None = setting(None, "package.module:name, from the optimiser to a scheduler of each epoch")
+    loss: str | None = setting(None, "package.module:name, from logits and labels to a loss for each seed")
     average_steps: int = setting(0, "keep a running mean of the weights over about this many steps, and use that", ge=0)
     precision: Literal["full", "tf32", "bfloat16"] = setting("full", "faster float32 products")
     recompute: bool = setting(False, "run the forward pass twice, to hold one micro-batch at a time")

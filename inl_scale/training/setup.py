@@ -20,23 +20,26 @@ from inl_scale.methods.context import Context
 from inl_scale.methods.known_shares import with_even_shares
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
-from inl_scale.methods.table import SOURCES, architecture_of, can_be_stacked
+from inl_scale.methods.table import OBJECTIVES, SOURCES, architecture_of, can_be_stacked
 from inl_scale.models.growing import take_weights
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.linked_module import new_predictor
-from inl_scale.models.predictor import Architecture, Predictor
+from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.ops.threads import thread_count
+from inl_scale.registry import MODULE, recipe_part
 from inl_scale.start_up import importing
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.fixed_shapes import FixedShapeTrainer
 from inl_scale.training.loop import Trainer
 from inl_scale.training.recomputing import RecomputingTrainer
+from inl_scale.training.threaded import ThreadedTrainer
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
-_OF_THE_MASKS = {"edge_mask", "feature_mask", "signed_edges", "projected_directions", "similarity_widths"}
+_OF_THE_MASKS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths"}
 PENALTY_EVERY = 8
 LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
 
@@ -71,6 +74,13 @@ def takes_fixed_shapes(model: Predictor, view: View, config: Config, group: Grou
     if config.compile and not is_covered:
         raise InputError("--compile needs the fixed-shape step, which docs/clusters.md describes: drop it")
     return is_covered and (config.compile or group.device.type == "cuda")
+
+
+def takes_threads(config: Config, group: Group) -> bool:
+    """Whether micro-batches run side by side. A user's code may hold state, or draw from torch's one generator."""
+    is_ours = config.backbone != MODULE and config.backbone not in BACKBONES.added
+    is_ours &= config.objective not in OBJECTIVES.added
+    return is_ours and group.device.type == "cpu" and config.precision != "bfloat16" and thread_count() > 1
 
 
 def _loader(store: Store, view: View, model: Predictor, config: Config, group: Group) -> NeighborLoader:
@@ -117,7 +127,7 @@ def new_trainer(
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
     if inherited:
-        masks = inherited.model_dump(include=_OF_THE_MASKS | ({"mask_network"} if inherited.signed_edges else set()))
+        masks = inherited.model_dump(include=_OF_THE_MASKS)
         architecture = architecture.model_copy(update={name: value for name, value in masks.items() if value})
     model = new_predictor(architecture, schema).to(group.device)
     if earlier:
@@ -128,6 +138,7 @@ def new_trainer(
     loader = _loader(store, view, model, config, group)
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
+    node_loss.users = recipe_part("loss", config.loss)
     domains = None if store.domains is None else store.domains[nodes]
     node_loss = with_even_shares(node_loss, domains) if config.even_shares else node_loss
     every = config.penalty_every or min(PENALTY_EVERY, step_count(len(nodes), config.batch_size))
@@ -137,4 +148,6 @@ def new_trainer(
         context.earlier_findings = snapshot.proposal.findings
     if loader.own_source().has_fixed_shapes:
         return FixedShapeTrainer(model, context)
-    return (RecomputingTrainer if config.recompute else Trainer)(model, context)
+    if config.recompute:
+        return RecomputingTrainer(model, context)
+    return (ThreadedTrainer if takes_threads(config, group) else Trainer)(model, context)

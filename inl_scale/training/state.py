@@ -21,7 +21,8 @@ def _modules(trainer: Trainer) -> dict[str, torch.nn.Module]:
 
 
 def _optimizers(trainer: Trainer) -> dict[str, torch.optim.Optimizer]:
-    found = {"model_optimizer.": trainer.optimizer, "source_optimizer.": trainer.source.optimizer}
+    ours = None if trainer.optimization.is_users else trainer.optimizer
+    found = {"model_optimizer.": ours, "source_optimizer.": trainer.source.optimizer}
     return {prefix: optimizer for prefix, optimizer in found.items() if optimizer is not None}
 
 
@@ -32,6 +33,8 @@ def state_of(trainer: Trainer) -> dict[str, Tensor]:
     for prefix, optimizer in _optimizers(trainer).items():
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= prefixed(moments, f"{prefix}{index}.")
+    if trainer.optimization.is_users:
+        tensors["optimization"] = trainer.optimization.to_bytes()
     return tensors
 
 
@@ -48,3 +51,5 @@ def restore(trainer: Trainer, tensors: dict[str, Tensor]) -> None:
         indices = {name.split(".")[0] for name in own}
         state = {int(index): section(own, f"{index}.") for index in indices}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    if trainer.optimization.is_users:
+        trainer.optimization.restore(tensors["optimization"])

@@ -47,6 +47,13 @@ def test_it_draws_the_kernels_sample_and_takes_their_steps(tmp_path, stacked, se
     close(steps_of(store, **settings), expected)
 
 
+def test_micro_batches_that_do_not_fit_at_once_take_the_same_steps(toy, stacked, monkeypatch):
+    stacked()
+    expected = steps_of(toy, dropout=0.2)
+    monkeypatch.setattr("inl_scale.training.fixed_shapes.room_for_a_step", lambda device: 0)
+    close(steps_of(toy, dropout=0.2), expected)
+
+
 def test_dropout_follows_the_micro_batch_and_has_its_rate():
     def dropped(key):
         with sparse.plain_operations(), activation.keyed_dropout(key):

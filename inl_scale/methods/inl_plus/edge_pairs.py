@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +10,13 @@ import torch
 
 from inl_scale.graph.features import as_matrix
 from inl_scale.graph.stored_features import Matrix
+from inl_scale.invariance.labels import classmates_in
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.loader.samplers import draw_edges
-from inl_scale.ops.keys import peers_in, stream
+from inl_scale.ops.keys import stream
 
 DRAWS = 16
 EDGES_A_DRAW = 1 << 12
-CANDIDATES = 32  # for a classmate, in a task with many labels
 
 
 @dataclass
@@ -39,24 +39,10 @@ def edge_count(training: Seeds) -> int:
     return int(training.loader.own_source().graph.degree[training.nodes].sum())
 
 
-def _classmates(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
-    """From positions in `labels` to random ones of the same class; with many labels, the most alike of a few."""
-    if labels.ndim == 1:
-        return peers_in(labels)
-
-    def most_alike(own: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        tried = random.integers(len(labels), size=(len(own), CANDIDATES))
-        differing = np.count_nonzero(labels[tried] != labels[own, None], axis=2)
-        differing += labels.shape[1] * (tried == own[:, None])  # a node is not its own classmate
-        return tried[np.arange(len(own)), differing.argmin(axis=1)]
-
-    return most_alike
-
-
 def own_draws(training: Seeds) -> Iterator[tuple[Ends, Ends, Ends]]:
     """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
     graph = training.loader.own_source().graph
-    classmates = _classmates(training.labels)
+    classmates = classmates_in(training.labels)
     positions = np.arange(training.count)
     labelled = torch.as_tensor(training.nodes, device=graph.degree.device)
     for draw in range(training.group.rank, DRAWS, training.group.size):

@@ -1,0 +1,70 @@
+"""Independent pieces of work on a worker's threads. torch's operations and our kernels all release the GIL.
+
+A whole micro-batch or chunk on each thread scales better than threads inside each of its many short operations.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+_SHARED_OUT: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
+
+
+def thread_count() -> int:
+    return _SHARED_OUT.get() or torch.get_num_threads()
+
+
+def use_threads(count: int) -> None:
+    """For torch's operations on the calling thread."""
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
+
+
+@contextmanager
+def threads_for_tasks() -> Iterator[None]:
+    """Meanwhile the caller's own operations take one thread, or OpenMP's idle ones would spin on the tasks' cores."""
+    before = torch.get_num_threads()
+    token = _SHARED_OUT.set(thread_count())
+    use_threads(1)
+    try:
+        yield
+    finally:
+        _SHARED_OUT.reset(token)
+        torch.set_num_threads(before)
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "inl-scale")
+
+
+def in_parallel(function: Callable[[A], B], items: Sequence[A], pays: bool = True) -> list[B]:
+    """`function` of each item, in order. Threads that outnumber the items work inside torch's operations."""
+    threads = thread_count()
+    if not pays or threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    has_gradients = torch.is_grad_enabled()
+
+    def task(item: A) -> B:
+        _SHARED_OUT.set(1)
+        use_threads(max(1, threads // len(items)))
+        with torch.set_grad_enabled(has_gradients):
+            return function(item)
+
+    with threads_for_tasks():
+        futures = [_pool(threads).submit(contextvars.copy_context().run, task, item) for item in items]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()

@@ -1,0 +1,193 @@
+"""The corrections, their guard and the gate on gradient variance: against dense formulas, and in whole runs."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
+
+import inl_scale
+from benchmarks.common import trainer_for
+from examples.own_loop import fit
+from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.build import Nodes, write_store
+from inl_scale.graph.splits import Splits
+from inl_scale.inference.saved import SavedModel
+from inl_scale.invariance.anova import unstable_features
+from inl_scale.invariance.seeds import Seeds
+from inl_scale.invariance.shares import ClassShares
+from tests import oracle
+from tests.graphs import assert_same_run
+
+CPU = torch.device("cpu")
+
+
+def shortcut(count=900, ratio=0.9, seed=0):
+    """8 real features and 16 that tell the environment. Half of the edges keep to a class, and half to one of those."""
+    random = np.random.default_rng(seed)
+    y = random.integers(3, size=count)
+    env = np.where(random.random(count) < ratio, y, (y + random.integers(1, 3, count)) % 3)
+    means = np.random.default_rng(0).normal(size=(3, 24))
+    x = np.hstack([0.5 * means[y, :8], 1.5 * means[env, 8:]]) + random.normal(size=(count, 24))
+    orders = [np.lexsort((random.random(count), each)) for each in (y, y, env, env)]
+    ends = np.hstack([np.stack([order[:-1], order[1:]]) for order in orders])
+    return Data(
+        x=torch.tensor(x).float(),
+        edge_index=torch.tensor(np.hstack([ends, ends[::-1]])),
+        y=torch.tensor(y),
+        truth=torch.tensor(env),
+        train_mask=torch.arange(count) % 5 > 0,
+        val_mask=torch.arange(count) % 5 == 0,
+    )
+
+
+def store_of(path, data, later=None, env=None):
+    """`later` is the test graph."""
+    graphs = [data, later or shortcut(300, 1 / 3, seed=1)]
+    count = data.num_nodes
+    members = {"train": data.train_mask.nonzero()[:, 0], "valid": data.val_mask.nonzero()[:, 0]}
+    members["test"] = count + torch.arange(graphs[1].num_nodes)
+    x, y = (torch.cat([each[name] for each in graphs]).numpy() for name in ("x", "y"))
+    splits = Splits.of({name: each.numpy() for name, each in members.items()}, len(y))
+    domains = {"domain": torch.cat([each.truth for each in graphs]).numpy(), "domains": list("abc")} if env else {}
+    nodes = Nodes(ids=np.arange(len(y)), splits=splits, x=x, y=y, classes=list("xyz"), **domains)
+    return write_store(path, nodes, [Edges(*data.edge_index.numpy()), Edges(*graphs[1].edge_index.numpy() + count)])
+
+
+def seeds_of(x, y):
+    data = Data(x=torch.as_tensor(x), y=torch.as_tensor(y), edge_index=torch.zeros(2, 0).long())
+    return Seeds.of(inl_scale.NeighborLoader(data, [1]), CPU)
+
+
+def test_the_readmes_loop_drops_the_shortcut(caplog):
+    torch.manual_seed(0)
+    model, later = fit(shortcut(), GraphSAGE(24, 16, 2, 3), epochs=12), shortcut(600, 0, seed=1)
+    assert "3 environments" in caplog.text and "corrections are on" in caplog.text
+    logits = model(later.x, later.edge_index)
+    assert (logits.argmax(dim=1) == later.y).float().mean() > 0.5  # the shortcut now points at a wrong class
+    fresh = inl_scale.Masked(GraphSAGE(24, 16, 2, 3), 24)
+    fresh.load_state_dict(model.state_dict())
+    torch.testing.assert_close(fresh(later.x, later.edge_index), logits)
+    assert model.feature_mask()[8:].median() < 0.05 < 0.5 < model.feature_mask()[:8].median()
+
+
+@pytest.mark.parametrize("kind", ["no tie", "only classes"])
+def test_with_no_shortcut_nothing_changes(caplog, kind):
+    data = shortcut(ratio=1 / 3)
+    if kind == "only classes":
+        data.x[:, 8:] = torch.randn(900, 16)
+    model, loader = inl_scale.Masked(GraphSAGE(24, 8, 2, 3), 24), inl_scale.NeighborLoader(data, [3, 3])
+    before = {name: each.clone() for name, each in model.state_dict().items()}
+    corrections = inl_scale.Corrections(loader, model)
+    assert "corrections are off" in caplog.text and loader.environments is None
+    assert corrections.offset(data.truth) == corrections.price() == 0 and corrections.weight(data.y) == 1
+    torch.testing.assert_close(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("kind", ["classes", "labels", "numbers"])
+def test_class_shares_leave_nothing_for_the_environment_to_tell(kind):
+    data = shortcut(30_000)
+    env, one_hot = data.truth.numpy(), np.eye(3)[data.y]
+    y = {"classes": data.y, "labels": one_hot, "numbers": data.y + 0.3 * torch.randn(30_000)}[kind]
+    shares = ClassShares.of(seeds_of(data.x, y), env, 3)
+    assert shares.are_uneven
+    for each in range(3):
+        own = env == each
+        if kind == "numbers":
+            assert np.average(y[own], weights=shares.weights[own]) == pytest.approx(1, abs=0.05)
+            continue
+        overall = torch.tensor(one_hot.mean(axis=0))
+        offset = torch.tensor(shares.offsets[each])
+        blind = (overall.log() + offset).softmax(0) if kind == "classes" else (overall.logit() + offset).sigmoid()
+        np.testing.assert_allclose(blind, one_hot[own].mean(axis=0), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["labels", "numbers"])
+def test_the_guard_finds_it_in_other_tasks(kind):
+    data = shortcut()
+    data.y = torch.eye(3)[data.y] if kind == "labels" else data.y + 0.2 * torch.randn(900)
+    loader = inl_scale.NeighborLoader(data, [3, 3], input_nodes=data.train_mask, batch_size=50)
+    corrections = inl_scale.Corrections(loader, inl_scale.Masked(GraphSAGE(24, 8, 2, 3), 24))
+    batch = next(iter(loader))
+    is_rare = batch.truth[:50] != shortcut().y[batch.input_id]
+    if kind == "numbers":
+        weight = corrections.weight(batch.input_id)
+        assert weight[is_rare].mean() > 2 * weight[~is_rare].mean()
+    else:
+        assert corrections.offset(batch.env[:50]).shape == (50, 3)
+
+
+@pytest.mark.parametrize("count", [4000, 400_000])
+def test_the_gate_is_the_same_at_a_hundred_times_the_nodes(count):
+    random = np.random.default_rng(0)
+    y, env = random.integers(3, size=count), random.integers(4, size=count)
+    strength = np.array([[1, 1, 1, 1], [1, 1.05, 0.95, 1], [0, 0.03, 0, -0.03], [1, 0.6, 0.3, 0], [1, -1, 1, -1]])
+    x = np.c_[strength.T[env] * (y[:, None] - 1), env] + random.normal(size=(count, 6))
+    assert unstable_features(seeds_of(x, y), env, 4).tolist() == [False, False, False, True, True, False]
+
+
+def test_the_corrected_step_is_its_dense_objective(tmp_path):
+    data = shortcut(300)
+    settings = {"dtype": "float64", "dropout": 0, "fanout": (-1, -1), "hidden": 8, "micro_batch": 50, "mask_hidden": 4}
+    trainer = trainer_for(store_of(tmp_path / "store", data), method="inl", penalty=0.7, penalty_every=1, **settings)
+    trainer.refresh(1)
+    model, table, loss = trainer.model, trainer.source.table.long(), trainer.context.node_loss
+    view = trainer.context.view
+    target, source, _ = view.incoming(view.all_nodes())
+    a = torch.zeros(240, 240).double().index_put_((target, source), torch.ones(()).double())
+    x = view.features(view.all_nodes())
+    network = model.edge_mask.network
+    z = (x @ network.weight).relu() @ network.output.weight.T
+    variant = torch.nn.functional.normalize((x - x.mean(dim=0))[:, model.feature_mask.invariance() < 0.5])
+    slope, bias = network.likeness.coefficients[[0, -1]]
+    assert slope < 0
+    mask = (z[:, ::2] @ z[:, ::2].T - z[:, 1::2] @ z[:, 1::2].T + bias + slope * variant @ variant.T).sigmoid()
+    h = oracle.BACKBONES["gcn"](model.backbone, x * model.feature_mask.invariance(), a * mask, a)
+    counts = torch.eye(3).double()[table].T @ torch.eye(3).double()[loss.y]
+    overall = (counts.sum(0) + 0.5) / (counts.sum() + 1.5)
+    offset = ((counts + 3 * overall) / (counts.sum(1, keepdim=True) + 3) / overall).log()
+    expected = oracle.objective("gradient-variance", 0.7, model, model.classify(h) + offset[table], loss.y, table)
+
+    found = trainer.backward(next(trainer.loader.by_environment(trainer.plan(1))))[0]
+    gradient = torch.cat([each.grad.flatten() for each in model.parameters()])
+    torch.testing.assert_close(found, expected.detach(), atol=1e-9, rtol=0)
+    torch.testing.assert_close(gradient, oracle.flat_gradient(expected, model.parameters()), atol=1e-9, rtol=0)
+
+
+def test_inl_beats_its_published_form_and_resumes(cli, tmp_path):
+    store = store_of(tmp_path / "store", shortcut(), shortcut(600, 0, seed=1)).path
+    flags = ("--method", "inl", "--dtype", "float64", "--batch-size", 200)
+    outcome = cli("train", store, *flags, "--epochs", 12, "--out", tmp_path / "a").ok()
+    assert "corrections are on" in " ".join((outcome.out + outcome.err).split())
+    cli("train", store, *flags, "--epochs", 12, "--as-published", "--out", tmp_path / "published").ok()
+    ours, published = (json.loads((tmp_path / name / "result.json").read_text()) for name in ("a", "published"))
+    assert ours["scores"]["test"] > published["scores"]["test"] + 0.2 and "corrections" not in published
+    assert SavedModel.load(tmp_path / "a").model.architecture.edge_mask == "signed"
+    assert inl_scale.evaluate(tmp_path / "a", store)["scores"] == ours["scores"]
+    for epochs in (5, 12):
+        cli("train", store, *flags, "--epochs", epochs, "--out", tmp_path / "b", "--resume").ok()
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+def test_the_default_and_auto_do_not_lean_on_the_shares_of_env(tmp_path):
+    graphs = [shortcut(), shortcut(600, 0, seed=1)]
+    for each in graphs:
+        each.x = torch.cat([0.5 * each.x[:, :8] + torch.randn(each.num_nodes, 8), 0.3 * each.truth[:, None]], dim=1)
+        each.edge_index = each.edge_index[:, :0]
+        each.x[:, -1] += 0.2 * torch.randn(each.num_nodes)
+    store = store_of(tmp_path / "store", *graphs, env=True)
+    erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=20) for name in ("erm", "inl-plus"))
+    auto = inl_scale.auto(store, tmp_path / "auto", metric="accuracy", quiet=True)
+    assert min(default.scores["test"], auto.scores["test"]) > erm.scores["test"] + 0.15
+    assert "class shares" in auto.leaderboard
+
+
+@pytest.mark.slow
+def test_unstable_features_are_gated_for_another_region_and_named(tmp_path):
+    store = inl_scale.generate("shift", tmp_path / "store", regions=True)
+    erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=30) for name in ("erm", "inl-plus"))
+    assert default.scores["test"] > erm.scores["test"] + 0.1
+    inl_scale.explain(default.path, store, tmp_path / "out")
+    assert "differs by region" in (tmp_path / "out" / "report.html").read_text()

@@ -1,0 +1,83 @@
+"""The user's own optimiser, scheduler and loss; and threads, which change no result."""
+
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.optim.lr_scheduler import MultiStepLR, ReduceLROnPlateau
+
+import inl_scale
+from tests.graphs import assert_same_run, history, toy_store
+
+SMALL = {"dtype": "float64", "batch_size": 30, "micro_batch": 8, "fanout": (3, 2), "hidden": 8, "cluster_steps": 2}
+SMALL |= {"quiet": True, "device": "cpu"}
+RECIPE = {
+    "optimizer": lambda groups: torch.optim.SGD(groups, momentum=0.9),
+    "scheduler": lambda optimizer: MultiStepLR(optimizer, [1, 3], 0.5),
+    "loss": lambda logits, y: cross_entropy(logits, y, reduction="none", label_smoothing=0.1),
+}
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_our_own_recipe_spelt_out_gives_the_same_run(tmp_path, multilabel):
+    store = toy_store(tmp_path / "store", multilabel=multilabel)
+    loss = binary_cross_entropy_with_logits if multilabel else cross_entropy
+    recipe = {"optimizer": torch.optim.Adam, "loss": lambda logits, y: loss(logits, y, reduction="none")}
+    runs = [
+        inl_scale.train(store, tmp_path / str(len(each)), method="inl", epochs=2, **SMALL, **each)
+        for each in ({}, recipe)
+    ]
+    assert [line["loss"] for line in history(runs[1].path)] == pytest.approx(
+        [line["loss"] for line in history(runs[0].path)], abs=1e-7
+    )
+
+
+@pytest.mark.parametrize("method", ["erm", "irm", "vrex", "groupdro", "eerm", "gil", "inl", "inl-plus"])
+def test_it_resumes_with_every_method(toy, tmp_path, method):
+    whole = inl_scale.train(toy, tmp_path / "whole", method=method, epochs=4, **SMALL, **RECIPE).path
+    assert [line["lr"] for line in history(whole)] == [0.01, 0.005, 0.005, 0.0025]
+    inl_scale.train(toy, tmp_path / "cut", method=method, epochs=2, **SMALL, **RECIPE)
+    with pytest.raises(inl_scale.InputError, match="pass optimizer= again"):
+        inl_scale.train(toy, tmp_path / "cut", epochs=4, resume=True)
+    inl_scale.train(toy, tmp_path / "cut", epochs=4, resume=True, **RECIPE)
+    assert_same_run(whole, tmp_path / "cut")
+
+
+def test_a_plateau_gets_validations_score(toy, tmp_path):
+    seen = []
+
+    class Plateau(ReduceLROnPlateau):
+        def step(self, score):
+            seen.append(score)
+
+    run = inl_scale.train(toy, tmp_path, method="erm", epochs=3, scheduler=Plateau, **SMALL)
+    assert seen == [line["valid"] for line in history(run.path)]
+
+
+def test_on_the_command_line(train):
+    train("--optimizer", "torch.optim:AdamW", "--scheduler", "launch.schedules:on_plateau").ok()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--optimizer", "torch.optim:Adamm"), "--optimizer"),
+        (("--optimizer", "builtins:list"), "torch optimiser"),
+        (("--loss", "torch.nn.functional:cross_entropy"), "reduction='none'"),
+        (("--optimizer", "torch.optim:AdamW", "--method", "trees"), "trains none"),
+    ],
+)
+def test_mistakes_are_named(train, flags, words):
+    train(*flags).refused(words)
+
+
+@pytest.mark.parametrize("method", ["erm", "irm", "eerm", "inl"])
+def test_threads_change_no_result(toy, tmp_path, monkeypatch, method):
+    monkeypatch.setattr("inl_scale.training.threaded.FEWEST_EDGES", 1)
+    monkeypatch.setattr("inl_scale.graph.view.CHUNK_NODES", 8)
+    monkeypatch.setattr("inl_scale.invariance.edge_draws.WHOLE_GRAPH_ENTRIES", 0)
+    before = torch.get_num_threads()
+    for count in (1, 3):
+        settings = SMALL | {"backbone": "sage", "hidden": 32, "dropout": 0.3, "penalty_every": 2}
+        inl_scale.train(toy, tmp_path / str(count), method=method, epochs=2, cpus_per_worker=count, **settings)
+    assert_same_run(tmp_path / "1", tmp_path / "3")
+    assert torch.get_num_threads() == before
