@@ -2,7 +2,7 @@
 
 python -m benchmarks.scale papers payments events --pyg-lib ENV/bin/python --write
 
-`papers` needs 35 GB of disk. Each store is deleted once it is measured.
+`papers` needs 70 GB of disk. Each store is deleted once it is measured.
 """
 
 import argparse
@@ -22,7 +22,8 @@ from benchmarks.processes import in_new_process
 from inl_scale.commands.run_folder import read_history
 from inl_scale.graph.store import Store
 
-PAPERS = (5_000_000, 50_000_000)
+PAPERS = (11_105_996, 111_059_956)
+PAPERS_SETTINGS = {"fanout": "5,5", "eval_fanout": "5,5"}
 EVENTS = (3_000_000, 30_000_000)
 ACCOUNTS = 1_000_000
 ONE_EPOCH = {"method": "inl", "epochs": 1, "cpus_per_worker": 1, "quiet": True}
@@ -30,9 +31,9 @@ LINKED_FANOUT = (25, 10)
 
 
 def timed(verb, arguments, keywords):
-    started = time.perf_counter()
+    started, on_cpu = time.perf_counter(), time.process_time()
     getattr(inl_scale, verb)(*arguments, **keywords)
-    return {"seconds": time.perf_counter() - started}
+    return {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - on_cpu}
 
 
 def apart(name, verb, *arguments, **keywords):
@@ -48,7 +49,7 @@ def facts_of(store, run):
         "gigabytes": sum(file.size for file in store.manifest.files.values()) / 1e9,
         "edges": len(store.adjacency.indices) // 2,
         "epoch": epoch,
-        "per_node": epoch / len(store.labelled("train")),
+        "labelled": len(store.labelled("train")),
         "scores": json.loads((run / "result.json").read_text())["scores"],
     }
 
@@ -60,7 +61,7 @@ def papers_at(nodes):
     found = {
         "Generate": apart(f"generate {nodes}", "generate", "papers-like", store, nodes=nodes),
         "Train an epoch, validate and score": apart(
-            f"train {nodes}", "train", store, run, eval_fanout="20,20", **ONE_EPOCH
+            f"train {nodes}", "train", store, run, **PAPERS_SETTINGS | ONE_EPOCH
         ),
         "Predict the test nodes": apart(
             f"predict {nodes}", "predict", run, store, folder / "test.parquet", split="test", cpus_per_worker=1
@@ -77,11 +78,18 @@ def cost(figures):
 
 def papers(arguments):
     stages, facts = zip(*map(papers_at, PAPERS))
-    rows = [("Nodes", *(f"{nodes:,}" for nodes in PAPERS))]
-    rows.append(("Edges; store", *(f"{each['edges']:,}; {each['gigabytes']:.1f} GB" for each in facts)))
-    rows += [(title, *(cost(each[title]) for each in stages)) for title in stages[0]]
-    rows.append(("The epoch alone", *(f"{each['epoch']:,.0f} s" for each in facts)))
-    rows.append(("A training node", *(f"{1e6 * each['per_node']:,.0f} µs" for each in facts)))
+    figures = {
+        "Edges": [f"{each['edges']:,}" for each in facts],
+        "Store, GB": [f"{each['gigabytes']:.1f}" for each in facts],
+    }
+    for title in stages[0]:
+        figures[f"{title}: s"] = [f"{each[title]['seconds']:,.0f}" for each in stages]
+        figures[f"{title}: own GiB"] = [f"{each[title]['own_gib']:.1f}" for each in stages]
+    on_cpu = [own["Train an epoch, validate and score"]["cpu_seconds"] for own in stages]
+    figures["CPU time of that run for each training node, µs"] = [
+        f"{1e6 * seconds / each['labelled']:,.0f}" for seconds, each in zip(on_cpu, facts)
+    ]
+    rows = [("Nodes", *(f"{nodes:,}" for nodes in PAPERS)), *((title, *cells) for title, cells in figures.items())]
     rows.append(("Test accuracy (chance is 0.06)", *(f"{each['scores']['test']:.2f}" for each in facts)))
     publish("performance.md", "papers", markdown(rows), arguments.write)
 

@@ -20,9 +20,11 @@ def train(config):
     device = get_device()
     loader = inl_scale.NeighborLoader(config["store"], [10, 5], "train", batch_size=256, shuffle=True, distributed=True)
     features = next(iter(loader)).num_features
-    model = prepare_model(inl_scale.Masked(GraphSAGE(features, 32, 2, config["classes"]), features))
+    masked = inl_scale.Masked(GraphSAGE(features, 32, 2, config["classes"]), features).to(device)
+    corrections = inl_scale.Corrections(loader, masked)
+    model = prepare_model(masked)
     environments = inl_scale.ModularityEnvironments(features).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    optimizer = torch.optim.Adam(masked.parameter_groups(lr=0.01))
     risks = []
     for _ in range(3):
         environments.refresh(loader, model)
@@ -31,12 +33,13 @@ def train(config):
             env = []
             for batch in batches:
                 n = batch.to(device).batch_size
-                losses.append(cross_entropy(model(batch.x, batch.edge_index)[:n], batch.y[:n], reduction="none"))
                 env.append(batch.env[:n])
+                logits = model(batch.x, batch.edge_index)[:n] + corrections.offset(env[-1])
+                losses.append(cross_entropy(logits, batch.y[:n], reduction="none"))
             risk = inl_scale.mean_risk(losses, env)
             penalty = inl_scale.gradient_variance(losses, env, model.parameters())
             optimizer.zero_grad()
-            (risk + 0.1 * penalty).backward()
+            (risk + 0.1 * penalty + corrections.price()).backward()
             optimizer.step()
             risks.append(risk.item())
     return risks

@@ -87,6 +87,11 @@ def test_the_examples_run(tmp_path):
     assert found[1] in run(sys.executable, "examples/demo_scores.py", tmp_path / "api")
 
 
+@pytest.mark.slow
+def test_a_ray_tune_sweep():
+    assert "'hidden':" in run(sys.executable, "examples/ray_tune.py")
+
+
 def test_the_launch_files():
     kubernetes = pytest.importorskip("kubernetes_validate")
     job = yaml.safe_load((ROOT / "launch" / "rayjob.yaml").read_text())["spec"]

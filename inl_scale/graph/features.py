@@ -5,25 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import Matrix, SharedOutRows
+from inl_scale.graph.stored_features import SharedOutRows
 from inl_scale.ops.paging import exceeds_memory, read_ahead
 from inl_scale.ops.rows import Rows, SparseRows
 from inl_scale.ops.sparse import Pattern, expand_ranges
 
 _CACHED_CELLS = 1 << 17
-
-
-def as_matrix(x: Rows) -> Matrix:
-    if isinstance(x, SparseRows):
-        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
-        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
-    return x.double().cpu().numpy()
 
 
 class Scaler:

@@ -8,13 +8,12 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from inl_scale.console import notice
-from inl_scale.graph.features import as_matrix
 from inl_scale.invariance.anova import analyse_variance
 from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
 from inl_scale.invariance.labels import as_labels
@@ -22,6 +21,7 @@ from inl_scale.invariance.masks import masks_in
 from inl_scale.invariance.price import MaskPrice
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares
+from inl_scale.ops.matrices import as_matrix
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
@@ -52,7 +52,7 @@ class Corrections:
         self.shares: ClassShares | None = None
         self._price: MaskPrice | None = None
         if verdict is None and seeds.group.rank == 0:
-            notice(Verdict.in_words(self.verdict.reason, self.verdict.is_shortcut))
+            logging.getLogger("inl_scale").warning(Verdict.in_words(self.verdict.reason, self.verdict.is_shortcut))
         if (table := self.verdict.table) is None:
             return
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.anova import analyse_variance
 from inl_scale.invariance.components import SearchSample
 from inl_scale.invariance.linear_clusters import fit_linear_clusters
 from inl_scale.invariance.mixture import Fitter, Mixture
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares, independence_weights
+from inl_scale.ops.matrices import Matrix
 
 EM_STEPS = 3
 DISTINCT = 4  # deviations of the noise between two environments; the halves of one cloud lie about 3 apart

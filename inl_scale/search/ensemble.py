@@ -44,7 +44,7 @@ def _shares_a_bias(store: Store, schema: Schema) -> bool:
     """Whether validation has training's groups of `env`, and their class shares differ."""
     if store.domains is None or store.linked or validation_weight(store, schema) is None:
         return False
-    return np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).mean() > 0.5
+    return np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).mean().item() > 0.5
 
 
 class Ensemble:

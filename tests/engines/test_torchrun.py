@@ -27,6 +27,8 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
     "sparse and multi-label": {"data": "sparse", "backbone": "sage"},
     "sparse inl-plus": {"data": "sparse", "method": "inl-plus"},
     "all three strengths": {"data": "shifted", "method": "inl-plus", "batch_size": 200, "micro_batch": 50},
+    "corrected": {"data": "shifted", "batch_size": 200, "micro_batch": 50, "whole_graph_entries": 0},
+    "threads and a recipe": {"cpus_per_worker": 2, "optimizer": "torch.optim:AdamW", "penalty": 1},
     "fewer nodes than workers": {"data": "tiny"},
     "fewer nodes than workers, erm": {"data": "tiny", "method": "erm", "backbone": "gat"},
     "fewer nodes than workers, eerm": {"data": "tiny", "method": "eerm"},

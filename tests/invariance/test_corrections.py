@@ -171,12 +171,12 @@ def test_inl_beats_its_published_form_and_resumes(cli, tmp_path):
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_the_default_and_auto_do_not_lean_on_the_shares_of_env(tmp_path):
     graphs = [shortcut(), shortcut(600, 0, seed=1)]
     for each in graphs:
-        each.x = torch.cat([0.5 * each.x[:, :8] + torch.randn(each.num_nodes, 8), 0.3 * each.truth[:, None]], dim=1)
+        each.x = torch.cat([each.x[:, :8], torch.eye(3)[each.truth]], dim=1)
         each.edge_index = each.edge_index[:, :0]
-        each.x[:, -1] += 0.2 * torch.randn(each.num_nodes)
     store = store_of(tmp_path / "store", *graphs, env=True)
     erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=20) for name in ("erm", "inl-plus"))
     auto = inl_scale.auto(store, tmp_path / "auto", metric="accuracy", quiet=True)

@@ -107,6 +107,6 @@ def test_the_library_needs_only_torch_pyg_numpy_and_numba():
     code = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["ray", "pydantic", "pyarrow", "pandas", "duckdb", "rich", "yaml", "lightgbm"]))
-runpy.run_path("examples/own_loop.py")
+runpy.run_path("examples/own_loop.py", run_name="__main__")
 """
     assert float(run(sys.executable, "-c", code).split()[-1]) > 0.6
