@@ -10,16 +10,18 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from filelock import FileLock, Timeout
 
 from inl_scale.errors import InputError
+
+T = TypeVar("T")
 
 BLANK_CHECKSUM = "0" * 64
 _PARTIAL = re.compile(r"\..+\.inl-scale-[0-9a-f]{8}\.partial")
@@ -71,6 +73,16 @@ def whole_folder(path: Path) -> Iterator[Path]:
         aside.rename(path)
     finally:
         shutil.rmtree(aside, ignore_errors=True)
+
+
+def cached(path: Path, open_: Callable[[], T | None], build: Callable[[], T]) -> T:
+    """What `open_` finds at `path` in the cache, or else what `build` makes there. Other processes wait for that."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".building")):
+        with suppress(InputError, OSError):  # a damaged copy is simply made again
+            if found := open_():
+                return found
+        return build()
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def test_a_store_beyond_memory_gives_the_same_run(toy, tmp_path, monkeypatch):
     settings = {"method": "inl", "epochs": 2, "eval_fanout": (3, 3), "quiet": True}
     inl_scale.train(toy, tmp_path / "plain", **settings)
     monkeypatch.setattr("inl_scale.ops.paging.usable_memory", lambda: 0)
-    inl_scale.train(toy, tmp_path / "paged", **settings)
+    inl_scale.train(toy.path, tmp_path / "paged", **settings)
     assert_same_run(tmp_path / "plain", tmp_path / "paged")
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
-from inl_scale.ops.paging import exceeds_memory, read_ahead
+from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.rows import Rows, SparseRows
 from inl_scale.ops.sparse import Pattern, expand_ranges
 
@@ -74,7 +74,7 @@ class FeatureReader:
         self.columns = torch.as_tensor(columns, device=device)
 
         visible = store.manifest.tier_sizes[tier]
-        self.is_paged = device.type == "cpu" and exceeds_memory(store.size)
+        self.is_paged = device.type == "cpu" and stored.is_paged
         self.shared_out = stored.dense if isinstance(stored.dense, SharedOutRows) else None
         matrices = [stored.dense, None if stored.by_tier is None else stored.by_tier[tier]]
         self.matrices = [store.on(device, each)[:visible] for each in matrices if isinstance(each, np.ndarray)]

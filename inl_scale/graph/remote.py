@@ -7,10 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from inl_scale.errors import InputError
-from inl_scale.files import cache_folder, whole_folder
+from inl_scale.files import cache_folder, cached, whole_folder
 from inl_scale.graph.manifest import MANIFEST, Manifest, describe_file
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
@@ -33,10 +31,8 @@ def local_copy(
     if fingerprint not in (None, found):
         raise InputError(f"the store at {where} changed while the job was starting: start it again")
     path = cache_folder("stores", hashlib.sha256(text).hexdigest()[:24] + ("-edges" if shared_out else ""))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".copy")):  # one worker on a machine copies, and the others wait for it
-        if store := _matching(path, found, shared_out):
-            return store
+
+    def build() -> Store:
         with whole_folder(path) as folder:
             for name, expected in (manifest.without_dense_features() if shared_out else manifest).files.items():
                 copy = folder / Path(name).name
@@ -46,6 +42,8 @@ def local_copy(
                     raise InputError(f"{name} of the store at {where} fails its checksum: upload or import it again")
             (folder / MANIFEST).write_bytes(text)
         return Store(path, shared_out)
+
+    return cached(path, lambda: _matching(path, found, shared_out), build)
 
 
 @dataclass

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from inl_scale.errors import InputError
-from inl_scale.files import cache_folder, whole_folder
+from inl_scale.files import cache_folder, cached, whole_folder
 from inl_scale.graph.manifest import Manifest
 from inl_scale.uris import fetch_from
 
@@ -53,12 +52,14 @@ class Share:
         """Once for each host. The whole file passes by, since its checksum is of the whole."""
         info = manifest.arrays["x"]
         folder = cache_folder("shares", f"{manifest.fingerprint[:24]}-{number}-of-{hosts}")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".copy")):
-            if not folder.exists():
-                with whole_folder(folder) as draft:
-                    cls._keep_rows(uri, manifest, number, hosts, draft)
-        return cls(folder, number, hosts, np.dtype((info.dtype, info.shape[1:])))
+        share = cls(folder, number, hosts, np.dtype((info.dtype, info.shape[1:])))
+
+        def build() -> Share:
+            with whole_folder(folder) as draft:
+                cls._keep_rows(uri, manifest, number, hosts, draft)
+            return share
+
+        return cached(folder, lambda: share if folder.exists() else None, build)
 
     @staticmethod
     def _keep_rows(uri: str, manifest: Manifest, number: int, hosts: int, folder: Path) -> None:

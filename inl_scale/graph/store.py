@@ -21,6 +21,7 @@ from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder
 from inl_scale.graph.stored_features import SharedOutRows, StoredFeatures, some_of
+from inl_scale.ops.paging import exceeds_memory, read_sparingly
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import StoredLabels
 
@@ -86,6 +87,9 @@ class Store:
         )
         self.features = StoredFeatures(self.manifest.features, arrays)
         self.features.dense = shared_out or self.features.dense
+        self.features.is_paged = shared_out is None and exceeds_memory(self.size)
+        for name in arrays.keys() & {"x", "indices"} if self.features.is_paged else ():
+            read_sparingly(arrays[name])
         self.labels = arrays["y"]
         self.split_numbers = arrays["split"]  # positions in `manifest.splits`, or -1
         self.domains = arrays.get("domain")
@@ -203,6 +207,7 @@ class Store:
         extended.manifest = self.manifest.model_copy(update={"features": described})
         extended.features = StoredFeatures(described, self.arrays | {"x_by_tier": values})
         extended.features.dense = self.features.dense
+        extended.features.is_paged = self.features.is_paged
         extended._moments = {}
         return extended
 

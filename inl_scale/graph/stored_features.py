@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from inl_scale.graph.feature_names import Features
+from inl_scale.ops.paging import read_ahead
 
 Matrix: TypeAlias = np.ndarray | sp.csr_matrix
 _CELLS_AT_ONCE = 1 << 22
@@ -29,6 +30,7 @@ class StoredFeatures:
         self.width = len(described)
         self.dense: np.ndarray | SharedOutRows | None = arrays.get("x")
         self.by_tier = arrays.get("x_by_tier")  # [tiers, nodes, features]
+        self.is_paged = False  # its store exceeds memory
         self.sparse = None
         if "x_indptr" in arrays:
             self.sparse = (arrays["x_indptr"], arrays["x_indices"], arrays["x_values"])
@@ -36,6 +38,8 @@ class StoredFeatures:
 
     def rows(self, nodes: np.ndarray, tier: int) -> Matrix:
         derived = [] if self.by_tier is None else [self.by_tier[tier][nodes]]
+        if self.is_paged and isinstance(self.dense, np.ndarray):
+            read_ahead(self.dense, nodes)
         if self.sparse is None:
             own = [] if self.dense is None else [self.dense[nodes]]
             return np.hstack(own + derived, dtype=np.float32)

@@ -114,8 +114,8 @@ class View:
         """
         starts = self.indptr[nodes]
         taken = self.taken(nodes, most)
-        if self.is_paged and most > 0:
-            read_ahead(self.indices.numpy(), starts.numpy(), most)
+        if self.is_paged:
+            read_ahead(self.indices.numpy(), starts.numpy(), 32)
         target, entries = expand_ranges(starts, taken)
         if most > 0:
             turn = entries - starts[target]

@@ -7,16 +7,13 @@ import json
 import re
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from inl_scale.compat import FORMAT
 from inl_scale.errors import InputError
-from inl_scale.files import cache_folder, write_whole
+from inl_scale.files import cache_folder, cached, write_whole
 from inl_scale.graph.store import Store
 from inl_scale.importing.importer import import_tables
 from inl_scale.importing.linked.description import read_description
@@ -88,19 +85,15 @@ def cached_import(
     states = [(str(file), file.stat()) for path in paths for file in files_of(path)]
     stamp = _digest([FORMAT, [(file, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for file, each in states]])
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(out.with_suffix(".import")):  # commands that share their data wait for one import
-        store = _cached(out, stamp)
-        if store is None:
-            out.with_suffix(".stamp").unlink(missing_ok=True)
-            shutil.rmtree(out, ignore_errors=True)
-            store = write(out)
-            write_whole(out.with_suffix(".stamp"), stamp)
+    stamp_file = out.with_suffix(".stamp")
+
+    def build() -> Store:
+        stamp_file.unlink(missing_ok=True)
+        shutil.rmtree(out, ignore_errors=True)
+        store = write(out)
+        write_whole(stamp_file, stamp)
+        return store
+
+    store = cached(out, lambda: Store(out) if stamp_file.read_bytes() == stamp.encode() else None, build)
     store.name = str(data)
     return store
-
-
-def _cached(out: Path, stamp: str) -> Store | None:
-    with suppress(InputError, OSError):  # a damaged copy is simply made again
-        return Store(out) if out.with_suffix(".stamp").read_bytes() == stamp.encode() else None
-    return None

@@ -12,6 +12,7 @@ from inl_scale.machine import usable_memory
 from inl_scale.ops.kernels import compiled
 
 _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.int64, numba.int64, numba.int32))
+_RANDOM = 1
 _WILL_NEED = 3
 
 
@@ -20,12 +21,18 @@ def exceeds_memory(size: int) -> bool:
 
 
 @compiled
-def _ask_for(addresses: np.ndarray, length: int, page: int) -> None:
+def _advise(addresses: np.ndarray, length: int, page: int, advice: int) -> None:
     for address in addresses:
-        _madvise(address - address % page, address % page + length, _WILL_NEED)
+        _madvise(address - address % page, address % page + length, advice)
+
+
+def read_sparingly(array: np.ndarray) -> None:
+    """A missing page is then read alone."""
+    _advise(np.array([array.ctypes.data]), array.nbytes, mmap.PAGESIZE, _RANDOM)
 
 
 def read_ahead(array: np.ndarray, rows: np.ndarray, length: int = 1) -> None:
     """Have the system start to read `length` rows from each of `rows`, all at once."""
     if len(rows):
-        _ask_for(array.ctypes.data + np.sort(rows) * array.strides[0], length * array.strides[0], mmap.PAGESIZE)
+        addresses = array.ctypes.data + np.sort(rows).astype(np.int64) * array.strides[0]
+        _advise(addresses, length * array.strides[0], mmap.PAGESIZE, _WILL_NEED)
