@@ -53,6 +53,9 @@ def table5(bench, recipe=None):
                 ),
             )
         )
+    stores = [bench.store("shift", base=base, ratio=ratio, **options) for base, ratio in cases]
+    published = [bench.compare(store, ("inl",), "as-published", as_published=True) for store in stores]
+    rows.append(("inl, as published", *(points(each["methods"]["inl"]["mean_of_tests"]) for each in published)))
     for method in ("eerm", "gil", "inl"):
         rows.append(
             (f"{method} − erm, 95%", *(difference(each["methods"][method]["against_erm"]) for each in summaries))

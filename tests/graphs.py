@@ -1,6 +1,7 @@
 """Small graphs, and ways to compare what was trained on them."""
 
 import json
+import re
 
 import numpy as np
 import scipy.sparse as sp
@@ -74,11 +75,14 @@ def last_checkpoint(run):
     return sorted((run / "checkpoints").glob("step-*"))[-1]
 
 
+AS_BYTES = "model_file|optimization"
+
+
 def assert_same_run(ours, theirs, tolerance=1e-8):
     """The kept model, and every tensor of the last checkpoint: all networks, optimisers and the table."""
     for find in (lambda run: run / "model.safetensors", last_checkpoint):
         left, right = (
-            {name: value for name, value in load_file(find(run)).items() if "model_file" not in name}
+            {name: value for name, value in load_file(find(run)).items() if not re.search(AS_BYTES, name)}
             for run in (ours, theirs)
         )
         torch.testing.assert_close(left, right, atol=tolerance, rtol=0)

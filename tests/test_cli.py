@@ -84,6 +84,7 @@ def test_an_ascii_terminal_a_closed_pipe_and_a_read_only_machine(tmp_path):
 
 @pytest.mark.parametrize(("usable", "workers", "kind"), [(True, 1, "cuda"), (True, 2, "cpu"), (False, 1, "cpu")])
 def test_auto_takes_gpus_only_if_each_worker_gets_one(monkeypatch, usable, workers, kind):
-    for name, value in (("is_available", usable), ("device_count", 1), ("set_device", None)):
+    answers = {"is_available": usable, "device_count": 1, "set_device": None, "get_device_capability": (8, 0)}
+    for name, value in (answers | {"get_arch_list": ["sm_80"]}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     assert local_device(Resources(), 0, workers).type == kind

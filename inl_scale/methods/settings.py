@@ -19,8 +19,8 @@ class MethodSettings(Settings):
     penalty: float | None = setting(
         None, "lambda; eerm's beta; groupdro's step (default: the method's; see --penalty-share)", ge=0
     )
-    even_shares: bool = setting(
-        False, "take the class shares of env out of the loss (inl-plus and auto do so where it is called for)"
+    even_shares: bool | None = setting(
+        None, "take the class shares of env out of the loss (default: inl-plus does where they differ)"
     )
     edge_mask: bool = setting(True, "use the method's edge mask")
     feature_mask: bool = setting(True, "use the method's feature mask")

@@ -20,7 +20,7 @@ from inl_scale.training.loop import Trainer
 
 Tensors = dict[str, Tensor]
 
-# At a step's peak, of a hidden row for each slot. They are those of `edge-gated`, which keeps the most.
+# At a step's peak, of a hidden row for each slot. They are those of the backbone that keeps the most.
 PENALISED_COPIES = 20
 PLAIN_COPIES = 8
 SHARE_FOR_A_STEP = 0.3  # of a GPU's memory

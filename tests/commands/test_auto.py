@@ -215,6 +215,7 @@ def test_a_folder_that_is_not_its_own_is_left_alone(cli, village, tmp_path):
 
 def test_a_shortcut_that_nothing_confirms_gets_half_of_the_weight(tmp_path, monkeypatch):
     nodes, edges = shifted_parts(900)
+    nodes.domain, nodes.domains = None, ()
     monkeypatch.setattr(Gates, "rule", ShortcutRule(far_apart=100))
     run = inl_scale.auto(write_store(tmp_path / "store", nodes, edges[:1]), tmp_path / "run", quiet=True)
     assert {line["name"]: line["weight"] for line in run.candidates}["inl-plus"] == 0.5

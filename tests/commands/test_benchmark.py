@@ -25,5 +25,6 @@ def test_bad_input_loses_nothing(cli, toy, tmp_path):
     cli("benchmark", toy.path, "--out", tmp_path, "--method", "trees").refused("--method")
     for _ in range(2):
         cli("benchmark", toy.path, "--out", tmp_path, "--workers", 1, "--fixed-batch", *SMALL).ok()
-    (tmp_path / "benchmark.json").write_text("mine")
-    cli("benchmark", toy.path, "--out", tmp_path).refused("benchmark.json")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "benchmark.json").write_text("mine")
+    cli("benchmark", toy.path, "--out", tmp_path / "mine").refused("benchmark.json")

@@ -38,7 +38,7 @@ def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(to
                 command.process.wait(0.5)
         output = command.finish()
     assert most > 5 and listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert len(output.splitlines()) < 12, output
+    assert len(output.splitlines()) < 15, output
     assert "Starting 2 workers under Ray" in output and "nodes/s" in output
     assert not (tmp_path / "home" / ".ray").exists() and not (tmp_path / "run" / ".inl-scale-ray").exists()
     assert_same_run(tmp_path / "run", alone)

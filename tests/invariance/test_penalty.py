@@ -46,7 +46,7 @@ def check_steps():
     wrapped = torch.nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     seeds = torch.tensor([*range(20), 0, 29])
     loader = inl_scale.NeighborLoader(data, [-1, -1], seeds, batch_size=20, distributed=True)
-    plan = loader.plan(data.env[seeds], 0)
+    plan = loader.plan(data.env[seeds].unique(return_inverse=True)[1], 0)
     planned = [torch.cat([torch.tensor(micro.seeds) for micro in step]) for step in plan]
     for all_seeds, steps in ((seeds.split(20), ([batch] for batch in loader)), (planned, loader.by_environment(plan))):
         for own, batches in zip(all_seeds, steps, strict=True):

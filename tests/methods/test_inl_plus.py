@@ -24,7 +24,7 @@ from tests.oracle import BACKBONES
 
 
 def proposed(store, **settings):
-    plain = trainer_for(store, **settings)
+    plain = trainer_for(store, even_shares=False, **settings)
     proposal = propose(plain, store)
     return proposal, {PLAIN: plain} | {name: sibling(plain, each) for name, each in proposal.others.items()}
 
@@ -104,7 +104,7 @@ def test_like_validation_passes_though_the_sample_has_another_mix_of_classes(tmp
 
 
 def test_the_sample_takes_all_of_a_rare_class(monkeypatch):
-    monkeypatch.setattr("inl_scale.methods.inl_plus.class_conditional.SAMPLE", 50)
+    monkeypatch.setattr("inl_scale.invariance.components.SAMPLE", 50)
     labels = np.repeat([2, 0, 1], [500, 10, 100])
     assert np.bincount(labels[_even_sample(labels, np.random.default_rng(0))]).tolist() == [10, 20, 20]
 

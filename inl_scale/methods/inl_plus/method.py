@@ -164,6 +164,9 @@ def _add_stable_features(
 
 
 def _add_even_shares(proposal: Proposal, plain: Architecture, context: Context, valid: HeldOut) -> None:
+    """Where edges confirm an inferred shortcut, its gates do more."""
+    if context.config.even_shares is False or any(name.endswith("edges") for name in proposal.others):
+        return
     if not known_shares(valid.task, context.node_loss.y.cpu().numpy(), context.domains):
         return
     if (weight := even_weights(valid.task, valid.targets, valid.domains)) is not None:
@@ -172,10 +175,7 @@ def _add_even_shares(proposal: Proposal, plain: Architecture, context: Context, 
     if context.config.even_shares:  # then the plain model has them out too
         return
     proposal.findings["uneven_shares"] = True
-    # A draw goes to the last. The user's own groups are surer than inferred ones that no edges confirm.
-    with_edges = {name: each for name, each in proposal.others.items() if name.endswith("edges")}
-    rest = {name: each for name, each in proposal.others.items() if name not in with_edges}
-    proposal.others = rest | {"class shares": Candidate(plain)} | with_edges
+    proposal.others["class shares"] = Candidate(plain)  # last, so that it wins a draw with inferred gates
 
 
 def _candidates(
