@@ -144,7 +144,9 @@ def objective(name, weight, model, scores, y, environment):
     groups = [environment == each for each in environment.unique()]
     risks = torch.stack([losses(scores, y)[group].mean() for group in groups])
     if name == "gradient-variance":  # Eq. 8
-        gradients = torch.stack([flat_gradient(risk, model.parameters(), True) for risk in risks])
+        gradients = torch.stack(
+            [flat_gradient(risk, [each for each in model.parameters() if each.requires_grad], True) for risk in risks]
+        )
         return risks.mean() + weight * gradients.var(0, correction=0).sum()
     if name == "irm":
         scale = torch.ones((), dtype=scores.dtype, requires_grad=True)

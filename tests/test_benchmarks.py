@@ -7,7 +7,7 @@ from benchmarks import cluster, common, first_gpu, papers, shortcuts, steps, stu
 
 @pytest.fixture
 def bench(shared, tmp_path, monkeypatch):
-    for module in (common, studies, shortcuts):
+    for module in (common, studies):
         monkeypatch.setattr(module, "WORK", tmp_path)
     return studies.Bench("smoke", shared, write=False)
 
@@ -40,6 +40,12 @@ def test_the_first_gpus_program_runs(capsys, monkeypatch):
 def test_experiments(bench, capsys, name):
     papers.EXPERIMENTS[name](bench)
     assert capsys.readouterr().out.count("\n|") >= 3
+
+
+def test_shortcuts(bench, capsys, monkeypatch):
+    monkeypatch.setattr(shortcuts, "GAPS", dict(list(shortcuts.GAPS.items())[:1]))
+    shortcuts.gaps(bench)
+    assert "| cora, r = 0.7 |" in capsys.readouterr().out
 
 
 def test_one_experiment(bench, capsys):

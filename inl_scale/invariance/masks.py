@@ -62,16 +62,13 @@ def edge_mask_output(hidden: int) -> nn.Linear:
 class Likeness(nn.Module):
     """More columns for z, whose products add bias - slope * (the cosine of an edge's ends in some features)."""
 
-    reader: Tensor
-    center: Tensor
-    coefficients: Tensor  # of each column; all 0 until it is fitted
-
     def __init__(self, features: int) -> None:
         super().__init__()
         self.width = min(features, MOST_COMPARED)
-        self.register_buffer("reader", torch.zeros(features, self.width))
-        self.register_buffer("center", torch.zeros(self.width))
-        self.register_buffer("coefficients", torch.zeros(self.width + 1))
+        # Frozen parameters, since DDP would send buffers in each forward pass, of which ranks make unequal numbers.
+        self.reader = nn.Parameter(torch.zeros(features, self.width), requires_grad=False)
+        self.center = nn.Parameter(torch.zeros(self.width), requires_grad=False)
+        self.coefficients = nn.Parameter(torch.zeros(self.width + 1), requires_grad=False)  # of each column
 
     def directions(self, x: Rows) -> Tensor:
         return nn.functional.normalize(x @ self.reader - self.center)
@@ -116,7 +113,10 @@ def parameter_groups(model: nn.Module, edge_mask: nn.Module | None, lr: float) -
     """For an optimiser: the rest of `model` at the rate `lr`, and then its edge mask at a slower one."""
     slow = [] if edge_mask is None else list(edge_mask.parameters())
     rest = [each for each in model.parameters() if not any(each is other for other in slow)]
-    return [{"params": rest, "lr": lr}, {"params": slow, "lr": EDGE_MASK_RATE * lr}]
+    return [
+        {"params": rest, "lr": lr},
+        {"params": [each for each in slow if each.requires_grad], "lr": EDGE_MASK_RATE * lr},
+    ]
 
 
 class Masked(nn.Module):

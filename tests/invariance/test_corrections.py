@@ -151,9 +151,9 @@ def test_the_corrected_step_is_its_dense_objective(tmp_path):
     expected = oracle.objective("gradient-variance", 0.7, model, model.classify(h) + offset[table], loss.y, table)
 
     found = trainer.backward(next(trainer.loader.by_environment(trainer.plan(1))))[0]
-    gradient = torch.cat([each.grad.flatten() for each in model.parameters()])
+    gradient = torch.cat([each.grad.flatten() for each in trainer.parameters])
     torch.testing.assert_close(found, expected.detach(), atol=1e-9, rtol=0)
-    torch.testing.assert_close(gradient, oracle.flat_gradient(expected, model.parameters()), atol=1e-9, rtol=0)
+    torch.testing.assert_close(gradient, oracle.flat_gradient(expected, trainer.parameters), atol=1e-9, rtol=0)
 
 
 def test_inl_beats_its_published_form_and_resumes(cli, tmp_path):

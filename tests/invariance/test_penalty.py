@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 import inl_scale
+from tests.invariance.test_corrections import shortcut
 from tests.processes import free_port, run
 
 WEIGHT = 3.0
@@ -63,6 +64,23 @@ def check_steps():
             assert penalty > 0.01
 
 
+def check_corrections():
+    """Ranks make unequal numbers of forward passes, and must stay alike."""
+    loader = inl_scale.NeighborLoader(shortcut(400), [2, 2], batch_size=200, distributed=True)
+    model = inl_scale.Masked(GraphSAGE(24, 4, 2, 3), 24)
+    corrections = inl_scale.Corrections(loader, model)
+    wrapped = torch.nn.parallel.DistributedDataParallel(model)
+    for batches in loader.by_environment():
+        env = [b.env[: b.batch_size] for b in batches]
+        logits = [wrapped(b.x, b.edge_index)[: b.batch_size] + corrections.offset(e) for b, e in zip(batches, env)]
+        losses = [cross_entropy(own, b.y[: b.batch_size], reduction="none") for own, b in zip(logits, batches)]
+        (inl_scale.mean_risk(losses, env) + corrections.price()).backward()
+    seen = [None] * dist.get_world_size()
+    dist.all_gather_object(seen, (loader.environments, model.edges[0].weight.grad))
+    assert corrections.are_on
+    torch.testing.assert_close(seen[0], seen[-1])
+
+
 def test_one_process():
     check_steps()
 
@@ -84,6 +102,7 @@ def test_mistakes_are_named():
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     check_steps()
+    check_corrections()
     torch.manual_seed(dist.get_rank())  # ranks need not share a seed
     data, model = problem()[0], None
     loader = inl_scale.NeighborLoader(data, [2, 2], batch_size=7, shuffle=True, distributed=True)
