@@ -2,7 +2,7 @@
 
 python -m benchmarks.auto --data DIR --write
 
-DIR holds `real_shifts/` (folders of tables), `twitch/`, `facebook100/` and `planetoid/`.
+DIR holds `real_shifts/` and `biased_labels/` (folders of tables), `twitch/`, `facebook100/` and `planetoid/`.
 The tables show all saved runs.
 """
 
@@ -27,6 +27,7 @@ SEEDS = (2, 3, 4)  # the rules were mostly developed on 0 and 1
 TUNED_ON = ("proteins", "amazon-photo-locality", "cora-ml-locality", "cora-ml-popularity", "papers-acm-to-microsoft")
 TUNED_ON += ("patents", "vis-papers", "counties", "tolokers", "villages", "twitch", "facebook100")
 HELD_OUT = ("credit", "squirrel", "cora-ml-density", "papers-microsoft-to-acm")
+OWN_RULES = ("airports-from-usa", "credit-by-age")
 REAL = (*TUNED_ON, *HELD_OUT)
 METRICS = {"vis-papers": "accuracy"}  # as the task defines it; one class is large, so the default would be macro-F1
 GENERATED = {"generated": {"base": "cora", "ratio": 0.9}}
@@ -36,8 +37,7 @@ BASELINES = ("linear", "trees", "linear+labels", "trees+labels")
 def data_of(task, folder):
     if task in GENERATED:
         return store_of("shift", folder, seed=10, **GENERATED[task]).path
-    tables = Path(folder) / "real_shifts" / task
-    return tables if tables.exists() else store_of(task, folder).path
+    return next(Path(folder).glob(f"*_*/{task}"), None) or store_of(task, folder).path
 
 
 def run_of(task, seed, mode="plain"):
@@ -84,14 +84,13 @@ def measure(task, mode, seed, data):
 
 
 def scores_table(tasks):
-    rows = [("Task", "Metric", "`auto`", "`--transductive`", "The best baseline, in hindsight", "Seconds")]
+    rows = [("Task", "Metric", "`auto`", "The best baseline, in hindsight", "Seconds")]
     for task in tasks:
-        plain, adapted = (all_saved(f"auto {task} {mode} *") for mode in ("plain", "transductive"))
-        if plain and adapted:
+        if plain := all_saved(f"auto {task} plain *"):
             name, score = max(plain[0]["baselines"].items(), key=lambda pair: pair[1])
-            scores = [interval([each["score"] for each in runs]) for runs in (plain, adapted)]
-            seconds = "; ".join(f"{np.mean([each['seconds'] for each in runs]):.0f}" for runs in (plain, adapted))
-            rows.append((task, plain[0]["metric"], *scores, f"{100 * score:.1f}, {name}", seconds))
+            ours = interval([each["score"] for each in plain])
+            seconds = f"{np.mean([each['seconds'] for each in plain]):.0f}"
+            rows.append((task, plain[0]["metric"], ours, f"{100 * score:.1f}, {name}", seconds))
     return markdown(rows)
 
 
@@ -109,7 +108,7 @@ def expectations():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--tasks", nargs="*", default=[*REAL, *GENERATED])
+    parser.add_argument("--tasks", nargs="*", default=[*REAL, *GENERATED, *OWN_RULES])
     parser.add_argument("--modes", nargs="+", default=["plain", "transductive"])
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--write", action="store_true", help="put the tables in docs/results.md")
