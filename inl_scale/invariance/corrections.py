@@ -89,7 +89,8 @@ class Corrections:
         if not self.are_on:
             return torch.ones(len(x), device=x.device)
         columns = self.seeds.coding.indicators(as_labels(y))
-        weight = self.verdict.weights_of(as_matrix(x.detach().to_dense().nan_to_num()), columns)
+        features = as_matrix(x.detach().to_dense().nan_to_num())
+        weight = self.verdict.weights_of(features.dot, columns)
         return torch.from_numpy(weight).float().to(x.device)
 
     def price(self) -> Tensor:

@@ -6,6 +6,7 @@ with the class held fixed, tied to the classes, and told by features that tell l
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,6 @@ from inl_scale.invariance.linear_clusters import fit_linear_clusters
 from inl_scale.invariance.mixture import Fitter, Mixture
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares, independence_weights
-from inl_scale.ops.matrices import Matrix
 
 EM_STEPS = 3
 DISTINCT = 4  # deviations of the noise between two environments; the halves of one cloud lie about 3 apart
@@ -37,10 +37,10 @@ class Verdict:
     def is_shortcut(self) -> bool:
         return self.table is not None
 
-    def weights_of(self, x: Matrix, label_columns: np.ndarray) -> np.ndarray:
-        """P(e) / P(e | y) of some held-out nodes."""
+    def weights_of(self, read: Callable[[np.ndarray], np.ndarray], label_columns: np.ndarray) -> np.ndarray:
+        """P(e) / P(e | y) of some held-out nodes. `read` multiplies their features by a matrix."""
         assert self.mixture and self.sample
-        return independence_weights(self.mixture.assign(x @ self.sample.components, label_columns), label_columns)
+        return independence_weights(self.mixture.assign(read(self.sample.components), label_columns), label_columns)
 
     @staticmethod
     def in_words(reason: str, is_shortcut: bool) -> str:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from inl_scale.invariance.corrections import Corrections
 from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
 from inl_scale.invariance.modularity import ModularityEnvironments
-from inl_scale.invariance.shares import independence_weights
 from inl_scale.methods.context import Context, HeldOut
 from inl_scale.methods.method import Proposal, Proposer
 from inl_scale.methods.source import EnvironmentSource
@@ -73,11 +71,9 @@ class Guard(Proposer):
             return super().propose(plain, source, context, valid)
         verdict = source.corrections.verdict
         findings = {"on": verdict.is_shortcut, "reason": verdict.reason}
-        if not (verdict.mixture and verdict.sample and len(valid.nodes)):
+        if not (verdict.is_shortcut and len(valid.nodes)):
             return Proposal({}, super().propose(plain, source, context, valid).valid_weight, findings)
-        y = valid.label_columns
-        table = verdict.mixture.assign(valid.read(verdict.sample.components), y)
-        weight: np.ndarray = context.group.share_object(independence_weights(table, y))
+        weight = context.group.share_object(verdict.weights_of(valid.read, valid.label_columns))
         return Proposal({}, weight, findings)
 
     def outcome(
