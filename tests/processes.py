@@ -20,10 +20,10 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_until(condition, seconds=900):
+def wait_until(condition, seconds=900, complaint=lambda: "gave up waiting"):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
+        assert time.monotonic() < deadline, complaint()
         time.sleep(0.05)
     return value
 
@@ -77,7 +77,7 @@ class Command:
         """Its output, once it and every process that it started have ended."""
         output = self.process.communicate(timeout=1800)[0]
         assert self.process.returncode == status, output
-        wait_until(lambda: not self.family(), 90)
+        wait_until(lambda: not self.family(), 90, lambda: f"left behind: {self.family()}")
         return output
 
 

@@ -10,10 +10,12 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
+
+import psutil
 
 from inl_scale.engines.job import usable_gpus, uses_gpus
 from inl_scale.engines.settings import Resources
@@ -123,6 +125,8 @@ def _embedded(resources: Resources) -> Iterator[None]:
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
         variable = "USERPROFILE" if sys.platform == "win32" else "HOME"  # as `expanduser` reads it
         real_home = str(Path.home())
+        users_own = set(psutil.Process().children())
+        daemons: set[psutil.Process] = set()
         try:
             # The constant is read at import, which the user's program may have done already.
             with patch.dict(os.environ, {variable: home}), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
@@ -137,9 +141,22 @@ def _embedded(resources: Resources) -> Iterator[None]:
                         "env_vars": {variable: real_home, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
                     },
                 )
+            daemons = set(psutil.Process().children()) - users_own
             yield
         finally:
+            workers = _descendants(daemons)
             ray.shutdown()
+            for worker in workers:  # Ray forgets a worker once it begins to exit, and it may hang there
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
+
+
+def _descendants(processes: set[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += process.children(recursive=True)
+    return found
 
 
 def _check_room(resources: Resources, cluster: Cluster) -> None:

@@ -57,6 +57,33 @@ except ZeroDivisionError as error:
     assert "caught: only on the second worker" in output and "plugins.py" in output
 
 
+@pytest.mark.slow
+def test_a_worker_that_hangs_as_it_exits_does_not_outlive_embedded_ray(tmp_path):
+    script = f"""
+import atexit, pathlib, subprocess, time
+from inl_scale.engines.ray_cluster import connected
+from inl_scale.engines.settings import Resources
+
+exiting = pathlib.Path({str(tmp_path / "exiting")!r})
+
+class Hanging:
+    async def start(self):
+        atexit.register(lambda: (exiting.touch(), time.sleep(600)))
+
+with connected(Resources()):
+    import ray
+
+    actor = ray.remote(Hanging).remote()
+    ray.get(actor.start.remote())
+    del actor
+    while not exiting.exists():
+        time.sleep(0.01)
+    own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+print("the user's own process runs:", own.poll() is None)
+"""
+    assert "the user's own process runs: True" in run(sys.executable, "-c", script)
+
+
 def test_impossible_clusters_are_refused_at_once(cli, toy, tmp_path, monkeypatch):
     train = ("train", toy.path, "--out", tmp_path / "run")
     cli(*train, "--workers", 10_000).refused("--workers 10000", "RAY_ADDRESS")
