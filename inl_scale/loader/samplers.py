@@ -20,11 +20,9 @@ from inl_scale.ops.kernels import compiled
 from inl_scale.ops.keys import key_of
 from inl_scale.ops.memory import sent
 from inl_scale.ops.paging import read_ahead
-from inl_scale.ops.simd import prefetch
 from inl_scale.ops.sparse import as_array, expand_ranges
 
 ALL = 2**31 - 1
-_AHEAD = 48
 _UNSEEN = 2**62
 
 T = TypeVar("T")
@@ -59,7 +57,7 @@ def _stratified(
     done = 0
     for row in range(len(nodes)):
         taken = min(sizes[row], fanout)
-        draw_strata(key ^ nodes[row], starts[row], sizes[row], entries[done : done + taken])
+        draw_strata(key ^ nodes[row], starts[row], sizes[row], taken, entries, done)
         done += taken
 
 
@@ -88,8 +86,11 @@ def _sample_hop(
     count = done + np.minimum(sizes, fanout).sum()
     edges = np.empty((3, count), np.int64)
     grown = np.empty(known + min(count, len(position)) + 1, np.int64)
-    edges[:, :done] = earlier
-    grown[:known] = nodes
+    for line in range(3):  # Numba's own copy of a slice is several times slower
+        for edge in range(done):
+            edges[line, edge] = earlier[line, edge]
+    for node in range(known):
+        grown[node] = nodes[node]
     source = edges[0]
     target = edges[1]
     entries = edges[2]
@@ -104,7 +105,6 @@ def _sample_hop(
             target[np.uint64(edge)] = first + row
             edge += 1
     for edge in range(done, count):  # a loop of its own, so that the cache misses overlap
-        prefetch(indices, entries[np.uint64(min(edge + _AHEAD, count - 1))])
         source[np.uint64(edge)] = indices[np.uint64(entries[np.uint64(edge)])]
     for edge in range(done, count):  # no branch: whether a node is new cannot be predicted
         neighbour = np.uint64(source[np.uint64(edge)])

@@ -30,6 +30,15 @@ def sampled_by(sampler: Sampler, seeds: Tensor, key: int) -> SamplerOutput:
     return SamplerOutput(nodes, source, target, entries, ego_graph, nodes_per_hop, edges_per_hop)
 
 
+def edge_index_of(out: SamplerOutput) -> Tensor:
+    """With no copy where the targets follow the sources in memory, as the compiled sampler's do."""
+    count = len(out.row)
+    is_one_array = out.row._base is not None and out.row._base is out.col._base
+    if is_one_array and out.col.storage_offset() - out.row.storage_offset() == count and out.row.is_contiguous():
+        return out.row.as_strided((2, count), (count, 1))
+    return torch.stack([out.row, out.col])
+
+
 class Source:
     """A graph, and the way from a sample of it to a batch. A sample's `edge` holds positions in `graph.indices`."""
 
@@ -92,9 +101,12 @@ class EdgesByTarget:
         self.degree = target.bincount(minlength=num_nodes).int()
         self.indptr = torch.nn.functional.pad(self.degree.cumsum(0), (1, 0))
         self.order = None  # each entry's column in `edge_index`, unless it was sorted already
+        indices = source.numpy().astype(np.int32)  # NumPy asks for huge pages, which make random reads far cheaper
         if (target[1:] < target[:-1]).any():
-            self.order = torch.from_numpy(_counting_order(as_array(target), as_array(self.indptr)))
-        self.indices = source.int() if self.order is None else source.int()[self.order]
+            order = _counting_order(as_array(target), as_array(self.indptr))
+            indices = indices[order]
+            self.order = torch.from_numpy(order)
+        self.indices = torch.from_numpy(indices)
 
 
 def _take(value: Any, index: Tensor, dim: int) -> Any:
@@ -123,7 +135,7 @@ class DataSource(Source):
         batch = copy.copy(data)
         for name, value in data.items():
             if name == "edge_index":
-                batch.edge_index = torch.stack([out.row, out.col]).to(value.device)
+                batch.edge_index = edge_index_of(out).to(value.device)
             elif name == "num_nodes":
                 batch.num_nodes = len(out.node)
             elif name == "adj_t":

@@ -11,22 +11,21 @@ _MULTIPLIER = 0x5851F42D4C957F2D  # Knuth's, for a congruential generator on 64 
 
 
 @compiled
-def draw_strata(key: int, first: int, size: int, out: np.ndarray) -> None:
-    """Fill `out` with places from `first` to `first + size`."""
-    taken = len(out)
+def draw_strata(key: int, first: int, size: int, taken: int, out: np.ndarray, at: int) -> None:
+    """Fill out[at : at + taken] with places from `first` to `first + size`. A slice would cost more than the draws."""
     if taken == size:
         for turn in range(taken):
-            out[turn] = first + turn
+            out[np.uint64(at + turn)] = first + turn
         return
     bits = mix(np.uint64(key))
     start = (np.int64(bits >> np.uint64(33)) * size) >> 31
-    stride = size // taken
-    longer = size % taken  # the first so many strata have one place more
+    stride = np.int64(np.uint32(size) // np.uint32(taken))
+    longer = size - stride * taken  # the first so many strata have one place more
     for turn in range(taken):
         state = (bits + np.uint64(turn)) * np.uint64(_MULTIPLIER)
         chance = np.int64(((state ^ (state >> np.uint64(32))) * np.uint64(_MULTIPLIER)) >> np.uint64(33))
         place = start + turn * stride + min(turn, longer) + ((chance * (stride + (turn < longer))) >> 31)
-        out[turn] = first + place - size * (place >= size)
+        out[np.uint64(at + turn)] = first + place - size * (place >= size)
 
 
 def _shifted(bits: Tensor, by: int) -> Tensor:

@@ -22,7 +22,7 @@ from inl_scale.loader.extensions import ExtensionSampler
 from inl_scale.loader.padded import sample_padded
 from inl_scale.loader.plan import MicroBatch, Step
 from inl_scale.loader.samplers import CompiledSampler, DeviceSampler
-from inl_scale.loader.sources import Sample, Source, sampled_by
+from inl_scale.loader.sources import Sample, Source, edge_index_of, sampled_by
 from inl_scale.ops import sparse
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.memory import sent, shared_tensor
@@ -69,7 +69,7 @@ class ViewSource(Source):
         view = self.graph
         return Data(
             x=view.features(out.node),
-            edge_index=torch.stack([out.row, out.col]),
+            edge_index=edge_index_of(out),
             edge_attr=view.edge_attr(out.edge) if self.with_edge_attr else None,
             edge_weight=view.weights(out.edge) if view.weighted else None,
             n_id=out.node,

@@ -94,7 +94,7 @@ def children_before(
         count = taken[owner]
         places = rows[done : done + count]
         passed_over = size - count if latest else 0
-        draw_strata(keys[owner] ^ parent, indptr[parent] + passed_over, size - passed_over, places)
+        draw_strata(keys[owner] ^ parent, indptr[parent] + passed_over, size - passed_over, count, places, 0)
         for turn in range(count):
             place = places[turn]
             places[turn] = children[place + hidden[owner, 1] if place >= hidden[owner, 0] else place]
