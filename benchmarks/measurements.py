@@ -27,7 +27,7 @@ from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops import kernels, thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.training.budget import Budget
+from inl_scale.training.settings import Budget
 
 LEARNING = {"lr": 0.003, "weight_decay": 0.0}  # as in launch/proteins.yaml
 

@@ -26,9 +26,9 @@ from inl_scale.commands.settings import (
 from inl_scale.config import Config
 from inl_scale.console import harmless
 from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
-from inl_scale.engines.rank import is_follower
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.importing.options import TABLE_NAMES
+from inl_scale.machine import is_follower
 from inl_scale.settings import Settings, as_flag_value, choices_of, flag
 from inl_scale.start_up import skip_collection_at_exit
 

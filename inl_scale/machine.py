@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use. In a container, those are less than the host's."""
+"""This process's place: its rank under torchrun, and the cores and memory that it may use, in a container too."""
 
 from __future__ import annotations
 
@@ -61,3 +61,11 @@ def processor_name() -> str:
     file = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", file.read_text()) if file.exists() else None
     return found[1] if found else platform.processor() or platform.machine()
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def is_follower() -> bool:
+    return under_torchrun() and os.environ["RANK"] != "0"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -17,7 +18,8 @@ from inl_scale.checking.columns import (
     NumberProfile,
     chance_gap,
 )
-from inl_scale.checking.reading import MOST_ROWS, degrees_by_kind, values_by_column
+from inl_scale.checking.linked import rows_by_link, values_by_table
+from inl_scale.checking.reading import MOST_ROWS, ColumnValues, columns_by_type, columns_of
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, mean_weight
 from inl_scale.graph.store import Store
@@ -29,6 +31,12 @@ HARMLESS_GROWTH = 0.6  # in doublings: a graph gains edges as its later nodes jo
 KEPT_OF_THE_SAME_EDGES = 0.8
 FEW_EDGES_LEFT = 0.15
 HARMLESS_WEIGHT = 0.15
+
+
+def values_by_column(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
+    if store.linked:
+        return values_by_table(schema, store, nodes)
+    return (columns_by_type if "node_counts" in store.manifest.origin else columns_of)(schema, store, nodes, tier)
 
 
 class DegreeProfile(BaseModel):
@@ -162,7 +170,8 @@ def _other_weights(schema: Schema, store: Store) -> list[Finding]:
 
 
 def _degree_profiles(store: Store, nodes: np.ndarray, tier: int) -> dict[str, DegreeProfile]:
-    return {name: DegreeProfile.of(degree) for name, degree in degrees_by_kind(store, nodes, tier).items()}
+    degrees = rows_by_link(store, nodes, tier) if store.linked else {"edges": store.adjacency.degree[tier, nodes]}
+    return {name: DegreeProfile.of(degree) for name, degree in degrees.items()}
 
 
 def groups_to_judge(store: Store) -> list[np.ndarray]:

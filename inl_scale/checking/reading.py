@@ -15,14 +15,11 @@ from inl_scale.graph.derived import DEGREE_NAMES
 from inl_scale.graph.feature_names import FeatureKind
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most, some_of
-from inl_scale.loader.linked.temporal import TemporalSampler, routes_of
+from inl_scale.graph.stored_features import at_most
 
 MOST_ROWS = 20_000
 MOST_NAMED_COLUMNS = 512  # of a matrix; a wider one is judged as a whole
 MOST_POSITIONS = 16  # of a column of vectors
-FEWEST_RECENT_ROWS = 200
-MOST_TREES = 4000  # task rows whose links are followed
 _MOST_CELLS = 1 << 21
 
 
@@ -34,7 +31,7 @@ class ColumnValues(NamedTuple):
     is_date: bool = False
 
 
-def _columns_of(columns: Columns, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
+def columns_of(columns: Columns, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
     stored = store.manifest.features
     x = store.features.rows(at_most(nodes, min(MOST_ROWS, max(500, _MOST_CELLS // store.features.cells_a_row))), tier)
     x = x if isinstance(x, np.ndarray) else x.tocsc()
@@ -78,35 +75,7 @@ def _follows_the_degree(name: str) -> bool:
     return name in DEGREE_NAMES or (is_summary and ": mean " not in name)
 
 
-def _recent_rows(store: Store, name: str, nodes: np.ndarray) -> np.ndarray:
-    """The rows of a table of events that these task rows lean on most."""
-    assert store.linked
-    table = store.linked.tables[name]
-    times = store.linked.node_times[nodes]
-    reach = max(store.linked.info.windows[:2], default=np.inf)
-    first, last = table.visible(np.array([times.min() - reach, times.max()]))
-    first = first if last - first >= FEWEST_RECENT_ROWS else 0
-    return first + some_of(last - first, MOST_ROWS)
-
-
-def _rows_by_table(schema: Schema, store: Store, nodes: np.ndarray) -> dict[str, np.ndarray]:
-    """Those that the task rows reach. Of events, the recent ones: a long history would hide a new fault."""
-    assert store.linked and schema.linked
-    routes = routes_of(schema.linked, 2)
-    reached = TemporalSampler(store.linked, routes, (16, 4), latest=True)(at_most(nodes, MOST_TREES), 0)
-    found = {}
-    for name in dict.fromkeys([*schema.linked.columns, *schema.linked.dates]):
-        own = [(route, each.rows) for route, each in zip(routes, reached) if route.table == name]
-        nearest = [rows for route, rows in own if route.hops == min(other.hops for other, _ in own)]
-        are_events = store.linked.info.tables[name].timed and all(route.to_children for route, _ in own)
-        if not own or (are_events and store.linked.info.windows):
-            found[name] = _recent_rows(store, name, nodes)
-        else:
-            found[name] = at_most(np.unique(np.concatenate(nearest)), MOST_ROWS)
-    return {name: rows for name, rows in found.items() if len(rows)}
-
-
-def _columns_by_type(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
+def columns_by_type(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
     """Of a `HeteroData`. `nodes` are of the first type; each other type's columns are read in its own nodes."""
     origin = store.manifest.origin
     rows = store.table_rows[: store.manifest.tier_sizes[tier]]
@@ -116,40 +85,7 @@ def _columns_by_type(schema: Schema, store: Store, nodes: np.ndarray, tier: int)
         own = np.flatnonzero(type_of == number) if number else nodes
         columns = {store.manifest.features.names[first + index]: f"{name}.x[{index}]" for index in range(width)}
         first += width + 1
-        for values in _columns_of(schema, store, own, tier) if len(own) else ():
+        for values in columns_of(schema, store, own, tier) if len(own) else ():
             if values.key in columns or values.key == "features":
                 column = columns[values.key] if values.key == values.column and values.key in columns else f"{name}.x"
                 yield values._replace(key=f"{name}.{values.key}", column=column)
-
-
-def values_by_column(schema: Schema, store: Store, nodes: np.ndarray, tier: int) -> Iterator[ColumnValues]:
-    if "node_counts" in store.manifest.origin:
-        yield from _columns_by_type(schema, store, nodes, tier)
-        return
-    if schema.linked is None or store.linked is None:
-        yield from _columns_of(schema, store, nodes, tier)
-        return
-    for name, rows in _rows_by_table(schema, store, nodes).items():
-        if name in schema.linked.columns:
-            for own in _columns_of(schema.linked.columns[name], store.table(name), rows, 0):
-                yield own._replace(key=f"{name}.{own.key}", column=f"{name}.{own.column}")
-        # Dates move on, so only how many have come is judged.
-        ages = store.linked.ages_at(name, rows, np.full(len(rows), store.linked.node_times[nodes].max()))
-        for column, age in zip(schema.linked.dates.get(name, ()), ages.T):
-            yield ColumnValues(f"{name}.{column}", f"{name}.{column}", 0 * np.abs(age))
-
-
-def degrees_by_kind(store: Store, nodes: np.ndarray, tier: int) -> dict[str, np.ndarray]:
-    """In linked tables, the recent rows along each link that leads to the entity."""
-    if store.linked is None:
-        return {"edges": store.adjacency.degree[tier, nodes]}
-    info = store.linked.info
-    names = store.manifest.features.names
-    x = sp.csc_matrix(store.features.rows(at_most(nodes, 5000), tier))
-    found = {}
-    for prefix, entity in info.ends.items():
-        for link in (link for link in info.links if link.parent == entity):
-            start = f"{prefix}{info.name_of(link)}: count "
-            counts = [index for index, name in enumerate(names) if name.startswith(start)]
-            found[f"{prefix}{link}"] = np.expm1(x[:, counts[:2][-1:]].toarray().ravel())
-    return found

@@ -18,7 +18,6 @@ from inl_scale.engines import torchrun
 from inl_scale.engines.job import Handler, Job, local_device
 from inl_scale.engines.launch import launch, wants_ray
 from inl_scale.engines.placing import placed
-from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import EvaluationJob
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
@@ -30,6 +29,7 @@ from inl_scale.importing.recipe import Reading
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.weighing import weighed_findings
+from inl_scale.machine import is_follower
 from inl_scale.models.blend import Blend
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
@@ -61,11 +61,7 @@ def _check_earlier_labels(saved: SavedModel, store: Store) -> None:
     reads_summaries = any(
         isinstance(each, TabularModel) for each in (model.models if isinstance(model, Blend) else [model])
     )
-    if (
-        reads_summaries
-        and model.schema.origin.get("linked", {}).get("label_measures")
-        and not has_label(store.labels).any()
-    ):
+    if reads_summaries and model.schema.summarises_earlier_labels and not has_label(store.labels).any():
         raise InputError(
             f"the model reads earlier labels, under known_after, and the task of {store.name} has none: "
             "keep its labelled rows above the new ones"

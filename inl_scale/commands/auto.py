@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.commands.applying import point_out_chance
+from inl_scale.commands.defaults import suited_to
 from inl_scale.commands.leaderboard import leaderboard
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.preflight import prepare
@@ -19,7 +20,6 @@ from inl_scale.commands.settings import AutoOptions
 from inl_scale.commands.starting import point_out_unread
 from inl_scale.engines.launch import wants_ray
 from inl_scale.engines.placing import placed
-from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import exclusive, read_json, remove_partial_files, write_whole
@@ -29,6 +29,7 @@ from inl_scale.graph.store import Store
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import load_schema
+from inl_scale.machine import under_torchrun
 from inl_scale.ops.memory import limited_threads
 from inl_scale.outputs import check_replaceable, holds, list_files
 from inl_scale.registry import USER_MODEL, using_model
@@ -117,8 +118,7 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
     with placed(data, options) as placed_data, opened(placed_data, reading, options) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)):
             raise InputError(f"{store.name} has no labelled 'valid' node, and `auto` chooses by them: add that split")
-        if store.linked and options.transductive:
-            raise InputError("--transductive does not apply to linked tables: drop it")
+        suited_to(store, config_of(options, {"method": "erm"}))  # which refuses the flags that do not apply
         if reading and choices:
             reading.schema.check_split(store)
             point_out_unread(None, store)

@@ -19,7 +19,6 @@ from inl_scale.console import notice
 from inl_scale.datasets.catalog import GENERATORS
 from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
-from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, write_whole
@@ -27,7 +26,7 @@ from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
 from inl_scale.importing.opening import opened
-from inl_scale.machine import processor_name, usable_cores, usable_memory
+from inl_scale.machine import processor_name, under_torchrun, usable_cores, usable_memory
 from inl_scale.methods.table import METHODS, resolve, with_user_model
 from inl_scale.outputs import check_replaceable, list_files
 from inl_scale.report.pages import REPORT_FILE, has_our_report, write_benchmark_page

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from inl_scale.commands.defaults import for_linked_tables
+from inl_scale.commands.defaults import suited_before_import
 from inl_scale.commands.preflight import check_backbone, prepare
 from inl_scale.commands.run_folder import reading_to_resume
 from inl_scale.commands.settings import CompareOptions
@@ -18,7 +18,6 @@ from inl_scale.errors import InputError
 from inl_scale.files import exclusive, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import fit_schema
-from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.methods.table import resolve
 from inl_scale.outputs import check_replaceable, holds, list_files
@@ -30,8 +29,8 @@ _STUDY_FILES = (REPORT_FILE, STUDY_FILE, "summary.json", "results.csv", "compari
 
 def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) -> dict[str, Any]:
     for method in options.methods:
-        if description_file(data) and "methods" in options.model_fields_set:
-            for_linked_tables(base.changed(method=method))
+        if "methods" in options.model_fields_set:
+            suited_before_import(data, base.changed(method=method))
         check_backbone(resolve(base.changed(method=method)))
     if base.start_from:
         raise InputError("`compare` trains every method afresh: drop --start-from")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from inl_scale.commands.settings import CompareOptions
 from inl_scale.config import Config
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
 from inl_scale.graph.summary import summary_width
+from inl_scale.importing.linked.opening import holds_linked_tables
 from inl_scale.methods.table import METHODS, SOURCES
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.registry import BUILT_IN, MODULE
@@ -15,7 +17,7 @@ MOST_SUMMARY_BYTES = 1 << 30
 _NOT_FOR_LINKED_TABLES = ("backbone", "compile", "directed", "neighbour_labels", "sampler", "transductive")
 
 
-def for_linked_tables(config: Config) -> Config:
+def _for_linked_tables(config: Config) -> Config:
     """ERM on the latest neighbours, unless the user asked otherwise; and periods in place of inferred environments."""
     if "method" not in config.model_fields_set:
         config = config.changed(method="erm")
@@ -26,6 +28,8 @@ def for_linked_tables(config: Config) -> Config:
     if method.gated or method.edge_mask == "top" or SOURCES.named(source).reads_one_graph:
         what = f"--environment-source {source}" if config.environment_source else f"--method {config.method}"
         raise InputError(f"{what} does not apply to linked tables: use erm, inl, irm, vrex, groupdro, linear or trees")
+    if method.tabular == "self-training":
+        raise InputError("--method self-training needs one graph: choose another --method")
     if config.sampling == "layer":
         raise InputError("--sampling layer does not apply to linked tables: use latest or uniform")
     for name in _NOT_FOR_LINKED_TABLES:
@@ -35,9 +39,19 @@ def for_linked_tables(config: Config) -> Config:
     return config.changed(environment_source=source)
 
 
+def suited_before_import(data: object, config: Config) -> Config:
+    """As far as that can be told, so that a refusal does not wait for an import."""
+    return _for_linked_tables(config) if holds_linked_tables(data) else config
+
+
+def methods_to_compare(store: Store, options: CompareOptions) -> tuple[str, ...]:
+    is_asked = "methods" in options.model_fields_set
+    return options.methods if is_asked or not store.linked else ("inl", "linear", "trees")
+
+
 def suited_to(store: Store, config: Config) -> Config:
     if store.linked:
-        return for_linked_tables(config)
+        return _for_linked_tables(config)
     if config.sampling == "latest":
         raise InputError(f"--sampling latest needs linked tables, and {store.name} is one graph: use uniform or layer")
     is_unnamed = "backbone" not in config.model_fields_set and not METHODS.named(config.method).tabular

@@ -7,8 +7,7 @@ from typing import Any
 
 from inl_scale.commands.predict import prediction_table
 from inl_scale.commands.settings import PredictOptions
-from inl_scale.inference.hops import hops_needed
-from inl_scale.inference.module import Model
+from inl_scale.inference.module import Model, hops_needed
 from inl_scale.inference.saved import SavedModel
 from inl_scale.models.predictor import Predictor
 from inl_scale.registry import USER_MODEL, using_model
@@ -37,6 +36,6 @@ def load_model(run: str | Path) -> Model | Pipeline:
     """An `nn.Module` too, where the model is one network that reads nothing but `x` and the edges."""
     saved = SavedModel.load(run)
     model = saved.model
-    if not isinstance(model, Predictor) or model.reads_labels or model.schema.degree_features or model.schema.linked:
+    if not isinstance(model, Predictor) or not model.is_a_plain_module:
         return Pipeline(saved)
     return Model(model, Pipeline(saved).predict)

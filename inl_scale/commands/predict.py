@@ -15,7 +15,6 @@ from inl_scale.commands.applying import as_asked, load_saved, opened_for, run_jo
 from inl_scale.commands.settings import PredictOptions
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import local_device
-from inl_scale.engines.rank import is_follower
 from inl_scale.engines.scoring import PredictionJob
 from inl_scale.errors import InputError
 from inl_scale.graph.store import Store
@@ -25,6 +24,7 @@ from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.parts import Parts, names_parts
 from inl_scale.inference.predictions import chosen_nodes, embedding_rows, in_chunks, prediction_rows
 from inl_scale.inference.saved import SavedModel, model_file
+from inl_scale.machine import is_follower
 from inl_scale.models.blend import network_in
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_not_an_input

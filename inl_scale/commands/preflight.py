@@ -77,8 +77,8 @@ def prepare(store: Store, config: Config) -> Schema:
     schema = fit_schema(store, config, config.transductive, config.reads_x_as_given)
     nodes = store.labelled(TRAIN)
     _check_model_fits(config, schema)
-    if METHODS[config.method].tabular == "self-training" and not (has_classes(schema) and not store.linked):
-        raise InputError("--method self-training needs one graph, and one class for each node: choose another --method")
+    if METHODS[config.method].tabular == "self-training" and not has_classes(schema):
+        raise InputError("--method self-training needs one class for each node: choose another --method")
     for warning in data_warnings(store):
         notice(warning)
     y = schema.targets(store, store.labelled(VALID))

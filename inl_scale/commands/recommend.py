@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 
 from inl_scale.commands.settings import PredictOptions, Recommending
 from inl_scale.errors import InputError
-from inl_scale.graph.linked import NEVER, LinkedTables
+from inl_scale.graph.linked.tables import NEVER, LinkedTables
 from inl_scale.graph.store import Adjacency, Store
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.linked.proposals import NEAR, PARTNERS, POPULAR, Proposals, pair_keys
+from inl_scale.inference.linked.ranking import ALL, NEW, asked_about, links_of, ranker_inputs, summaries_in
 from inl_scale.inference.predictions import chosen_nodes
-from inl_scale.inference.proposals import NEAR, PARTNERS, POPULAR, Proposals, pair_keys
-from inl_scale.inference.ranking import ALL, NEW, asked_about, links_of, ranker_inputs, summaries_in
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
 from inl_scale.tasks.links import list_scores

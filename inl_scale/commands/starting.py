@@ -61,11 +61,7 @@ def point_out_unread(earlier: Schema | None, store: Store) -> None:
     """What the data has gained, and a run that goes on from an `earlier` one cannot take in."""
     unread = [each for each in store.manifest.report.columns if each.became == f"unused: {UNREAD.reason}"]
     names = [each.column if each.table == "nodes" else f"{each.table}.{each.column}" for each in unread]
-    if earlier and not store.linked:  # a store or a `Data` was read with no regard to the model
-        stored = store.manifest.features
-        known = {*earlier.features.names, *earlier.features.columns}
-        names += [column or name for name, column in zip(stored.names, stored.columns) if (column or name) not in known]
-        names += [name for name in store.manifest.edge_attr if not earlier.edges or name not in earlier.edges.names]
+    names += earlier.unread_in(store) if earlier else []
     if names:
         listed = listing(list(dict.fromkeys(names)))
         notice(f"The earlier run does not read {listed}. Train without --start-from to use all.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.commands.applying import point_out_chance
-from inl_scale.commands.defaults import for_linked_tables, suited_to
+from inl_scale.commands.defaults import suited_before_import, suited_to
 from inl_scale.commands.loaded import load_model
 from inl_scale.commands.mirror import Mirror
 from inl_scale.commands.preflight import check_backbone, point_out_unused, prepare
@@ -24,21 +24,19 @@ from inl_scale.console import notice
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
-from inl_scale.engines.rank import is_follower
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
-from inl_scale.importing.linked.description import description_file
 from inl_scale.importing.opening import opened
 from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import SavedModel
+from inl_scale.machine import is_follower
 from inl_scale.methods.table import resolve, with_user_model
-from inl_scale.models.growing import grown_schema
 from inl_scale.registry import USER_MODEL, using_model
-from inl_scale.training.budget import Budget
 from inl_scale.training.checkpoint import as_begun
 from inl_scale.training.events import EpochsDone, Event
 from inl_scale.training.job import TrainingJob
+from inl_scale.training.settings import Budget
 
 OnEpoch = Callable[[dict[str, Any]], object]
 
@@ -106,7 +104,7 @@ def run_training(
             earlier.schema.columns_in(store)
             if "split" in store.manifest.origin and "split" not in earlier.schema.origin:
                 notice(f"{config.start_from} keeps no rule for its split, so it may have trained on these test nodes.")
-            job.schema = schema = grown_schema(earlier.schema, schema)
+            job.schema = schema = earlier.schema.grown(schema)
             job.earlier = SavedModel(earlier, False, False, "", None).to_bytes()
         folder.begin(config, schema)
         if mirror:
@@ -159,8 +157,7 @@ def _train_as_settled(data: Any, folder: RunFolder, config: Config, resume: bool
     if earlier:
         config = going_on(config, earlier, out)
         reading = Reading(earlier.schema, "continue")
-    if description_file(data):
-        config = for_linked_tables(config)
+    config = suited_before_import(data, config)
     point_out_unused(config)  # it also checks the names, which should not wait for an import of tables
     check_backbone(resolve(config))
     with placed(data, config) as placed_data, opened(placed_data, reading, config) as store:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import csv
+import importlib.resources
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -16,13 +20,13 @@ import pyarrow.csv
 from inl_scale.datasets.catalog import OgbOptions, ProteinsOptions
 from inl_scale.datasets.download import Files, find, reading
 from inl_scale.datasets.graphs import checked_edges
-from inl_scale.datasets.ogb_catalog import entry_of
 from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
+from inl_scale.importing.from_ogb import METRICS
 
 YEARS = {
     TRAIN: (0, 2011),
@@ -33,6 +37,25 @@ YEARS = {
 }
 CHUNK_ROWS = 1 << 20
 EDGE_FEATURES = 8
+
+
+@dataclass
+class OgbEntry:
+    url: str
+    split: str
+    metric: str
+
+
+def entry_of(name: str) -> OgbEntry:
+    if "ogb" not in sys.modules:  # with `outdated` in reach, importing ogb asks the network for newer releases
+        hidden = sys.modules.get("outdated")
+        sys.modules["outdated"] = None  # type: ignore[assignment]
+        importlib.import_module("ogb")
+        sys.modules.pop("outdated")
+        sys.modules.update({"outdated": hidden} if hidden else {})
+    table = (importlib.resources.files("ogb") / "nodeproppred" / "master.csv").read_text()
+    facts = {row[""]: row[name] for row in csv.DictReader(table.splitlines())}
+    return OgbEntry(facts["url"], facts["split"], METRICS[facts["eval metric"]])
 
 
 def _chunks(path: Path, kind: pa.DataType) -> Iterator[np.ndarray]:

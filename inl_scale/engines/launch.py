@@ -9,9 +9,9 @@ from typing import Any
 from inl_scale.console import console
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
-from inl_scale.engines.rank import under_torchrun
 from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
+from inl_scale.machine import under_torchrun
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import limited_threads, reuse_freed_memory
 

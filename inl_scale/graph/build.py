@@ -18,7 +18,7 @@ from inl_scale.graph.derived import degree_features, prefix_sums
 from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.graph.feature_names import FeatureGroup, Features
 from inl_scale.graph.ids import id_order
-from inl_scale.graph.linked import LinkedInfo
+from inl_scale.graph.linked.tables import LinkedInfo
 from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Manifest, describe_file
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store

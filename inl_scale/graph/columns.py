@@ -88,6 +88,34 @@ class Columns(BaseModel):
                 )
         return columns
 
+    def grown_by(self, fresh: Columns) -> Columns:
+        """With the new items of `fresh`. Its own inputs keep their places and scaling, within bounds that widen."""
+        place = {name: index for index, name in enumerate(fresh.input_names)}
+        is_item = fresh.features.of_kind("flag", "word")
+        known = set(self.features.names)
+        added = [index for name, index in place.items() if name not in known and is_item[fresh.inputs[index]]]
+        is_added = np.isin(np.arange(len(is_item)), np.array(fresh.inputs)[added])
+        features = fresh.features.keeping(is_added, numbered=False)
+
+        old = self.scaling
+        new = fresh.scaling
+        lists = {"lower": [-1e30] * self.width, "upper": [1e30] * self.width} | old.model_dump(exclude_none=True)
+        for bound, wider in (("lower", min), ("upper", max)):
+            for index, name in enumerate(self.input_names):
+                if name in place and lists["lower"][index] < lists["upper"][index]:
+                    own = place[name]
+                    value = getattr(new, bound)[own] * new.scale[own] + new.center[own]
+                    lists[bound][index] = wider(lists[bound][index], (value - old.center[index]) / old.scale[index])
+        for name in set(lists) - {"quantiles"}:
+            lists[name] += [getattr(new, name)[index] for index in added]
+        return Columns(
+            features=Features.joined([self.features, features]),
+            inputs=[*self.inputs, *range(len(self.features), len(self.features) + len(added))],
+            scaling=Scaling.model_validate(lists),
+            origin=self.origin,
+            degree_features=self.degree_features,
+        )
+
 
 def fit_columns(store: Store, tier: int, settings: SchemaSettings, as_given: bool = False) -> Columns | None:
     """On all the nodes that a tier sees. None if they have no feature.

@@ -13,7 +13,7 @@ import numpy as np
 
 from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, write_whole
-from inl_scale.graph.linked import LinkedTables
+from inl_scale.graph.linked.tables import LinkedTables
 from inl_scale.graph.manifest import Manifest, describe_file
 from inl_scale.graph.store_folder import current_file
 

@@ -14,7 +14,7 @@ from inl_scale.compat import FORMAT, ReadingRules
 from inl_scale.errors import InputError, check_format
 from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.linked import LinkedInfo
+from inl_scale.graph.linked.tables import LinkedInfo
 from inl_scale.settings import added
 
 MANIFEST = "store.json"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from inl_scale.graph.view import View
@@ -23,6 +24,12 @@ def full_block(view: View, targets: Tensor, most: int = -1, with_edge_attr: bool
     if most < 0:
         return block
     return replace(block, weight=block.weight * view.sample_scale(targets, most)[block.pattern.row])
+
+
+def rows_at(table: Tensor, nodes: Tensor) -> Tensor:
+    """With no copy where `nodes` come first, since they may be all those of a large graph."""
+    come_first = torch.equal(nodes, torch.arange(len(nodes), device=nodes.device))
+    return table[: len(nodes)] if come_first else table[nodes]
 
 
 def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entries: Tensor) -> Block:

@@ -14,8 +14,10 @@ from pydantic import model_validator
 from inl_scale import compat
 from inl_scale.errors import InputError
 from inl_scale.graph.columns import Columns, fit_columns
+from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK
 from inl_scale.graph.edge_columns import EdgeColumns, fit_edge_columns
-from inl_scale.graph.linked import Layout, Link
+from inl_scale.graph.edge_summaries import are_edge_summaries
+from inl_scale.graph.linked.tables import Layout, Link
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.settings import SchemaSettings
 from inl_scale.graph.splits import SplitRule
@@ -70,6 +72,40 @@ class Schema(Columns):
 
     def targets(self, store: Store, nodes: np.ndarray) -> np.ndarray:
         return self.task.targets(store.labels_of(nodes))
+
+    @property
+    def summarises_earlier_labels(self) -> bool:
+        return bool(self.origin.get("linked", {}).get("label_measures"))
+
+    @property
+    def hops_of_features(self) -> int | None:
+        """How far from a node lies all that its own features are made from. None if that has no bound."""
+        if self.linked or DEGREE_RANK in self.input_names:
+            return None
+        if self.degree_features or DEGREE_NAMES[0] in self.features.names:
+            return 2  # they hold the neighbours' degrees
+        return int(are_edge_summaries(self.features).any())
+
+    def unread_in(self, store: Store) -> list[str]:
+        """The columns that it lacks. A store or a `Data` was read with no regard to it."""
+        if store.linked:
+            return []
+        stored = store.manifest.features
+        known = {*self.features.names, *self.features.columns}
+        names = [column or name for name, column in zip(stored.names, stored.columns) if (column or name) not in known]
+        return names + [name for name in store.manifest.edge_attr if not self.edges or name not in self.edges.names]
+
+    def grown(self, fresh: Schema) -> Schema:
+        """To read the new categories and predict the new classes of the data that `fresh` was fitted on."""
+        linked = self.linked
+        if linked and fresh.linked:
+            columns = {name: own.grown_by(fresh.linked.columns.get(name, own)) for name, own in linked.columns.items()}
+            linked = linked.model_copy(update={"columns": columns})
+        of_the_split = ("split", "ids", "own_rows", "node_counts")
+        origin = {name: value for name, value in self.origin.items() if name not in of_the_split}
+        origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
+        changes = {"task": fresh.task.continuing(self.task), "linked": linked, "origin": origin}
+        return Schema.model_validate(dict(self) | dict(self.grown_by(fresh)) | changes)
 
     def check_split(self, store: Store) -> None:
         """Before the store's test nodes are scored."""

@@ -31,6 +31,16 @@ class SplitRule(BaseModel):
     seed: int = 0  # of the hash of a node's id
     cuts: tuple[float, float] | None = None  # or the first times of validation and of the test
 
+    @classmethod
+    def by_time(cls, times: np.ndarray) -> SplitRule:
+        """By the ids, where there are too few distinct times."""
+        times = np.unique(times)
+        if len(times) < 3:
+            return cls()
+        first_test = min(round(0.8 * len(times)), len(times) - 1)
+        first_valid = min(round(0.6 * len(times)), first_test - 1)
+        return cls(cuts=(times[first_valid], times[first_test]))
+
     def spares_the_test_of(self, other: SplitRule) -> bool:
         return other.cuts[1] >= self.cuts[1] if self.cuts and other.cuts else self == other
 

@@ -16,7 +16,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE, degree_features, degree_ranks
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.integrity import check_contents, check_sizes
-from inl_scale.graph.linked import LinkedTables
+from inl_scale.graph.linked.tables import LinkedTables
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder

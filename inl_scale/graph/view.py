@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
+from inl_scale.graph.columns import Columns
 from inl_scale.graph.edge_columns import scaled
 from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import Schema
@@ -51,6 +52,12 @@ class View:
         self.reader = FeatureReader(store, schema, tier, dtype, device)
         self.is_paged = self.reader.is_paged
         self.features: Callable[[Tensor], Rows] = self.reader
+        self.linked = store.linked
+        self._table = store.table
+
+    def reader_of_table(self, name: str, columns: Columns) -> FeatureReader:
+        """Of one of the linked tables behind its nodes."""
+        return FeatureReader(self._table(name), columns, 1, self.dtype, CPU)
 
     @property
     def weighted(self) -> bool:

@@ -22,7 +22,7 @@ from inl_scale.importing.lists import read_lists
 from inl_scale.importing.numbers import looks_numeric, read_numbers
 from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
 from inl_scale.importing.spelling import truth_values
-from inl_scale.ops.spill import scratch_array
+from inl_scale.ops.paging import scratch_array
 
 _CELLS_AT_ONCE = 1 << 22
 _MOST_SPILLED = 200  # columns; each holds a file open

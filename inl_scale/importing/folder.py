@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,7 @@ from inl_scale.errors import InputError
 from inl_scale.files import cache_folder, cached, write_whole
 from inl_scale.graph.store import Store
 from inl_scale.importing.importer import import_tables
-from inl_scale.importing.linked.description import read_description
-from inl_scale.importing.options import TABLE_NAMES, LinkedOptions, TableOptions
+from inl_scale.importing.options import TABLE_NAMES, TableOptions
 from inl_scale.importing.reader import files_of
 from inl_scale.importing.recipe import Reading
 
@@ -45,6 +45,7 @@ def open_tables(folder: Path, reading: Reading | None, asked: dict[str, Any]) ->
             f"{folder} is no graph store, and holds no 'nodes' and 'edges' tables: make a store with `inl-scale import`"
         )
     options = TableOptions.parse((reading.recipe.options if reading else asked) | tables)
+    reading = reading and replace(reading, is_scored=True)  # so that `predict` and `evaluate` share one import
     return cached_import(folder, options.paths(), reading, asked, partial(_imported, options, reading))
 
 
@@ -58,16 +59,6 @@ def _imported(options: TableOptions, reading: Reading | None, out: Path) -> Stor
         raise InputError(f"{error}. `inl-scale import tables` takes such flags{for_a_model}") from None
 
 
-def open_linked(file: Path, reading: Reading | None, asked: dict[str, Any]) -> Store:
-    from inl_scale.importing.linked.importer import import_linked  # DuckDB is needed only here
-
-    options = LinkedOptions.parse({"tables": file, "task": asked.get("task")})
-    description = read_description(file)
-    journals = [Path(f"{path}{suffix}") for path in description.files for suffix in ("-wal", ".wal")]
-    paths = [file, *description.files, *filter(Path.exists, journals)]  # a database's latest rows lie in those
-    return cached_import(file, paths, reading, asked, lambda out: import_linked(options, out, reading))
-
-
 def cached_import(
     data: Path, paths: list[Path], reading: Reading | None, asked: dict[str, Any], write: Callable[[Path], Store]
 ) -> Store:
@@ -75,7 +66,7 @@ def cached_import(
     if reading:
         purpose = [
             reading.purpose,
-            reading.is_scored or not reading.schema.linked,
+            reading.is_scored,
             reading.schema.task.kind,
             reading.schema.origin,
             reading.recipe.model_dump(),

@@ -15,15 +15,16 @@ from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
-from inl_scale.graph.splits import Splits
+from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import Matrix
 from inl_scale.importing.columns import numbered
 from inl_scale.importing.from_hetero import as_one_graph
 from inl_scale.importing.from_ogb import graph_of
 from inl_scale.importing.matrix import checked_matrix
-from inl_scale.importing.recipe import Reading, Recipe, missing_split
+from inl_scale.importing.recipe import Reading, Recipe
 from inl_scale.importing.sheet import without_missing_words
+from inl_scale.importing.splits import invented_splits
 from inl_scale.tasks.table import has_label
 
 _READ = {"x", "y", "edge_index", "edge_weight", "edge_attr", "env", "env_id", "num_nodes"}
@@ -179,7 +180,9 @@ def store_from_pyg(data: Any, out: Path, reading: Reading | None, asked: dict[st
     splits = _stated_splits(data, count)
     rule = None
     if splits is None:
-        splits, rule = missing_split(reading, pa.array(np.arange(count)), has_label(y), 0, True, report)
+        ids = pa.array(np.arange(count))
+        is_by_rows = bool(reading and reading.was_split_by_rows)
+        splits, rule = invented_splits(ids, has_label(y), SplitRule(), reading, report, is_by_rows=is_by_rows)
         report.warnings.append(
             "The data has no train_mask or train_idx, so a random split is used. It measures no shift."
         )

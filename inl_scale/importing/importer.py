@@ -20,19 +20,22 @@ from inl_scale.importing import column_report, shifts
 from inl_scale.importing.columns import ColumnEncoder, Encoded, numbered, side_by_side
 from inl_scale.importing.edges import EdgeTable
 from inl_scale.importing.ids import IdIndex
-from inl_scale.importing.kinds import ColumnKind, Unused, column_kind
+from inl_scale.importing.judging import ColumnJudge
+from inl_scale.importing.kinds import ColumnKind, Unused
 from inl_scale.importing.labels import Labels, label_columns, read_labels
 from inl_scale.importing.matrix import read_matrix, with_empty_rows, with_offsets
 from inl_scale.importing.node_table import NodeTable
 from inl_scale.importing.numbers import decimal_mark
 from inl_scale.importing.options import TableOptions
-from inl_scale.importing.recipe import Reading, Recipe, missing_split
+from inl_scale.importing.recipe import Reading, Recipe
 from inl_scale.importing.sheet import column_key
 from inl_scale.importing.spelling import Spelling, no_and_yes_by_column
+from inl_scale.importing.splits import invented_splits, stated_splits
 from inl_scale.outputs import check_not_an_input
 from inl_scale.tasks.table import has_label
 
 MOST_DOMAINS = 100
+_ANOTHER_SPLIT = Unused("another column gives the split", "--split")
 _OF_THESE_FILES = {"nodes", "edges", "features", "delimiter", "skip_rows"}
 
 
@@ -83,9 +86,6 @@ class _Import:
     def _assign(self, column: str | None, role: str, change: str) -> None:
         if column:
             self.reports.setdefault(column, column_report.role_report("nodes", column, role, change))
-
-    def _named(self, given: str | None, default: str) -> str | None:
-        return self.sheet.find(given or default) if self.lenient else self.sheet.optional(given, default)
 
     def write(self, out: Path) -> Store:
         options = self.options
@@ -160,33 +160,32 @@ class _Import:
         """The splits, and the node column that states the shift, if one does."""
         options = self.options
         sheet = self.sheet
-        if options.split_by:
-            column = sheet.find(options.split_by)
-            is_the_edge_time = options.edge_time and column_key(options.edge_time) == column_key(options.split_by)
-            # A column number may name both the edges' time and the nodes' id or label.
-            if is_the_edge_time and self.edges.time and (column is None or column in self.reports):
-                first_times = sheet.with_only(self.edges.time, self.edges.first_times())
-                return shifts.from_shift(first_times, self.edges.time, options, not self.lenient), None
-            if column or not self.lenient:
-                column = sheet.require(options.split_by, "--split-by")
-                self._assign(column, "the shift, and so the split", "--split-by")
-                return shifts.from_shift(sheet, column, options, not self.lenient), column
-        elif column := self._named(options.split, "split"):
-            self._assign(column, "the split", "--split")
-            return shifts.from_column(sheet, column, self.report.warnings), None
-        elif sheet.rules.reads_split_masks and (masks := shifts.mask_columns(sheet)):
-            for column in masks.values():
-                self._assign(column, "the split", "--split")
-            return shifts.from_masks(sheet, masks), None
+        if self._is_split_by_the_edges():
+            assert self.edges.time
+            first_times = sheet.with_only(self.edges.time, self.edges.first_times())
+            return shifts.from_shift(first_times, self.edges.time, options, not self.lenient), None
+        if stated := stated_splits(sheet, options, self.lenient, self.report, sheet.rules.reads_split_masks):
+            for column, role in stated.roles.items():
+                self._assign(column, *role)
+            return stated.splits, stated.shift_column
         if labelled.any() and not self.lenient:
             self.report.warnings.append(
                 f"{sheet.path} has no split, so a random one is used. It measures no shift: state one with --split-by."
             )
         are_the_same_rows = bool(self.earlier and self.earlier.ids and self.earlier.ids == self.nodes.ids_hash())
-        splits, self.split_rule = missing_split(
-            self.reading, self.nodes.ids, labelled, options.seed, are_the_same_rows, self.report
+        is_by_rows = bool(self.reading and self.reading.was_split_by_rows and are_the_same_rows)
+        splits, self.split_rule = invented_splits(
+            self.nodes.ids, labelled, SplitRule(seed=options.seed), self.reading, self.report, is_by_rows=is_by_rows
         )
         return splits, None
+
+    def _is_split_by_the_edges(self) -> bool:
+        split_by = self.options.split_by
+        edge_time = self.options.edge_time
+        if not (split_by and edge_time and self.edges.time) or column_key(edge_time) != column_key(split_by):
+            return False
+        column = self.sheet.find(split_by)
+        return column is None or column in self.reports  # a column number may name the nodes' id or label too
 
     def _place_added_nodes(self, splits: Splits) -> None:
         """An end that the node table lacks joins the graph with its first edge."""
@@ -205,7 +204,7 @@ class _Import:
         splits.context_tier = np.concatenate([tier[:first_added], earliest[first_added:]])
 
     def _read_domains(self, nodes: Nodes, shift_column: str | None) -> None:
-        env_column = self._named(self.options.env, "env")
+        env_column = self.sheet.optional(self.options.env, "env", self.lenient)
         self._assign(env_column, "the known environment", "--env")
         if column := env_column or shift_column:
             domain, domains = numbered(self.sheet.text(column))
@@ -224,26 +223,16 @@ class _Import:
         return kinds
 
     def _judged_kinds(self, seen: np.ndarray) -> dict[str, ColumnKind]:
-        options = self.options
-        sheet = self.sheet
-        asked: dict[str, ColumnKind] = {sheet.require(name, "--numeric"): "number" for name in options.numeric}
-        asked |= {sheet.require(name, "--text"): "text" for name in options.text}
-        asked |= {sheet.require(name, "--categorical"): "category" for name in options.categorical}
+        judge = ColumnJudge(self.sheet, self.options, seen)
         kinds = {}
-        for name in sheet.names:
+        for name in self.sheet.names:
             if name in self.reports:
                 continue
-            kind: ColumnKind | Unused = Unused("another column gives the split", "--split")
-            if name != sheet.find("split"):
-                kind = asked.get(name) or column_kind(sheet, name, seen, options.max_categories)
-            if not isinstance(kind, Unused):
+            kind = _ANOTHER_SPLIT if name == self.sheet.find("split") else judge.kind_of(name)
+            if isinstance(kind, Unused):
+                self.reports[name] = judge.leave_out("nodes", name, kind, self.report)
+            else:
                 kinds[name] = kind
-                continue
-            self.reports[name] = column_report.unused_report("nodes", name, kind)
-            if kind.surprising:
-                self.report.warnings.append(
-                    f"{sheet.path}: column '{name}' is not used, since it holds {kind.reason}: {kind.change}."
-                )
         return kinds
 
     def _column_features(self, kinds: dict[str, ColumnKind], seen: np.ndarray) -> list[Encoded]:

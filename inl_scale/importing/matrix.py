@@ -12,7 +12,7 @@ from inl_scale.errors import InputError
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.stored_features import Matrix, at_most, offsets_for
 from inl_scale.importing.columns import Encoded
-from inl_scale.ops.spill import scratch_array
+from inl_scale.ops.paging import scratch_array
 
 MOST_MATRIX_COLUMNS = 10_000_000
 _ROWS_AT_ONCE = 1 << 14

@@ -17,7 +17,7 @@ from inl_scale.importing.kinds import is_row_index
 from inl_scale.importing.options import TableOptions
 from inl_scale.importing.reader import read_sheets
 from inl_scale.importing.sheet import Sheet, matches
-from inl_scale.ops import spill
+from inl_scale.ops import paging
 
 _IDS_AT_ONCE = 1 << 20
 
@@ -35,7 +35,7 @@ def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
     held = 0
     for sheet in sheets:
         held += sheet.table.nbytes
-        yield replace(sheet, table=_on_disk(sheet.table)) if held > spill.SPILL_BYTES else sheet
+        yield replace(sheet, table=_on_disk(sheet.table)) if held > paging.SPILL_BYTES else sheet
 
 
 class NodeTable:

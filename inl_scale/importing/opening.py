@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from inl_scale.graph.remote import local_copy
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
 from inl_scale.importing.addresses import refuse_database_address
-from inl_scale.importing.folder import open_linked, open_tables
+from inl_scale.importing.folder import open_tables
 from inl_scale.importing.importer import import_tables
-from inl_scale.importing.in_memory import described_in_a_file, is_described, spooled, tables_in
-from inl_scale.importing.linked.description import description_file, read_description
-from inl_scale.importing.options import LinkedOptions, ReadingSettings, TableOptions
+from inl_scale.importing.in_memory import spooled, tables_in
+from inl_scale.importing.linked.opening import holds_linked_tables, opened_linked
+from inl_scale.importing.options import ReadingSettings, TableOptions
 from inl_scale.importing.recipe import Reading
 from inl_scale.uris import fetch_from, is_uri
 
@@ -29,18 +29,11 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
     """`data` is a store's path or URI, a folder of tables, a YAML file, tables in memory, or a PyG `Data`."""
     if isinstance(data, str | PathLike) and not Path(data).exists():
         refuse_database_address(data)
-    if reading and reading.schema.linked and not (is_stored(data) or description_file(data) or is_described(data)):
+    if reading and reading.schema.linked and not (is_stored(data) or holds_linked_tables(data)):
         raise InputError("the model reads linked tables: give their YAML file, or a store that was imported from it")
     asked = settings.model_dump(include=set(ReadingSettings.model_fields), exclude_defaults=True) if settings else {}
-    if is_described(data) or _needs_a_server(data):
-        from inl_scale.importing.linked.importer import import_linked  # DuckDB is needed only here
-
-        with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
-            with described_in_a_file(data) if is_described(data) else nullcontext(description_file(data)) as file:
-                store = import_linked(
-                    LinkedOptions.parse({"tables": file, "task": asked.get("task")}), Path(folder) / "store", reading
-                )
-            store.name = "the data" if is_described(data) else str(data)
+    if holds_linked_tables(data):
+        with opened_linked(data, reading, asked) as store:
             yield _with_notices(store, reading)
     elif tables := tables_in(data):
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
@@ -53,8 +46,6 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
 
         with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
             yield _with_notices(store_from_pyg(data, Path(folder) / "store", reading, asked), reading)
-    elif file := description_file(data):
-        yield _with_notices(open_linked(file, reading, asked), reading)
     elif not isinstance(data, Store) and not is_uri(data) and Path(data).is_dir() and not is_store(Path(data)):
         yield _with_notices(open_tables(Path(data), reading, asked), reading)
     else:
@@ -64,12 +55,6 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
         if asked.get("directed") and not store.manifest.directed:
             raise InputError(f"{store.name} is undirected: import it again with --directed")
         yield store
-
-
-def _needs_a_server(data: Any) -> bool:
-    """Nothing tells when such a table has changed, so it is never cached."""
-    file = description_file(data)
-    return bool(file and any(part.is_on_a_server for part in read_description(file).parts))
 
 
 def is_stored(data: Any) -> bool:

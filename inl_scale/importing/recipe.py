@@ -5,14 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel
 
 from inl_scale.compat import ReadingRules
-from inl_scale.graph.manifest import ImportReport
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.splits import SplitRule, Splits
+from inl_scale.graph.splits import SplitRule
 from inl_scale.importing.kinds import ColumnKind
 from inl_scale.importing.spelling import Spelling
 from inl_scale.settings import added
@@ -51,27 +48,10 @@ class Reading:
         return self.purpose == "apply"
 
     @property
+    def was_split_by_rows(self) -> bool:
+        return not ReadingRules.of(self.recipe.format).goes_by_ids
+
+    @property
     def recipe(self) -> Recipe:
         conventions = {"options": {"directed": self.schema.directed}, "weighted": self.schema.weighted}
         return Recipe.model_validate(conventions | self.schema.origin)
-
-
-def missing_split(
-    reading: Reading | None,
-    ids: pa.Array,
-    labelled: np.ndarray,
-    seed: int,
-    are_the_same_rows: bool,
-    report: ImportReport,
-) -> tuple[Splits, SplitRule | None]:
-    """For nodes with no stated split. The rule is that of the model, if it has one."""
-    recipe = reading.recipe if reading else None
-    rule = recipe.split if recipe else None
-    report.split = "invented"
-    if recipe and not rule and not ReadingRules.of(recipe.format).goes_by_ids and are_the_same_rows:
-        return Splits.random(labelled, seed), None
-    if reading and reading.to_apply and not (rule and labelled.any()):
-        report.split = "absent"
-        return Splits.all_test(len(ids)), None
-    rule = rule or SplitRule(seed=seed)
-    return rule.splits(ids, labelled), rule

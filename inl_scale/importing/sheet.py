@@ -108,9 +108,9 @@ class Sheet:
             raise InputError(f"{self.path} has no column '{name}', only {listed}: name the right one with {flag}")
         return found
 
-    def optional(self, given: str | None, default: str) -> str | None:
+    def optional(self, given: str | None, default: str, may_be_absent: bool = False) -> str | None:
         """The column that a flag names, or else the one named like the flag, if there is one."""
-        return self.require(given, f"--{default}") if given else self.find(default)
+        return self.require(given, f"--{default}") if given and not may_be_absent else self.find(given or default)
 
     def cells(self, name: str) -> pa.Array:
         """A column, with text trimmed and empty cells as nulls."""

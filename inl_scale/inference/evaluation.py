@@ -13,23 +13,19 @@ from torch import Tensor
 from inl_scale.errors import InputError
 from inl_scale.graph.known_labels import HOPS, KnownLabels, may_be_inputs
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.negatives import POSITIVE
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import CPU, View, home_for
 from inl_scale.inference.domains import DomainStandardiser
-from inl_scale.inference.linked import LinkedInference
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.subgraph import Subgraph, in_pieces
-from inl_scale.inference.whole_batches import fitting_fanout, takes_whole_graph
 from inl_scale.models.backbone import State
 from inl_scale.models.blend import AnyModel, Blend, network_in
-from inl_scale.models.linked import LinkedPredictor
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import WIDEST, TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
-from inl_scale.tasks.links import ranking_scores
+from inl_scale.tasks.links import POSITIVE, ranking_scores
 from inl_scale.tasks.noise import against_chance
 
 LARGE_GRAPH = 2_000_000  # nodes; the training score of a larger one is taken on a sample
@@ -90,12 +86,10 @@ class Evaluator:
         view = self.view_for(model, split)
         with_labels |= model.reads_labels
         hops = max(model.hops, HOPS[-1] * with_labels)
-        fanout = self.fanout
-        if isinstance(model, Predictor) and model.user_module:
-            if takes_whole_graph(view, model.user_module):
-                known = self.known_labels(view, split) if with_labels else None
-                return compute(Subgraph(view, torch.as_tensor(nodes, device=view.device), known, self.group))
-            fanout = fanout or fitting_fanout(view, model.user_module, model.architecture.fanout)
+        fanout = model.fanout_on(view, self.fanout)
+        if model.takes_whole_view(view):
+            known = self.known_labels(view, split) if with_labels else None
+            return compute(Subgraph(view, torch.as_tensor(nodes, device=view.device), known, self.group, fanout))
         asked = (split, fanout, hops, with_labels, len(nodes), hash(nodes.tobytes()))
         if self._subgraph and self._subgraph[0] == asked:
             return compute(self._subgraph[1])
@@ -130,9 +124,6 @@ class Evaluator:
         """The predictions of `nodes`, and their embeddings if asked for, from what `split` may see."""
         if isinstance(model, Blend):
             return self._blended(model, split, nodes, embeddings)
-        if isinstance(model, LinkedPredictor):
-            inference = LinkedInference(self.store, self.view_for(model, split), model, self.fanout, self.group)
-            return inference.rows(nodes, embeddings)
         return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
 
     def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:

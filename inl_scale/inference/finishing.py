@@ -41,7 +41,7 @@ def finish(saved: SavedModel, evaluator: Evaluator, seed: int, is_member: bool =
     store = evaluator.store
     saved.profile = None if is_member else Profile.of(model.schema, store, saved.transductive)
     if store.linked and store.linked.info.predicts_links and not is_member:
-        from inl_scale.inference.ranking import fit_rankers  # pandas is slow to import
+        from inl_scale.inference.linked.ranking import fit_rankers  # pandas is slow to import
 
         group = evaluator.group
         saved.rankers = group.share_object(fit_rankers(store, seed) if group.rank == 0 else {})

@@ -10,14 +10,12 @@ from torch import Tensor
 
 from inl_scale.graph.excerpt import excerpt_around
 from inl_scale.graph.known_labels import KnownLabels
-from inl_scale.graph.node_tables import map_nodes
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
-from inl_scale.inference.layerwise import Layerwise
-from inl_scale.inference.whole_batches import predict_in_batches
 from inl_scale.loader.plan import cut
 from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
+from inl_scale.models.query import Query, SummaryCache
 from inl_scale.models.tabular import Summaries, TabularModel
 from inl_scale.ops.collectives import Group
 
@@ -56,7 +54,7 @@ class Subgraph:
     group: Group
     fanout: tuple[int, ...] = ()
     label_inputs: Tensor | None = field(default=None, init=False)
-    _summaries: tuple[Tensor | None, Tensor] | None = field(default=None, init=False)  # a projection, and its table
+    _summaries: SummaryCache = field(default_factory=SummaryCache, init=False)
 
     @classmethod
     def around(
@@ -78,42 +76,10 @@ class Subgraph:
             self.label_inputs = self.known.inputs(self.view, self.wanted, self.group)
         return self.label_inputs if model.reads_labels else None
 
-    def layerwise(self, model: Predictor) -> Layerwise:
-        return Layerwise(model, self.view, self._mask_inputs(model), self.group, self.fanout)
-
-    def _mask_inputs(self, model: Predictor) -> Tensor | None:
-        """They depend on the model only through its projection."""
-        if model.summariser is None:
-            return None
-        projection = model.summariser.projection
-        if self._summaries:
-            earlier, table = self._summaries
-            if projection is None or (earlier is not None and torch.equal(earlier, projection.cpu())):
-                return table
-        table = model.summariser.table(self.view, self.group)
-        self._summaries = None if projection is None else projection.to("cpu", copy=True), table
-        return table
-
     def summaries(self, model: TabularModel) -> Summaries:
         return Summaries(self.view, model, self.labels(model), self.group)
 
     def predict(self, model: Predictor | TabularModel, embeddings: bool = False) -> State:
         """A row for each wanted node."""
-        if isinstance(model, Predictor) and model.user_module:
-            return predict_in_batches(self.layerwise(model), self.wanted, embeddings, self.labels(model))
-        if isinstance(model, Predictor):
-            tables = self.layerwise(model).predict(self.wanted, embeddings, self.labels(model))
-        else:
-            summaries = self.summaries(model)
-
-            def predictions(chunk: Tensor) -> State:
-                return (model.schema.task.predictions(model.outputs(summaries.of(chunk))),)
-
-            tables = map_nodes(self.view, self.wanted, predictions, self.group)
-        return tuple(map(self._wanted_rows, tables))
-
-    def _wanted_rows(self, table: Tensor) -> Tensor:
-        """With no copy where they come first, since they may be all the nodes of a large graph."""
-        count = len(self.wanted)
-        come_first = torch.equal(self.wanted, torch.arange(count, device=self.wanted.device))
-        return table[:count] if come_first else table[self.wanted]
+        query = Query(self.group, self.fanout, embeddings, self.labels(model), self._summaries)
+        return model.predict(self.view, self.wanted, query)

@@ -10,7 +10,6 @@ import numpy as np
 from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE
 from inl_scale.inference.omission import Omission
 from inl_scale.models.blend import AnyModel, network_in
-from inl_scale.models.linked import LinkedPredictor
 
 
 @dataclass
@@ -29,16 +28,6 @@ class UserFeature:
         return cls(name, positions, frozenset(column for each in features for column in each.columns))
 
 
-def _columns_along_links(network: LinkedPredictor) -> list[str]:
-    layout = network.schema.linked
-    assert layout
-    names = []
-    for route in network.routes:
-        columns = layout.columns[route.table].features.columns if route.table in layout.columns else []
-        names += [f"{route.path}.{column}" for column in (*columns, *layout.dates.get(route.table, ()))]
-    return names
-
-
 def user_features(model: AnyModel) -> list[UserFeature]:
     schema = model.schema
     kinds = schema.origin.get("kinds") or {}
@@ -51,8 +40,9 @@ def user_features(model: AnyModel) -> list[UserFeature]:
     found = {
         name: own for name, own in found.items() if name not in (*DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE)
     } or found
-    if isinstance(network := network_in(model), LinkedPredictor):
-        of_the_network = {name: found.get(name, []) for name in _columns_along_links(network)}
+    network = network_in(model)
+    if network and network.other_columns is not None:
+        of_the_network = {name: found.get(name, []) for name in network.other_columns}
         found = of_the_network if network is model else found | of_the_network  # it reads no summary
     return [UserFeature(name, np.array(positions, int), frozenset([name])) for name, positions in found.items()]
 

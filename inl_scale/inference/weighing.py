@@ -10,7 +10,8 @@ from inl_scale.checking.columns import SHIFTED, Finding
 from inl_scale.checking.profile import Profile, gravest
 from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.omission import Occlusion, Omission
+from inl_scale.inference.occlusion import Occlusion
+from inl_scale.inference.omission import Omission
 from inl_scale.inference.user_features import UserFeature, user_features
 from inl_scale.models.blend import AnyModel
 

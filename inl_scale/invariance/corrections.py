@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from inl_scale.graph.features import as_matrix
 from inl_scale.invariance.anova import analyse_variance
 from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
 from inl_scale.invariance.labels import as_labels
@@ -21,7 +22,6 @@ from inl_scale.invariance.masks import masks_in
 from inl_scale.invariance.price import MaskPrice
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares
-from inl_scale.ops.matrices import as_matrix
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader

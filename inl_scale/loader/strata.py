@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -19,7 +21,7 @@ def draw_strata(key: int, first: int, size: int, taken: int, out: np.ndarray, at
         return
     bits = mix(np.uint64(key))
     start = (np.int64(bits >> np.uint64(33)) * size) >> 31
-    stride = np.int64(np.uint32(size) // np.uint32(taken))
+    stride: Any = np.int64(np.uint32(size) // np.uint32(taken))  # far quicker than on 64 bits
     longer = size - stride * taken  # the first so many strata have one place more
     for turn in range(taken):
         state = (bits + np.uint64(turn)) * np.uint64(_MULTIPLIER)

@@ -10,8 +10,7 @@ from torch import nn
 from inl_scale.config import IMPLIED_BY, Config
 from inl_scale.errors import InputError
 from inl_scale.methods.context import Context
-from inl_scale.methods.eerm.editors import Editors
-from inl_scale.methods.eerm.method import EERM, Eerm
+from inl_scale.methods.eerm.method import EERM, Editors, Eerm
 from inl_scale.methods.environments import Known, Random, Single
 from inl_scale.methods.gil import GIL, KMeans, place_cut
 from inl_scale.methods.group_dro import GROUP_DRO, GroupDro

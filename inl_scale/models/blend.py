@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from inl_scale.graph.schema import Schema
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
-from inl_scale.registry import BUILT_IN
 
 
 @dataclass
@@ -37,6 +36,10 @@ class Blend:
         """Or at least, where they are."""
         return any(member.model.reads_labels or member.attached != member.apart for member in self.members)
 
+    @property
+    def description(self) -> str:
+        return ", ".join(member.name for member in self.members)
+
 
 AnyModel = Predictor | TabularModel | Blend
 
@@ -47,15 +50,3 @@ def network_in(model: AnyModel) -> Predictor | None:
         return model if isinstance(model, Predictor) else None
     by_weight = sorted(model.members, key=lambda member: -(member.attached + member.apart))
     return next((member.model for member in by_weight if isinstance(member.model, Predictor)), None)
-
-
-def description_of(model: AnyModel) -> str:
-    if isinstance(model, Predictor) and model.schema.linked:
-        return "a network over the linked tables"
-    if isinstance(model, Predictor) and model.user_module:
-        return f"your own {type(model.user_module.module).__name__}"
-    if isinstance(model, Predictor):
-        return f"backbone {model.architecture.backbone.removeprefix(BUILT_IN)}"
-    if isinstance(model, TabularModel):
-        return f"{model.kind} on neighbourhood summaries"
-    return ", ".join(member.name for member in model.members)

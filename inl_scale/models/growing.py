@@ -9,61 +9,11 @@ import torch
 from torch import Tensor
 
 from inl_scale.errors import InputError
-from inl_scale.graph.columns import Columns
-from inl_scale.graph.feature_names import Features
-from inl_scale.graph.scaling import Scaling
-from inl_scale.graph.schema import Schema
 from inl_scale.models.module_calls import build
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.user_module import user_model
 
 _SEVERAL = -2  # in the place of an axis: the classes lie along more than one
-
-
-def _grown_columns(earlier: Columns, fresh: Columns) -> dict[str, object]:
-    """The earlier inputs keep their places and their scaling, within bounds that widen to fit the new data."""
-    place = {name: index for index, name in enumerate(fresh.input_names)}
-    is_item = fresh.features.of_kind("flag", "word")
-    known = set(earlier.features.names)
-    added = [index for name, index in place.items() if name not in known and is_item[fresh.inputs[index]]]
-    features = fresh.features.keeping(np.isin(np.arange(len(is_item)), np.array(fresh.inputs)[added]), numbered=False)
-
-    old = earlier.scaling
-    new = fresh.scaling
-    lists = {"lower": [-1e30] * earlier.width, "upper": [1e30] * earlier.width} | old.model_dump(exclude_none=True)
-    for bound, wider in (("lower", min), ("upper", max)):
-        for index, name in enumerate(earlier.input_names):
-            if name in place and lists["lower"][index] < lists["upper"][index]:
-                own = place[name]
-                value = getattr(new, bound)[own] * new.scale[own] + new.center[own]
-                lists[bound][index] = wider(lists[bound][index], (value - old.center[index]) / old.scale[index])
-    for name in set(lists) - {"quantiles"}:
-        lists[name] += [getattr(new, name)[index] for index in added]
-    return {
-        "features": Features.joined([earlier.features, features]),
-        "inputs": [*earlier.inputs, *range(len(earlier.features), len(earlier.features) + len(added))],
-        "scaling": Scaling.model_validate(lists),
-        "origin": earlier.origin,
-        "degree_features": earlier.degree_features,
-    }
-
-
-def grown_schema(earlier: Schema, fresh: Schema) -> Schema:
-    """`fresh` is fitted on the new data."""
-    task = fresh.task.continuing(earlier.task)
-    linked = earlier.linked
-    if linked and fresh.linked:
-        columns = {
-            name: Columns.model_validate(_grown_columns(own, fresh.linked.columns.get(name, own)))
-            for name, own in linked.columns.items()
-        }
-        linked = linked.model_copy(update={"columns": columns})
-    conventions = {"directed": earlier.directed, "weighted": earlier.weighted, "weight_scale": earlier.weight_scale}
-    of_the_split = ("split", "ids", "own_rows", "node_counts")
-    origin = {name: value for name, value in earlier.origin.items() if name not in of_the_split}
-    origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
-    changes = {"task": task, "linked": linked, "origin": origin, "edges": earlier.edges}
-    return Schema.model_validate(_grown_columns(earlier, fresh) | conventions | changes)
 
 
 def _class_axes(model: Predictor) -> dict[str, int]:

@@ -11,16 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.invariance.masks import SoftFeatureMask
-from inl_scale.loader.linked.pairs import FreshNegatives, pair_width
+from inl_scale.loader.linked.pairs import pair_width
 from inl_scale.loader.linked.temporal import routes_of
 from inl_scale.loader.linked.trees import AGE_WIDTH, SHARED_WIDTH, Branch, TreeReader, Trees
+from inl_scale.loader.plan import cut
+from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
+from inl_scale.models.query import Query
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
 from inl_scale.ops.sparse import spmm, widened
+
+SEEDS_AT_ONCE = 512
 
 
 class _Encoder(nn.Module):
@@ -87,20 +91,57 @@ class LinkedPredictor(Predictor):
     def _needs_hidden_head(self) -> bool:
         return True
 
-    def tree_reader(
-        self,
-        store: Store,
-        view: View,
-        device: torch.device,
-        fanout: tuple[int, ...] = (),
-        training: np.ndarray | None = None,
-    ) -> TreeReader:
-        """In `training` on those nodes, links get fresh negatives."""
+    @property
+    def user_module(self) -> None:
+        return None
+
+    @property
+    def reads_edge_attr(self) -> bool:
+        return False
+
+    @property
+    def description(self) -> str:
+        return "a network over the linked tables"
+
+    @property
+    def is_a_plain_module(self) -> bool:
+        return False
+
+    @property
+    def other_columns(self) -> list[str]:
+        """Each with the links that lead to it."""
+        layout = self.schema.linked
+        assert layout
+        names = []
+        for route in self.routes:
+            columns = layout.columns[route.table].features.columns if route.table in layout.columns else []
+            names += [f"{route.path}.{column}" for column in (*columns, *layout.dates.get(route.table, ()))]
+        return names
+
+    def tree_reader(self, view: View, device: torch.device, fanout: tuple[int, ...] = ()) -> TreeReader:
         spec = self.architecture
-        reader = TreeReader(store, view, spec.layers, fanout or spec.fanout, spec.latest, device)
-        if training is not None and reader.tables.info.predicts_links:
-            reader.negatives = FreshNegatives(store, training)
-        return reader
+        return TreeReader(view, spec.layers, fanout or spec.fanout, spec.latest, device)
+
+    def takes_whole_view(self, view: View) -> bool:
+        return True
+
+    @torch.no_grad()
+    def predict_trees(self, batch: Trees) -> State:
+        h = self.embed(batch)
+        return self.schema.task.predictions(self.classify(h)), h
+
+    def predict(self, view: View, nodes: Tensor, query: Query) -> State:
+        """The trees are sampled as in training, with one key for all."""
+        group = query.group
+        model = self.copy_on(group.device)
+        reader = self.tree_reader(view, group.device, query.fanout)
+        empty = model.predict_trees(reader.trees_of(nodes[:0]))[: 1 + query.embeddings]
+        tables = [each.new_zeros(len(nodes), each.shape[1]) for each in empty]
+        for piece in cut(np.arange(len(nodes)), SEEDS_AT_ONCE)[group.rank :: group.size]:
+            places = slice(piece[0], piece[-1] + 1)
+            for table, rows in zip(tables, model.predict_trees(reader.trees_of(nodes[places]))):
+                table[places] = rows
+        return tuple(map(group.sum_, tables))
 
     def forward(self, batch: Trees) -> Tensor:  # type: ignore[override]
         return self.classify(self.embed(batch))

@@ -18,6 +18,7 @@ from inl_scale.models.module_calls import FAILURES, Graph, build, call, random_g
 from inl_scale.models.reach import ReceptiveField, measure_reach
 
 _NODES = 12
+_TARGETS = 3
 
 
 def has_exact_second_derivative(function: Callable[[], Tensor], inputs: list[Tensor]) -> bool:
@@ -116,10 +117,11 @@ class Probe:
         run = partial(call, self.module, self.graph._replace(x=self.graph.x.clone().requires_grad_()), self.shape)
         return why_unmaskable(self.module, run, partial(are_in_order, given=self.graph.edge_index))
 
-    def layer_with_false_second_derivative(self, masked: bool) -> str | None:
+    def layer_with_false_second_derivative(self, masked: bool = False, by_weights: bool = False) -> str | None:
         """The innermost one, or the module itself if the fault is in its own `forward`."""
         graph = self.graph._replace(x=self.graph.x.clone().requires_grad_())
         graph = graph._replace(mask=graph.edge_weight.clone().requires_grad_()) if masked else graph
+        graph = graph._replace(edge_weight=graph.edge_weight.clone().requires_grad_(by_weights))
         inputs = [each for each in (*graph, *self.module.parameters()) if each is not None and each.requires_grad]
         if has_exact_second_derivative(partial(call, self.module, graph, self.shape), inputs):
             return None
@@ -139,6 +141,24 @@ class Probe:
         few, many = (call(self.module.eval(), self.graph.with_edges(edges.repeat(n)), self.shape) for n in (8, 32))
         self.module.train()
         return bool((many - few).norm() > 0.5 * few.norm())
+
+    @torch.no_grad()
+    def is_unchanged_by_doubling(self, weight_factor: float) -> bool:
+        """Of one layer, with each edge twice. A self-loop's share would change, so the targets lose their features."""
+        x = self.graph.x.clone()
+        x[:_TARGETS] = 0
+        graph = self.graph._replace(x=x)
+        doubled = graph.with_edges(torch.arange(graph.edge_index.shape[1]).repeat(2))
+        doubled = doubled._replace(edge_weight=weight_factor * doubled.edge_weight)
+        once, twice = (call(self.module.eval(), each, self.shape)[:_TARGETS] for each in (graph, doubled))
+        self.module.train()
+        return bool((twice - once).norm() < 0.2 * once.norm())
+
+    def reads_only_incoming_edges(self) -> bool:
+        """Whether a node's output depends on the edges into it and on their ends' features, and on nothing else."""
+        if self.reach != ReceptiveField(1, False):
+            return False
+        return not any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in self.module.modules())
 
 
 def _is_learned(value: Any) -> bool:

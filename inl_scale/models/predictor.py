@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import copy
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import BaseModel
@@ -14,24 +15,28 @@ from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
 from inl_scale.invariance.masks import FeatureMask, Likeness, SoftFeatureMask, parameter_groups
 from inl_scale.models import fusion
-from inl_scale.models.backbone import Backbone, Shape
+from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.edge_gated import EdgeGated
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
 from inl_scale.models.gat import Gat
 from inl_scale.models.gcn import Gcn
 from inl_scale.models.gcnii import Gcnii
 from inl_scale.models.gpr import Gpr
+from inl_scale.models.layerwise import Layerwise
 from inl_scale.models.masks import EdgeMask, SignedEdgeMask, SoftEdgeMask, TopEdgeMask
+from inl_scale.models.query import Query
 from inl_scale.models.residual import Residual
 from inl_scale.models.sage import Sage
 from inl_scale.models.smoothed import Smoothed
 from inl_scale.models.user_module import UserModule
+from inl_scale.models.whole_batches import fitting_fanout, outputs_in_batches, takes_whole_graph
 from inl_scale.ops.activation import activate_
 from inl_scale.ops.affine import Affine, Fold, unmasked
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.memory import sent
 from inl_scale.ops.sparse import Pattern, widened
-from inl_scale.registry import Registry
+from inl_scale.registry import BUILT_IN, Registry
 
 _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
 _BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, "module": UserModule}
@@ -57,7 +62,7 @@ class Architecture(BaseModel):
     neighbour_labels: bool = False
     projected_directions: int = 0
     similarity_widths: tuple[int, ...] = ()
-    # Linked tables are sampled in prediction too.
+    # For a network that is sampled in prediction too.
     fanout: tuple[int, ...] = ()
     latest: bool = False
 
@@ -101,7 +106,7 @@ class Predictor(nn.Module):
 
     @property
     def user_module(self) -> UserModule | None:
-        return self.backbone if not self.schema.linked and isinstance(self.backbone, UserModule) else None
+        return self.backbone if isinstance(self.backbone, UserModule) else None
 
     @property
     def embedding_width(self) -> int:
@@ -109,7 +114,7 @@ class Predictor(nn.Module):
 
     @property
     def reads_edge_attr(self) -> bool:
-        return not self.schema.linked and self.backbone.reads_edge_attr
+        return self.backbone.reads_edge_attr
 
     @property
     def _needs_hidden_head(self) -> bool:
@@ -171,6 +176,59 @@ class Predictor(nn.Module):
     def forward(self, batch: Blocks) -> Tensor:
         """The logits of the seeds."""
         return self.classify(self.embed(batch), batch.labels)
+
+    def copy_on(self, device: torch.device) -> Self:
+        """In evaluation mode. Training may go on with the original."""
+        return copy.deepcopy(self, {id(self.schema): self.schema}).to(device).eval()
+
+    def layerwise(self, view: View, query: Query) -> Layerwise:
+        is_ours = self.architecture.backbone.startswith(BUILT_IN)  # a user's layers may not be thread-safe
+        return Layerwise(view, self.edge_mask, query, is_thread_safe=is_ours)
+
+    @torch.no_grad()
+    def predict(self, view: View, nodes: Tensor, query: Query) -> State:
+        """A row for each of `nodes`, in a table of predictions and perhaps one of embeddings."""
+        model = self.copy_on(query.group.device)
+        layerwise = model.layerwise(view, query)
+
+        def finish(h: Tensor, chunk: Tensor) -> State:
+            outputs = model.classify(h, None if query.labels is None else sent(query.labels[chunk], h.device))
+            predictions = model.schema.task.predictions(outputs)
+            return (predictions, h) if query.embeddings else (predictions,)
+
+        if model.user_module is None:
+            return layerwise.run(model.backbone, model.fold, nodes, finish)
+        logits, embeddings = outputs_in_batches(layerwise, model.user_module, model.fold, nodes)
+        tables = (finish(logits, nodes)[0], embeddings)
+        return tuple(table.to(view.device) for table in tables[: 1 + query.embeddings])
+
+    def takes_whole_view(self, view: View) -> bool:
+        """Otherwise an excerpt of `hops` around some nodes gives the same predictions for them."""
+        return self.user_module is not None and takes_whole_graph(view, self.user_module)
+
+    def fanout_on(self, view: View, asked: tuple[int, ...]) -> tuple[int, ...]:
+        """What it predicts with. A user's module holds a message for each edge, and so may not fit all."""
+        if self.user_module is None:
+            return asked
+        if self.takes_whole_view(view):
+            return ()
+        return asked or fitting_fanout(view, self.user_module, self.architecture.fanout)
+
+    @property
+    def description(self) -> str:
+        if self.user_module:
+            return f"your own {type(self.user_module.module).__name__}"
+        return f"backbone {self.architecture.backbone.removeprefix(BUILT_IN)}"
+
+    @property
+    def is_a_plain_module(self) -> bool:
+        """Whether it reads nothing but `x` and the edges."""
+        return not self.reads_labels and not self.schema.degree_features
+
+    @property
+    def other_columns(self) -> list[str] | None:
+        """Those that it reads in the place of the schema's features, if any."""
+        return None
 
     @property
     def hops(self) -> int:

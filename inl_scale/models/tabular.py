@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize as unit_length
 
+from inl_scale.graph.features import as_matrix
 from inl_scale.graph.known_labels import label_width
-from inl_scale.graph.node_tables import full_block, map_nodes, neighbour_means
+from inl_scale.graph.node_tables import full_block, map_nodes, neighbour_means, rows_at
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.models.gcn import propagate
+from inl_scale.models.query import Query
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.matrices import as_matrix
 from inl_scale.ops.rows import Rows, SparseRows, dense
 
 WIDEST = 128  # inputs that are summarised as they are
@@ -137,6 +138,26 @@ class TabularModel:
 
     def outputs(self, examples: Examples) -> Tensor:
         raise NotImplementedError
+
+    def predict(self, view: View, nodes: Tensor, query: Query) -> tuple[Tensor, ...]:
+        """A row for each of `nodes`, in a table of predictions."""
+        summaries = Summaries(view, self, query.labels, query.group)
+
+        def predictions(chunk: Tensor) -> tuple[Tensor]:
+            return (self.schema.task.predictions(self.outputs(summaries.of(chunk))),)
+
+        (table,) = map_nodes(view, nodes, predictions, query.group)
+        return (rows_at(table, nodes),)
+
+    def takes_whole_view(self, view: View) -> bool:
+        return False
+
+    def fanout_on(self, view: View, asked: tuple[int, ...]) -> tuple[int, ...]:
+        return asked
+
+    @property
+    def description(self) -> str:
+        return f"{self.kind} on neighbourhood summaries"
 
     def tables(self, view: View, own: Tensor, group: Group) -> list[Tensor]:
         tables = [own]

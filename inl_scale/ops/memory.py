@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.machine import usable_cores
-from inl_scale.ops.spill import SPILL_BYTES, scratch_array
+from inl_scale.ops.paging import SPILL_BYTES, scratch_array
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD = -1

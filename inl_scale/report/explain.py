@@ -28,7 +28,7 @@ from inl_scale.inference.predictions import nodes_with_ids, predict_nodes
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.inl.modularity import Guard
 from inl_scale.methods.inl_plus.method import Gates
-from inl_scale.models.blend import description_of, network_in
+from inl_scale.models.blend import network_in
 from inl_scale.models.linked import LinkedPredictor
 from inl_scale.ops.collectives import Group
 from inl_scale.outputs import check_replaceable, list_files
@@ -205,7 +205,7 @@ def _training_story(run: Path, saved: SavedModel, evaluator: Evaluator) -> dict[
     return {
         "run": run.resolve().name,
         "method": load_config(run / CONFIG_FILE, {}).method if (run / CONFIG_FILE).exists() else None,
-        "model": description_of(saved.model),
+        "model": saved.model.description,
         "leaderboard": leaderboard_rows(result) if "candidates" in result else None,
         "metric": metric,
         "scores": scores,

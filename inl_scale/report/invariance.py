@@ -16,9 +16,9 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from inl_scale.inference.subgraph import Subgraph
 from inl_scale.models.blend import network_in
 from inl_scale.models.predictor import Predictor
+from inl_scale.models.query import Query
 from inl_scale.ops.collectives import Group
 
 BINS = 4000  # of edge weights: fine enough to give their ROC-AUC without holding them
@@ -39,11 +39,9 @@ class EdgeInvariance:
         evaluator = Evaluator(store, Group(device=device), standardize_domains=saved.standardize_domains)
         self.store = store
         network = network_in(saved.model)
-        self.exact = (
-            Subgraph(evaluator.view_for(network, None), torch.arange(0), None, evaluator.group).layerwise(network)
-            if network
-            else None
-        )
+        self.exact = None
+        if network:
+            self.exact = network.copy_on(device).layerwise(evaluator.view_for(network, None), Query(evaluator.group))
         self.view = self.exact.view if self.exact else View(store, saved.model.schema, store.last_tier, torch.float32)
         self.z = self.exact.mask_embeddings(self.view.all_nodes()) if self.exact else None
 

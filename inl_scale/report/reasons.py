@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.omission import Occlusion, Omission
+from inl_scale.inference.occlusion import Occlusion
+from inl_scale.inference.omission import Omission
 from inl_scale.inference.predictions import by_sight
 from inl_scale.inference.user_features import UserFeature, by_column, user_features
 from inl_scale.models.blend import AnyModel

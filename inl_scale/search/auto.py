@@ -22,7 +22,7 @@ from inl_scale.engines.job import local_device
 from inl_scale.engines.settings import Resources
 from inl_scale.errors import InputError, TrainingError
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.schema import Schema, has_classes
+from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
@@ -34,15 +34,14 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.printing import fraction
-from inl_scale.registry import MODULE, USER_MODEL
 from inl_scale.search.communities import can_stand_in, with_communities_held_out
 from inl_scale.search.ensemble import Ensemble, Finished
 from inl_scale.search.kept_model import KeptModel
 from inl_scale.search.made_shifts import MOST_LABELLED, known_nodes, made_shifts, share_moved
-from inl_scale.search.portfolio import ADAPTING, candidates, linked_candidates, network_settings, without_validation
+from inl_scale.search.portfolio import ADAPTING, candidates, without_validation
 from inl_scale.search.trials import Trial, outcomes
-from inl_scale.training.budget import Budget
 from inl_scale.training.fit import propose
+from inl_scale.training.settings import Budget
 from inl_scale.training.setup import new_trainer
 
 if TYPE_CHECKING:
@@ -85,24 +84,13 @@ class Search:
         self.environments: Tensor | None = None  # that a candidate found, for `explain`
 
     def _portfolio(self, choices: dict[str, list[float]]) -> dict[str, dict[str, Any]]:
-        nodes = len(self.store.labelled(TRAIN))
         with_labels = self.ensemble.can_judge_labels or bool(choices)
-        found = (
-            linked_candidates(nodes, bool(self.store.linked.info.target))
-            if self.store.linked
-            else candidates(nodes, with_labels, self.schema, self.options.transductive)
-        )
-        if USER_MODEL.get():
-            found = {
-                "model": (found["network"] if self.store.linked else network_settings(nodes)) | {"backbone": MODULE}
-            } | found
+        found = candidates(self.store, self.schema, with_labels, self.options.transductive)
         if self.options.transductive and _training_graph_is_separate(self.store):
             # Other graphs would only skew the scaling, and self-training loses there more often than it wins.
             found = {name: each | {"transductive": name == ADAPTING} for name, each in found.items()}
             if ADAPTING not in choices:
                 found.pop(ADAPTING, None)
-        if not self.store.linked and self.store.has_only_degrees:
-            found |= {name: each | {"degree_features": "relative"} for name, each in found.items() if name != "model"}
         if self.ensemble.evens_shares:
             found = {name: each | {"even_shares": True} for name, each in found.items()}
         if lacking := choices.keys() - found.keys():
@@ -113,10 +101,9 @@ class Search:
         return {name: found[name] for name in choices or found}
 
     def _made_shifts(self) -> list[MadeShift]:
-        store = self.store
-        if store.linked or not has_classes(self.schema) or time.time() >= self.deadline:
+        if time.time() >= self.deadline:
             return []
-        return made_shifts(Evaluator(store, self.group, self.options.transductive), self.schema, self.options.seed)
+        return made_shifts(Evaluator(self.store, self.group, self.options.transductive), self.schema, self.options.seed)
 
     def _moved_shares(self) -> float | None:
         """How far the classes that self-training gives the target lie from training's, in total variation."""
@@ -254,8 +241,6 @@ class Search:
 
 
 def _training_graph_is_separate(store: Store) -> bool:
-    if store.linked:
-        return False
     tier = store.tier_of(TRAIN)
     degree = store.adjacency.degree[:, : store.manifest.tier_sizes[tier]]
     return np.array_equal(degree[tier], degree[store.last_tier])

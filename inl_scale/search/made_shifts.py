@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 
 from inl_scale.checking.profile import MadeShift
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.schema import Schema
+from inl_scale.graph.schema import Schema, has_classes
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
@@ -51,8 +51,8 @@ class Structure:
         first = random.integers(self.degree[rows])
         second = (first + 1 + random.integers(self.degree[rows] - 1)) % self.degree[rows]
         ends = tuple(self.graph.indices[self.graph.indptr[rows] + each] for each in (first, second))
-        linked = np.asarray(self.graph[ends]).ravel() if len(rows) else None
-        return np.bincount(rows, linked, len(self.nodes)) / TRIED_PAIRS
+        are_joined = np.asarray(self.graph[ends]).ravel() if len(rows) else None
+        return np.bincount(rows, are_joined, len(self.nodes)) / TRIED_PAIRS
 
     def nearness_to(self, row: int) -> np.ndarray:
         """Personalised PageRank."""
@@ -148,6 +148,8 @@ class _Labelled:
 def made_shifts(evaluator: Evaluator, schema: Schema, seed: int) -> list[MadeShift]:
     """No test node's label is read."""
     store = evaluator.store
+    if store.linked or not has_classes(schema):
+        return []
     tier = evaluator.tier_for(VALID)
     structure = Structure(store, tier)
     known = known_nodes(store)

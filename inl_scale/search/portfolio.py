@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema, has_classes
+from inl_scale.graph.store import Store
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.tabular import TabularModel
+from inl_scale.registry import MODULE, USER_MODEL
 
 STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
 ADAPTING = "self-training"
@@ -22,7 +25,7 @@ def network_settings(training_nodes: int) -> dict[str, Any]:
     return sizes | {"lr": 0.005, "epochs": 80, "patience": 10, "average_steps": 10}
 
 
-def linked_candidates(training_nodes: int, of_pairs: bool) -> dict[str, dict[str, Any]]:
+def _linked_candidates(training_nodes: int, of_pairs: bool) -> dict[str, dict[str, Any]]:
     network: dict[str, Any] = network_settings(training_nodes) | {
         "sampling": "latest",
         "fanout": (16, 4),
@@ -38,11 +41,22 @@ def linked_candidates(training_nodes: int, of_pairs: bool) -> dict[str, dict[str
     return found | {"network+inl": network | {"method": "built-in:inl", "environment_source": "known"}}
 
 
-def candidates(
-    training_nodes: int, with_labels: bool, schema: Schema, adapts: bool = False
-) -> dict[str, dict[str, Any]]:
+def candidates(store: Store, schema: Schema, with_labels: bool, adapts: bool = False) -> dict[str, dict[str, Any]]:
     """Their settings, the most needed first. `built-in:` keeps a user's own names from hiding these parts."""
-    network = network_settings(training_nodes)
+    nodes = len(store.labelled(TRAIN))
+    if store.linked:
+        found = _linked_candidates(nodes, bool(store.linked.info.target))
+    else:
+        found = _graph_candidates(nodes, schema, with_labels, adapts)
+        if store.has_only_degrees:
+            found = {name: each | {"degree_features": "relative"} for name, each in found.items()}
+    if not USER_MODEL.get():
+        return found
+    return {"model": found.get("network", network_settings(nodes)) | {"backbone": MODULE}} | found
+
+
+def _graph_candidates(nodes: int, schema: Schema, with_labels: bool, adapts: bool) -> dict[str, dict[str, Any]]:
+    network = network_settings(nodes)
     residual = network | {
         "backbone": "built-in:residual",
         "degree_features": "relative",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from inl_scale.commands.defaults import suited_to
+from inl_scale.commands.defaults import methods_to_compare, suited_to
 from inl_scale.commands.run_folder import read_history
 from inl_scale.commands.settings import CompareOptions
 from inl_scale.config import Config
@@ -29,7 +29,6 @@ from inl_scale.training.checkpoint import as_begun, check_same_data, check_same_
 from inl_scale.training.selection import Standing, best_first, choose
 
 STUDY_FILE = "study.json"
-LINKED_METHODS = ("inl", "linear", "trees")  # the default for linked tables
 SEARCH_SEEDS_FROM = 1_000_000  # so that no final run shares a seed with the search
 
 
@@ -42,8 +41,7 @@ class Study:
         if (out / STUDY_FILE).exists():
             earlier = read_json(out / STUDY_FILE, "copy it again, or choose a new --out")["settings"]
             self.base = as_begun(base, earlier)
-        is_asked = "methods" in options.model_fields_set or not store.linked
-        self.methods = list(dict.fromkeys([BASELINE, *(options.methods if is_asked else LINKED_METHODS)]))
+        self.methods = list(dict.fromkeys([BASELINE, *methods_to_compare(store, options)]))
 
     def trial(self, method: str, number: int, seed: int | None = None) -> Trial:
         """A trial of the search, or with `seed`, a final run of that trial's settings."""

@@ -18,7 +18,7 @@ from inl_scale.files import read_json, write_whole
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.printing import fraction
-from inl_scale.training.budget import Budget
+from inl_scale.training.settings import Budget
 
 if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster

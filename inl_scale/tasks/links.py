@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from inl_scale.graph.negatives import PARTNER, POSITIVE, RANDOM
 from inl_scale.tasks.binary_scores import BinaryLabels, mean_ranking_score
+
+POSITIVE, RANDOM, PARTNER, POPULAR = range(4)  # a true link, and the kinds of negative
 
 
 def list_scores(

@@ -24,11 +24,11 @@ from inl_scale.methods.context import HeldOut
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.models.predictor import Architecture
-from inl_scale.training.budget import Budget
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.events import BestModel, Channel, Checkpoint, EpochsDone, Event, Notice, Stepped
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import DivergenceError, Position, epoch_figures
+from inl_scale.training.settings import Budget
 from inl_scale.training.state import restore, state_of
 from inl_scale.training.validation import Best, Validator
 

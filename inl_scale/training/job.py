@@ -17,11 +17,11 @@ from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable, tf32_products
-from inl_scale.training.budget import Budget
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.events import Channel
 from inl_scale.training.fit import Fit
 from inl_scale.training.race import Race
+from inl_scale.training.settings import Budget
 from inl_scale.training.setup import new_trainer
 from inl_scale.training.stages import fit_in_stages
 

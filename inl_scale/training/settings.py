@@ -1,7 +1,10 @@
-"""Settings of the optimiser and its steps."""
+"""Settings of the optimiser and its steps, and the limits that a search puts on a run."""
 
 from __future__ import annotations
 
+import math
+import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -35,3 +38,14 @@ class FitSettings(Settings):
     checkpoint_epochs: int = setting(1, "epochs between checkpoints", ge=1)
     checkpoint_seconds: float = setting(600, "seconds between checkpoints within an epoch", ge=0)
     keep_checkpoints: int = setting(3, "checkpoints to keep", ge=1)
+
+
+@dataclass(frozen=True)
+class Budget:
+    deadline: float = math.inf  # by the wall clock, which hosts share; the run then keeps its best so far
+    splits: tuple[str, ...] | None = None  # the only ones that it may score
+    retraining_epochs: int | None = None  # or stages; if given, it trains on validation's nodes too
+
+    @property
+    def is_spent(self) -> bool:
+        return time.time() >= self.deadline

@@ -91,7 +91,7 @@ def _loader(store: Store, view: View, model: Predictor, config: Config, group: G
 
     nodes = store.labelled(TRAIN)
     if isinstance(model, LinkedPredictor):
-        source: ViewSource = TreeSource(model.tree_reader(store, view, group.device, training=nodes))
+        source: ViewSource = TreeSource(model.tree_reader(view, group.device), store, nodes)
     else:
         source = ViewSource(view, group.device, config.sampler, by_layer=sampling_for(view, config, group) == "layer")
         source.padded_fanout = config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()

@@ -25,8 +25,8 @@ from inl_scale.methods.tabular import Problem
 from inl_scale.models.tabular import TABULAR_MODELS, Examples, Narrower, Propagated, TabularModel
 from inl_scale.ops.collectives import Group
 from inl_scale.tasks.settings import merit
-from inl_scale.training.budget import Budget
 from inl_scale.training.events import BestModel, Channel, EpochsDone
+from inl_scale.training.settings import Budget
 
 MOST_CELLS = 1 << 25  # of the training nodes' summaries and outputs, which are held at once
 PATIENCE = 8

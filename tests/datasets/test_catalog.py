@@ -384,7 +384,7 @@ def test_ogbs_objects_are_data(ogb, tmp_path, monkeypatch, kind):
 
 
 def test_ogb_makes_no_release_check():
-    code = "from inl_scale.datasets.ogb_catalog import entry_of; entry_of('ogbn-arxiv'); "
+    code = "from inl_scale.datasets.ogb_raw import entry_of; entry_of('ogbn-arxiv'); "
     code += "print(sys.modules['ogb'].version.check_outdated)"
     fake = "import sys, types; sys.modules['outdated'] = types.SimpleNamespace(check_outdated=print); "
     assert run(sys.executable, "-c", fake + code).strip() == "None"

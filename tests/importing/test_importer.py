@@ -349,7 +349,7 @@ def test_a_large_node_table_passes_through_disk_to_the_same_store(tmp_path, monk
     pyarrow.parquet.write_table(pa.table(columns | {"vector": vectors}), tmp_path / "nodes.parquet", row_group_size=90)
     tables = {"nodes": tmp_path / "nodes.parquet", "edges": pa.table({"source": [0, 1], "target": [1, 2]})}
     whole = Store(inl_scale.import_graph("tables", tmp_path / "whole", **tables))
-    monkeypatch.setattr("inl_scale.ops.spill.SPILL_BYTES", 100)
+    monkeypatch.setattr("inl_scale.ops.paging.SPILL_BYTES", 100)
     monkeypatch.setattr("inl_scale.importing.columns._CELLS_AT_ONCE", 333)
     monkeypatch.setattr("inl_scale.importing.node_table._IDS_AT_ONCE", 77)
     assert Store(inl_scale.import_graph("tables", tmp_path / "streamed", **tables)).fingerprint == whole.fingerprint

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 import inl_scale
 from benchmarks.common import trainer_for
 from inl_scale.graph.store import Store
-from inl_scale.search.portfolio import linked_candidates
+from inl_scale.search.portfolio import candidates
 from tests.graphs import assert_same_run, history
 from tests.interruptions import interrupt, stop_at
 from tests.shops import cut_at, day, scrambled_after, shop_tables, write_linked
@@ -141,8 +141,8 @@ def test_it_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_from_raw_payments_to_a_ranked_list(cli, tmp_path, monkeypatch):
-    shorter = lambda *data: {name: own | {"epochs": 3} for name, own in linked_candidates(*data).items()}  # noqa: E731
-    monkeypatch.setattr("inl_scale.search.auto.linked_candidates", shorter)
+    shorter = lambda *data: {name: own | {"epochs": 3} for name, own in candidates(*data).items()}  # noqa: E731
+    monkeypatch.setattr("inl_scale.search.auto.candidates", shorter)
     data, run = tmp_path / "payments", tmp_path / "run"
     cli("generate", "payments", "--accounts", 1500, "--out", data).ok()
     assert inl_scale.auto(data, run, quiet=True).scores["test"] > 0.8

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import inl_scale
-from inl_scale.graph.negatives import POSITIVE
 from inl_scale.importing.opening import opened
+from inl_scale.tasks.links import POSITIVE
 
 START = pd.Timestamp("2024-01-01")
 CHANCE_MRR = np.mean(1 / np.arange(1, 22))
@@ -91,7 +91,7 @@ def cases():
 
 @pytest.mark.parametrize("data", cases())
 def test_every_metric_is_at_chance(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.inference.ranking.fit_rankers", lambda *_: {})
+    monkeypatch.setattr("inl_scale.inference.linked.ranking.fit_rankers", lambda *_: {})
     monkeypatch.setattr("inl_scale.importing.linked.link_rows.RANKED_LINKS", 400)
     with opened(data) as store:
         run = inl_scale.train(store, tmp_path, method="trees", quiet=True)

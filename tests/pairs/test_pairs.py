@@ -4,10 +4,9 @@ import pytest
 
 import inl_scale
 from benchmarks.common import trainer_for
-from inl_scale.graph.negatives import PARTNER, POPULAR, POSITIVE, RANDOM
-from inl_scale.graph.pair_history import pair_figures
+from inl_scale.graph.linked.pair_history import pair_figures
 from inl_scale.importing.opening import opened
-from inl_scale.tasks.links import ranking_scores
+from inl_scale.tasks.links import PARTNER, POPULAR, POSITIVE, RANDOM, ranking_scores
 from tests import user_models
 from tests.graphs import assert_same_run
 from tests.streams import QUICK, described, stream

@@ -8,7 +8,7 @@ import torch
 import inl_scale
 from benchmarks.common import trainer_for
 from benchmarks.trust import without
-from inl_scale.inference import omission
+from inl_scale.inference import occlusion
 from inl_scale.models.linked import LinkedPredictor
 from tests.commands.test_check import accounts
 from tests.graphs import shifted_store
@@ -65,9 +65,9 @@ def test_values_are_shown_as_they_were_written(tmp_path):
 
 
 def test_large_surroundings_still_reach_every_hop(toy, monkeypatch):
-    monkeypatch.setattr(omission, "MOST_EXACT_NODES", 3)
+    monkeypatch.setattr(occlusion, "MOST_EXACT_NODES", 3)
     view = trainer_for(toy, method="erm", transductive=True).context.view
-    assert omission._surroundings(view, torch.tensor([5]), 10, (100, 8, 4)).degree.min() > 0
+    assert occlusion._surroundings(view, torch.tensor([5]), 10, (100, 8, 4)).degree.min() > 0
 
 
 def test_many_links_cost_explain_few_passes(tmp_path, monkeypatch):

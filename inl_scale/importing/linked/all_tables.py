@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from inl_scale.compat import ReadingRules
 from inl_scale.graph.build import ArrayFiles
-from inl_scale.graph.linked import ALWAYS, Layout, Link, TableInfo
+from inl_scale.graph.linked.tables import ALWAYS, Layout, Link, TableInfo
 from inl_scale.graph.manifest import ImportReport
 from inl_scale.importing.ids import key_hashes, plain_key
 from inl_scale.importing.linked import link_graph

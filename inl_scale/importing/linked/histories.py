@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from inl_scale.graph.linked import ALWAYS, Link, LinkedTables
+from inl_scale.graph.linked.tables import ALWAYS, Link, LinkedTables
 from inl_scale.graph.moments import column_moments
 from inl_scale.graph.stored_features import StoredFeatures, some_of
 from inl_scale.importing.linked.recipe import LinkedRecipe, Measure

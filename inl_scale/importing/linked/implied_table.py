@@ -10,7 +10,7 @@ import pyarrow as pa
 from inl_scale.graph.build import ArrayFiles
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import id_order
-from inl_scale.graph.linked import TableInfo
+from inl_scale.graph.linked.tables import TableInfo
 from inl_scale.importing.ids import IdIndex
 
 _CHUNKS_AT_ONCE = 8

@@ -15,16 +15,15 @@ from inl_scale.compat import FORMAT, ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.graph.build import ArrayFiles, Nodes, write_store
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.linked import Layout, LinkedInfo, LinkedTables
+from inl_scale.graph.linked.tables import Layout, LinkedInfo, LinkedTables
 from inl_scale.graph.manifest import TRAIN, ImportReport
-from inl_scale.graph.negatives import POSITIVE
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import check_destination
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing import column_report
 from inl_scale.importing.labels import Labels
 from inl_scale.importing.linked.all_tables import AllTables
-from inl_scale.importing.linked.description import Description, read_description
+from inl_scale.importing.linked.description import Description, LinkedOptions, read_description
 from inl_scale.importing.linked.histories import measures_of
 from inl_scale.importing.linked.leaks import check_hides_own_events, leak_warnings
 from inl_scale.importing.linked.link_graph import shortcuts
@@ -34,9 +33,9 @@ from inl_scale.importing.linked.sources import as_plain_file, name_of
 from inl_scale.importing.linked.summaries import EarlierLabels, summaries_of
 from inl_scale.importing.linked.task_table import TaskTable
 from inl_scale.importing.linked.times import Clock, TimeColumn
-from inl_scale.importing.options import LinkedOptions
 from inl_scale.importing.recipe import Reading
 from inl_scale.outputs import check_not_an_input
+from inl_scale.tasks.links import POSITIVE
 from inl_scale.tasks.table import task_storing
 from inl_scale.tasks.task import StoredLabels
 

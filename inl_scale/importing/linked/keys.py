@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from inl_scale.errors import InputError
-from inl_scale.graph.negatives import chances
+from inl_scale.graph.linked.negatives import chances
 from inl_scale.importing.ids import IdIndex, key_hashes, key_text, plain_key
 from inl_scale.importing.linked.description import JOINER, FileDescription
 from inl_scale.importing.options import TableOptions

@@ -6,9 +6,9 @@ import numpy as np
 
 from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes
-from inl_scale.graph.linked import ALWAYS, LinkedTables
+from inl_scale.graph.linked.pair_history import are_joined
+from inl_scale.graph.linked.tables import ALWAYS, LinkedTables
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.pair_history import are_joined
 from inl_scale.graph.stored_features import at_most
 from inl_scale.tasks.binary_scores import BinaryLabels, mean_ranking_score
 from inl_scale.tasks.table import has_label, task_storing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphlib import TopologicalSorter
 
-from inl_scale.graph.linked import Layout, Link
+from inl_scale.graph.linked.tables import Layout, Link
 
 
 def _reached_from(table: str, links: list[Link]) -> set[str]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.graph.linked import LinkedTables
+from inl_scale.graph.linked.negatives import Negatives, chances, known_links, training_kinds
+from inl_scale.graph.linked.tables import LinkedTables
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.negatives import PARTNER, POSITIVE, RANDOM, Negatives, chances, known_links, training_kinds
 from inl_scale.graph.splits import Splits
+from inl_scale.tasks.links import PARTNER, POSITIVE, RANDOM
 
 RANKED_LINKS = 1000  # of each held-out split, for MRR and the historical negatives
 RIVALS = 20  # random negatives that each is ranked among

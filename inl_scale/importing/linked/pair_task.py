@@ -11,14 +11,15 @@ import pyarrow.compute as pc
 from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes
 from inl_scale.graph.ids import id_order
-from inl_scale.graph.linked import MADE_UP_UNIT, LinkedTables
+from inl_scale.graph.linked.negatives import chances
+from inl_scale.graph.linked.tables import MADE_UP_UNIT, LinkedTables
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.negatives import POSITIVE, chances
 from inl_scale.importing.ids import key_hashes, plain_key, read_ids
 from inl_scale.importing.labels import Labels
 from inl_scale.importing.linked.keys import oriented
 from inl_scale.importing.linked.link_rows import LinkRows, with_negatives
 from inl_scale.importing.linked.task_table import TaskTable
+from inl_scale.tasks.links import POSITIVE
 from inl_scale.tasks.table import has_label
 
 ONLY_PASS_MESSAGES = 0.5  # of the training links of a graph with no times

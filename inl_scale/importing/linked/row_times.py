@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from inl_scale.graph.linked import ALWAYS, NEVER
+from inl_scale.graph.linked.tables import ALWAYS, NEVER
 from inl_scale.importing.ids import IdIndex
 from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.sheet import Sheet, mask_of

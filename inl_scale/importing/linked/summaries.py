@@ -11,13 +11,13 @@ import duckdb
 import numpy as np
 
 from inl_scale.graph.feature_names import FeatureGroup, Features
-from inl_scale.graph.linked import ALWAYS, LinkedTables
-from inl_scale.graph.pair_history import pair_figures
+from inl_scale.graph.linked.pair_history import pair_figures
+from inl_scale.graph.linked.tables import ALWAYS, LinkedTables
 from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing.linked.histories import History, Reach, SingleRow, named, values_of
 from inl_scale.importing.linked.recipe import LinkedRecipe, Measure
 from inl_scale.importing.linked.running_totals import totals_as_of
-from inl_scale.ops.spill import scratch_array
+from inl_scale.ops.paging import scratch_array
 
 _CELLS_AT_ONCE = 1 << 23
 _ROWS_AT_ONCE = 1 << 16

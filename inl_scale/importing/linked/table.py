@@ -16,13 +16,14 @@ from inl_scale.errors import InputError
 from inl_scale.graph.build import ArrayFiles
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import id_order
-from inl_scale.graph.linked import NEVER, TableInfo
+from inl_scale.graph.linked.tables import NEVER, TableInfo
 from inl_scale.graph.manifest import ImportReport
 from inl_scale.importing import column_report
 from inl_scale.importing.columns import ColumnEncoder
 from inl_scale.importing.dates import TimeKind
 from inl_scale.importing.ids import IdIndex, distinct_rows, key_hashes, key_text, plain_key, read_ids
-from inl_scale.importing.kinds import ColumnKind, Unused, column_kind
+from inl_scale.importing.judging import ColumnJudge
+from inl_scale.importing.kinds import ColumnKind, Unused
 from inl_scale.importing.linked.description import TableDescription
 from inl_scale.importing.linked.feature_spool import FeatureSpool
 from inl_scale.importing.linked.keys import KeyColumn, key_parts, keyed_sheets, oriented
@@ -32,7 +33,7 @@ from inl_scale.importing.linked.times import Clock, TimeColumn
 from inl_scale.importing.numbers import decimal_mark
 from inl_scale.importing.sheet import Sheet, mask_of, without_missing_words
 from inl_scale.importing.spelling import Spelling, no_and_yes_by_column
-from inl_scale.ops.spill import scratch_array
+from inl_scale.ops.paging import scratch_array
 
 MOST_JUDGED_ROWS = 100_000
 _ROWS_AT_ONCE = 1 << 18
@@ -206,26 +207,16 @@ class TableImport:
         sample = self.sample
         for name in table.ignore:
             sample.require(name, "ignore:")
-        asked: dict[str, ColumnKind] = {sample.require(name, "numeric:"): "number" for name in table.numeric}
-        asked |= {sample.require(name, "text:"): "text" for name in table.text}
-        asked |= {sample.require(name, "categorical:"): "category" for name in table.categorical}
+        judge = ColumnJudge(sample, table, np.ones(len(sample), bool), self.beside)
         roles = self._roles()
         recipe = TableRecipe(
             kinds={}, time=self.times.column.kind if self.times.column else None, max_categories=table.max_categories
         )
         recipe.in_advance = [sample.require(name, "known_in_advance:") for name in table.known_in_advance]
         for name in (name for name in sample.names if name not in roles):
-            kind: ColumnKind | Unused = _EMPTY
-            if sample.values(name).null_count < len(sample):
-                every_row = np.ones(len(sample), bool)
-                kind = asked.get(name) or column_kind(sample, name, every_row, table.max_categories, self.beside)
-            if unused := kind if isinstance(kind, Unused) else self._enter(recipe, name, kind, name in asked):
-                self.report.columns.append(column_report.unused_report(self.name, name, unused))
-                if unused.surprising:
-                    self.report.warnings.append(
-                        f"{table.file}: column '{name}' is not used, since it holds {unused.reason}: {unused.change}."
-                    )
-
+            kind = _EMPTY if sample.values(name).null_count == len(sample) else judge.kind_of(name)
+            if unused := kind if isinstance(kind, Unused) else self._enter(recipe, name, kind, name in judge.asked):
+                self.report.columns.append(judge.leave_out(self.name, name, unused, self.report))
         recipe.spelling = Spelling(no_and_yes=no_and_yes_by_column(sample, recipe.kinds))
         encoder = self._encoder(sample, recipe, table.decimal)
         recipe.spelling.decimal = encoder.decimal_mark

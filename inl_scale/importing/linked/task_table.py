@@ -10,10 +10,10 @@ import pyarrow as pa
 from inl_scale.compat import ReadingRules
 from inl_scale.errors import InputError
 from inl_scale.graph.build import Nodes
-from inl_scale.graph.linked import WHENEVER
+from inl_scale.graph.linked.tables import WHENEVER
 from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
 from inl_scale.graph.splits import SplitRule, Splits
-from inl_scale.importing import column_report, shifts
+from inl_scale.importing import column_report
 from inl_scale.importing.columns import numbered
 from inl_scale.importing.ids import key_hashes, read_ids
 from inl_scale.importing.kinds import Unused, is_row_index
@@ -23,6 +23,7 @@ from inl_scale.importing.linked.keys import key_parts, keyed_sheets
 from inl_scale.importing.linked.times import Clock
 from inl_scale.importing.recipe import Reading
 from inl_scale.importing.sheet import Sheet
+from inl_scale.importing.splits import invented_splits, stated_splits
 from inl_scale.tasks.table import has_label
 
 PERIODS = 4
@@ -106,48 +107,25 @@ class TaskTable:
                 )
                 self.sheet.refuse(own & (self.times > np.median(later)), column, problem)
 
-    def _named(self, given: str | None, key: str) -> str | None:
-        return self.sheet.require(given, f"{key}:") if given and not self.to_apply else self.sheet.find(given or key)
-
     def _splits(self) -> Splits:
-        sheet = self.sheet
-        if self.task.split_by and (column := self._named(self.task.split_by, "split_by")):
-            self.roles.setdefault(column, ("the shift, and so the split", "split_by:"))
-            return shifts.from_shift(sheet, column, self.options, not self.to_apply)
-        if column := self._named(self.task.split, "split"):
-            self.roles[column] = ("the split", "split:")
-            return shifts.from_column(sheet, column, self.report.warnings)
-        return self._invented_split()
-
-    def _invented_split(self) -> Splits:
-        sheet = self.sheet
+        if stated := stated_splits(self.sheet, self.options, self.to_apply, self.report):
+            self.roles = stated.roles | self.roles
+            return stated.splits
         ids = self._split_ids()
         labelled = has_label(self.labels.values)
-        origin = self.reading.schema.origin if self.reading else {}
-        rule = SplitRule(**origin["split"]) if "split" in origin else None
-        if (self.to_apply and rule is None) or not labelled.any():
+        if not labelled.any():
             self.report.split = "absent"
-            return Splits.all_test(len(sheet))
-        self.report.split = "invented"
+            return Splits.all_test(len(ids))
+        fresh = SplitRule.by_time(self.times[labelled])
+        is_by_rows = bool(self.reading and self.reading.purpose == "resume" and not self.sheet.rules.goes_by_ids)
+        splits, self.split_rule = invented_splits(
+            ids, labelled, fresh, self.reading, self.report, is_by_rows=is_by_rows, times=self.times
+        )
         if not self.to_apply:
-            rule = self._new_rule(np.unique(self.times[labelled]), rule)
-        assert rule
-        if not self.sheet.rules.goes_by_ids and self.reading and self.reading.purpose == "resume" and not rule.cuts:
-            return Splits.random(labelled, 0)  # or the run would train on its own test rows
-        self.split_rule = rule
-        return rule.splits(ids, labelled, self.times)
-
-    def _new_rule(self, times: np.ndarray, earlier: SplitRule | None) -> SplitRule:
-        if len(times) < 3 or (earlier and not earlier.cuts):
-            self.report.warnings.append(
-                f"{self.sheet.path} has no split, so a random one is used. It measures no shift."
-            )
-            return earlier or SplitRule()
-        self.report.warnings.append(f"{self.sheet.path} has no split, so its times are cut 60 / 20 / 20.")
-        first_test = min(round(0.8 * len(times)), len(times) - 1)
-        first_valid = min(round(0.6 * len(times)), first_test - 1)
-        rule = SplitRule(cuts=(times[first_valid], times[first_test]))
-        return rule if earlier is None or earlier.spares_the_test_of(rule) else earlier
+            is_by_time = self.split_rule and self.split_rule.cuts
+            how = "its times are cut 60 / 20 / 20" if is_by_time else "a random one is used. It measures no shift"
+            self.report.warnings.append(f"{self.sheet.path} has no split, so {how}.")
+        return splits
 
     def last_early_time(self) -> float:
         """Rows up to this time come before validation, or are in training's sight anyway."""
@@ -182,7 +160,7 @@ class TaskTable:
 
     def _environments(self) -> tuple[np.ndarray | None, list[str]]:
         """The `env` column, or else periods with about as many training rows each."""
-        if column := self._named(self.task.env, "env"):
+        if column := self.sheet.optional(self.task.env, "env", self.to_apply):
             self.roles.setdefault(column, ("the known environment", "env:"))
             return numbered(self.sheet.text(column))
         training = self.times[self.splits.mask_of(TRAIN)]

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from inl_scale.errors import InputError
-from inl_scale.graph.linked import NEVER
+from inl_scale.graph.linked.tables import NEVER
 from inl_scale.importing import dates
 from inl_scale.importing.dates import TimeKind
 from inl_scale.importing.linked import instants

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from inl_scale.graph.linked import Layout, LinkedTables
+from inl_scale.graph.linked.negatives import Negatives, known_links, training_kinds
+from inl_scale.graph.linked.pair_history import figure_count, pair_figures
+from inl_scale.graph.linked.tables import Layout, LinkedTables
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.negatives import POSITIVE, Negatives, known_links, training_kinds
-from inl_scale.graph.pair_history import figure_count, pair_figures
 from inl_scale.graph.store import Store
 from inl_scale.loader.linked.temporal import Reached, Route
+from inl_scale.tasks.links import POSITIVE
 
 
 def pair_width(layout: Layout) -> int:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.sampler import SamplerOutput
 
+from inl_scale.graph.store import Store
+from inl_scale.loader.linked.pairs import FreshNegatives
 from inl_scale.loader.linked.trees import TreeReader, Trees
 from inl_scale.loader.sources import Sample
 from inl_scale.loader.views import ViewSource
 
 
 class TreeSource(ViewSource):
-    def __init__(self, reader: TreeReader) -> None:
+    def __init__(self, reader: TreeReader, store: Store, training: np.ndarray) -> None:
+        """The links among the `training` nodes get fresh negatives."""
         super().__init__(reader.view, reader.device)
         self.reader = reader
+        if reader.tables.info.predicts_links:
+            reader.negatives = FreshNegatives(store, training)
 
     def sampler(self, num_neighbors: Sequence[int]) -> Sample:
         return lambda seeds, key: SamplerOutput(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inl_scale.graph.linked import Layout, Link, LinkedTables
+from inl_scale.graph.linked.tables import Layout, Link, LinkedTables
 from inl_scale.loader.strata import draw_strata
 from inl_scale.ops.kernels import compiled
 from inl_scale.ops.simd import prefetch

@@ -10,10 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.graph.features import FeatureReader
-from inl_scale.graph.linked import LinkedTables
-from inl_scale.graph.store import Store
-from inl_scale.graph.view import CPU, View
+from inl_scale.graph.linked.tables import LinkedTables
+from inl_scale.graph.view import View
 from inl_scale.loader.linked.pairs import FreshNegatives, pair_inputs, shared_rows
 from inl_scale.loader.linked.temporal import Reached, Route, TemporalSampler, routes_of
 from inl_scale.ops import sparse
@@ -52,21 +50,19 @@ class SampledTrees(NamedTuple):
 
 
 class TreeReader:
-    """`view` is of the task's rows, on the host. Nothing of `store` that is kept here holds a label."""
+    """`view` is of the task's rows, on the host."""
 
-    def __init__(
-        self, store: Store, view: View, hops: int, fanout: Sequence[int], latest: bool, device: torch.device
-    ) -> None:
-        assert store.linked and view.schema.linked
+    def __init__(self, view: View, hops: int, fanout: Sequence[int], latest: bool, device: torch.device) -> None:
+        assert view.linked and view.schema.linked
         self.view = view
         self.device = device
-        self.tables = store.linked
+        self.tables = view.linked
         self.negatives: FreshNegatives | None = None
         self.windows = np.array(view.schema.linked.windows)
         self.dated = view.schema.linked.dates
         self.temporal = TemporalSampler(self.tables, routes_of(view.schema.linked, hops), fanout, latest)
         self.readers = {
-            name: FeatureReader(store.table(name), columns, 1, view.dtype, CPU)
+            name: view.reader_of_table(name, columns)
             for name, columns in view.schema.linked.columns.items()
             if len(self.tables.tables[name])
         }
@@ -120,6 +116,10 @@ class TreeReader:
             weight=torch.ones(len(rows), dtype=dtype, device=device),
             visible=sent(torch.from_numpy(reached.visible).to(dtype), device),
         )
+
+    def trees_of(self, seeds: Tensor) -> Trees:
+        """The same at every call."""
+        return self.trees(seeds, self.sample(seeds.numpy(), 0))
 
     def trees(self, seeds: Tensor, sample: SampledTrees) -> Trees:
         reached, asked = sample

@@ -12,10 +12,10 @@ from inl_scale.graph.excerpt import Excerpt, excerpt_around
 from inl_scale.graph.node_tables import block_of
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
-from inl_scale.inference.layerwise import Layerwise
-from inl_scale.models.backbone import State
+from inl_scale.models.layerwise import Layerwise
 from inl_scale.models.module_calls import Graph
 from inl_scale.models.user_module import UserModule
+from inl_scale.ops.affine import Fold
 from inl_scale.ops.rows import dense, moved
 
 MOST_CELLS = 1 << 27  # of one layer's messages
@@ -42,7 +42,7 @@ def fitting_fanout(view: View, module: UserModule, trained_with: tuple[int, ...]
     return () if fits else trained_with
 
 
-def _logits(layerwise: Layerwise, module: UserModule, excerpt: Excerpt, z: Tensor | None) -> Tensor:
+def _logits(layerwise: Layerwise, module: UserModule, fold: Fold, excerpt: Excerpt, z: Tensor | None) -> Tensor:
     nodes = excerpt.all_nodes()
     target, source, entries = excerpt.incoming(nodes)
     block = block_of(excerpt, nodes, target, source, entries)
@@ -56,7 +56,7 @@ def _logits(layerwise: Layerwise, module: UserModule, excerpt: Excerpt, z: Tenso
         mask,
     )
     on_device = Graph(*(None if each is None else moved(each, layerwise.group.device) for each in graph))  # type: ignore[arg-type]
-    return module.on_graph(on_device.with_edges(on_device.edge_weight > 0), layerwise.model.fold)
+    return module.on_graph(on_device.with_edges(on_device.edge_weight > 0), fold)
 
 
 def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[slice, Excerpt, Tensor | slice]]:
@@ -81,23 +81,19 @@ def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[s
 
 
 @torch.no_grad()
-def predict_in_batches(layerwise: Layerwise, nodes: Tensor, embeddings: bool, labels: Tensor | None) -> State:
-    """A row for each of `nodes`, from their exact neighbourhoods in the view, as many at once as fit."""
-    model = layerwise.model
-    module = model.user_module
-    assert module
+def outputs_in_batches(layerwise: Layerwise, module: UserModule, fold: Fold, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits and the embeddings of `nodes`, from their exact neighbourhoods in the view, as many at once as fit."""
+    embeddings = layerwise.query.embeddings
     view = layerwise.view
     group = layerwise.group
     z = layerwise.mask_embeddings(view.all_nodes())
-    logits = torch.zeros(len(nodes), module.shape.outputs, dtype=model.dtype, device=group.device)
+    logits = torch.zeros(len(nodes), module.shape.outputs, dtype=view.dtype, device=group.device)
     hidden = logits.new_zeros(len(nodes), module.last_layer[1] if embeddings else 0)
     for turn, (places, excerpt, rows) in enumerate(_excerpts(view, module, nodes)):
         if turn % group.size != group.rank:
             continue
         with module.recorded_embeddings() if embeddings else nullcontext() as recorded:
-            logits[places] = _logits(layerwise, module, excerpt, z)[rows]
+            logits[places] = _logits(layerwise, module, fold, excerpt, z)[rows]
         if recorded:
             hidden[places] = recorded[0][rows]
-    outputs = model.classify(group.sum_(logits), None if labels is None else labels[nodes].to(logits))
-    predictions = model.schema.task.predictions(outputs).to(view.device)
-    return (predictions, group.sum_(hidden).to(view.device)) if embeddings else (predictions,)
+    return group.sum_(logits), group.sum_(hidden) if embeddings else hidden

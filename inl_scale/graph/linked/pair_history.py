@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inl_scale.graph.linked import Layout, Link, LinkedTables
+from inl_scale.graph.linked.tables import Layout, Link, LinkedTables
 from inl_scale.ops.kernels import compiled
 
 LATEST = 128  # events of an end

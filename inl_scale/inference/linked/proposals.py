@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from inl_scale.graph.linked import Link, LinkedTables
+from inl_scale.graph.linked.tables import Link, LinkedTables
 from inl_scale.loader.linked.temporal import children_before
 
 PARTNERS = 64  # a source's latest

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from inl_scale.graph.node_tables import full_block, map_nodes
+from inl_scale.graph.node_tables import full_block, map_nodes, rows_at
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, State
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.masks import EdgeMask
+from inl_scale.models.query import Query
 from inl_scale.ops.affine import Fold, unmasked
 from inl_scale.ops.block import Block
-from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import sent
 from inl_scale.ops.rows import Rows, moved
-from inl_scale.registry import BUILT_IN
 
 
 def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
@@ -39,27 +37,27 @@ def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
 
 
 class Layerwise:
-    """One model on one view. Tables have a row for each node of the view; only those asked for are filled.
+    """One network on one view. Tables have a row for each node of the view; only those asked for are filled.
 
     They lie with the graph. If that is on the host, each chunk of work goes to the GPU and back.
     """
 
-    def __init__(
-        self, model: Predictor, view: View, summary: Tensor | None, group: Group, fanout: tuple[int, ...]
-    ) -> None:
-        self.model = copy.deepcopy(model, {id(model.schema): model.schema}).to(group.device).eval()
+    def __init__(self, view: View, edge_mask: EdgeMask | None, query: Query, is_thread_safe: bool) -> None:
         self.view = view
-        self.summary = summary
-        self.group = group
-        self.fanout = fanout or (-1,)
+        self.edge_mask = edge_mask
+        self.query = query
+        self.group = query.group
+        self.fanout = query.fanout or (-1,)
+        self.is_thread_safe = is_thread_safe
 
     @torch.no_grad()
     def mask_embeddings(self, nodes: Tensor) -> Tensor | None:
-        mask = self.model.edge_mask
-        summary = self.summary
+        mask = self.edge_mask
         if mask is None:
             return None
-        inputs = self.view.features if summary is None else partial(summary.index_select, 0)
+        inputs = self.view.features
+        if mask.summariser:
+            inputs = partial(self.query.summaries.table(mask.summariser, self.view, self.group).index_select, 0)
         fields = receptive_fields(self.view, nodes, mask.network.shape.layers)
         return self._run(mask.network, inputs, fields, None, unmasked, lambda h, _: (mask.output(h),))[0]
 
@@ -73,7 +71,7 @@ class Layerwise:
 
     @torch.no_grad()
     def edge_weights(self, block: Block, z: Tensor | None) -> Tensor | None:
-        mask = self.model.edge_mask
+        mask = self.edge_mask
         if z is None or mask is None:
             return None
         if z.device != self.group.device:
@@ -81,19 +79,11 @@ class Layerwise:
         return mask.weigh(mask.products(block.pattern, block.own(z), z))
 
     @torch.no_grad()
-    def predict(self, nodes: Tensor, embeddings: bool = False, labels: Tensor | None = None) -> State:
-        """The table of predictions, and that of embeddings if asked for."""
-        model = self.model
-
-        def finish(h: Tensor, chunk: Tensor) -> State:
-            outputs = model.classify(h, None if labels is None else sent(labels[chunk], h.device))
-            predictions = model.schema.task.predictions(outputs)
-            return (predictions, h) if embeddings else (predictions,)
-
-        fields = receptive_fields(self.view, nodes, model.architecture.layers)
-        return self._run(
-            model.backbone, self.view.features, fields, self.mask_embeddings(fields[-1]), model.fold, finish
-        )
+    def run(self, backbone: Backbone, fold: Fold, nodes: Tensor, finish: Callable[[Tensor, Tensor], State]) -> State:
+        """A row for each of `nodes`. `finish` makes them from the embeddings of a chunk, and that chunk."""
+        fields = receptive_fields(self.view, nodes, backbone.shape.layers)
+        tables = self._run(backbone, self.view.features, fields, self.mask_embeddings(fields[-1]), fold, finish)
+        return tuple(rows_at(table, nodes) for table in tables)
 
     def _run(
         self,
@@ -115,8 +105,7 @@ class Layerwise:
                 state = network.start(moved(inputs(chunk), self.group.device), fold)
             return finish(state[0], chunk) if rounds == network.shape.layers else state
 
-        is_ours = self.model.architecture.backbone.startswith(BUILT_IN)  # a user's layers may not be thread-safe
         state: State = ()
         for rounds, nodes in enumerate(reversed(fields)):
-            state = map_nodes(self.view, nodes, partial(advance, rounds, state), self.group, is_ours)
+            state = map_nodes(self.view, nodes, partial(advance, rounds, state), self.group, self.is_thread_safe)
         return state

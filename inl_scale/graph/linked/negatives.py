@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from inl_scale.graph.linked import ALWAYS, MADE_UP_UNIT, LinkedTables
-from inl_scale.graph.pair_history import are_joined
+from inl_scale.graph.linked.pair_history import are_joined
+from inl_scale.graph.linked.tables import ALWAYS, MADE_UP_UNIT, LinkedTables
 from inl_scale.ops.kernels import compiled, mix
+from inl_scale.tasks.links import PARTNER, POPULAR, RANDOM
 
-POSITIVE, RANDOM, PARTNER, POPULAR = range(4)
 HARD_SHARE = 0.1  # of training's negatives: half are earlier partners, and half popular targets
 ATTEMPTS = 24  # a drawn target may be a true link, most of all in a dense graph
 LONGEST_PERIOD = 1.05  # of the usual one: a day may have 25 hours

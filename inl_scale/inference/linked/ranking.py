@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.linked import LinkedTables
+from inl_scale.graph.linked.negatives import chances
+from inl_scale.graph.linked.tables import LinkedTables
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.negatives import POSITIVE, chances
 from inl_scale.graph.store import Store
 from inl_scale.importing.linked.recipe import LinkedRecipe
 from inl_scale.importing.linked.summaries import summaries_of
-from inl_scale.inference.proposals import Proposals, pair_keys
+from inl_scale.inference.linked.proposals import Proposals, pair_keys
 from inl_scale.models.ranker import Ranker
+from inl_scale.tasks.links import POSITIVE
 
 ALL, NEW = "all", "new"
 MOMENTS = np.linspace(0.35, 0.95, 13)  # as shares of the links of training and validation
