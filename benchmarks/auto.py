@@ -94,6 +94,16 @@ def scores_table(tasks):
     return markdown(rows)
 
 
+def transductive_table(tasks):
+    rows = [("Task", "What `--transductive` adds")]
+    for task in tasks:
+        plain, adapted = (all_saved(f"auto {task} {mode} *") for mode in ("plain", "transductive"))
+        if adapted:
+            gains = [other["score"] - one["score"] for one, other in zip(plain, adapted)]
+            rows.append((task, interval(gains, "+")))
+    return markdown(rows)
+
+
 def expectations():
     cases = [case for task in REAL for run in all_saved(f"auto {task} plain *") for case in run.get("expected", ())]
     ranges = [case for case in cases if case["range"]]
@@ -118,6 +128,7 @@ def main():
         print(task, mode, seed, found, flush=True)
     publish("results.md", "auto", with_machine(scores_table([*TUNED_ON, *GENERATED])), arguments.write)
     publish("results.md", "auto-held-out", scores_table(HELD_OUT), arguments.write)
+    publish("results.md", "transductive", transductive_table([*REAL, *GENERATED, *OWN_RULES]), arguments.write)
     publish("results.md", "expected", expectations(), arguments.write)
 
 

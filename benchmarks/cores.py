@@ -19,22 +19,28 @@ from inl_scale.ops.memory import reuse_freed_memory
 TURNS = 3
 
 
-def on_cores(path, cores):
+def use_cores(cores):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     torch.set_num_threads(cores)
     reuse_freed_memory()
-    store = Store(path)
+
+
+def default_epoch(store):
     trainer = trainer_for(store, method="inl", **PROTEINS)
     list(trainer.train(trainer.plan(1)[:2], 0))  # loads the kernels
+    started = time.perf_counter()
+    trainer.refresh(1)
+    train_epoch(trainer, 1)
+    return time.perf_counter() - started
 
-    def epoch(_):
-        trainer.refresh(1)
-        train_epoch(trainer, 1)
 
+def on_cores(path, cores):
+    use_cores(cores)
+    store = Store(path)
+    seconds = {"epoch": default_epoch(store)}
     exact, step = steps.ours(store, None, method="inl", **PROTEINS)
-    seconds = race({"epoch": epoch}, 1, warm=False, clock=time.perf_counter)
     seconds |= race({"step": step, "peer": steps.careful_pyg(exact)}, 3, clock=time.perf_counter)
-    return seconds | {"steps": len(trainer.plan(1))}
+    return seconds | {"steps": len(exact.plan(1))}
 
 
 def measure(path, most):

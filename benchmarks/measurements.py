@@ -159,6 +159,18 @@ def time_to_score(path, epochs=3):
     return {"score": score, "curves": {name: valid.tolist() for name, (_, valid) in curves.items()}} | seconds
 
 
+def whole_runs(path, epochs=10):
+    """CPU seconds from the store to the final scores, with the guard and every epoch's validation."""
+    settings = PROTEINS | LEARNING | {"epochs": epochs, "patience": 0, "quiet": True, "cpus_per_worker": 1}
+    seconds = {}
+    for method in ("erm", "inl"):
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.process_time()
+            inl_scale.train(path, folder, method=method, **settings)
+            seconds[method] = time.process_time() - started
+    return seconds
+
+
 def device_calls(path):
     output = subprocess.check_output([sys.executable, "-m", "benchmarks.device_calls", path], cwd=ROOT, text=True)
     return json.loads(output.splitlines()[-1])

@@ -41,6 +41,7 @@ class Measurements:
             "epochs": self.median_epochs,
             "prediction": self.prediction,
             "to-score": lambda: measure.time_to_score(store.path),
+            "runs": lambda: measure.whole_runs(store.path),
             "calls": lambda: measure.device_calls(store.path),
             "start": measure.start_up,
             "workers": lambda: cluster.measure(store.path, "1,2"),
@@ -92,6 +93,7 @@ def ratios(found):
         "Time to the exact method's best validation score, exact over default": sooner,
         "**Both.** PyG's exact steps for an epoch, over our whole default epoch": peers_epoch / epochs["INL"],
         "Our default INL epoch over our default ERM epoch": epochs["INL"] / epochs["ERM"],
+        "The same for a whole run of ten epochs, with the guard": found["runs"]["inl"] / found["runs"]["erm"],
         "**Sampling.** A batch of PyG's loader with pyg-lib, over one of `inl_scale.NeighborLoader`": loaders,
         "pyg-lib's sampler alone over ours": samplers["pyg-lib"] / samplers["uniform"],
     }

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inl_scale.importing.linked.description import LinkedOptions
-from inl_scale.importing.options import TableOptions
+from inl_scale.importing.options import LinkedOptions, TableOptions
 from inl_scale.settings import Counts, Settings, setting
 
 

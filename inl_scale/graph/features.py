@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import Matrix, SharedOutRows
+from inl_scale.graph.stored_features import SharedOutRows
 from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.rows import Rows, SparseRows
 from inl_scale.ops.sparse import Pattern, expand_ranges
@@ -153,11 +152,3 @@ class FeatureReader:
         col = self.input_of.index_select(0, col)
         read = col >= 0
         return (row, col, values) if read.all() else (row[read], col[read], values[read])
-
-
-def as_matrix(x: Rows) -> Matrix:
-    """For NumPy's and SciPy's linear algebra."""
-    if isinstance(x, SparseRows):
-        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
-        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
-    return x.double().cpu().numpy()

@@ -86,3 +86,7 @@ class TableOptions(ReadingSettings):
 
     def paths(self) -> list[Path]:
         return [path for name in TABLE_NAMES if isinstance(path := getattr(self, name), Path)]
+
+
+class LinkedOptions(TaskChoice):
+    tables: Path = setting(..., "YAML file that describes the tables, their links and the task")

@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from inl_scale.graph.features import as_matrix
-from inl_scale.invariance.anova import analyse_variance
 from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
 from inl_scale.invariance.labels import as_labels
 from inl_scale.invariance.masks import masks_in
 from inl_scale.invariance.price import MaskPrice
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares
+from inl_scale.ops.rows import as_matrix
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
@@ -53,19 +52,17 @@ class Corrections:
         self._price: MaskPrice | None = None
         if verdict is None and seeds.group.rank == 0:
             logging.getLogger("inl_scale").warning(Verdict.in_words(self.verdict.reason, self.verdict.is_shortcut))
-        if (table := self.verdict.table) is None:
+        if (shortcut := self.verdict.shortcut) is None:
             return
 
-        count = max(seeds.group.gather_objects(int(table.max()))) + 1
-        loader.hold_environments(torch.from_numpy(table).long())
-        self.shares = ClassShares.of(seeds, table, count)
-        anova = analyse_variance(seeds, table, count)
-        self._price = MaskPrice(seeds, table, anova)
+        loader.hold_environments(torch.from_numpy(shortcut.table).long())
+        self.shares = shortcut.shares
+        self._price = MaskPrice(seeds, shortcut.table, shortcut.anova)
         self._likeness = self.masks.sign_edges()
         if self._likeness:
             self._price.fit(self._likeness)
         if features := self.masks.learned_feature_mask:  # a network that has once learned the shortcut undoes a mask
-            features.logits.data.copy_(torch.from_numpy(anova.kept_share).clamp(1e-3, 0.9).logit())
+            features.logits.data.copy_(torch.from_numpy(shortcut.anova.kept_share).clamp(1e-3, 0.9).logit())
 
     @property
     def are_on(self) -> bool:

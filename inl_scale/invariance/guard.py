@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.invariance.anova import analyse_variance
+from inl_scale.invariance.anova import Anova, analyse_variance
 from inl_scale.invariance.components import SearchSample
 from inl_scale.invariance.linear_clusters import fit_linear_clusters
 from inl_scale.invariance.mixture import Fitter, Mixture
@@ -27,15 +27,28 @@ FEWEST_SEEDS = 200
 
 
 @dataclass
+class Shortcut:
+    table: np.ndarray  # each seed's environment
+    shares: ClassShares
+    anova: Anova
+
+
+@dataclass
 class Verdict:
     reason: str
-    table: np.ndarray | None = None  # each seed's environment, if there is a shortcut
+    shortcut: Shortcut | None = None
     mixture: Mixture | None = None
     sample: SearchSample | None = None
 
+    @classmethod
+    def resumed(cls, seeds: Seeds, reason: str, table: np.ndarray) -> Verdict:
+        """Of a run that found a shortcut before it stopped. Every rank must call this."""
+        count = max(seeds.group.gather_objects(int(table.max()))) + 1
+        return cls(reason, Shortcut(table, ClassShares.of(seeds, table, count), analyse_variance(seeds, table, count)))
+
     @property
     def is_shortcut(self) -> bool:
-        return self.table is not None
+        return self.shortcut is not None
 
     def weights_of(self, read: Callable[[np.ndarray], np.ndarray], label_columns: np.ndarray) -> np.ndarray:
         """P(e) / P(e | y) of some held-out nodes. `read` multiplies their features by a matrix."""
@@ -80,12 +93,13 @@ def look_for_a_shortcut(seeds: Seeds, count: int) -> Verdict:
 
     table = sample.table_of(mixture)
     found = mixture.offsets.shape[1]
-    tie = share(ClassShares.of(seeds, table, found).tie)
-    if tie < LEAST_TIE:
+    shares = ClassShares.of(seeds, table, found)
+    if share(shares.tie) < LEAST_TIE:
         return Verdict(f"{found} environments, hardly tied to the labels")
     anova = analyse_variance(seeds, table, found)
     variant = share(int((anova.invariant_share < 0.5).sum()) * anova.has_variant_columns)
     if not variant and mixture.nearest()[0] < FAR_APART:
         return Verdict(f"{found} environments, told by the same features as the labels")
     told = f"by {variant} features of their own" if variant else "by features that are mixed with the rest"
-    return Verdict(f"{found} environments, tied to the labels and told {told}", table, mixture, sample)
+    reason = f"{found} environments, tied to the labels and told {told}"
+    return Verdict(reason, Shortcut(table, shares, anova), mixture, sample)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from inl_scale.graph.features import as_matrix
-from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.labels import LabelCoding, PygLabels, as_labels
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.rows import as_matrix
 
 if TYPE_CHECKING:
+    from inl_scale.graph.stored_features import Matrix
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 CHUNK_CELLS = 1 << 21

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize as unit_length
 
-from inl_scale.graph.features import as_matrix
 from inl_scale.graph.known_labels import label_width
 from inl_scale.graph.node_tables import full_block, map_nodes, neighbour_means, rows_at
 from inl_scale.graph.schema import Schema
@@ -21,7 +20,7 @@ from inl_scale.graph.view import View
 from inl_scale.models.gcn import propagate
 from inl_scale.models.query import Query
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.rows import Rows, SparseRows, dense
+from inl_scale.ops.rows import Rows, SparseRows, as_matrix, dense
 
 WIDEST = 128  # inputs that are summarised as they are
 COMPONENTS = 64  # that stand for any others

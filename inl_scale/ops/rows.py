@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -46,3 +48,11 @@ def moved(x: Rows, device: torch.device) -> Rows:
 def first(rows: Tensor, count: int) -> Tensor:
     """Even a slice of all rows would cost a pass over them in each derivative."""
     return rows if rows.shape[0] == count else rows[:count]
+
+
+def as_matrix(x: Rows) -> np.ndarray | sp.csr_matrix:
+    """For NumPy's and SciPy's linear algebra."""
+    if isinstance(x, SparseRows):
+        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
+        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
+    return x.double().cpu().numpy()

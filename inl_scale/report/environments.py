@@ -9,13 +9,13 @@ import scipy.sparse as sp
 import torch
 from sklearn.metrics import normalized_mutual_info_score
 
-from inl_scale.graph.features import as_matrix
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.rows import as_matrix
 from inl_scale.report import figures
 from inl_scale.tasks.table import task_storing
 

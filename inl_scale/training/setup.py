@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 
 from inl_scale.config import Config
@@ -38,6 +39,7 @@ from inl_scale.training.threaded import ThreadedTrainer
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
+    from inl_scale.loader.views import ViewSource
 
 _OF_THE_MASKS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths"}
 PENALTY_EVERY = 8
@@ -83,10 +85,17 @@ def takes_threads(config: Config, group: Group) -> bool:
     return is_ours and group.device.type == "cpu" and config.precision != "bfloat16" and thread_count() > 1
 
 
-def _loader(store: Store, view: View, model: Predictor, config: Config, group: Group) -> NeighborLoader:
+def _kind_of_trainer(source: ViewSource, config: Config, group: Group) -> type[Trainer]:
+    if source.has_fixed_shapes:
+        return FixedShapeTrainer
+    if config.recompute:
+        return RecomputingTrainer
+    return ThreadedTrainer if takes_threads(config, group) else Trainer
+
+
+def _source(store: Store, view: View, model: Predictor, config: Config, group: Group) -> ViewSource:
     with importing():  # PyG is slow to import, and a driver of Ray's workers has no need of it
         from inl_scale.loader.linked.source import TreeSource
-        from inl_scale.loader.neighbor_loader import NeighborLoader
         from inl_scale.loader.views import ViewSource
 
     nodes = store.labelled(TRAIN)
@@ -95,10 +104,15 @@ def _loader(store: Store, view: View, model: Predictor, config: Config, group: G
     else:
         source = ViewSource(view, group.device, config.sampler, by_layer=sampling_for(view, config, group) == "layer")
         source.padded_fanout = config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()
-        source.summary = model.summaries(view, group)
         source.with_edge_attr = model.reads_edge_attr
     if model.reads_labels:
         source.labels = KnownLabels.of(store, view, nodes).inputs(view, torch.as_tensor(nodes).to(view.device), group)
+    return source
+
+
+def _loader(source: ViewSource, nodes: np.ndarray, config: Config, group: Group) -> NeighborLoader:
+    from inl_scale.loader.neighbor_loader import NeighborLoader
+
     return NeighborLoader(
         source,
         sampled_hops(config),
@@ -135,7 +149,8 @@ def new_trainer(
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
     nodes = store.labelled(TRAIN)
-    loader = _loader(store, view, model, config, group)
+    source = _source(store, view, model, config, group)
+    loader = _loader(source, nodes, config, group)
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     node_loss.users = recipe_part("loss", config.loss)
@@ -146,8 +161,6 @@ def new_trainer(
     if snapshot:
         context.earlier_environments = snapshot.environments
         context.earlier_findings = snapshot.proposal.findings
-    if loader.own_source().has_fixed_shapes:
-        return FixedShapeTrainer(model, context)
-    if config.recompute:
-        return RecomputingTrainer(model, context)
-    return (ThreadedTrainer if takes_threads(config, group) else Trainer)(model, context)
+    trainer = _kind_of_trainer(source, config, group)(model, context)
+    source.summary = model.summaries(view, group)  # only now, since the guard may bring a mask that reads none
+    return trainer

@@ -68,7 +68,7 @@ def test_scaling_and_vocabularies_use_only_rows_from_before_validation(folder, t
 
 def test_a_prediction_does_not_depend_on_its_batch(folder, monkeypatch):
     whole = predicted(folder / "uniform", folder / "store")
-    monkeypatch.setattr("inl_scale.inference.linked.SEEDS_AT_ONCE", 7)
+    monkeypatch.setattr("inl_scale.models.linked.SEEDS_AT_ONCE", 7)
     np.testing.assert_allclose(predicted(folder / "uniform", folder / "store"), whole, atol=1e-6)
     assert whole.index.tolist() == [(row.account, str(row.as_of.date())) for row in shop_tables()["task"].itertuples()]
 

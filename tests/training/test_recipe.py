@@ -42,6 +42,15 @@ def test_it_resumes_with_every_method(toy, tmp_path, method):
     assert_same_run(whole, tmp_path / "cut")
 
 
+@pytest.mark.slow
+def test_it_resumes_on_ray(toy, tmp_path):
+    whole = inl_scale.train(toy, tmp_path / "whole", method="inl", epochs=4, **SMALL, **RECIPE).path
+    inl_scale.train(toy, tmp_path / "cut", method="inl", epochs=2, **SMALL, **RECIPE)
+    inl_scale.train(toy, tmp_path / "cut", epochs=4, resume=True, workers=2, **RECIPE)
+    assert [line["lr"] for line in history(tmp_path / "cut")] == [0.01, 0.005, 0.005, 0.0025]
+    assert_same_run(whole, tmp_path / "cut")
+
+
 def test_a_plateau_gets_validations_score(toy, tmp_path):
     seen = []
 

@@ -14,8 +14,8 @@ from inl_scale.errors import InputError
 from inl_scale.files import load_yaml
 from inl_scale.graph.linked.tables import Link
 from inl_scale.importing.addresses import is_database_address
-from inl_scale.importing.options import TableOptions, TaskChoice
-from inl_scale.settings import Names, setting
+from inl_scale.importing.options import TableOptions
+from inl_scale.settings import Names
 
 DEFAULT_NAME = "linked.yaml"  # a folder that holds it stands for it
 JOINER = "+"  # of the columns of a composite key
@@ -23,10 +23,6 @@ JOINER = "+"  # of the columns of a composite key
 
 def _as_one_key(value: Any) -> Any:
     return JOINER.join(map(str, value)) if isinstance(value, list) else value
-
-
-class LinkedOptions(TaskChoice):
-    tables: Path = setting(..., "YAML file that describes the tables, their links and the task")
 
 
 class _Part(BaseModel):

@@ -23,7 +23,7 @@ from inl_scale.graph.stored_features import StoredFeatures
 from inl_scale.importing import column_report
 from inl_scale.importing.labels import Labels
 from inl_scale.importing.linked.all_tables import AllTables
-from inl_scale.importing.linked.description import Description, LinkedOptions, read_description
+from inl_scale.importing.linked.description import Description, read_description
 from inl_scale.importing.linked.histories import measures_of
 from inl_scale.importing.linked.leaks import check_hides_own_events, leak_warnings
 from inl_scale.importing.linked.link_graph import shortcuts
@@ -33,6 +33,7 @@ from inl_scale.importing.linked.sources import as_plain_file, name_of
 from inl_scale.importing.linked.summaries import EarlierLabels, summaries_of
 from inl_scale.importing.linked.task_table import TaskTable
 from inl_scale.importing.linked.times import Clock, TimeColumn
+from inl_scale.importing.options import LinkedOptions
 from inl_scale.importing.recipe import Reading
 from inl_scale.outputs import check_not_an_input
 from inl_scale.tasks.links import POSITIVE

@@ -12,7 +12,8 @@ from typing import Any
 from inl_scale.graph.store import Store
 from inl_scale.importing.folder import cached_import
 from inl_scale.importing.in_memory import described_in_a_file, is_described
-from inl_scale.importing.linked.description import LinkedOptions, description_file, read_description
+from inl_scale.importing.linked.description import description_file, read_description
+from inl_scale.importing.options import LinkedOptions
 from inl_scale.importing.recipe import Reading
 
 

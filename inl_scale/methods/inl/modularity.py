@@ -40,16 +40,17 @@ class Modularity(EnvironmentSource):
         context = self.context
         if context.config.as_published or not self.can_cluster:
             return
+        earlier = context.earlier_findings
         if context.earlier_environments is None:
             verdict = look_for_a_shortcut(context.seeds, self.count)
+        elif earlier["on"]:
+            verdict = Verdict.resumed(context.seeds, earlier["reason"], context.earlier_environments.numpy())
         else:
-            earlier = context.earlier_findings
-            verdict = Verdict(earlier["reason"], context.earlier_environments.numpy() if earlier["on"] else None)
+            verdict = Verdict(earlier["reason"])
         self.corrections = Corrections(context.loader, model, seeds=context.seeds, verdict=verdict)
-        if self.corrections.shares and verdict.table is not None:
-            vars(context.loader.source)["summary"] = None  # the signed mask reads none
-            self.count = len(self.corrections.shares.offsets)
-            context.node_loss = context.node_loss.without(self.corrections.shares, verdict.table)
+        if shortcut := verdict.shortcut:
+            self.count = len(shortcut.shares.offsets)
+            context.node_loss = context.node_loss.without(shortcut.shares, shortcut.table)
 
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
         if not self.can_cluster:
