@@ -295,9 +295,12 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
     def _results(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
         group = self.place()[0]
-        source = self.own_source()
-        is_ahead = source.waits or (self.is_thread_safe and thread_count() > 1)
-        results = ahead.on_threads(jobs, group.device) if is_ahead else ahead.while_waiting(jobs, group)
+        if self.own_source().waits:
+            results = ahead.on_threads(jobs, group.device)
+        elif self.is_thread_safe and thread_count() > 1:
+            results = ahead.between_tasks(jobs)
+        else:
+            results = ahead.while_waiting(jobs, group)
         for _ in jobs:
             started = time.perf_counter()
             result = next(results)

@@ -53,7 +53,8 @@ class NodeLoss:
     def inputs_of(self, seeds: Tensor) -> dict[str, Tensor]:
         """What the loss needs of each seed. Any other node gets some training node's."""
         positions = torch.searchsorted(self.nodes, seeds).clamp(max=len(self.nodes) - 1)
-        inputs = {"y": self.y[positions]}
+        y = self.y.index_select(0, positions.flatten())  # several times faster than indexing, for many labels
+        inputs = {"y": y.view(*positions.shape, *y.shape[1:])}
         if self.offsets is not None and self.environments is not None:
             inputs["offset"] = self.offsets[self.environments[positions]]
         if self.node_weights is not None:

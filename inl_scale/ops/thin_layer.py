@@ -112,11 +112,13 @@ class ThinLayer:
         width = self.matrix.shape[1]
         if (len(g), len(self)) != pattern.shape or w.shape != pattern.row.shape or g.shape[1] != width:
             raise ValueError(f"{tuple(w.shape)}, {tuple(g.shape)} and {len(self)} rows do not fit {pattern.shape}")
-        gate = np.full(len(self) * width, -1, np.int8)
+        gate = np.empty(len(self) * width, np.int8)
         matrix = self.matrix
         if self.dropout:
             kernels.drop(gate, *dropout_key(self.dropout))
             matrix = matrix / (1 - self.dropout)
+        else:
+            gate.fill(-1)
         tiles = thin_kernel.tiled(as_array(pattern.row), as_array(pattern.col), len(self), width)
         u = torch.cat([self.inputs.detach(), self.constants], dim=1) if self.inputs.shape[1] else self.constants
         h = as_array(matrix.new_empty(len(gate))) if w.requires_grad or g.requires_grad else None

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from itertools import count
+from queue import PriorityQueue
+from typing import Any, TypeVar
 
 import torch
 
@@ -24,10 +26,10 @@ def thread_count() -> int:
     return _SHARED_OUT.get() or torch.get_num_threads()
 
 
-def use_threads(count: int) -> None:
+def use_threads(threads: int) -> None:
     """For torch's operations on the calling thread."""
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
 
 
 @contextmanager
@@ -43,9 +45,32 @@ def threads_for_tasks() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+class Pool:
+    """Work that can wait, such as sampling ahead, fills the gaps that a step's own tasks leave."""
+
+    def __init__(self, threads: int) -> None:
+        self.executor = ThreadPoolExecutor(threads, "inl-scale")
+        self.waiting: PriorityQueue[tuple[bool, int, Callable[[], Any], Future[Any]]] = PriorityQueue()
+        self.order = count()
+
+    def submit(self, job: Callable[[], B], can_wait: bool = False) -> Future[B]:
+        future: Future[B] = Future()
+        self.waiting.put((can_wait, next(self.order), job, future))
+        self.executor.submit(self._run_most_urgent)
+        return future
+
+    def _run_most_urgent(self) -> None:
+        _, _, job, future = self.waiting.get()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
+
+
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "inl-scale")
+def shared_pool(threads: int) -> Pool:
+    return Pool(threads)
 
 
 def in_parallel(function: Callable[[A], B], items: Sequence[A], pays: bool = True) -> list[B]:
@@ -62,7 +87,7 @@ def in_parallel(function: Callable[[A], B], items: Sequence[A], pays: bool = Tru
             return function(item)
 
     with threads_for_tasks():
-        futures = [_pool(threads).submit(contextvars.copy_context().run, task, item) for item in items]
+        futures = [shared_pool(threads).submit(partial(contextvars.copy_context().run, task, item)) for item in items]
         try:
             return [future.result() for future in futures]
         finally:
