@@ -22,6 +22,7 @@ from inl_scale.tasks.truth import respelt
 MOST_CLASSES = 10_000
 _WRITTEN_NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 _WITH_THOUSANDS = r"^[+-]?\d{1,3}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?|(['’\p{Zs}]\d{3})+([.,]\d+)?)$"
+_FAILED_CALCULATION = r"^(#(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC)!|#NAME\?)$"  # as spreadsheets write them
 _FORMAT_1_MISSING = ("na", "n/a", "#n/a", "nan", "null", "\\n")
 _MAY_BE_CLASSES = ("none", "-")  # as in none, mild and severe; or + and -
 _MAY_MEAN_UNLABELLED = {"-1", "-999", "unknown", "unk", "unlabelled", "unlabeled", "missing", *_MAY_BE_CLASSES}
@@ -84,6 +85,9 @@ def read_labels(
         return _yes_or_no_columns(sheet, names, unlabelled)
     if task == "regression" or _are_quantities(cells):
         return _quantities(sheet.with_only(name, cells), name, decimal, usual_mark)
+    if not model:  # one that was trained with such a class may go on with it
+        problem = f"{{}} in column '{name}' is a failed calculation: correct it, or name it with --unlabelled"
+        sheet.refuse(matches(cells, _FAILED_CALCULATION), name, problem)
     labels = _classes(sheet, name, _with_one_word_for_yes(cells) if sheet.rules.unifies_spellings else cells)
     if model:
         labels.classes = respelt(labels.classes, like=model.classes)
@@ -186,7 +190,16 @@ def _classes(sheet: Sheet, name: str, cells: pa.Array) -> Labels:
             f"(the limit is {MOST_CLASSES:,}, or half the rows): {fix}"
         )
     _refuse_near_twins(sheet, name, values, classes)
-    return Labels(values, classes, warnings=_class_warnings(sheet, name, classes))
+    return Labels(values, classes, warnings=_class_warnings(sheet, name, classes) + _strays(sheet, name, cells))
+
+
+def _strays(sheet: Sheet, name: str, cells: pa.Array) -> list[str]:
+    """A few words among numbers may be a class such as 4+, or a slip."""
+    is_known = mask_of(cells.is_valid())
+    is_word = is_known & ~matches(cells, _WRITTEN_NUMBER) & ~mask_of(_among(cells, list(_MAY_MEAN_UNLABELLED)))
+    if not 0 < is_word.sum() < 0.05 * is_known.sum():
+        return []
+    return [sheet.complaint(is_word, name, f"{{}} counts as a class of '{name}', whose others are numbers") + "."]
 
 
 def _refuse_near_twins(sheet: Sheet, name: str, values: np.ndarray, classes: list[str]) -> None:

@@ -92,7 +92,7 @@ def read_numbers(sheet: Sheet, name: str, mark: str | None, fix: str = "correct 
     values = None if is_text(cells.type) and mark == "," else as_plain_numbers(cells)
     if values is None:
         values = _read_written_numbers(sheet, name, mark or ".", fix)
-    problem = f"{{}} in column '{name}' is infinite or too large: correct it, or leave it empty"
+    problem = f"{{}} in column '{name}' is infinite or too large: correct it"
     sheet.refuse(np.abs(values) > np.finfo(np.float32).max, name, problem)
     return values
 

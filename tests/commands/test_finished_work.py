@@ -37,6 +37,7 @@ def slow_clock(monkeypatch):
     monkeypatch.setattr(trials, "run_training", timed)
 
 
+@pytest.mark.slow
 def test_a_hurried_auto_retrains_its_choice_and_only_a_fuller_search_replaces_it(
     toy, tmp_path, slow_clock, monkeypatch
 ):

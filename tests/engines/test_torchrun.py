@@ -58,14 +58,12 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
 }
 
 
-@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
-def workers(request):
-    return request.param
+# These take two workers in `make test`. `make test-slow` gives three to all.
+QUICK = ("erm", "inl", "sampled clustering", "all three strengths", "corrected", "threads and a recipe")
+QUICK += ("a worker lacks an environment", "fewer nodes than workers", "linked tables", "resumed on other workers")
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, workers):
-    folder = tmp_path_factory.mktemp("workers")
+def trained(folder, workers, cases):
     toy_store(folder / "plain", count=122)  # 73 training nodes
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
     toy_store(folder / "numbers", regression=True)
@@ -78,7 +76,7 @@ def folder(tmp_path_factory, workers):
     def jobs(workers):
         return [
             COMMON | case | {"data": str(folder / case.get("data", "plain")), "out": str(folder / f"{name} {workers}")}
-            for name, case in CASES.items()
+            for name, case in cases.items()
         ]
 
     many_runs.run([*jobs(1), jobs("first epoch")[-1] | {"epochs": 1}])
@@ -90,8 +88,28 @@ def folder(tmp_path_factory, workers):
     return folder
 
 
+@pytest.fixture(scope="module")
+def on_two(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("workers"), 2, {name: CASES[name] for name in QUICK})
+
+
+@pytest.fixture(scope="module")
+def on_three(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("workers"), 3, CASES)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_two_workers_give_the_same_weights_losses_and_predictions(on_two, name):
+    assert_same(on_two, name, 2)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_same_weights_losses_and_predictions(folder, name, workers):
+def test_three_workers_do_too(on_three, name):
+    assert_same(on_three, name, 3)
+
+
+def assert_same(folder, name, workers):
     ours, alone = folder / f"{name} {workers}", folder / f"{name} 1"
     assert_same_run(ours, alone)
     for figure in ("loss", "penalty", "valid"):
@@ -100,5 +118,5 @@ def test_same_weights_losses_and_predictions(folder, name, workers):
     np.testing.assert_allclose(left, right, atol=1e-8)
 
 
-def test_the_gated_case_does_train_three_models(folder, workers):
-    assert len(history(folder / f"all three strengths {workers}")[0]["valid_by_strength"]) == 3
+def test_the_gated_case_does_train_three_models(on_two):
+    assert len(history(on_two / "all three strengths 2")[0]["valid_by_strength"]) == 3

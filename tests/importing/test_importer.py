@@ -353,3 +353,14 @@ def test_a_large_node_table_passes_through_disk_to_the_same_store(tmp_path, monk
     monkeypatch.setattr("inl_scale.importing.columns._CELLS_AT_ONCE", 333)
     monkeypatch.setattr("inl_scale.importing.node_table._IDS_AT_ONCE", 77)
     assert Store(inl_scale.import_graph("tables", tmp_path / "streamed", **tables)).fingerprint == whole.fingerprint
+
+
+def test_a_stray_cell_among_the_labels_is_no_class_in_silence(load):
+    def nodes(stray):
+        return "id,label,x\n" + "".join(f"{node},{node % 2 if node else stray},{node / 7}\n" for node in range(40))
+
+    edges = "source,target\n0,1\n"
+    load(nodes("#DIV/0!"), edges).refused("nodes.csv", "row 2", "#DIV/0!", "--unlabelled")
+    assert load(nodes("#DIV/0!"), edges, "--unlabelled", "#DIV/0!").store.manifest.classes == ["0", "1"]
+    (warning,) = [each for each in load(nodes("about 1"), edges).store.manifest.report.warnings if "class" in each]
+    assert "row 2" in warning and "about 1" in warning

@@ -198,6 +198,7 @@ def test_recommend_needs_links(cli, train, toy, tmp_path):
     cli("predict", tmp_path / "run", toy.path, "--recommend", 3, "--out", tmp_path / "r.csv").refused("links: true")
 
 
+@pytest.mark.slow
 def test_the_generated_stream(cli, tmp_path):
     for _ in range(2):
         cli("generate", "events", "--events", 4000, "--out", tmp_path).ok()

@@ -206,6 +206,7 @@ def test_bytes_in_sqlite_are_ids_in_hex_or_unused(tmp_path):
         assert set(store.ids.to_pylist()) == {each.hex() for each in ends["source"]}
 
 
+@pytest.mark.slow
 def test_the_manuals_page_goes_from_a_database_to_recommendations(cli, tmp_path, monkeypatch):
     page = (ROOT / "docs" / "pairs.md").read_text()
     events = stream()

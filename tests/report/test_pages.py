@@ -57,6 +57,7 @@ def hostile(tmp_path_factory, cli):
 
 
 @pytest.mark.parametrize("page", ["explained", "study", "checked"])
+@pytest.mark.slow
 def test_pages_open_in_chromium_with_no_error_and_no_request(hostile, tmp_path, page):
     browser = shutil.which("chromium") or pytest.skip("needs chromium")
     quiet = [

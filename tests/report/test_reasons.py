@@ -70,6 +70,7 @@ def test_large_surroundings_still_reach_every_hop(toy, monkeypatch):
     assert occlusion._surroundings(view, torch.tensor([5]), 10, (100, 8, 4)).degree.min() > 0
 
 
+@pytest.mark.slow
 def test_many_links_cost_explain_few_passes(tmp_path, monkeypatch):
     tables = shop_tables()
     description = copy.deepcopy(DESCRIPTION)
