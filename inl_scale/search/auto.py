@@ -86,7 +86,7 @@ class Search:
     def _portfolio(self, choices: dict[str, list[float]]) -> dict[str, dict[str, Any]]:
         with_labels = self.ensemble.can_judge_labels or bool(choices)
         found = candidates(self.store, self.schema, with_labels, self.options.transductive)
-        if self.options.transductive and _training_graph_is_separate(self.store):
+        if self.options.transductive and any(_is_separate(self.store, split) for split in (TRAIN, VALID)):
             # Other graphs would only skew the scaling, and self-training loses there more often than it wins.
             found = {name: each | {"transductive": name == ADAPTING} for name, each in found.items()}
             if ADAPTING not in choices:
@@ -240,10 +240,12 @@ class Search:
         return SavedModel(blend, self.options.transductive, False, self.store.fingerprint, self.environments), choice
 
 
-def _training_graph_is_separate(store: Store) -> bool:
-    tier = store.tier_of(TRAIN)
-    degree = store.adjacency.degree[:, : store.manifest.tier_sizes[tier]]
-    return np.array_equal(degree[tier], degree[store.last_tier])
+def _is_separate(store: Store, split: str) -> bool:
+    """Whether there is more than the graph that a split sees, and no edge joins the two."""
+    tier = store.tier_of(split)
+    size = store.manifest.tier_sizes[tier]
+    degree = store.adjacency.degree[:, :size]
+    return size < store.num_nodes and np.array_equal(degree[tier], degree[store.last_tier])
 
 
 def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:

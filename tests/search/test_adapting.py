@@ -74,6 +74,8 @@ def test_separate_graphs_reach_no_candidate(adapted, tmp_path):
     nodes.splits = Splits.of(dict(zip(("train", "valid", "test"), np.split(np.arange(90), 3))), 90)
     separate = write_store(tmp_path / "store", nodes, [Edges(np.arange(0, 90, 2), np.arange(1, 90, 2))])
     assert seeing_all(separate) == []
+    with_validation = [Edges(np.r_[0:30, 60:75], np.r_[30:60, 75:90])]
+    assert seeing_all(write_store(tmp_path / "joined", nodes, with_validation)) == []
 
 
 def test_self_training_needs_class_shares_that_moved_far(adapted):
