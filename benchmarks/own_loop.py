@@ -47,7 +47,7 @@ def seen_by(store, split):
     nodes = view.all_nodes()
     target, source, _ = view.incoming(nodes)
     masks = {"train_mask": "train", "val_mask": "valid"}
-    masks = {name: torch.from_numpy(store.are_in(own, nodes.numpy())) for name, own in masks.items()}
+    masks = {name: torch.from_numpy(np.isin(nodes, store.labelled(own))) for name, own in masks.items()}
     y = torch.from_numpy(store.labels[: len(nodes)].astype(np.int64))
     return Data(x=dense(view.features(nodes)), edge_index=torch.stack([source, target]), y=y, **masks)
 
