@@ -127,7 +127,7 @@ def main():
         found = saved(f"auto {task} {mode} {seed}", lambda case=(task, mode, seed): measure(*case, arguments.data))
         print(task, mode, seed, found, flush=True)
     publish("results.md", "auto", with_machine(scores_table([*TUNED_ON, *GENERATED])), arguments.write)
-    publish("results.md", "auto-held-out", scores_table(HELD_OUT), arguments.write)
+    publish("results.md", "auto-held-out", scores_table([*HELD_OUT, *OWN_RULES]), arguments.write)
     publish("results.md", "transductive", transductive_table([*REAL, *GENERATED, *OWN_RULES]), arguments.write)
     publish("results.md", "expected", expectations(), arguments.write)
 

@@ -9,7 +9,7 @@ import inl_scale
 from inl_scale.start_up import importing
 from tests.processes import run
 
-SLOW = {"torch", "torch_geometric", "sklearn", "scipy.stats", "ray", "lightgbm"}
+SLOW = {"torch", "torch._dynamo", "torch_geometric", "sklearn", "scipy.stats", "ray", "lightgbm"}
 
 
 def slow_imports_of(code):

@@ -193,13 +193,13 @@ class Masked(nn.Module):
         # A missing value stays missing for the model to fill in, and must not reach the mask's gradient.
         masked = torch.where(x.isnan(), x, self.features.masked(x.nan_to_num()))
         if not self.is_probed and len(x) and torch.is_grad_enabled() and not torch.compiler.is_exporting():
-            self._probe(partial(self.model, masked.detach().requires_grad_(), edge_index, *args, **kwargs), edge_index)
+            run = partial(self.model, masked.detach().requires_grad_(), edge_index, *args, **kwargs)
+            torch.compiler.disable(self._probe)(run, edge_index)  # a decorator would load the compiler at import
         z = self._z(x)
         of_all = self._edge_weights(z, edge_index)
         with masked_messages(self.model, lambda edges: of_all if edges is edge_index else self._edge_weights(z, edges)):
             return self.model(masked, edge_index, *args, **kwargs)
 
-    @torch.compiler.disable
     def _probe(self, run: Callable[[], Any], edge_index: Tensor) -> None:
         if fault := why_unmaskable(self.model, run, partial(are_among, given=edge_index)):
             raise InputError(fault)
