@@ -20,7 +20,8 @@ stop() {
     [ -n "$alive" ] || break
     sleep 0.1
   done
-  for group in "${groups[@]}"; do kill -KILL -- "-$group" 2>/dev/null || true; done
+  # Each node leads a session. Its workers have groups of their own, and one may hang as it exits.
+  for group in "${groups[@]}"; do ps -o pid= -s "$group" | xargs -r kill -KILL 2>/dev/null || true; done
   rm -rf "$state"
 }
 trap stop EXIT

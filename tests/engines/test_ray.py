@@ -58,7 +58,10 @@ except ZeroDivisionError as error:
 
 
 @pytest.mark.slow
-def test_a_worker_that_hangs_as_it_exits_does_not_outlive_embedded_ray(tmp_path):
+@pytest.mark.parametrize("cluster", [(), (CLUSTER,)], ids=["embedded", "two nodes"])
+def test_a_worker_that_hangs_as_it_exits_does_not_outlive_its_cluster(tmp_path, cluster):
+    if cluster and sys.platform != "linux":
+        pytest.skip("needs the addresses 127.0.0.2 and 127.0.0.3")
     script = f"""
 import atexit, pathlib, subprocess, time
 from inl_scale.engines.ray_cluster import connected
@@ -81,7 +84,7 @@ with connected(Resources()):
     own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
 print("the user's own process runs:", own.poll() is None)
 """
-    assert "the user's own process runs: True" in run(sys.executable, "-c", script)
+    assert "the user's own process runs: True" in run(*cluster, sys.executable, "-c", script)
 
 
 def test_impossible_clusters_are_refused_at_once(cli, toy, tmp_path, monkeypatch):
