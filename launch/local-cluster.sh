@@ -5,7 +5,7 @@
 #   launch/local-cluster.sh bash
 #
 # The command gets RAY_ADDRESS, RAY_API_SERVER_ADDRESS and RAY_AUTH_TOKEN, and SECOND_NODE_GROUP,
-# the process group of the second node. Only the processes started here are stopped.
+# the process group and session of the second node. Only the processes started here are stopped.
 # NODE_CPUS sets each node's CPUs (1). SECOND_NODE_WRAPPER names a program that starts the second node.
 set -euo pipefail
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND [ARGUMENT...]" >&2; exit 2; }

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests import pause
 from tests.processes import Command, wait_until
 
 SWITCH = "10.77.0.254"  # also the S3 server
@@ -124,6 +125,7 @@ def three_hosts():
         variables |= dict.fromkeys(("MINIO_ROOT_USER", "AWS_ACCESS_KEY_ID"), secret[:20])
         variables |= dict.fromkeys(("MINIO_ROOT_PASSWORD", "AWS_SECRET_ACCESS_KEY"), secret[20:60])
         variables |= {
+            pause.VARIABLE: folder / "pause",
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
             "AWS_ENDPOINT_URL": f"http://{SWITCH}:9000",

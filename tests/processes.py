@@ -73,11 +73,30 @@ class Command:
                 found += [process] * (process.environ().get("INL_SCALE_TEST_MARK") == self.mark)
         return found
 
+    def values_of(self, variable):
+        """Those that it has in any of the command's processes."""
+        found = set()
+        for process in self.family():
+            with suppress(psutil.Error, KeyError):
+                found.add(process.environ()[variable])
+        return found
+
+    def kill_session(self, session):
+        """Returns the ids of the command's processes that were in it."""
+        killed = set()
+        for process in self.family():
+            with suppress(psutil.Error, ProcessLookupError):
+                if os.getsid(process.pid) == session:
+                    process.kill()
+                    killed.add(process.pid)
+        return killed
+
     def finish(self, status=0):
         """Its output, once it and every process that it started have ended."""
         output = self.process.communicate(timeout=1800)[0]
         assert self.process.returncode == status, output
-        wait_until(lambda: not self.family(), 90, lambda: f"left behind: {self.family()}")
+        # After a SIGKILL of the driver, some of Ray's processes take a minute to give up.
+        wait_until(lambda: not self.family(), 300, lambda: f"left behind: {self.family()}")
         return output
 
 

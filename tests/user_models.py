@@ -40,7 +40,7 @@ class WithEdges(nn.Module):
 class SparseProduct(nn.Module):
     def forward(self, x, edge_index):
         weight = (x[edge_index[0]] * x[edge_index[1]]).sum(dim=1).sigmoid()
-        return torch.sparse.mm(torch.sparse_coo_tensor(edge_index, weight, (len(x), len(x))), x)
+        return torch.sparse.mm(torch.sparse_coo_tensor(edge_index, weight, (len(x), len(x)), check_invariants=True), x)
 
 
 class FalseSecondDerivative(nn.Module):

@@ -3,20 +3,19 @@
 import os
 import signal
 import sys
-from contextlib import suppress
 
 import pandas as pd
-import psutil
 import pytest
 
 import inl_scale
 from tests.engines.test_ray import CLUSTER, SETTINGS
 from tests.graphs import assert_same_run, history
+from tests.pause import PLUGIN, VARIABLE, Pause
 from tests.processes import INL_SCALE, Command, flags, run, wait_until
 
 pytestmark = pytest.mark.slow
 
-LONG = SETTINGS | {"epochs": 14}
+LONG = SETTINGS | {"epochs": 8}  # of two steps each
 
 
 @pytest.fixture(scope="module")
@@ -29,47 +28,43 @@ def train(toy, tmp_path):
     return (*INL_SCALE, "train", toy.path, "--out", tmp_path / "run", *flags(LONG))
 
 
-def under_way(command, folder):
-    wait_until(
-        lambda: (
-            command.process.poll() is not None or ((folder / "metrics.jsonl").exists() and len(history(folder)) >= 3)
-        )
-    )
-    assert command.process.poll() is None, command.finish()
+@pytest.fixture
+def pause(tmp_path, monkeypatch):
+    """In the middle of the fifth epoch."""
+    monkeypatch.setenv(VARIABLE, str(tmp_path / "pause"))
+    return Pause(tmp_path / "pause", step=9)
 
 
-def titled(command, title):
-    found = []
-    for process in command.family():
-        with suppress(psutil.Error):
-            found += [process] * (title in " ".join(process.cmdline()))
-    return found
-
-
-def test_sigkill_of_a_worker(train, calm, tmp_path):
-    with Command(*train, "--workers", 2) as command:
-        under_way(command, tmp_path / "run")
-        titled(command, "ray::RayTrainWorker")[0].kill()
+def test_sigkill_of_a_worker(train, calm, pause, tmp_path):
+    with Command(*train, *PLUGIN, "--workers", 2) as command:
+        os.kill(pause.held(command, workers=2)[0], signal.SIGKILL)
+        pause.release()
         assert "restarted the run from its last checkpoint, on 2 workers" in command.finish()
     assert_same_run(tmp_path / "run", calm)
 
 
-def test_loss_of_a_node(train, calm, tmp_path):
-    with Command(CLUSTER, *train, "--workers", 2, "--min-workers", 1) as command:
-        under_way(command, tmp_path / "run")
-        (driver,) = [each for each in titled(command, "-m inl_scale") if "SECOND_NODE_GROUP" in each.environ()]
-        os.killpg(int(driver.environ()["SECOND_NODE_GROUP"]), signal.SIGKILL)
-        assert "on 1 workers" in command.finish()
+def test_loss_of_a_node(train, calm, pause, tmp_path):
+    with Command(CLUSTER, *train, *PLUGIN, "--workers", 2, "--min-workers", 1) as command:
+        workers = pause.held(command, workers=2)
+        (node,) = command.values_of("SECOND_NODE_GROUP")
+        # Its whole session: a worker has a process group of its own, and would train on for seconds without its node.
+        lost = command.kill_session(int(node))
+        assert len(set(workers) & lost) == 1
+        pause.release()
+        assert "restarted the run from its last checkpoint, on 1 workers" in command.finish()
     assert_same_run(tmp_path / "run", calm)
 
 
 @pytest.mark.parametrize(("sent", "status", "workers"), [(signal.SIGKILL, -9, 1), (signal.SIGINT, 130, 3)])
-def test_the_driver_ends_and_the_run_resumes_on_other_workers(train, calm, tmp_path, sent, status, workers):
-    with Command(*train, "--workers", 2) as command:
-        under_way(command, tmp_path / "run")
+def test_the_driver_ends_and_the_run_resumes_on_other_workers(train, calm, pause, tmp_path, sent, status, workers):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it, as would its child
+    with Command(*train, *PLUGIN, "--workers", 2) as command:
+        pause.held(command, workers=2)
+        wait_until(lambda: (tmp_path / "run" / "metrics.jsonl").exists() and len(history(tmp_path / "run")) == 4)
         (os.killpg if sent == signal.SIGINT else os.kill)(command.process.pid, sent)  # Ctrl-C reaches the whole group
         assert "Traceback" not in command.finish(status)
-    assert len(history(tmp_path / "run")) < LONG["epochs"]
+    assert len(history(tmp_path / "run")) == 4
+    pause.release()
     run(*train, "--workers", workers, "--resume")
     assert_same_run(tmp_path / "run", calm)
 

@@ -6,9 +6,10 @@ import pytest
 
 import inl_scale
 from tests.engines.test_ray import SETTINGS
-from tests.graphs import assert_same_run, history, toy_store
+from tests.graphs import assert_same_run, toy_store
 from tests.hosts import can_make_hosts, three_hosts
-from tests.processes import INL_SCALE, flags, wait_until
+from tests.pause import PLUGIN, Pause
+from tests.processes import INL_SCALE, flags
 
 pytestmark = pytest.mark.slow
 ACROSS = ("--workers", 3, "--storage", "s3://bucket/runs")
@@ -60,10 +61,11 @@ def test_a_comparison_is_spread_over_the_hosts(hosts, store, tmp_path):
 def test_a_link_cut_in_mid_epoch_ends_in_the_undisturbed_weights(hosts, store, tmp_path):
     settings = SETTINGS | {"batch_size": 6, "micro_batch": 2, "epochs": 4, "checkpoint_seconds": 0}
     train = ("train", "s3://bucket/graph", "--out", hosts.disk / "cut", *flags(settings), "--share-features")
-    job = hosts.start(0, *INL_SCALE, *train, *ACROSS, "--min-workers", 2)
+    pause = Pause(hosts.folder / "pause", step=25)
+    job = hosts.start(0, *INL_SCALE, *train, *PLUGIN, *ACROSS, "--min-workers", 2)
     run = hosts.disk_of(0) / "cut"
-    wait_until(lambda: job.process.poll() is not None or (run / "checkpoints" / "step-000000025.safetensors").exists())
+    pause.held(job, workers=3)
     hosts.set_link(2, "down")
-    assert len(history(run)) < 4
+    pause.release()
     assert "from its last checkpoint, on 2 workers" in job.finish()
     assert_same_run(run, inl_scale.train(store, tmp_path / "calm", **settings).path)

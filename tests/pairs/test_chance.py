@@ -89,7 +89,7 @@ def cases():
     yield pytest.param(layout(both_ways, both_ways, "one table"), id="a graph written both ways")
 
 
-@pytest.mark.parametrize("data", cases())
+@pytest.mark.parametrize("data", list(cases()))
 def test_every_metric_is_at_chance(data, tmp_path, monkeypatch):
     monkeypatch.setattr("inl_scale.inference.linked.ranking.fit_rankers", lambda *_: {})
     monkeypatch.setattr("inl_scale.importing.linked.link_rows.RANKED_LINKS", 400)
