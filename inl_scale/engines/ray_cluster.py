@@ -28,29 +28,33 @@ _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first
 
 @dataclass
 class Cluster:
-    embedded: bool
+    home: Path | None  # of an embedded cluster: a temporary folder that ends with it
     cpus: int  # for each worker
     gpus: float
+
+    @property
+    def embedded(self) -> bool:
+        return self.home is not None
 
 
 @contextmanager
 def connected(resources: Resources) -> Iterator[Cluster]:
     """Yields once the cluster is known to have room for the workers. Ray itself would wait for ever."""
     with ExitStack() as stack:
-        embedded = False
+        home = None
         if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-            embedded = not os.environ.get("RAY_ADDRESS")
             if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
                 stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-            stack.enter_context(_embedded(resources) if embedded else _joined())
+            home = stack.enter_context(_joined() if os.environ.get("RAY_ADDRESS") else _embedded(resources))
         import ray
 
+        embedded = home is not None
         gpus = usable_gpus() if embedded else ray.cluster_resources().get("GPU", 0)
         needed = (resources.min_workers or resources.workers) * resources.gpus_per_worker
         may_grow = gpus and resources.wait_for_workers and not embedded
         on_gpu = uses_gpus(resources, max(gpus, needed) if may_grow else gpus, needed)
         cpus = resources.cpus_per_worker or (max(1, usable_cores() // resources.workers) if embedded else 1)
-        cluster = Cluster(embedded, cpus, resources.gpus_per_worker if on_gpu else 0)
+        cluster = Cluster(home, cpus, resources.gpus_per_worker if on_gpu else 0)
         _check_room(resources, cluster)
         yield cluster
 
@@ -92,7 +96,7 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def _embedded(resources: Resources) -> Iterator[None]:
+def _embedded(resources: Resources) -> Iterator[Path]:
     cores = usable_cores()
     fewest = resources.min_workers or resources.workers
     room = max(4, 2 * cores)  # a little oversubscription is slow, but useful for trying things
@@ -142,7 +146,7 @@ def _embedded(resources: Resources) -> Iterator[None]:
                     },
                 )
             daemons = set(psutil.Process().children()) - users_own
-            yield
+            yield Path(home)
         finally:
             workers = _descendants(daemons)
             ray.shutdown()

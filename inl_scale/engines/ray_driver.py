@@ -44,7 +44,7 @@ def run_on_ray(job: Job, store: Store, resources: Resources, handle: Handler, fo
         resources=resources,
         cpus=cluster.cpus,
         gpus=cluster.gpus,
-        embedded=cluster.embedded,
+        home=cluster.home,
         storage=resources.storage or str(own_files),
         # Ray resumes any name that it knows, whatever has changed, so each start gets a new one.
         name=f"ray-train-{folder.name}-{uuid.uuid4().hex[:8]}",

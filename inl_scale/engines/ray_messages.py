@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -23,7 +24,7 @@ class Order:
     resources: Resources
     cpus: int
     gpus: float
-    embedded: bool
+    home: Path | None  # of an embedded cluster
     storage: str
     name: str
     seconds_between_checks: float  # each takes time from every worker, and each checkpoint may wait for one

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import uuid
 from dataclasses import dataclass
 from datetime import timedelta
@@ -32,7 +31,7 @@ class _LoopbackBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, workers: Any, config: _LoopbackConfig) -> None:
-        path = str(Path(tempfile.gettempdir()) / f"inl-scale-{uuid.uuid4().hex}")
+        path = str(config.folder / f"rendezvous-{uuid.uuid4().hex}")
         size = len(workers)
         join = workers.execute_single_async
         ray.get([join(rank, _join_through_file, path, config.backend, rank, size) for rank in range(size)])
@@ -43,6 +42,7 @@ class _LoopbackConfig(BackendConfig):
     """Workers meet through a file, because torch's TCP rendezvous listens on every interface."""
 
     backend: str
+    folder: Path
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -65,7 +65,7 @@ def fit(order: Order, host: Any) -> Any:
     # Each of these starts an actor, which takes seconds. An embedded cluster ends with the command, and none of its
     # nodes is preempted.
     unneeded = {"DatasetsCallback"}
-    if order.embedded:
+    if order.home:
         unneeded.add("PlacementGroupCleanerCallback")
         os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
         os.environ["RAY_TRAIN_METRICS_ENABLED"] = "0"
@@ -79,7 +79,7 @@ def fit(order: Order, host: Any) -> Any:
     elastic = resources.min_workers not in (None, resources.workers)
     trainer = LeanTrainer(
         lambda: _work(order, host),
-        torch_config=(_LoopbackConfig if order.embedded else TorchConfig)(backend=order.backend),
+        torch_config=_LoopbackConfig(order.backend, order.home) if order.home else TorchConfig(backend=order.backend),
         scaling_config=ScalingConfig(
             num_workers=(resources.min_workers, resources.workers) if elastic else resources.workers,
             use_gpu=order.gpus > 0,

@@ -4,7 +4,9 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -23,11 +25,17 @@ def alone(toy, tmp_path_factory):
     return inl_scale.train(toy.path, tmp_path_factory.mktemp("alone"), **SETTINGS).path
 
 
-def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(toy, alone, tmp_path):
+@pytest.fixture
+def temporary():
+    with tempfile.TemporaryDirectory() as folder:  # short, for Ray's sockets
+        yield Path(folder)
+
+
+def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(toy, alone, tmp_path, temporary):
     (tmp_path / "home").mkdir()
     listening, most = set(), 0
     arguments = ("train", toy.path, "--out", tmp_path / "run", "--workers", 2, *flags(SETTINGS))
-    with Command(*INL_SCALE, *arguments, HOME=tmp_path / "home") as command:
+    with Command(*INL_SCALE, *arguments, HOME=tmp_path / "home", TMPDIR=temporary) as command:
         while command.process.poll() is None:
             family = command.family()
             most = max(most, len(family))
@@ -41,6 +49,7 @@ def test_embedded_ray_gives_the_same_run_stays_on_loopback_and_leaves_nothing(to
     assert len(output.splitlines()) < 15, output
     assert "Starting 2 workers under Ray" in output and "nodes/s" in output
     assert not (tmp_path / "home" / ".ray").exists() and not (tmp_path / "run" / ".inl-scale-ray").exists()
+    assert (temporary / "ray").exists() and not list(temporary.glob("inl-scale*"))
     assert_same_run(tmp_path / "run", alone)
 
 
