@@ -197,7 +197,11 @@ class Masked(nn.Module):
             torch.compiler.disable(self._probe)(run, edge_index)  # a decorator would load the compiler at import
         z = self._z(x)
         of_all = self._edge_weights(z, edge_index)
-        with masked_messages(self.model, lambda edges: of_all if edges is edge_index else self._edge_weights(z, edges)):
+
+        def weights_of(edges: Tensor) -> Tensor:
+            return of_all if edges is edge_index else self._edge_weights(z, edges)
+
+        with masked_messages(self.model, weights_of, weighted_means=self.likeness is not None):
             return self.model(masked, edge_index, *args, **kwargs)
 
     def _probe(self, run: Callable[[], Any], edge_index: Tensor) -> None:

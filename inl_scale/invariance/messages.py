@@ -50,9 +50,20 @@ def by_position(mask: Tensor, given: Tensor) -> EdgeWeights:
     return weights
 
 
-def _weighed_methods(path: str, layer: Any, weights_of: EdgeWeights) -> dict[str, Any]:
+def _takes_the_mean(layer: Any) -> bool:
+    from torch_geometric.nn import MeanAggregation, MessagePassing
+
+    return type(layer).aggregate is MessagePassing.aggregate and type(layer.aggr_module) is MeanAggregation
+
+
+def _weighed_methods(path: str, layer: Any, weights_of: EdgeWeights, weighted_means: bool) -> dict[str, Any]:
     propagate, message = layer.propagate, layer.message
     weights = None
+
+    def times(messages: Tensor, factors: Tensor) -> Tensor:
+        shape = [1] * messages.ndim
+        shape[layer.node_dim] = -1
+        return messages * factors.view(shape)
 
     def propagate_weighed(edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal weights
@@ -62,21 +73,30 @@ def _weighed_methods(path: str, layer: Any, weights_of: EdgeWeights) -> dict[str
         return propagate(edge_index, *args, **kwargs)
 
     def message_weighed(*args: Any, **kwargs: Any) -> Tensor:
-        messages = message(*args, **kwargs)
         assert weights is not None
-        shape = [1] * messages.ndim
-        shape[layer.node_dim] = -1
-        return messages * weights.view(shape)
+        return times(message(*args, **kwargs), weights)
 
-    return {"propagate": propagate_weighed, "message": message_weighed, "fuse": False}
+    def weighted_mean(inputs: Tensor, index: Tensor, ptr: Tensor | None = None, dim_size: int | None = None) -> Tensor:
+        from torch_geometric.utils import scatter
+
+        assert weights is not None
+        degree = scatter(weights, index, dim_size=dim_size)
+        return times(scatter(inputs, index, layer.node_dim, dim_size), 1 / degree.clamp(min=1))
+
+    methods = {"propagate": propagate_weighed, "message": message_weighed, "fuse": False}
+    return methods | {"aggregate": weighted_mean} if weighted_means and _takes_the_mean(layer) else methods
 
 
 @contextmanager
-def masked_messages(model: nn.Module, weights_of: EdgeWeights) -> Iterator[None]:
-    """Meanwhile, every `MessagePassing` layer of `model` multiplies each edge's message by its weight."""
+def masked_messages(model: nn.Module, weights_of: EdgeWeights, weighted_means: bool = False) -> Iterator[None]:
+    """Meanwhile, every `MessagePassing` layer of `model` multiplies each edge's message by its weight.
+
+    With `weighted_means`, a layer that averages divides by the sum of the weights, taken as at least 1. Otherwise a
+    dropped edge still counts, and the size of a node's mean tells how many were dropped.
+    """
     with ExitStack() as undo:
         for path, layer in message_layers(model).items():
-            for name, value in _weighed_methods(path, layer, weights_of).items():
+            for name, value in _weighed_methods(path, layer, weights_of, weighted_means).items():
                 undo.enter_context(patch.object(layer, name, value))
         yield
 

@@ -6,7 +6,6 @@ import copy
 import inspect
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -38,9 +37,12 @@ def arguments_of(module: nn.Module, shape: Shape) -> list[str]:
     return [name for name in has if has[name] and name in named and getattr(module, f"supports_{name}", True)]
 
 
-def call(module: nn.Module, graph: Graph, shape: Shape) -> Tensor:
-    with nullcontext() if graph.mask is None else masked_messages(module, by_position(graph.mask, graph.edge_index)):
-        return module(graph.x, graph.edge_index, **{name: getattr(graph, name) for name in arguments_of(module, shape)})
+def call(module: nn.Module, graph: Graph, shape: Shape, weighted_means: bool = False) -> Tensor:
+    arguments = {name: getattr(graph, name) for name in arguments_of(module, shape)}
+    if graph.mask is None:
+        return module(graph.x, graph.edge_index, **arguments)
+    with masked_messages(module, by_position(graph.mask, graph.edge_index), weighted_means):
+        return module(graph.x, graph.edge_index, **arguments)
 
 
 def random_graph(edge_index: Tensor, nodes: int, shape: Shape, dtype: torch.dtype) -> Graph:

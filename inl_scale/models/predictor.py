@@ -131,16 +131,20 @@ class Predictor(nn.Module):
         if spec.edge_mask == "similarity":
             self.edge_mask = SimilarityMask(features, spec.similarity_widths)
         elif spec.edge_mask == "signed":
-            self.edge_mask = SignedEdgeMask(features, spec.mask_hidden)
+            self.edge_mask = self._signed_edge_mask()
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
 
+    def _signed_edge_mask(self) -> SignedEdgeMask:
+        if self.user_module:
+            self.user_module.weighted_means = True
+        return SignedEdgeMask(self.schema.width, self.architecture.mask_hidden)
+
     def sign_edges(self) -> Likeness | None:
         if self.edge_mask and self.architecture.edge_mask == "soft":
             self.architecture = self.architecture.model_copy(update={"edge_mask": "signed"})
-            signed = SignedEdgeMask(self.schema.width, self.architecture.mask_hidden)
-            self.edge_mask = signed.to(next(self.edge_mask.parameters()))
+            self.edge_mask = self._signed_edge_mask().to(next(self.edge_mask.parameters()))
         return self.edge_mask.network.likeness if isinstance(self.edge_mask, SignedEdgeMask) else None
 
     @property

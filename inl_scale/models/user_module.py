@@ -35,6 +35,7 @@ def user_model() -> Callable[..., Any]:
 
 class UserModule(Backbone):
     needs_hidden_head = False
+    weighted_means = False  # under the corrected edge mask
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -93,7 +94,7 @@ class UserModule(Backbone):
             x = x * fold(x.new_ones(x.shape[1], 1)).T
         if x.shape[0] == 0:  # not every layer takes an idle worker's empty batch
             return x.sum(dim=1, keepdim=True).expand(0, self.shape.outputs)
-        return call(self.module, graph._replace(x=x), self.shape)
+        return call(self.module, graph._replace(x=x), self.shape, self.weighted_means)
 
     def forward(self, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         weight = batch.weight if batch.sample_scale is None else batch.weight / batch.sample_scale

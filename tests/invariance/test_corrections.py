@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data
-from torch_geometric.nn import GraphSAGE
+from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv
 
 import inl_scale
 from benchmarks.common import trainer_for
@@ -154,6 +154,46 @@ def test_the_corrected_step_is_its_dense_objective(tmp_path):
     gradient = torch.cat([each.grad.flatten() for each in trainer.parameters])
     torch.testing.assert_close(found, expected.detach(), atol=1e-9, rtol=0)
     torch.testing.assert_close(gradient, oracle.flat_gradient(expected, trainer.parameters), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("aggr", ["mean", "add"])
+def test_a_mean_under_the_corrected_mask_is_a_weighted_one(aggr, flow, is_corrected):
+    torch.manual_seed(0)
+    x, edge_index = torch.randn(30, 5).double(), torch.randint(28, (2, 90))
+    layer = GraphConv(5, 3, aggr, flow=flow)
+    model = inl_scale.Masked(layer, 5).double()
+    if is_corrected:
+        model.sign_edges().reader.data.normal_()
+        model.likeness.coefficients.data.fill_(-3)
+
+    ends = tuple(edge_index.flip(0) if flow == "source_to_target" else edge_index)
+    weight = model.edge_mask(x, edge_index)
+    a, kept = (x.new_zeros(30, 30).index_put(ends, each, accumulate=True) for each in (x.new_ones(90), weight))
+    degree = (kept if is_corrected else a).sum(dim=1, keepdim=True).clamp(min=1) if aggr == "mean" else 1
+    masked = x * model.feature_mask()
+    expected = layer.lin_rel(kept @ masked / degree) + layer.lin_root(masked)
+
+    found = model(x, edge_index)
+    learned = [each for each in model.parameters() if each.requires_grad]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(oracle.flat_gradient(each.square().sum(), learned) for each in (found, expected)))
+
+
+def test_a_users_corrected_model_predicts_and_exports_with_weighted_means(tmp_path):
+    store = store_of(tmp_path / "store", shortcut(400))
+    run = inl_scale.train(store, tmp_path / "run", method="inl", model=SAGEConv, dtype="float64", epochs=1)
+    model, later = run.model, shortcut(40)
+    sizes = ({0: torch.export.Dim.AUTO}, {1: torch.export.Dim.AUTO})
+    program = torch.export.export(model, (later.x, later.edge_index), dynamic_shapes=sizes).module()
+
+    # Each leaf is like the others, so any weighted mean of them is their plain mean.
+    x = later.x[torch.arange(2000).clamp(max=1)]
+    star = torch.stack([torch.arange(1, 2000), torch.zeros(1999).long()])
+    masked = model.predictor.feature_mask.masked(model._inputs(x))
+    calibrated = model.predictor.schema.task.module_outputs(model.predictor.user_module.module(masked, star))
+    torch.testing.assert_close(program(x, star)[0], calibrated[0])
 
 
 def test_inl_beats_its_published_form_and_resumes(cli, tmp_path):
