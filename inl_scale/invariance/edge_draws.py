@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.loader.plan import MicroBatch, cut
+from inl_scale.loader.plan import MicroBatch, cut, share_out
 from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.keys import key_of, stream
@@ -51,16 +51,23 @@ class EdgeDraws:
         self.count = int(self.ends[-1]) if len(degree) else 0
         self.fits_one_batch = len(degree) <= WHOLE_GRAPH_BATCHES * batch_size and self.count <= WHOLE_GRAPH_ENTRIES
 
-    def _sampled(self, draws: list[_Draw], *name: int | str) -> list[DrawnEdges]:
-        plan = [MicroBatch(draw[0].cpu().numpy(), key_of(*name, index)) for index, draw in enumerate(draws)]
-        parts = []
-        for position, blocks in self.loader.blocks(plan, with_edges=self.with_neighbours):
-            seeds, target, source, entries = draws[position]
-            may_repeat = blocks.edited or not self.fits_one_batch
-            pairs = Pattern(target.to(self.device), source.to(self.device), (len(seeds), len(seeds)), may_repeat)
-            weight = self.source.weights(entries).to(self.device, blocks.weight.dtype)
-            parts.append(DrawnEdges(blocks.to(self.device), pairs, weight))
-        return parts
+    def _sampled(self, steps: list[list[_Draw]], *name: int | str) -> Iterator[list[DrawnEdges]]:
+        """No draw depends on the model, so later steps are sampled while the caller computes."""
+        group = self.loader.place()[0]
+        shares = []
+        for step, draws in enumerate(steps):
+            plan = [MicroBatch(draw[0].cpu().numpy(), key_of(*name, step, index)) for index, draw in enumerate(draws)]
+            shares.append([(draws[at], plan[at]) for at in share_out(plan, group.rank, group.size)])
+        blocks = self.loader.blocks_of_each([micro for share in shares for _, micro in share], self.with_neighbours)
+        for share in shares:
+            yield [self._with_blocks(draw, next(blocks)) for draw, _ in share]
+
+    def _with_blocks(self, draw: _Draw, blocks: Blocks) -> DrawnEdges:
+        seeds, target, source, entries = draw
+        may_repeat = blocks.edited or not self.fits_one_batch
+        pairs = Pattern(target.to(self.device), source.to(self.device), (len(seeds), len(seeds)), may_repeat)
+        weight = self.source.weights(entries).to(self.device, blocks.weight.dtype)
+        return DrawnEdges(blocks.to(self.device), pairs, weight)
 
     def _all_edges(self) -> _Draw:
         graph = self.graph
@@ -72,13 +79,15 @@ class EdgeDraws:
     def draws(self, steps: int, *name: int | str) -> Iterator[list[DrawnEdges]]:
         """This rank's part of each of `steps` draws. A small graph gives all its edges, as one reused batch."""
         if self.fits_one_batch:
-            yield from repeat(self._sampled([self._all_edges()], *name, 0), steps)
-            return
+            return repeat(next(self._sampled([[self._all_edges()]], *name)), steps)
+        return self._sampled([self._drawn(stream(*name, step)) for step in range(steps)], *name)
+
+    def _drawn(self, random: np.random.Generator) -> list[_Draw]:
+        """One step's edges, cut into micro-batches."""
         count = max(1, self.batch_size // 2) * bool(self.count)
-        for step in range(steps):
-            target, source, entries = draw_edges(self.graph, count, stream(*name, step), self.into, self.ends)
-            draws = []
-            for piece in cut(np.arange(count), max(1, self.loader.micro_batch // 2)):
-                seeds, ends = torch.stack([target[piece], source[piece]]).unique(return_inverse=True)
-                draws.append((seeds, ends[0], ends[1], entries[piece]))
-            yield self._sampled(draws, *name, step)
+        target, source, entries = draw_edges(self.graph, count, random, self.into, self.ends)
+        draws = []
+        for piece in cut(np.arange(count), max(1, self.loader.micro_batch // 2)):
+            seeds, ends = torch.stack([target[piece], source[piece]]).unique(return_inverse=True)
+            draws.append((seeds, ends[0], ends[1], entries[piece]))
+        return draws

@@ -265,10 +265,14 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         """This rank's share of a pass that is no step: each micro-batch's position in `plan`, and its blocks."""
         group = group or self.place()[0]
         positions = share_out(plan, group.rank, group.size)
-        jobs = [partial(self.blocks_of, plan[at], with_edges) for at in positions]
+        return zip(positions, self.blocks_of_each([plan[at] for at in positions], with_edges))
+
+    def blocks_of_each(self, micro_batches: list[MicroBatch], with_edges: bool = True) -> Iterator[Any]:
+        """Many are sampled ahead of their use."""
+        jobs = [partial(self.blocks_of, micro, with_edges) for micro in micro_batches]
         if len(jobs) <= ahead.AHEAD:
-            return zip(positions, in_parallel(lambda job: job(), jobs, self.is_thread_safe and with_edges))
-        return zip(positions, self._results(jobs))
+            return iter(in_parallel(lambda job: job(), jobs, self.is_thread_safe and with_edges))
+        return self._results(jobs)
 
     @property
     def is_thread_safe(self) -> bool:
