@@ -28,6 +28,7 @@ TUNED_ON = ("proteins", "amazon-photo-locality", "cora-ml-locality", "cora-ml-po
 TUNED_ON += ("patents", "vis-papers", "counties", "tolokers", "villages", "twitch", "facebook100")
 HELD_OUT = ("credit", "squirrel", "cora-ml-density", "papers-microsoft-to-acm")
 OWN_RULES = ("airports-from-usa", "credit-by-age")
+UNEVEN = ("school-by-year", "tolokers-by-education", "twitch-by-language", "cora-by-degree")
 REAL = (*TUNED_ON, *HELD_OUT)
 METRICS = {"vis-papers": "accuracy"}  # as the task defines it; one class is large, so the default would be macro-F1
 GENERATED = {"generated": {"base": "cora", "ratio": 0.9}}
@@ -118,7 +119,7 @@ def expectations():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--tasks", nargs="*", default=[*REAL, *GENERATED, *OWN_RULES])
+    parser.add_argument("--tasks", nargs="*", default=[*REAL, *GENERATED, *OWN_RULES, *UNEVEN])
     parser.add_argument("--modes", nargs="+", default=["plain", "transductive"])
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--write", action="store_true", help="put the tables in docs/results.md")
@@ -127,8 +128,9 @@ def main():
         found = saved(f"auto {task} {mode} {seed}", lambda case=(task, mode, seed): measure(*case, arguments.data))
         print(task, mode, seed, found, flush=True)
     publish("results.md", "auto", with_machine(scores_table([*TUNED_ON, *GENERATED])), arguments.write)
-    publish("results.md", "auto-held-out", scores_table([*HELD_OUT, *OWN_RULES]), arguments.write)
-    publish("results.md", "transductive", transductive_table([*REAL, *GENERATED, *OWN_RULES]), arguments.write)
+    publish("results.md", "auto-held-out", scores_table([*HELD_OUT, *OWN_RULES, *UNEVEN]), arguments.write)
+    adapted = transductive_table([*REAL, *GENERATED, *OWN_RULES, *UNEVEN])
+    publish("results.md", "transductive", adapted, arguments.write)
     publish("results.md", "expected", expectations(), arguments.write)
 
 

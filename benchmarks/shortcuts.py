@@ -83,7 +83,7 @@ def seeds_of(bench, first=FIRST_SEED):
     return range(first, first + bench.budget["seeds"])
 
 
-def score(bench, data, variant, seed, **more):
+def score(bench, data, variant, seed, tag="", **more):
     settings, patched = (VARIANTS | PARTS)[variant]
     settings = settings | {"seed": seed, "quiet": True, "cpus_per_worker": 1, "checkpoint_epochs": 1000} | more
     settings |= {"epochs": 1} if bench.size == "smoke" else {}
@@ -93,7 +93,7 @@ def score(bench, data, variant, seed, **more):
             inl_scale.train(data, folder, **settings)
             return json.loads((Path(folder) / "result.json").read_text())
 
-    return mean_test(saved(f"shortcuts {bench.size} {data.name} {variant} {seed}", measure)["scores"])
+    return mean_test(saved(f"shortcuts {bench.size} {data.name} {variant}{tag} {seed}", measure)["scores"])
 
 
 def on_generated(bench, graph, variant):

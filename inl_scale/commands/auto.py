@@ -118,11 +118,12 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
     with placed(data, options) as placed_data, opened(placed_data, reading, options) as store, ExitStack() as stack:
         if not len(store.labelled(VALID)):
             raise InputError(f"{store.name} has no labelled 'valid' node, and `auto` chooses by them: add that split")
-        suited_to(store, config_of(options, {"method": "erm"}))  # which refuses the flags that do not apply
+        plain = config_of(options, {"method": "erm"})
+        suited_to(store, plain)  # which refuses the flags that do not apply
         if reading and choices:
             reading.schema.check_split(store)
             point_out_unread(None, store)
-        schema = prepare(store, config_of(options, {"method": "erm"}))
+        schema = prepare(store, plain)
         stack.enter_context(exclusive(out / ".lock", f"{out} is in use by a run in progress: wait for it"))
         stack.enter_context(limited_threads(options.cpus_per_worker))
         summarised = bool(store.manifest.origin.get("options", {}).get("edge_summaries"))

@@ -65,7 +65,6 @@ class LabelAssociation(NamedTuple):
     """Between the environments and the classes, for each start."""
 
     better_guesses: np.ndarray  # how much more often the environment is guessed when the class is known
-    information: np.ndarray  # mutual, in nats
     usual_environments: np.ndarray  # how many are the usual one of some class
 
 
@@ -125,6 +124,5 @@ class Fitter:
         is_usual = given_class.argmax(axis=-1)[..., None] == np.arange(given_class.shape[-1])
         return LabelAssociation(
             better_guesses=given_class.max(axis=-1) @ self.weight - marginal.max(axis=-1),
-            information=entr(marginal).sum(axis=-1) - entr(given_class).sum(axis=-1) @ self.weight,
             usual_environments=is_usual.any(axis=1).sum(axis=-1),
         )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from inl_scale.models.predictor import Predictor
@@ -15,7 +13,7 @@ class WeightAverage:
     def __init__(self, latest: Predictor, steps: int) -> None:
         self.latest = latest
         self.steps = steps
-        self.mean = copy.deepcopy(latest, {id(latest.schema): latest.schema}) if steps else None
+        self.mean = latest.copy_on(next(latest.parameters()).device) if steps else None
 
     def update(self) -> None:
         if self.mean is not None:

@@ -19,7 +19,7 @@ from inl_scale.models.fixed_masks import SIMILARITY_BINS
 
 WIDEST_MIXED = 512
 INVARIANT_COMPONENTS = 64
-MOST_REAL = 0.95  # with a larger share of real edges, there is nothing to cut
+MOST_REAL = 0.95  # with a larger share of real edges, there is too little to cut to be worth another model
 BEYOND_CHANCE = 3  # standard errors
 
 

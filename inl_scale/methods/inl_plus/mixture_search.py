@@ -18,10 +18,8 @@ class SearchRule:
     most_environments: int = 9
     smallest_share: float = 0.02  # of the nodes, in one environment
     least_distance: float = 2.3  # two clouds much closer than this many deviations have one mode
-    information_weight: float = 0.3
     likelihood_weight: float = 0.5
-    price: float = 0.02  # of each further environment
-    unusual_price: float = 0.2  # of one that is no class's usual one
+    unusual_price: float = 0.2  # of an environment that is no class's usual one
     starts: int = 6
     kmeans_steps: int = 6
     em_steps: int = 15
@@ -62,16 +60,14 @@ def _merged_starts(shares: np.ndarray, distances: np.ndarray, y: np.ndarray) -> 
 
 
 def shortcut_evidence(fitter: Fitter, mixture: Mixture, shares: np.ndarray, rule: SearchRule) -> np.ndarray:
-    """Of each start: association + 0.3 information + 0.5 likelihood gain, less the prices. One environment has 0."""
+    """Of each start: association + 0.5 likelihood gain, less the prices. One environment has 0."""
     count = shares.shape[-1]
     association = fitter.association(mixture)
-    # Better guesses alone would rather join two environments that are sometimes confused.
-    worth = association.better_guesses + rule.information_weight * association.information
-    worth += rule.likelihood_weight * fitter.likelihood_gain(mixture, shares)
+    worth = association.better_guesses + rule.likelihood_weight * fitter.likelihood_gain(mixture, shares)
 
     parameters = fitter.x.shape[1] + fitter.y.shape[1]
     bic = parameters * np.log(len(fitter.x)) / (2 * len(fitter.x))
-    price_of_one = max(rule.price, rule.likelihood_weight * bic / 2)
+    price_of_one = rule.likelihood_weight * bic / 2
     price = price_of_one * (count - 1) + rule.unusual_price * (count - association.usual_environments)
     return (worth - price).round(6)  # so that equal fits always come out equal
 
