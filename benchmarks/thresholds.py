@@ -58,9 +58,8 @@ def _proposed(data, seed):
         proposal = propose(trainer_for(store, seed=seed), store)
     arrays = [each for candidate in proposal.others.values() for each in candidate.buffers.values()]
     arrays += [proposal.valid_weight] * (proposal.valid_weight is not None)
-    return hashlib.sha256(
-        pickle.dumps([list(proposal.others), *(each.round(3).tolist() for each in arrays)])
-    ).hexdigest()
+    content = [list(proposal.others), *(each.round(3).tolist() for each in arrays)]
+    return hashlib.sha256(pickle.dumps(content)).hexdigest()
 
 
 def change(bench, task, data, seed, name):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import cluster, common, first_gpu, papers, shortcuts, steps, studies
+from benchmarks import cluster, common, first_gpu, papers, shortcuts, steps, studies, thresholds
 
 
 @pytest.fixture
@@ -46,6 +46,14 @@ def test_shortcuts(bench, capsys, monkeypatch):
     monkeypatch.setattr(shortcuts, "GAPS", dict(list(shortcuts.GAPS.items())[:1]))
     shortcuts.gaps(bench)
     assert "| cora, r = 0.7 |" in capsys.readouterr().out
+
+
+def test_thresholds(bench, capsys, monkeypatch):
+    monkeypatch.setattr(thresholds, "GENERATED", {"no tie": {"base": "cora", "ratio": 0.333}})
+    monkeypatch.setattr(thresholds, "REAL", ())
+    monkeypatch.setattr(thresholds, "WITHOUT", {"A tie": thresholds.WITHOUT["A least tie to the labels"]})
+    thresholds.thresholds(bench)
+    assert "| A tie | 2 |" in capsys.readouterr().out
 
 
 def test_one_experiment(bench, capsys):

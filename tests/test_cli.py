@@ -70,6 +70,7 @@ def test_an_interrupt_advises_only_flags_that_the_command_has(cli, toy, tmp_path
         assert ("--resume" in cli(command, toy.path, "--out", tmp_path).err) == (command == "train")
 
 
+@pytest.mark.slow
 def test_an_ascii_terminal_a_closed_pipe_and_a_read_only_machine(tmp_path):
     tables = write_tables(tmp_path / "tables", label=["é", "b"] * 5, x=np.arange(10) / 2)
     command = shlex.join([*INL_SCALE, "info", str(tables)])

@@ -96,6 +96,7 @@ def test_lightgbm_starts_no_threads_on_macos(monkeypatch):
         assert lightgbm_threads() == 1
 
 
+@pytest.mark.slow
 def test_training_goes_with_torchs_newer_tf32_setting(toy, tmp_path):
     program = (
         "import sys, torch, inl_scale; torch.backends.cuda.matmul.fp32_precision = 'ieee'\n"

@@ -69,6 +69,7 @@ def test_prediction_reads_as_far_as_the_model_does_in_any_memory(model, tmp_path
     assert not torch.allclose(sampled, all_at_once)
 
 
+@pytest.mark.slow
 def test_every_verb_takes_it_and_none_imports_it_unasked(cli, store, tmp_path):
     flags = ("--model", EDGES, "--fanout", "3,2", "--batch-size", 30, "--cluster-steps", 1, "--quiet")
     cli("train", store, "--out", tmp_path / "whole", "--method", "inl", "--epochs", 2, *flags).ok()

@@ -56,6 +56,7 @@ def test_no_event_at_or_after_a_rows_time_changes_its_prediction(tmp_path, setti
         np.testing.assert_allclose(after.p_1, before.p_1[: len(asked)], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_order_of_rows_and_the_test_period_change_no_weight(tmp_path):
     events = stream()
     other = events.assign(target=events.target.where(events.split != "test", events.target + 7))

@@ -41,6 +41,7 @@ def adapted(tmp_path_factory):
     return store, inl_scale.auto(store, folder / "run", transductive=True, metric="accuracy", quiet=True)
 
 
+@pytest.mark.slow
 def test_it_finds_a_class_that_is_rare_in_training_and_predicts_other_nodes_later(adapted, tmp_path):
     store, run = adapted
     assert run.scores["test"] > 0.9 > inl_scale.train(store, tmp_path / "plain", method="linear").scores["test"]
