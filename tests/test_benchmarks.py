@@ -49,11 +49,13 @@ def test_shortcuts(bench, capsys, monkeypatch):
 
 
 def test_thresholds(bench, capsys, monkeypatch):
-    monkeypatch.setattr(thresholds, "GENERATED", {"no tie": {"base": "cora", "ratio": 0.333}})
+    never_gating = thresholds._of_a_shortcut(least_association=2, least_if_far_apart=2)
+    monkeypatch.setattr(thresholds, "GENERATED", {"cora": {"base": "cora", "ratio": 0.9}})
     monkeypatch.setattr(thresholds, "REAL", ())
-    monkeypatch.setattr(thresholds, "WITHOUT", {"A tie": thresholds.WITHOUT["A least tie to the labels"]})
+    monkeypatch.setattr(thresholds, "WITHOUT", {"Gating": never_gating, "Nothing": thresholds._of_a_shortcut()})
     thresholds.thresholds(bench)
-    assert "| A tie | 2 |" in capsys.readouterr().out
+    table = capsys.readouterr().out
+    assert "| Gating | 2 |" in table and "| Nothing | 0 |" in table
 
 
 def test_one_experiment(bench, capsys):

@@ -33,6 +33,7 @@ def gating_of(run):
     return json.loads((run.path / "result.json").read_text())["gating"]
 
 
+@pytest.mark.slow
 def test_it_recovers_most_of_what_the_shift_took_and_says_what_it_did(tmp_path, cli):
     store, clean = (
         inl_scale.generate("shift", tmp_path / signal, ratio=0.9, signal=signal) for signal in ("both", "none")

@@ -124,6 +124,7 @@ def test_each_kind_of_label(tmp_path, label, metric, least):
         )
 
 
+@pytest.mark.slow
 def test_a_plain_graphs_messages_never_cross_held_out_edges(tmp_path):
     edges = stream(2400, nodes=500).drop_duplicates(["source", "target"]).sample(frac=1, random_state=0)
     edges["split"] = np.where(
