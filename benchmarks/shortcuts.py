@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 import inl_scale
-from benchmarks.auto import METRICS, data_of, mean_test
+from benchmarks.auto import METRICS, UNEVEN, data_of, mean_test
 from benchmarks.common import DOCS, PROTEINS, interval, markdown, publish, saved
 from benchmarks.studies import main
 from inl_scale.invariance import corrections, guard
@@ -37,8 +37,9 @@ KINDS = {
     "random links": {"links": "random"},
     "no tie, r = 1/3": {"ratio": 0.333},
 }
+KINDS_ON_CORA = {kind: {"base": "cora", "ratio": 0.9, **options} for kind, options in KINDS.items()}
 NATURAL = ("proteins", "villages", "vis-papers", "twitch", "facebook100", "webkb", "counties", "credit", "cora")
-BIASED = ("credit-by-age", "school-by-year", "tolokers-by-education", "twitch-by-language", "cora-by-degree")
+BIASED = ("credit-by-age", *UNEVEN)
 
 
 def _altered(function, change):
@@ -140,8 +141,10 @@ def picture(rows):
 
 
 def kinds(bench):
-    graphs = {kind: {"base": "cora", "ratio": 0.9, **options} for kind, options in KINDS.items()}
-    graphs |= {"regions": {"base": "cora", "regions": True}, "regions, generated base": {"regions": True}}
+    graphs = KINDS_ON_CORA | {
+        "regions": {"base": "cora", "regions": True},
+        "regions, generated base": {"regions": True},
+    }
     rows = [("Kind", "erm", "Ceiling", "Gap closed by inl", "By inl-plus")]
     for title, graph in graphs.items():
         shares = [closed(bench, graph, variant) for variant in ("inl", "inl-plus")]

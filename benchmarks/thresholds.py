@@ -14,14 +14,14 @@ import numpy as np
 
 from benchmarks.auto import METRICS, data_of
 from benchmarks.common import markdown, publish, saved, trainer_for
-from benchmarks.shortcuts import GAPS, KINDS, score, seeds_of
+from benchmarks.shortcuts import GAPS, KINDS_ON_CORA, score, seeds_of
 from benchmarks.studies import main
 from inl_scale.importing.opening import opened
 from inl_scale.invariance import mixture
 from inl_scale.methods.inl_plus import class_conditional, edge_gate, method, mixture_search, reweighting
 from inl_scale.training.fit import propose
 
-GENERATED = GAPS | {kind: {"base": "cora", "ratio": 0.9, **options} for kind, options in KINDS.items()}
+GENERATED = GAPS | KINDS_ON_CORA
 GENERATED |= {"cora, r = 0.5": {"base": "cora", "ratio": 0.5}}
 GENERATED |= {"rotated, generated base": {"ratio": 0.9, "rotate": True}}
 REAL = ("cora", "citeseer", "webkb", "villages", "counties", "cora-ml-locality", "vis-papers", "credit", "squirrel")
