@@ -16,12 +16,13 @@ import numpy as np
 
 import inl_scale
 from benchmarks.common import WORK, all_saved, interval, markdown, publish, saved, store_of, with_machine
-from inl_scale.commands.check import judged
+from inl_scale.apps.auto.auto import Search
+from inl_scale.apps.commands.check import judged
+from inl_scale.apps.diagnostics.attachment import profile_of
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import limited_threads
-from inl_scale.search.auto import Search
 
 SEEDS = (2, 3, 4)  # the rules were mostly developed on 0 and 1
 TUNED_ON = ("proteins", "amazon-photo-locality", "cora-ml-locality", "cora-ml-popularity", "papers-acm-to-microsoft")
@@ -64,7 +65,7 @@ def baselines(search):
 
 def expected_ranges(run, store):
     model = SavedModel.load(run.path)
-    ranges = {name: judged(model, model.profile, store, [store.members(name)], Group()) for name in store.test_sets}
+    ranges = {name: judged(model, profile_of(model), store, [store.members(name)], Group()) for name in store.test_sets}
     return [{"range": each["expected_score"], "truth": run.scores[name]} for name, each in ranges.items()]
 
 

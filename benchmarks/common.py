@@ -10,15 +10,10 @@ from pathlib import Path
 from scipy import stats
 
 import inl_scale
-from inl_scale.config import Config
-from inl_scale.files import write_whole
-from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
-from inl_scale.machine import processor_name, usable_cores
-from inl_scale.methods.table import resolve
-from inl_scale.ops.collectives import Group
-from inl_scale.training.setup import new_trainer
+from inl_scale.utils.files import write_whole
+from inl_scale.utils.machine import processor_name, usable_cores
 
 ROOT = Path(__file__).parent.parent
 WORK = Path(os.environ.get("BENCHMARK_WORK") or ROOT / "benchmarks" / "work")
@@ -44,17 +39,6 @@ def store_of(name, data=None, **options):
         else:
             inl_scale.import_graph(name, path, **options, **origin(name, data))
     return Store(path)
-
-
-def trainer_for(store, group=None, **settings):
-    config = resolve(Config.parse(settings))
-    return new_trainer(store, fit_schema(store, config, config.transductive), config, group or Group())
-
-
-def train_epoch(trainer, epoch):
-    """An epoch's steps, with their sampling."""
-    steps = trainer.plan(epoch)
-    return list(trainer.train(steps, (epoch - 1) * len(steps)))
 
 
 def race(contestants, rounds, warm=True, clock=time.process_time):

@@ -1,4 +1,4 @@
-"""Operator calls and waits for the device in one GPU step with its sampling, counted on the pretend GPU.
+"""Operator calls and waits for the device in one GPU step with its sampling, counted on the mock GPU.
 
 python -m benchmarks.device_calls STORE
 """
@@ -7,14 +7,16 @@ import json
 import sys
 from collections import Counter
 
-from benchmarks.common import PROTEINS, trainer_for
+from harness.trainers import trainer_for
+
+from benchmarks.common import PROTEINS
 from benchmarks.steps import EXACT
+from harness import mock_gpu
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
-from tests import pretend_gpu
 
 
-class Counting(pretend_gpu.Rules):
+class Counting(mock_gpu.Rules):
     counts = Counter()
 
     def __torch_dispatch__(self, function, *arguments, **keywords):
@@ -23,14 +25,14 @@ class Counting(pretend_gpu.Rules):
 
 
 def main(path):
-    pretend_gpu.patch_tensors()
-    pretend_gpu.patch_the_rest()
-    pretend_gpu.report_in_a_step = lambda kind: Counting.counts.update([kind])
+    mock_gpu.patch_tensors()
+    mock_gpu.patch_the_rest()
+    mock_gpu.report_in_a_step = lambda kind: Counting.counts.update([kind])
     found = {}
     with Counting():
         for count in (4, 8):
             settings = PROTEINS | EXACT | {"method": "inl", "environment_source": "random", "environments": count}
-            trainer = trainer_for(Store(path), Group(device=pretend_gpu.GPU), **settings)
+            trainer = trainer_for(Store(path), Group(device=mock_gpu.GPU), **settings)
             for step in trainer.plan(1)[:2]:  # the first also sets up the optimiser
                 Counting.counts.clear()
                 trainer.take_step(next(trainer.loader.by_environment([step])))

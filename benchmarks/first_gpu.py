@@ -15,22 +15,19 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from harness.trainers import never_waits, take_steps, trainer_for
 from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 import inl_scale
 from benchmarks import steps
-from benchmarks.common import PROTEINS, markdown, trainer_for
+from benchmarks.common import PROTEINS, markdown
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 
 EXACT = {"dtype": "float64", "dropout": 0, "fanout": (4, 3), "batch_size": 64, "micro_batch": 20, "hidden": 8}
 EXACT |= {"method": "inl", "cluster_steps": 2, "penalty": 1.0, "penalty_every": 2}
 BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr", "residual", "edge-gated")
-
-
-def take_steps(trainer):
-    return list(trainer.train(trainer.plan(1)[:3], 0))
 
 
 def gives_the_cpus_weights(store, device, **settings):
@@ -41,17 +38,6 @@ def gives_the_cpus_weights(store, device, **settings):
         take_steps(trainer)
         weights.append(trainer.model.cpu().state_dict())
     torch.testing.assert_close(*weights, atol=1e-7, rtol=0)
-
-
-def never_waits(store, device, **settings):
-    trainer = trainer_for(store, Group(device=device), method="inl", environment_source="random", **settings)
-    take_steps(trainer)
-    plan = trainer.plan(1)[:3]  # it reads the environments from the device, once an epoch
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        list(trainer.train(plan, 0))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 def own_loop_gives_the_cpus_gradient(device):

@@ -1,4 +1,4 @@
-"""Features shared out among three hosts, against a whole copy on each. The hosts are those of tests/hosts.py.
+"""Features shared out among three hosts, against a whole copy on each. The hosts are those of harness/hosts.py.
 
 python -m benchmarks.hosts --write
 
@@ -30,7 +30,7 @@ def on_a_host(uri, share):
 
 
 def measure():
-    from tests.hosts import three_hosts
+    from harness.hosts import three_hosts
 
     store = store_of("papers-like", nodes=NODES)
     with three_hosts() as hosts:

@@ -15,19 +15,21 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from harness.trainers import trainer_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inl_scale
 from benchmarks import steps
-from benchmarks.common import PROTEINS, ROOT, WORK, race, trainer_for
-from inl_scale.commands.run_folder import read_history
-from inl_scale.commands.train import run_training
-from inl_scale.config import Config
+from benchmarks.common import PROTEINS, ROOT, WORK, race
+from inl_scale.apps.commands.run_folder import read_history
+from inl_scale.apps.commands.train import run_training
+from inl_scale.config.run import Config
+from inl_scale.config.training import Budget
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
-from inl_scale.ops import kernels, thin_kernel
+from inl_scale.ops import kernels
+from inl_scale.ops import thin_layer as thin_kernel
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.training.settings import Budget
 
 LEARNING = {"lr": 0.003, "weight_decay": 0.0}  # as in launch/proteins.yaml
 

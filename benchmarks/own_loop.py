@@ -16,10 +16,10 @@ from benchmarks.common import interval, markdown, publish, saved
 from benchmarks.shortcuts import seeds_of
 from benchmarks.studies import main
 from examples.own_loop import fit
+from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.schema import fit_schema
-from inl_scale.graph.settings import SchemaSettings
 from inl_scale.graph.view import View
-from inl_scale.ops.rows import dense
+from inl_scale.ops.sparse import dense
 
 
 def fit_plainly(data, model, epochs=40):

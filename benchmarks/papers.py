@@ -6,14 +6,15 @@ python -m benchmarks.papers table6 --size full                 # any other, by n
 
 import numpy as np
 import torch
+from harness.trainers import train_epoch, trainer_for
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from torch_geometric.explain import Explainer, GNNExplainer
 
 import inl_scale
-from benchmarks.common import markdown, publish, train_epoch, trainer_for
+from benchmarks.common import markdown, publish
 from benchmarks.studies import SEVEN, main
-from inl_scale.printing import comparison_rows, difference, points
-from inl_scale.search.statistics import spread_of
+from inl_scale.apps.auto.statistics import spread_of
+from inl_scale.apps.commands.printing import comparison_rows, difference, points
 
 RATIOS = (0.333, 0.5, 0.7)
 # Li et al., Table 5: means for the methods of SEVEN, in that order.

@@ -14,10 +14,10 @@ from benchmarks import steps
 from benchmarks.common import PROTEINS, markdown, publish, saved, store_of, with_machine
 from benchmarks.cores import default_epoch, use_cores
 from benchmarks.processes import in_new_process
-from benchmarks.pyg_peer import PygPeer
+from harness.pyg_peer import PygPeer
 from inl_scale.graph.store import Store
-from inl_scale.machine import usable_cores
 from inl_scale.ops.blocks import Blocks
+from inl_scale.utils.machine import usable_cores
 
 TIMED_STEPS = 12
 

@@ -14,8 +14,8 @@ from benchmarks import measurements as measure
 from benchmarks.common import DOCS, markdown, publish, saved, store_of, with_machine
 from benchmarks.processes import in_new_process
 from benchmarks.studies import SEVEN
-from inl_scale.printing import benchmark_rows
-from inl_scale.report.figures import INVARIANT, MUTED, Picture, drawing
+from inl_scale.apps.commands.printing import benchmark_rows
+from inl_scale.apps.diagnostics.report.figures import INVARIANT, MUTED, Picture, drawing
 
 WHOLE_EPOCH = 10**6  # steps
 EPOCH_TURNS = 3

@@ -15,11 +15,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from harness.trainers import trainer_for
 
 import inl_scale
-from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, trainer_for, with_machine
+from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, with_machine
 from benchmarks.processes import in_new_process
-from inl_scale.commands.run_folder import read_history
+from inl_scale.apps.commands.run_folder import read_history
 from inl_scale.graph.store import Store
 
 PAPERS = (11_105_996, 111_059_956)
@@ -97,7 +98,7 @@ def papers(arguments):
 def temporal_samplers(path, python):
     """Seconds for 1,024 seeds. pyg-lib gets the same links in both directions, times and fan-out."""
     store = Store(path)
-    linked = store.linked
+    linked = store.extension
     batches = np.random.default_rng(0).permutation(store.labelled("train"))[: 20 * 1024].reshape(-1, 1024)
     arrays = {
         f"time {name}": table.times_of(np.arange(len(table))).clip(min=0) for name, table in linked.tables.items()

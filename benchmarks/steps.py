@@ -2,12 +2,11 @@
 
 import time
 
-import numpy as np
 import torch
+from harness.trainers import batches_by_environment, trainer_for
 
-from benchmarks.common import race, trainer_for
-from benchmarks.pyg_peer import PygPeer
-from inl_scale.loader.plan import MicroBatch
+from benchmarks.common import race
+from harness.pyg_peer import PygPeer
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 
@@ -22,14 +21,6 @@ def ours(store, group, **settings):
     steps = trainer.plan(1)[:PREPARED]
     batches = list(trainer.loader.by_environment(steps))
     return trainer, lambda turn: trainer.take_step(batches[turn % len(steps)])
-
-
-def batches_by_environment(trainer, step):
-    """A step's seeds as the batches that PyG would sample."""
-    environments = sorted({micro.environment for micro in step})
-    seeds = [np.concatenate([micro.seeds for micro in step if micro.environment == each]) for each in environments]
-    plan = [MicroBatch(own, micro.key) for own, micro in zip(seeds, step)]
-    return [blocks for _, blocks in trainer.loader.blocks(plan)]
 
 
 def careful_pyg(trainer):

@@ -11,12 +11,13 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
+from harness.trainers import trainer_for
 
 from benchmarks.auto import METRICS, data_of
-from benchmarks.common import markdown, publish, saved, trainer_for
+from benchmarks.common import markdown, publish, saved
 from benchmarks.shortcuts import GAPS, KINDS_ON_CORA, score, seeds_of
 from benchmarks.studies import main
-from inl_scale.importing.opening import opened
+from inl_scale.apps.tables.opening import opened
 from inl_scale.invariance import mixture
 from inl_scale.methods.inl_plus import class_conditional, edge_gate, method, mixture_search, reweighting
 from inl_scale.training.fit import propose

@@ -19,8 +19,9 @@ import pandas as pd
 import inl_scale
 from benchmarks.auto import SEEDS, run_of
 from benchmarks.common import WORK, markdown, publish, race, saved
-from inl_scale.checking.profile import groups_to_judge
-from inl_scale.commands.applying import opened_for
+from inl_scale.apps.commands.applying import opened_for
+from inl_scale.apps.diagnostics.attachment import profile_of
+from inl_scale.apps.diagnostics.profile import groups_to_judge
 from inl_scale.inference.saved import SavedModel
 
 FAULT_TASKS = ("papers-acm-to-microsoft", "vis-papers", "counties", "villages", "tolokers")
@@ -38,7 +39,7 @@ def trained(name, data, **settings):
 
 def findings(model, tables):
     with opened_for(model, tuple(tables), warn=False) as store:
-        return model.profile.findings(model.model.schema, store, groups_to_judge(store)[0])
+        return profile_of(model).findings(model.model.schema, store, groups_to_judge(store)[0])
 
 
 def planted(kind, model, nodes, edges, random):
@@ -49,7 +50,7 @@ def planted(kind, model, nodes, edges, random):
         kind, ("number", "category", "text", "set")
     )
     kinds = model.model.schema.origin["kinds"]
-    columns = [name for name in kinds if kinds[name] in wanted and name in model.profile.columns]
+    columns = [name for name in kinds if kinds[name] in wanted and name in profile_of(model).columns]
     if not columns:
         return None
     column = str(random.choice(columns))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from inl_scale.commands.settings import (
+from inl_scale.apps.commands.settings import (
     AutoOptions,
     CheckOptions,
     CompareOptions,
@@ -10,10 +10,10 @@ from inl_scale.commands.settings import (
     PredictOptions,
     ScoreOptions,
 )
-from inl_scale.config import Config
-from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Origin
-from inl_scale.engines.settings import Resources
-from inl_scale.settings import as_flag_value, choices_of, flag
+from inl_scale.apps.datasets.catalog import GENERATORS, IMPORTS, Origin
+from inl_scale.config.base import as_flag_value, choices_of, flag
+from inl_scale.config.resources import Resources
+from inl_scale.config.run import Config
 
 INTRODUCTION = """# Settings
 

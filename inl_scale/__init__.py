@@ -24,7 +24,6 @@ if TYPE_CHECKING:
         predict,
         train,
     )
-    from inl_scale.errors import InputError, TrainingError
     from inl_scale.invariance.corrections import Corrections
     from inl_scale.invariance.masks import Masked
     from inl_scale.invariance.modularity import ModularityEnvironments
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
     from inl_scale.methods.source import EnvironmentSource
     from inl_scale.methods.table import register
     from inl_scale.models.backbone import Backbone
+    from inl_scale.utils.errors import InputError, TrainingError
 
 __all__ = [
     "Backbone", "Corrections", "EnvironmentSource", "InputError", "Masked", "Method", "ModularityEnvironments",
@@ -46,7 +46,7 @@ _HOMES = {
     "Backbone": "models.backbone",
     "Corrections": "invariance.corrections",
     "EnvironmentSource": "methods.source",
-    "InputError": "errors",
+    "InputError": "utils.errors",
     "Masked": "invariance.masks",
     "ModularityEnvironments": "invariance.modularity",
     "NeighborLoader": "loader.neighbor_loader",
@@ -54,7 +54,7 @@ _HOMES = {
     "mean_risk": "invariance.penalty",
     "Method": "methods.method",
     "Objective": "methods.objective",
-    "TrainingError": "errors",
+    "TrainingError": "utils.errors",
     "register": "methods.table",
 }
 

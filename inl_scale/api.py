@@ -11,7 +11,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from inl_scale.commands.settings import (
+from inl_scale.apps.commands.settings import (
     AutoOptions,
     BenchmarkOptions,
     CheckOptions,
@@ -20,16 +20,16 @@ from inl_scale.commands.settings import (
     PredictOptions,
     ScoreOptions,
 )
-from inl_scale.config import is_run_config, load_config
-from inl_scale.console import notice
-from inl_scale.datasets.catalog import GENERATORS, IMPORTS
-from inl_scale.errors import choose
-from inl_scale.registry import using_model, using_recipe
-from inl_scale.start_up import importing
+from inl_scale.apps.datasets.catalog import GENERATORS, IMPORTS
+from inl_scale.config.run import is_run_config, load_config
+from inl_scale.utils.console import notice
+from inl_scale.utils.errors import choose
+from inl_scale.utils.registry import using_model, using_recipe
+from inl_scale.utils.start_up import importing
 
 if TYPE_CHECKING:
-    from inl_scale.commands.auto import AutoRun
-    from inl_scale.commands.train import OnEpoch, Run
+    from inl_scale.apps.commands.auto import AutoRun
+    from inl_scale.apps.commands.train import OnEpoch, Run
 
 Location = str | Path
 P = ParamSpec("P")
@@ -52,7 +52,7 @@ def _with_user_model(verb: Callable[P, T]) -> Callable[P, T]:
 
 def import_graph(name: str, out: Location, **options: Any) -> Path:
     """Write a store from `tables` or from a named data set, and return its path."""
-    from inl_scale.importing.in_memory import spooled
+    from inl_scale.apps.tables.in_memory import spooled
 
     with spooled(options) as with_files:
         store = choose(IMPORTS, name, "data set")(Path(out), with_files)
@@ -69,9 +69,9 @@ def generate(name: str, out: Location, **options: Any) -> Path:
 
 def info(data: Any, run: Location | None = None) -> dict[str, Any]:
     """Sizes, what became of each column, figures by split, and `warnings`. With `run`, tables are read as for it."""
-    from inl_scale.graph.describe import describe
-    from inl_scale.importing.opening import opened
-    from inl_scale.importing.recipe import Reading
+    from inl_scale.apps.tables.describe import describe
+    from inl_scale.apps.tables.opening import opened
+    from inl_scale.apps.tables.recipe import Reading
 
     reading = None
     if run is not None:
@@ -99,7 +99,7 @@ def train(
     """
     resolved = load_config(config, settings)
     with importing():
-        from inl_scale.commands.train import train_on
+        from inl_scale.apps.commands.train import train_on
 
     return train_on(data, Path(out), resolved, resume, on_epoch)
 
@@ -109,7 +109,7 @@ def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> A
     """Train several kinds of model into `out`, and keep the best or a blend. The result lists the `candidates` too."""
     parsed = AutoOptions.parse(options)
     with importing():
-        from inl_scale.commands.auto import auto_on
+        from inl_scale.apps.commands.auto import auto_on
 
     return auto_on(data, Path(out), parsed, resume)
 
@@ -122,8 +122,8 @@ def predict(run: Location, data: Any, out: Location | None = None, **options: An
     """
     parsed = PredictOptions.parse(options)
     with importing():
-        from inl_scale.commands.applying import load_saved
-        from inl_scale.commands.predict import prediction_table, write_predictions
+        from inl_scale.apps.commands.applying import load_saved
+        from inl_scale.apps.commands.predict import prediction_table, write_predictions
 
     if out is None:
         return prediction_table(load_saved(Path(run), parsed), data, parsed)
@@ -136,7 +136,7 @@ def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
     """The run's `metric`, and its `scores` on each split of `data` that has labels."""
     parsed = ScoreOptions.parse(options)
     with importing():
-        from inl_scale.commands.applying import score_splits
+        from inl_scale.apps.commands.applying import score_splits
 
     return score_splits(Path(run), data, parsed)
 
@@ -149,7 +149,7 @@ def compare(data: Any, out: Location, *, config: Location | None = None, **setti
     )
     base = load_config(config, settings)
     with importing():
-        from inl_scale.commands.compare import run_comparison
+        from inl_scale.apps.commands.compare import run_comparison
         from inl_scale.methods.table import as_asked
 
     with using_model(base.model):
@@ -166,7 +166,7 @@ def benchmark(
     )
     base = load_config(config, settings)
     with importing():
-        from inl_scale.commands.benchmark import run_benchmark
+        from inl_scale.apps.commands.benchmark import run_benchmark
 
     with using_model(base.model):
         return run_benchmark(data, Path(out), base, options)
@@ -180,7 +180,7 @@ def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str
     """
     parsed = ExplainOptions.parse(options)
     with importing():
-        from inl_scale.report.explain import write_explanation
+        from inl_scale.apps.diagnostics.report.explain import write_explanation
 
     return write_explanation(Path(run), data, Path(out), parsed)
 
@@ -190,7 +190,7 @@ def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, 
     """Judge `data` against what the run was trained on, with no labels. Returns what `check.json` holds."""
     parsed = CheckOptions.parse(options)
     with importing():
-        from inl_scale.commands.check import check_data
+        from inl_scale.apps.commands.check import check_data
 
     return check_data(Path(run), data, Path(out), parsed)
 
@@ -198,7 +198,7 @@ def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, 
 def load_model(run: Location, model: Any = None) -> Any:
     """A run's model, with `predict(data)`. A plain network is also an `nn.Module` on `x` and `edge_index`."""
     with importing():
-        from inl_scale.commands.loaded import load_model
+        from inl_scale.apps.commands.loaded import load_model
 
     with using_model(model):
         return load_model(run)

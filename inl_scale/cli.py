@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from inl_scale import api, printing
-from inl_scale.commands.settings import (
+from inl_scale import api
+from inl_scale.apps.commands import printing
+from inl_scale.apps.commands.settings import (
     AutoOptions,
     BenchmarkOptions,
     CheckOptions,
@@ -23,14 +24,14 @@ from inl_scale.commands.settings import (
     PredictOptions,
     ScoreOptions,
 )
-from inl_scale.config import Config
-from inl_scale.console import harmless
-from inl_scale.datasets.catalog import GENERATORS, IMPORTS, Maker
-from inl_scale.errors import InputError, TrainingError
-from inl_scale.importing.options import TABLE_NAMES
-from inl_scale.machine import is_follower
-from inl_scale.settings import Settings, as_flag_value, choices_of, flag
-from inl_scale.start_up import skip_collection_at_exit
+from inl_scale.apps.datasets.catalog import GENERATORS, IMPORTS, Maker
+from inl_scale.apps.tables.options import TABLE_NAMES
+from inl_scale.config.base import Settings, as_flag_value, choices_of, flag
+from inl_scale.config.run import Config
+from inl_scale.utils.console import harmless
+from inl_scale.utils.errors import InputError, TrainingError
+from inl_scale.utils.machine import is_follower
+from inl_scale.utils.start_up import skip_collection_at_exit
 
 _PATHS = {
     "run": "folder written by `auto` or `train`",

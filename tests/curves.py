@@ -1,14 +1,17 @@
 """Seeded float64 runs of every method, whose losses a refactoring must not change.
 
-`python -m tests.curves` records them again. Do that only for a change that is meant to alter training.
+`python -m tests.curves NAME...` records some again. Do that only for a change that is meant to alter training.
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
-import inl_scale
-from tests.graphs import history, shifted_store, toy_store
+from harness.trainers import trained_by_the_core
+
+from inl_scale.graph.store import Store
+from tests.graphs import shifted_store, toy_store
 
 RECORD = Path(__file__).parent / "fixtures" / "curves.json"
 COMMON = {"dtype": "float64", "epochs": 3, "batch_size": 30, "micro_batch": 8, "fanout": (3, 2), "hidden": 8}
@@ -20,7 +23,7 @@ for backbone in ("gcn", "sage", "gat", "gcnii", "gpr"):
     CASES[f"inl, {backbone}, weighted"] = {"method": "inl", "backbone": backbone, "data": "weighted", "penalty": 1}
     CASES[f"inl, {backbone}, wide"] = {"method": "inl", "backbone": backbone, "data": "wide", "penalty": 1}
     CASES[f"inl-plus, {backbone}"] = GATING | {"backbone": backbone}
-CASES["inl, fused"] = {"method": "inl", "backbone": "sage", "hidden": 32, "unbiased_penalty": True}
+CASES["inl, fused"] = {"method": "inl", "backbone": "sage", "hidden": 32}
 CASES["inl, by default"] = {"method": "inl", "penalty": None, "penalty_every": None}
 CASES["inl, ego mask"] = {"method": "inl", "mask_network": "ego", "class_weight": "balanced"}
 CASES["inl-plus, known"] = GATING | {"environment_source": "known"}
@@ -38,12 +41,13 @@ def curve(stores, name):
     if settings["method"] in ("inl", "gil"):
         settings = {"penalty": 0.01, "penalty_every": 1} | settings
     data = stores / settings.pop("data", "plain")
-    lines = history(inl_scale.train(data, stores / "runs" / name, **settings).path)
+    lines = trained_by_the_core(Store(data), **settings)
     return [line[figure] for line in lines for figure in ("loss", "penalty", "valid")]
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         write_stores(Path(folder))
-        rows = [f"{json.dumps(name)}: {json.dumps(curve(Path(folder), name))}" for name in CASES]
+        record = json.loads(RECORD.read_text()) | {name: curve(Path(folder), name) for name in sys.argv[1:]}
+    rows = [f"{json.dumps(name)}: {json.dumps(record[name])}" for name in CASES]
     RECORD.write_text("{\n" + ",\n".join(rows) + "\n}\n")

@@ -89,7 +89,7 @@ def assert_same_run(ours, theirs, tolerance=1e-8):
     assert [line["epoch"] for line in history(ours)] == list(range(1, len(history(theirs)) + 1))
 
 
-NETWORK_METHODS = [name for name, method in METHODS.built_in.items() if not method.tabular]
+NETWORK_METHODS = [name for name, method in METHODS.items() if not method.fitter]
 
 
 def village_parts(count=1200, classes=3, seed=0, **options):

@@ -120,7 +120,7 @@ def feature_mask(model):
 def logits(model, x, a, stored=None):
     """`stored` is the graph before an editor changed it."""
     stored = a if stored is None else stored
-    backbone = BACKBONES[model.architecture.backbone.removeprefix("built-in:")]
+    backbone = BACKBONES[model.architecture.backbone]
     h = backbone(model.backbone, x * feature_mask(model), a * edge_mask(model, x, a), stored)
     h = (h @ model.head_hidden.weight + model.head_hidden.bias).relu()
     return h @ model.head_output.weight + model.head_output.bias

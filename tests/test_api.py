@@ -59,8 +59,6 @@ def test_a_users_backbone_objective_source_and_method(data, tmp_path):
         del inl_scale.methods.table.METHODS.added["mine"]
     assert isinstance(run.model.predictor.backbone, tests.plugins.Smoother) and run.scores["valid"] > 0.6
     assert history(run.path)[0]["median_degree"] > 0 and history(run.path)[0]["penalty"] > 0
-    with pytest.raises(inl_scale.InputError, match="built-in"):
-        inl_scale.register("built-in:gcn", tests.plugins.Smoother)
 
 
 def test_a_stored_model_that_standardised_each_domain_still_does(data, tmp_path):

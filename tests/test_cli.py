@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import inl_scale
+from harness.processes import INL_SCALE, run
+from inl_scale.config.resources import Resources
 from inl_scale.engines.job import local_device
-from inl_scale.engines.settings import Resources
-from tests.processes import INL_SCALE, run
 from tests.tables import separable, write_tables
 
 QUICK = ("--method", "erm", "--epochs", 10)

@@ -10,11 +10,10 @@ import pandas
 import pytest
 
 import inl_scale
-from inl_scale.compat import FORMAT
+from inl_scale.apps.tables.opening import opened
+from inl_scale.apps.tables.recipe import Reading
 from inl_scale.graph.manifest import describe_file
 from inl_scale.graph.store import Store
-from inl_scale.importing.opening import opened
-from inl_scale.importing.recipe import Reading
 from inl_scale.inference.saved import SavedModel
 from inl_scale.training.checkpoint import check_same_data
 from tests.graphs import history
@@ -47,9 +46,10 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     inl_scale.train(store, copy, config=copy / "config.yaml", resume=True, epochs=3)
     assert history(copy)[:2] == history(run)
-    assert history(copy)[2]["loss"] == pytest.approx(
-        json.loads((run / "next-epoch.json").read_text())["loss"], abs=1e-4
-    )
+    # Earlier formats go on with today's sampling and schedule of the penalty.
+    tolerance = {"abs": 1e-4} if run.parent.name >= "format-4" else {"rel": 0.1}
+    expected_loss = json.loads((run / "next-epoch.json").read_text())["loss"]
+    assert history(copy)[2]["loss"] == pytest.approx(expected_loss, **tolerance)
 
 
 @pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/auto-*")), ids=lambda run: run.name)
@@ -99,6 +99,6 @@ def test_a_run_goes_on_with_its_tables(run, caplog):
     saved = SavedModel.load(run)
     with opened(run / "tables", Reading(saved.model.schema, "resume")) as store:
         check_same_data(store, saved.trained_on, run)
-        is_reread = bool(store.linked) and run.parent != FIXTURES / f"format-{FORMAT}"
+        is_reread = bool(store.extension) and run.parent.name < "format-4"
         assert store.has_fingerprint(saved.trained_on) != is_reread
         assert ("earlier release" in caplog.text) == is_reread

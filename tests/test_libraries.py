@@ -9,17 +9,16 @@ import scipy.sparse as sp
 import torch
 
 import inl_scale
-from inl_scale import machine
-from inl_scale.config import Config
+from harness.processes import run
+from inl_scale.apps.auto import trials
+from inl_scale.apps.auto.communities import some_communities
+from inl_scale.apps.auto.tabular_models import lightgbm_threads
+from inl_scale.config.run import Config
 from inl_scale.engines.job import usable_gpus
-from inl_scale.inference import tensor_file
-from inl_scale.models.tabular import lightgbm_threads
 from inl_scale.ops.cuda_settings import repeatable
 from inl_scale.ops.memory import limited_threads
-from inl_scale.search import trials
-from inl_scale.search.communities import some_communities
+from inl_scale.utils import machine, tensor_file
 from tests.graphs import assert_same_run
-from tests.processes import run
 
 
 def test_a_long_record_goes_into_a_tensor(train, toy, tmp_path, monkeypatch):

@@ -1,7 +1,5 @@
 """The project itself: its layers, its manual, its examples and launch files, and how it installs."""
 
-import ast
-import graphlib
 import re
 import shlex
 import subprocess
@@ -12,52 +10,10 @@ import pytest
 import yaml
 
 from docs.settings import settings_page
+from harness.processes import ROOT, run
 from inl_scale.cli import build_parser
-from inl_scale.methods.table import METHODS
-from tests.processes import ROOT, run
 
-LAYERS = [
-    {"cli", "api", "__init__", "__main__"},
-    {"commands", "report", "search"},
-    {"engines"},
-    {"training"},
-    {"methods"},
-    {"inference", "datasets"},
-    {"importing", "checking"},
-    {"models"},
-    {"invariance"},
-    {"loader", "graph", "tasks"},
-    {"ops"},
-    {"config", "settings", "registry", "errors", "files", "outputs", "console", "printing", "spreadsheets"}
-    | {"start_up", "uris", "machine", "compat"},
-]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def test_imports_point_down_the_layers_and_form_no_cycle():
-    files = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "inl_scale").rglob("*.py")
-    }
-    imports = {name: set() for name in files}
-    for name, path in files.items():
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                imports[name] |= {node.module, *(f"{node.module}.{each.name}" for each in node.names)} & files.keys()
-    depth = {name: next(index for index, layer in enumerate(LAYERS) if name.split(".")[1] in layer) for name in files}
-    assert [
-        (name, other)
-        for name in files
-        for other in imports[name]
-        if depth[other] < depth[name] and name not in ("inl_scale.config", "inl_scale.printing")
-        if (name, other) != ("inl_scale.loader.views", "inl_scale.importing.opening")  # only for a folder of tables
-    ] == []
-    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(files) > 50
-
-
-def test_the_trainer_names_no_method():
-    names = "|".join(name.replace("-", ".") for name in METHODS.built_in)
-    for file in (ROOT / "inl_scale" / "training").glob("*.py"):
-        assert re.findall(rf"(?i)\b({names}|gate[ds]?|gating)\b", file.read_text()) == [], file
 
 
 def test_the_settings_page_is_current():

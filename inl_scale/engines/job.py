@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from inl_scale.console import notice
-from inl_scale.engines.settings import Resources
-from inl_scale.errors import InputError
+from inl_scale.config.resources import Resources
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import Channel, Checkpoint, Event
+from inl_scale.utils.console import notice
+from inl_scale.utils.errors import InputError
 
 Job = Callable[[Store, Group, Channel], Any]
 Handler = Callable[[Event], None]

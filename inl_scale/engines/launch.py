@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from inl_scale.console import console
+from inl_scale.config.resources import Resources
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
-from inl_scale.engines.settings import Resources
 from inl_scale.graph.store import Store
-from inl_scale.machine import under_torchrun
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import limited_threads, reuse_freed_memory
+from inl_scale.utils.console import console
+from inl_scale.utils.machine import under_torchrun
 
 
 def wants_ray(resources: Resources) -> bool:

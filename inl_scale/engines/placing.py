@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from inl_scale.engines.settings import Resources
-from inl_scale.errors import InputError
+from inl_scale.config.resources import Resources
 from inl_scale.graph.manifest import MANIFEST, Manifest
 from inl_scale.graph.remote import local_copy
-from inl_scale.machine import under_torchrun, usable_memory
-from inl_scale.uris import fetch_from, is_uri
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.machine import under_torchrun, usable_memory
+from inl_scale.utils.uris import fetch_from, is_uri
 
 SHARE_OF_MEMORY = 0.7  # that a whole store may take
 

@@ -17,10 +17,10 @@ from unittest.mock import patch
 
 import psutil
 
+from inl_scale.config.resources import Resources
 from inl_scale.engines.job import usable_gpus, uses_gpus
-from inl_scale.engines.settings import Resources
-from inl_scale.errors import InputError
-from inl_scale.machine import usable_cores
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.machine import usable_cores
 
 _SECONDS_TO_SCHEDULE = 5
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads

@@ -10,16 +10,15 @@ from typing import Any
 
 import ray
 
+from inl_scale.config.resources import Resources
 from inl_scale.engines.job import Handler, Job
 from inl_scale.engines.ray_cluster import Cluster
-from inl_scale.engines.ray_host import on_node, start_host
-from inl_scale.engines.ray_messages import Failure, Order
-from inl_scale.engines.settings import Resources
-from inl_scale.errors import InputError, TrainingError
+from inl_scale.engines.ray_host import Failure, Order, on_node, start_host
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import registered
-from inl_scale.uris import file_system, is_uri
+from inl_scale.utils.errors import InputError, TrainingError
+from inl_scale.utils.uris import file_system, is_uri
 
 
 def _check_shared(folder: Path) -> None:

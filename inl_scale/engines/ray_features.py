@@ -21,10 +21,10 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from inl_scale.errors import InputError
 from inl_scale.graph.manifest import Manifest
 from inl_scale.graph.shares import Share
 from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.utils.errors import InputError
 
 _BYTES_AT_ONCE = 16 << 20  # of one answer
 

@@ -9,8 +9,7 @@ from typing import Any
 import ray
 
 from inl_scale.engines.ray_cluster import Cluster
-from inl_scale.engines.ray_host import start_host
-from inl_scale.engines.ray_messages import fetch_through
+from inl_scale.engines.ray_host import fetch_through, start_host
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import adopt, registered

@@ -13,9 +13,9 @@ import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
 
-from inl_scale.engines.ray_messages import Order
-from inl_scale.start_up import importing
-from inl_scale.uris import file_system
+from inl_scale.engines.ray_host import Order
+from inl_scale.utils.start_up import importing
+from inl_scale.utils.uris import file_system
 
 _SECONDS_FOR_A_COLLECTIVE = 1800
 

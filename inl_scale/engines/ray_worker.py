@@ -16,14 +16,14 @@ import torch
 import torch.distributed as dist
 from ray.train.torch import get_device
 
-from inl_scale.engines.ray_messages import Failure, Order, fetch_through
-from inl_scale.machine import share_of_the_cores
+from inl_scale.engines.ray_host import Failure, Order, fetch_through
 from inl_scale.methods.table import adopt
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.registry import import_plugins
-from inl_scale.start_up import importing
 from inl_scale.training.events import Checkpoint, EpochsDone, Event, Notice, Stepped
+from inl_scale.utils.machine import share_of_the_cores
+from inl_scale.utils.registry import import_plugins
+from inl_scale.utils.start_up import importing
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN_STEPS = 1.0

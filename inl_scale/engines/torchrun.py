@@ -10,14 +10,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from inl_scale.config.resources import Resources
 from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
-from inl_scale.engines.settings import Resources
 from inl_scale.graph.remote import StoreAddress
 from inl_scale.graph.store import Store
-from inl_scale.machine import share_of_the_cores
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
-from inl_scale.registry import import_plugins
+from inl_scale.utils.machine import share_of_the_cores
+from inl_scale.utils.registry import import_plugins
 
 # The others wait while the first imports tables or writes predictions. If one dies, torchrun ends them all.
 PATIENCE = timedelta(days=1)

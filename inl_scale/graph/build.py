@@ -11,20 +11,20 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
+from pydantic import BaseModel
 
-from inl_scale.compat import ReadingRules
 from inl_scale.graph.adjacency import AdjacencyBuilder, Edges
 from inl_scale.graph.derived import degree_features, prefix_sums
 from inl_scale.graph.edge_summaries import EdgeSummaries
 from inl_scale.graph.feature_names import FeatureGroup, Features
 from inl_scale.graph.ids import id_order
-from inl_scale.graph.linked.tables import LinkedInfo
 from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Manifest, describe_file
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import new_store
 from inl_scale.graph.stored_features import Matrix, offsets_for
 from inl_scale.tasks.table import task_storing
+from inl_scale.utils.compat import ReadingRules
 
 SPARSE_WIDTH = 128
 SPARSE_DENSITY = 0.1
@@ -54,8 +54,10 @@ class Nodes:
     domains: Sequence[str] = ()
     true_environment: np.ndarray | None = None
     invariant_features: np.ndarray | None = None
-    # For the task rows of linked tables.
-    of_linked_rows: dict[str, np.ndarray] = field(default_factory=dict)  # their entities, in int32, and flags
+    more_arrays: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # with a row for each node, for a store's extension
+    tie_breakers: tuple[str, ...] = ()  # those of them that order nodes of one id and time
     time: np.ndarray | None = None
     id_name: str = "id"
     sorting_ids: pa.Array | None = None  # in the place of `ids`, where the order of a pair's ends means nothing
@@ -100,7 +102,7 @@ def write_store(
     positive: str | None = None,
     origin: dict[str, Any] | None = None,
     report: ImportReport | None = None,
-    linked: tuple[LinkedInfo, ArrayFiles] | None = None,
+    extension: tuple[BaseModel, ArrayFiles] | None = None,
 ) -> Store:
     """Write a store whole, or leave `out` as it was.
 
@@ -142,8 +144,8 @@ def write_store(
             features.append(Features.named(names, "number"))
             arrays.append("x_by_tier", values, "<f4")
         _write_nodes(arrays, nodes, order)
-        if linked:
-            arrays.take_over(linked[1])
+        if extension:
+            arrays.take_over(extension[1])
 
         repeats = builder.edge_rows - builder.self_loops - int(indptr[-1]) // (1 if directed else 2)
         manifest = Manifest(
@@ -162,7 +164,7 @@ def write_store(
             origin=origin or {},
             arrays=arrays.written,
             files={file.name: describe_file(file) for file in sorted(folder.iterdir())},
-            linked=linked[0] if linked else None,
+            extension=extension[0] if extension else None,
             report=report or ImportReport(),
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
@@ -177,8 +179,8 @@ def _in_order_of_ids(nodes: Nodes) -> np.ndarray:
         return order
     labels = nodes.y.reshape(len(order), -1)[order].T  # an entity may have several rows at one time
     ids = sorting_ids.take(order).dictionary_encode().indices.to_numpy()
-    of_pairs = [nodes.of_linked_rows[name][order] for name in ("negative", "target") if name in nodes.of_linked_rows]
-    return order[np.lexsort((*labels[:8], *of_pairs, ids, nodes.time[order]))]
+    tie_breakers = [nodes.more_arrays[name][order] for name in nodes.tie_breakers if name in nodes.more_arrays]
+    return order[np.lexsort((*labels[:8], *tie_breakers, ids, nodes.time[order]))]
 
 
 def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndarray, np.ndarray]:
@@ -241,7 +243,7 @@ def _write_nodes(arrays: ArrayFiles, nodes: Nodes, order: np.ndarray) -> None:
     arrays.append("truth_features", nodes.invariant_features, "|b1")
     for name, values in (("domain", nodes.domain), ("truth_environment", nodes.true_environment)):
         arrays.append(name, None if values is None else values[order], "<i4")
-    for name, values in nodes.of_linked_rows.items():
+    for name, values in nodes.more_arrays.items():
         arrays.append(name, values[order], values.dtype.str)
     arrays.append("time", None if nodes.time is None else nodes.time[order], "<f8")
     table = pa.table({nodes.id_name: pa.array(nodes.ids)} | nodes.more_keys).take(order)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from inl_scale.errors import InputError
+from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK
 from inl_scale.graph.edge_summaries import are_edge_summaries
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.ids import are_serial_numbers
 from inl_scale.graph.moments import Moments
 from inl_scale.graph.scaling import Quantiles, Scaling, fit_quantiles, fit_scaling, varies
-from inl_scale.graph.settings import SchemaSettings
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import some_of
+from inl_scale.utils.errors import InputError
 
 FEWEST_WITH_A_WORD = 2  # nodes in training; a rarer word could only be memorised
 OFF_CENTRE = 10  # deviations between 0 and the mean, past which even a raw feature is standardised
@@ -84,7 +84,7 @@ class Columns(BaseModel):
                 name = group.column or group.all_names()[absent[span].argmax()]
                 raise InputError(
                     f"{store.name} lacks the feature '{name}' that the model was trained on: "
-                    "add it, or train again without it" + (", or give the YAML file itself" if store.linked else "")
+                    "add it, or train again without it" + (", or give the YAML file itself" if store.extension else "")
                 )
         return columns
 

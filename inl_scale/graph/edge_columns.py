@@ -7,9 +7,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.graph.scaling import FURTHEST
 from inl_scale.graph.store import Store
+from inl_scale.utils.errors import InputError
 
 MOST_FITTED_CELLS = 1 << 22
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inl_scale.graph.view import View
 from inl_scale.ops.memory import scratch
-from inl_scale.ops.rows import Rows, moved
+from inl_scale.ops.sparse import Rows, moved
 
 
 class Excerpt(View):

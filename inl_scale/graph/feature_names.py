@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, model_validator
 
-from inl_scale import compat
+from inl_scale.utils import compat
 
 # number: standardised, and may be missing. flag: 0 or 1, for one category. word: the same, for a word of a text.
 # raw: used as it is.

@@ -12,8 +12,7 @@ from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
 from inl_scale.ops.paging import read_ahead
-from inl_scale.ops.rows import Rows, SparseRows
-from inl_scale.ops.sparse import Pattern, expand_ranges
+from inl_scale.ops.sparse import Pattern, Rows, SparseRows, expand_ranges
 
 _CACHED_CELLS = 1 << 17
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from inl_scale.errors import InputError
-from inl_scale.files import cache_folder, write_whole
-from inl_scale.graph.linked.tables import LinkedTables
+from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.manifest import Manifest, describe_file
 from inl_scale.graph.store_folder import current_file
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.files import cache_folder, write_whole
 
 ALWAYS_CHECKED_BYTES = 32 << 20  # a larger store is checked once, and again when a file's time or size changes
 _ROWS_AT_ONCE = 1 << 20
@@ -48,9 +48,7 @@ def check_contents(folder: Path, manifest: Manifest, arrays: Mapping[str, np.nda
             raise _damaged(folder / name, "damaged, since it fails its checksum")
     try:
         consistent = _shapes_agree(manifest, arrays) and _indices_in_range(manifest, arrays)
-        consistent = consistent and (
-            not manifest.linked or _links_hold(LinkedTables(manifest.linked, arrays), arrays["entity"])
-        )
+        consistent = consistent and (not manifest.extension or store_kind().is_consistent(manifest.extension, arrays))
     except (LookupError, TypeError, ValueError):
         consistent = False
     if not consistent:
@@ -85,9 +83,8 @@ def _shapes_agree(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
     tiers = len(manifest.tier_sizes)
     entries = len(arrays["indices"])
     leading: dict[str, tuple[int, ...]] = dict.fromkeys(
-        ("x", "y", "row", "split", "domain", "truth_environment", "entity", "entity_seen", "time"), (nodes,)
+        ("x", "y", "row", "split", "domain", "truth_environment"), (nodes,)
     )
-    leading |= dict.fromkeys(("target", "target_seen", "negative", "link_row", "own_edge_time"), (nodes,))
     leading |= dict.fromkeys(("degree", "strength", "x_by_tier"), (tiers, nodes))
     leading |= dict.fromkeys(("indptr", "x_indptr"), (nodes + 1,))
     leading |= dict.fromkeys(("weight", "truth_edges", "edge_attr"), (entries,))
@@ -102,13 +99,13 @@ def _shapes_agree(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
     )
 
 
-def _within(values: np.ndarray, lowest: int, limit: int) -> bool:
+def within(values: np.ndarray, lowest: int, limit: int) -> bool:
     return not values.size or bool(lowest <= values.min() and values.max() < limit)
 
 
-def _is_csr(indptr: np.ndarray, indices: np.ndarray, columns: int) -> bool:
+def is_csr(indptr: np.ndarray, indices: np.ndarray, columns: int) -> bool:
     ordered = indptr[0] == 0 and indptr[-1] == len(indices) and (indptr[1:] >= indptr[:-1]).all()
-    return bool(ordered) and _within(indices, 0, columns)
+    return bool(ordered) and within(indices, 0, columns)
 
 
 def _indices_in_range(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
@@ -116,15 +113,15 @@ def _indices_in_range(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> b
     if "x_indptr" in arrays:
         columns = len(manifest.features) - (arrays["x_by_tier"].shape[-1] if "x_by_tier" in arrays else 0)
         same_length = len(arrays["x_values"]) == len(arrays["x_indices"])
-        if not (same_length and _is_csr(arrays["x_indptr"], arrays["x_indices"], columns)):
+        if not (same_length and is_csr(arrays["x_indptr"], arrays["x_indices"], columns)):
             return False
     y = arrays["y"]
     return (
-        _is_csr(arrays["indptr"], arrays["indices"], nodes)
+        is_csr(arrays["indptr"], arrays["indices"], nodes)
         and all(_tier_is_closed(arrays, tier, size) for tier, size in enumerate(manifest.tier_sizes))
-        and _within(arrays["row"], 0, nodes)
-        and _within(arrays["split"], -1, len(manifest.splits))
-        and (y.ndim == 2 or y.dtype.kind == "f" or _within(y, -1, len(manifest.classes)))
+        and within(arrays["row"], 0, nodes)
+        and within(arrays["split"], -1, len(manifest.splits))
+        and (y.ndim == 2 or y.dtype.kind == "f" or within(y, -1, len(manifest.classes)))
     )
 
 
@@ -143,24 +140,3 @@ def _tier_is_closed(arrays: Mapping[str, np.ndarray], tier: int, size: int) -> b
             if np.maximum.reduceat(arrays["indices"][: ends[-1]], cuts)[::2].max() >= size:
                 return False
     return True
-
-
-def _links_hold(linked: LinkedTables, entities: np.ndarray) -> bool:
-    sizes = {name: table.rows for name, table in linked.info.tables.items()}
-    for name, table in linked.tables.items():
-        sparse = table.features.sparse
-        lengths = [
-            len(each)
-            for each in (table.time, table.dates, table.file_rows, table.features.dense)
-            if isinstance(each, np.ndarray)
-        ]
-        if set(lengths) != {sizes[name]} or not _within(table.file_rows, 0, sizes[name]):
-            return False
-        if sparse and not (len(sparse[0]) == sizes[name] + 1 and _is_csr(sparse[0], sparse[1], table.features.width)):
-            return False
-    return _within(entities, -1, sizes[linked.info.entity]) and all(
-        (len(arrays.parent), len(arrays.indptr)) == (sizes[link.child], sizes[link.parent] + 1)
-        and _within(arrays.parent, -1, sizes[link.parent])
-        and _is_csr(arrays.indptr, arrays.children, sizes[link.child])
-        for link, arrays in linked.links.items()
-    )

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, StringConstraints
+from pydantic import BaseModel, ConfigDict, StringConstraints
 
-from inl_scale.compat import FORMAT, ReadingRules
-from inl_scale.errors import InputError, check_format
-from inl_scale.files import BLANK_CHECKSUM, is_intact, sealed
+from inl_scale.config.base import added
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.linked.tables import LinkedInfo
-from inl_scale.settings import added
+from inl_scale.graph.kinds import ManifestExtension
+from inl_scale.utils.compat import FORMAT, ReadingRules
+from inl_scale.utils.errors import InputError, check_format
+from inl_scale.utils.files import BLANK_CHECKSUM, is_intact, sealed
 
 MANIFEST = "store.json"
 IDS = "ids.arrow"
@@ -57,11 +57,13 @@ class ImportReport(BaseModel):
     dropped: dict[str, int] = {}  # rows of the edge table, by the reason
     split: Literal["stated", "invented", "absent"] = "stated"  # where it is absent, all nodes are the test set
     added_nodes: int = 0  # ends of edges that the node table lacks; theirs are the last rows
-    digest: str = ""  # of linked tables and their task, whatever they were read for
+    digest: str = ""  # of the input tables, whatever they were read for
     sources: list[str] = []  # the input tables, each by its absolute path and by its path from the store
 
 
 class Manifest(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     format: int = FORMAT
     checksum: str = BLANK_CHECKSUM  # of this file
     fingerprint: str = ""  # of the graph
@@ -78,7 +80,7 @@ class Manifest(BaseModel):
     origin: dict[str, Any]  # how the tables were read, so that later ones are read alike
     arrays: dict[str, ArrayInfo]
     files: dict[FileName, FileInfo]
-    linked: LinkedInfo | None = None
+    extension: ManifestExtension = None
     edge_attr: list[str] = added([])  # the names of the edges' features
     report: ImportReport = ImportReport()
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.view import View
-from inl_scale.ops.block import Block
+from inl_scale.ops.blocks import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
 from inl_scale.ops.sparse import Pattern, widened

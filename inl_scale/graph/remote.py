@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from inl_scale.errors import InputError
-from inl_scale.files import cache_folder, cached, whole_folder
 from inl_scale.graph.manifest import MANIFEST, Manifest, describe_file
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
-from inl_scale.uris import Fetch, fetch_from
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.files import cache_folder, cached, whole_folder
+from inl_scale.utils.uris import Fetch, fetch_from
 
 
 def _matching(path: Path, fingerprint: str, shared_out: SharedOutRows | None) -> Store | None:

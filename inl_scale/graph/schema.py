@@ -5,47 +5,34 @@ All of it is fitted on what training sees, and matched to any later store by nam
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
-from inl_scale import compat
-from inl_scale.errors import InputError
+from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.columns import Columns, fit_columns
 from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK
 from inl_scale.graph.edge_columns import EdgeColumns, fit_edge_columns
 from inl_scale.graph.edge_summaries import are_edge_summaries
-from inl_scale.graph.linked.tables import Layout, Link
+from inl_scale.graph.kinds import SchemaExtension, store_kind
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.settings import SchemaSettings
 from inl_scale.graph.splits import SplitRule
 from inl_scale.graph.store import Store
 from inl_scale.tasks.table import SavedTask, fit_task
 from inl_scale.tasks.task import Task
-
-
-class LinkedSchema(Layout):
-    columns: dict[str, Columns]  # by table; one with no features is left out
-
-    def check_within(self, ends: list[str], links: Collection[Link], where: object) -> None:
-        if ends != list(self.ends.values()):
-            theirs, ours = ("' and '".join(each) for each in (ends, self.ends.values()))
-            raise InputError(f"the task of {where} is about '{theirs}', and the model's about '{ours}'")
-        for link in self.links:
-            if link not in links and not link.via:
-                raise InputError(f"{where} lacks the link from {link} to {link.parent} that the model reads: add it")
+from inl_scale.utils import compat
+from inl_scale.utils.errors import InputError
 
 
 class Schema(Columns):
-    """In linked tables, its own columns are the summaries of the task's rows."""
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     task: SavedTask
     directed: bool
     weighted: bool
     weight_scale: float  # edge weights are divided by it, so that their unit does not matter
-    linked: LinkedSchema | None = None
+    extension: SchemaExtension = None
     edges: EdgeColumns | None = None
 
     @model_validator(mode="before")
@@ -74,13 +61,9 @@ class Schema(Columns):
         return self.task.targets(store.labels_of(nodes))
 
     @property
-    def summarises_earlier_labels(self) -> bool:
-        return bool(self.origin.get("linked", {}).get("label_measures"))
-
-    @property
     def hops_of_features(self) -> int | None:
         """How far from a node lies all that its own features are made from. None if that has no bound."""
-        if self.linked or DEGREE_RANK in self.input_names:
+        if self.extension or DEGREE_RANK in self.input_names:
             return None
         if self.degree_features or DEGREE_NAMES[0] in self.features.names:
             return 2  # they hold the neighbours' degrees
@@ -88,7 +71,7 @@ class Schema(Columns):
 
     def unread_in(self, store: Store) -> list[str]:
         """The columns that it lacks. A store or a `Data` was read with no regard to it."""
-        if store.linked:
+        if store.extension:
             return []
         stored = store.manifest.features
         known = {*self.features.names, *self.features.columns}
@@ -97,14 +80,11 @@ class Schema(Columns):
 
     def grown(self, fresh: Schema) -> Schema:
         """To read the new categories and predict the new classes of the data that `fresh` was fitted on."""
-        linked = self.linked
-        if linked and fresh.linked:
-            columns = {name: own.grown_by(fresh.linked.columns.get(name, own)) for name, own in linked.columns.items()}
-            linked = linked.model_copy(update={"columns": columns})
+        extension = self.extension and store_kind().grow(self.extension, fresh.extension)
         of_the_split = ("split", "ids", "own_rows", "node_counts")
         origin = {name: value for name, value in self.origin.items() if name not in of_the_split}
         origin |= {name: value for name, value in fresh.origin.items() if name in of_the_split}
-        changes = {"task": fresh.task.continuing(self.task), "linked": linked, "origin": origin}
+        changes = {"task": fresh.task.continuing(self.task), "extension": extension, "origin": origin}
         return Schema.model_validate(dict(self) | dict(self.grown_by(fresh)) | changes)
 
     def check_split(self, store: Store) -> None:
@@ -115,25 +95,12 @@ class Schema(Columns):
         if not ours.spares_the_test_of(SplitRule(**store.manifest.origin["split"])):
             raise InputError(
                 f"{store.name} has another invented split than the model, which may have trained on its test nodes: "
-                "give the tables themselves" + ("" if store.linked else f", or import them with --seed {ours.seed}")
+                "give the tables themselves" + ("" if store.extension else f", or import them with --seed {ours.seed}")
             )
 
     def check_conventions(self, store: Store) -> None:
-        if bool(self.linked) != bool(store.linked):
-            kinds = ("nodes and edges", "linked tables")
-            raise InputError(
-                f"{store.name} holds {kinds[not self.linked]}, and the model reads {kinds[bool(self.linked)]}"
-            )
-        if self.linked and store.linked:
-            self.linked.check_within(list(store.linked.info.ends.values()), store.linked.info.links, store.name)
-            ours, theirs = self.linked, store.linked.info
-            if ours.pair_links() != theirs.pair_links() or ours.undirected != theirs.undirected:
-                raise InputError(f"the pairs of {store.name} are not read as in training: give the YAML file itself")
-            for table, dates in self.linked.dates.items():
-                if store.linked.info.dates.get(table) != dates:
-                    raise InputError(
-                        f"'{table}' in {store.name} has other dates than in training: give the YAML file itself"
-                    )
+        if self.extension or store.extension:
+            store_kind().check_conventions(self, store)
         if store.manifest.directed != self.directed:
             found, fix = ("undirected", "with") if self.directed else ("directed", "without")
             raise InputError(
@@ -146,16 +113,6 @@ class Schema(Columns):
 def has_classes(schema: Schema) -> bool:
     """Whether each node has one of several classes."""
     return schema.task.kind in ("binary", "multiclass")
-
-
-def _fit_linked(store: Store, settings: SchemaSettings) -> LinkedSchema | None:
-    if store.linked is None:
-        return None
-    info = store.linked.info
-    settings = settings.model_copy(update={"degree_features": None})
-    fitted = {name: fit_columns(store.table(name), 0, settings) for name in info.tables}
-    columns = {name: each for name, each in fitted.items() if each}
-    return LinkedSchema(**{name: getattr(info, name) for name in Layout.model_fields}, columns=columns)
 
 
 def training_task(store: Store, settings: SchemaSettings) -> Task:
@@ -179,7 +136,7 @@ def fit_schema(store: Store, settings: SchemaSettings, transductive: bool = Fals
         directed=store.manifest.directed,
         weighted=store.adjacency.weight is not None,
         weight_scale=mean_weight(store, tier),
-        linked=_fit_linked(store, settings),
+        extension=store_kind().fit_schema(store, settings) if store.extension else None,
         edges=fit_edge_columns(store, tier),
     )
 

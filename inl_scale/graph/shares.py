@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from inl_scale.errors import InputError
-from inl_scale.files import cache_folder, cached, whole_folder
 from inl_scale.graph.manifest import Manifest
-from inl_scale.uris import fetch_from
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.files import cache_folder, cached, whole_folder
+from inl_scale.utils.uris import fetch_from
 
 HOT_SHARE = 0.1  # of the rows, by their degree in training
 

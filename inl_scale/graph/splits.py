@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from inl_scale.errors import InputError
 from inl_scale.graph.ids import id_hashes
 from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.utils.errors import InputError
 
 MOST_SPLITS = 100
 

@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from inl_scale import compat
-from inl_scale.errors import InputError
 from inl_scale.graph.derived import DEGREE_NAMES, DEGREE_RANK, RELATIVE_DEGREE, degree_features, degree_ranks
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.integrity import check_contents, check_sizes
-from inl_scale.graph.linked.tables import LinkedTables
+from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder
@@ -24,6 +22,8 @@ from inl_scale.graph.stored_features import SharedOutRows, StoredFeatures, some_
 from inl_scale.ops.paging import exceeds_memory, read_sparingly
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import StoredLabels
+from inl_scale.utils import compat
+from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     import torch
@@ -94,7 +94,7 @@ class Store:
         self.split_numbers = arrays["split"]  # positions in `manifest.splits`, or -1
         self.domains = arrays.get("domain")
         self.table_rows = arrays["row"]  # where each node stands in the user's table
-        self.linked = LinkedTables(self.manifest.linked, arrays) if self.manifest.linked else None
+        self.extension = store_kind().open(self.manifest.extension, arrays) if self.manifest.extension else None
         self.truth = Truth(arrays.get("truth_environment"), arrays.get("truth_features"), arrays.get("truth_edges"))
 
     @property
@@ -128,7 +128,7 @@ class Store:
         return self._keys.column(0)
 
     def keys_of(self, nodes: np.ndarray) -> dict[str, pa.ChunkedArray]:
-        """The columns that tell the user which nodes these are: `id`, and in linked tables, the task's time."""
+        """The columns that tell the user which nodes these are: `id`, and any others of the store's kind."""
         return {name: self._keys[name].take(nodes) for name in self._keys.column_names}
 
     def asked_for(self, nodes: np.ndarray) -> np.ndarray:
@@ -228,45 +228,12 @@ class Store:
         merged.split_numbers[joining] = list(splits).index(TRAIN)
         return merged
 
-    def table(self, name: str) -> Store:
-        """One of the linked tables, to read features from. Its first tier holds the rows from before validation."""
-        assert self.linked
-        info = self.linked.info.tables[name]
-        own = copy.copy(self)
-        changes = {
-            "features": info.features,
-            "tier_sizes": [info.early_rows, info.rows],
-            "origin": {"kinds": info.kinds, "options": self.manifest.origin["linked"]["tables"][name]},
-        }
-        own.manifest = self.manifest.model_copy(update=changes)
-        own.features = self.linked.tables[name].features
-        own.name = f"'{name}' in {self.name}"
-        own._moments = {}
-        return own
-
-    def row_names(self, name: str, rows: np.ndarray) -> list[str]:
-        """What the user calls some rows of a linked table: by their ids, or by their places in its file."""
-        assert self.linked
-        places = self.linked.tables[name].file_rows[rows]
-        ids = self.row_ids(name, rows)
-        if ids is None:
-            return [f"{name} row {place + 1}" for place in places]
-        return [f"{name} {each}" for each in ids.to_pylist()]
-
-    def row_ids(self, name: str, rows: np.ndarray) -> pa.ChunkedArray | None:
-        assert self.linked
-        file = f"table{list(self.linked.tables).index(name)}_{IDS}"
-        if file not in self.manifest.files:
-            return None
-        ids = pa.ipc.open_file(pa.memory_map(str(current_file(self.path, file)))).read_all()["id"]
-        return ids.take(self.linked.tables[name].file_rows[rows])
-
-    def all_row_ids(self, name: str) -> pa.Array:
-        """Of a table that has ids, by its rows' numbers."""
-        assert self.linked
-        ids = self.row_ids(name, np.arange(len(self.linked.tables[name])))
-        assert ids is not None
-        return ids.combine_chunks()
+    def without_labels(self) -> Store:
+        """Return the same graph with its labels out of reach, for code that must see none."""
+        blind = copy.copy(self)
+        del blind.labels
+        blind.arrays = {name: array for name, array in self.arrays.items() if name != "y"}
+        return blind
 
     def tier_of(self, split: str, transductive: bool = False) -> int:
         return self.last_tier if transductive else self.manifest.splits.get(split, 0)

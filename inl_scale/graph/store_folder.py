@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from inl_scale.errors import InputError
-from inl_scale.files import exclusive
 from inl_scale.graph.manifest import IDS, MANIFEST, Manifest
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.files import exclusive
 
 _DRAFT = ".inl-scale-draft"
 _INCOMING = ".inl-scale-incoming"

@@ -8,10 +8,10 @@ from torch import Tensor
 from inl_scale.graph.node_tables import map_nodes, neighbour_means
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
-from inl_scale.ops.block import Block
+from inl_scale.ops.blocks import Block
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
-from inl_scale.ops.rows import Rows, dense
+from inl_scale.ops.sparse import Rows, dense
 
 WIDEST = 128
 PROJECTED = 32

@@ -8,15 +8,13 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from inl_scale.graph.columns import Columns
 from inl_scale.graph.edge_columns import scaled
 from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
 from inl_scale.ops.paging import read_ahead
-from inl_scale.ops.rows import Rows
-from inl_scale.ops.sparse import expand_ranges
+from inl_scale.ops.sparse import Rows, expand_ranges
 
 CPU = torch.device("cpu")
 CHUNK_EDGES = 1 << 20
@@ -52,12 +50,8 @@ class View:
         self.reader = FeatureReader(store, schema, tier, dtype, device)
         self.is_paged = self.reader.is_paged
         self.features: Callable[[Tensor], Rows] = self.reader
-        self.linked = store.linked
-        self._table = store.table
-
-    def reader_of_table(self, name: str, columns: Columns) -> FeatureReader:
-        """Of one of the linked tables behind its nodes."""
-        return FeatureReader(self._table(name), columns, 1, self.dtype, CPU)
+        self.extension = store.extension
+        self.stored = store.without_labels()
 
     @property
     def weighted(self) -> bool:
@@ -137,7 +131,7 @@ class View:
 
 def home_for(store: Store, device: torch.device, resident: bool | None, node_bytes: int) -> torch.device:
     """Where the graph should live: on the GPU if it and `node_bytes` a node leave room there for a step."""
-    if device.type == "cpu" or resident is False or store.linked or isinstance(store.features.dense, SharedOutRows):
+    if device.type == "cpu" or resident is False or store.extension or isinstance(store.features.dense, SharedOutRows):
         return CPU
     needed = store.size + node_bytes * store.num_nodes
     return device if resident or needed < 0.5 * torch.cuda.get_device_properties(device).total_memory else CPU

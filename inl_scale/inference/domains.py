@@ -10,7 +10,7 @@ from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.moments import column_moments
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.ops.rows import dense
+from inl_scale.ops.sparse import dense
 
 FEWEST_NODES = 30  # a smaller domain's moments are too noisy to correct by
 

@@ -10,31 +10,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.errors import InputError
+from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.known_labels import HOPS, KnownLabels, may_be_inputs
-from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
-from inl_scale.graph.view import CPU, View, home_for
+from inl_scale.graph.view import View, home_for
 from inl_scale.inference.domains import DomainStandardiser
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.subgraph import Subgraph, in_pieces
 from inl_scale.models.backbone import State
-from inl_scale.models.blend import AnyModel, Blend, network_in
-from inl_scale.models.predictor import Predictor
-from inl_scale.models.tabular import WIDEST, TabularModel
+from inl_scale.models.model import LocalModel, Model
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import scratch
-from inl_scale.tasks.links import POSITIVE, ranking_scores
 from inl_scale.tasks.noise import against_chance
+from inl_scale.utils.errors import InputError
 
 LARGE_GRAPH = 2_000_000  # nodes; the training score of a larger one is taken on a sample
 SCORED_TRAINING_NODES = 20_000
 
 
-def open_view(store: Store, model: Predictor | TabularModel, tier: int, group: Group, resident: bool | None) -> View:
-    hidden = model.architecture.hidden if isinstance(model, Predictor) else WIDEST
-    node_bytes = 16 * hidden + 8 * len(model.schema.task.classes) + 2048
+def open_view(store: Store, model: LocalModel, tier: int, group: Group, resident: bool | None) -> View:
+    node_bytes = 16 * model.row_width + 8 * len(model.schema.task.classes) + 2048
     return View(store, model.schema, tier, model.dtype, home_for(store, group.device, resident, node_bytes))
 
 
@@ -59,7 +56,7 @@ class Evaluator:
     def tier_for(self, split: str | None) -> int:
         return self.store.last_tier if not split else self.store.tier_of(split, self.transductive)
 
-    def view_for(self, model: Predictor | TabularModel, split: str | None) -> View:
+    def view_for(self, model: LocalModel, split: str | None) -> View:
         view = self._view
         tier = self.tier_for(split)
         if view and (view.tier, view.dtype) == (tier, model.dtype) and view.schema.reads_like(model.schema):
@@ -76,7 +73,7 @@ class Evaluator:
 
     def over_subgraphs(
         self,
-        model: Predictor | TabularModel,
+        model: LocalModel,
         split: str | None,
         nodes: np.ndarray,
         compute: Callable[[Subgraph], State],
@@ -110,7 +107,7 @@ class Evaluator:
                 table[starts[number] : starts[number + 1]] = rows
         return tuple(map(self.group.sum_, tables))
 
-    def attached(self, model: Predictor | TabularModel, split: str | None, nodes: np.ndarray) -> Tensor:
+    def attached(self, model: LocalModel, split: str | None, nodes: np.ndarray) -> Tensor:
         """Which of `nodes` have known labels within reach."""
 
         def reach(subgraph: Subgraph) -> State:
@@ -120,42 +117,14 @@ class Evaluator:
         return self.over_subgraphs(model, split, nodes, reach, with_labels=True)[0].bool().cpu()
 
     @torch.no_grad()
-    def rows(self, model: AnyModel, split: str | None, nodes: np.ndarray, embeddings: bool = False) -> State:
-        """The predictions of `nodes`, and their embeddings if asked for, from what `split` may see."""
-        if isinstance(model, Blend):
-            return self._blended(model, split, nodes, embeddings)
+    def rows(self, model: Model, split: str | None, nodes: np.ndarray, embeddings: bool = False) -> State:
+        """Predict `nodes` from what `split` may see. A table of embeddings follows if it is asked for."""
+        return model.rows(self, split, nodes, embeddings)
+
+    def local_rows(self, model: LocalModel, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
         return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
 
-    def member_weights(self, blend: Blend, split: str | None, nodes: np.ndarray) -> Tensor:
-        """[models, nodes]. A validation node is never predicted by a model that trained on it."""
-        attached = torch.ones(len(nodes), dtype=torch.bool)
-        if blend.reads_labels:
-            attached = self.attached(blend.members[0].model, split, nodes)
-        retrained_share = torch.from_numpy(np.where(self._are_of_validation(nodes), 0, 0.5))
-        rows = []
-        for member in blend.members:
-            weight = torch.tensor([member.apart, member.attached], dtype=torch.float64)[attached.long()]
-            rows += [weight] if member.retrained is None else [weight * (1 - retrained_share), weight * retrained_share]
-        return torch.stack(rows)
-
-    def _are_of_validation(self, nodes: np.ndarray) -> np.ndarray:
-        """A link's negatives go with it, in whatever split they lie."""
-        store = self.store
-        if (link := store.arrays.get("link_row")) is None:
-            return store.are_in(VALID, nodes)
-        return np.isin(link[nodes], link[store.members(VALID)])
-
-    def _blended(self, blend: Blend, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
-        total = scratch((len(nodes), len(blend.schema.task.classes)), torch.float64, CPU).zero_()
-        for model, weight in zip(blend.models, self.member_weights(blend, split, nodes)):
-            counts = weight > 0
-            if counts.any():
-                total[counts] += weight[counts, None] * self.rows(model, split, nodes[counts.numpy()])[0].cpu()
-        total = blend.schema.task.recalibrate(total)
-        network = network_in(blend)
-        return (total, self.rows(network, split, nodes, True)[1]) if network and embeddings else (total,)
-
-    def predictions(self, model: AnyModel, split: str) -> np.ndarray:
+    def predictions(self, model: Model, split: str) -> np.ndarray:
         """Of the split's labelled nodes."""
         return self.rows(model, split, self.store.labelled(split))[0].cpu().numpy()
 
@@ -164,7 +133,7 @@ class Evaluator:
         is_sampled = split == TRAIN and self.store.num_nodes > LARGE_GRAPH
         return at_most(nodes, SCORED_TRAINING_NODES) if is_sampled else nodes
 
-    def _predictions_by_split(self, model: AnyModel, scored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _predictions_by_split(self, model: Model, scored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Test sets that see the same graph are predicted together."""
         together: dict[object, list[str]] = {}
         for split in scored:
@@ -176,7 +145,7 @@ class Evaluator:
             found |= {name: rows[np.searchsorted(nodes, scored[name])] for name in names}
         return found
 
-    def results(self, model: AnyModel, only: Collection[str] | None = None) -> dict[str, Any]:
+    def results(self, model: Model, only: Collection[str] | None = None) -> dict[str, Any]:
         """The metric, and its score on every split that has labels."""
         schema = model.schema
         store = self.store
@@ -196,19 +165,7 @@ class Evaluator:
                 result["no_better_than_chance"].append(split)
             if task.metric == "f1":
                 result.setdefault("macro-f1", {})[split] = task.score(predictions, targets, metric="macro-f1")
-            if only is None and split != TRAIN and "negative" in store.arrays:
-                for name, score in self._link_scores(model, split).items():
+            if only is None and split != TRAIN and store.extension:
+                for name, score in store_kind().more_scores(self, model, split).items():
                     result.setdefault(name, {})[split] = score
         return result | task.decision_rule()
-
-    def _link_scores(self, model: AnyModel, split: str) -> dict[str, float | None]:
-        """The negatives for these lie in no split."""
-        store = self.store
-        kind = store.arrays["negative"]
-        link = store.arrays["link_row"]
-        members = store.members(split)
-        extra = np.flatnonzero((store.split_numbers < 0) & (kind != POSITIVE) & np.isin(link, link[members]))
-        nodes = np.union1d(extra, members[(kind[members] == POSITIVE) & np.isin(link[members], link[extra])])
-        if not len(nodes):
-            return {}
-        return ranking_scores(self.rows(model, None, nodes)[0][:, 1].cpu().numpy(), link[nodes], kind[nodes])

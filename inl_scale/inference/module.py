@@ -1,4 +1,4 @@
-"""A trained model as an ordinary module on `x` and `edge_index`, and how much of a graph it needs."""
+"""A trained model as an ordinary module on `x` and `edge_index`."""
 
 from __future__ import annotations
 
@@ -8,35 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
 from inl_scale.graph.edge_columns import scaled
 from inl_scale.graph.edge_summaries import are_edge_summaries, summaries_of
 from inl_scale.graph.features import Scaler
-from inl_scale.graph.known_labels import HOPS
-from inl_scale.models.blend import AnyModel, Blend
 from inl_scale.models.predictor import Predictor
-from inl_scale.models.tabular import Propagated
 from inl_scale.ops.blocks import Blocks
+from inl_scale.utils.errors import InputError
 
 
-def hops_needed(model: AnyModel) -> int | None:
-    """The nodes within so many hops, with the edges among them. None if no number of hops is enough."""
-    of_features = model.schema.hops_of_features
-    if of_features is None:
-        return None
-    of_labels = (HOPS[-1] + 1) * model.reads_labels
-    if isinstance(model, Blend):
-        members = [hops_needed(each) for each in model.models]
-        return None if None in members else max(of_labels, *(each or 0 for each in members))
-    reads_degrees = isinstance(model, Propagated)  # those of the outermost nodes, which need their own edges
-    if isinstance(model, Predictor):
-        if model.user_module and model.user_module.reach.hops is None:
-            return None
-        reads_degrees = model.user_module is None  # the probe has counted a user's
-    return max(of_labels, model.hops + max(reads_degrees, of_features))
-
-
-class Model(nn.Module):
+class GraphModule(nn.Module):
     """Gives every node's logits, or a regression's predictions, on the whole graph at once, differentiably.
 
     `x` holds unscaled features in the order of `features`; the outputs are in the order of `classes`.
@@ -71,7 +51,7 @@ class Model(nn.Module):
 
     @property
     def hops(self) -> int | None:
-        return hops_needed(self.predictor)
+        return self.predictor.hops_needed
 
     def _inputs(self, x: Tensor) -> Tensor:
         """Scaled in float64, so that large numbers keep their precision."""

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
-from inl_scale.errors import InputError
-from inl_scale.uris import file_system, is_uri
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.uris import file_system, is_uri
 
 _DONE = "_SUCCESS"
 _PART = re.compile(r"part-\d{5}\.parquet")

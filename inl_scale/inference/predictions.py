@@ -8,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inl_scale.errors import InputError
 from inl_scale.graph.known_labels import UNSCORED, are_unscored
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.backbone import State
-from inl_scale.models.blend import AnyModel
+from inl_scale.models.model import Model
 from inl_scale.ops.memory import scratch
 from inl_scale.tasks.task import Task, listing
+from inl_scale.utils.errors import InputError
 
 _ROWS_AT_ONCE = 1 << 15
 
 
 def nodes_with_ids(store: Store, ids: Sequence[str]) -> np.ndarray:
-    """Those of the first id, then those of the second, and so on. In linked tables an id may have several."""
+    """Those of the first id, then those of the second, and so on. An id may have several nodes, at different times."""
     asked = pa.array(dict.fromkeys(ids), pa.string())
     comparable = asked
     if pa.types.is_integer(store.ids.type):  # far cheaper than spelling out every id of the store
@@ -49,7 +49,7 @@ def chosen_nodes(store: Store, ids: Sequence[str], split: str | None) -> np.ndar
     return nodes[np.argsort(store.table_rows[nodes])]
 
 
-def by_sight(evaluator: Evaluator, nodes: np.ndarray) -> dict[str | None, np.ndarray]:
+def group_by_visible_graph(evaluator: Evaluator, nodes: np.ndarray) -> dict[str | None, np.ndarray]:
     """Masks of `nodes`, by the split whose graph and labels they are predicted from.
 
     A test set that may not see later ones keeps that limit. Any other node is predicted on the whole graph.
@@ -62,9 +62,9 @@ def by_sight(evaluator: Evaluator, nodes: np.ndarray) -> dict[str | None, np.nda
     return {split: mask for split, mask in masks.items() if mask.any()}
 
 
-def predict_nodes(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embeddings: bool = False) -> State:
+def predict_nodes(evaluator: Evaluator, model: Model, nodes: np.ndarray, embeddings: bool = False) -> State:
     """A row for each of `nodes`, which are ascending."""
-    masks = by_sight(evaluator, nodes)
+    masks = group_by_visible_graph(evaluator, nodes)
     if len(masks) < 2 or (set(masks) == {None, UNSCORED} and not model.reads_labels):
         return evaluator.rows(model, next(iter(masks), None), nodes, embeddings)
     tables: State = ()
@@ -77,7 +77,7 @@ def predict_nodes(evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embe
 
 
 def in_chunks(
-    evaluator: Evaluator, model: AnyModel, nodes: np.ndarray, embeddings: bool = False
+    evaluator: Evaluator, model: Model, nodes: np.ndarray, embeddings: bool = False
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """Some of `nodes` at a time, in their order, with their predictions and embeddings."""
     if not len(nodes):

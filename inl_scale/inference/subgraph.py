@@ -14,9 +14,8 @@ from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.loader.plan import cut
 from inl_scale.models.backbone import State
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.model import LocalModel
 from inl_scale.models.query import Query, SummaryCache
-from inl_scale.models.tabular import Summaries, TabularModel
 from inl_scale.ops.collectives import Group
 
 NODES_IN_A_PIECE = 1 << 16  # about; its tables then stay in memory
@@ -71,15 +70,12 @@ class Subgraph:
         first_rows = torch.arange(len(nodes), device=excerpt.device)
         return cls(excerpt, first_rows, known and known.among(excerpt.members.cpu().numpy()), group, fanout)
 
-    def labels(self, model: Predictor | TabularModel) -> Tensor | None:
+    def labels(self, model: LocalModel) -> Tensor | None:
         if model.reads_labels and self.known and self.label_inputs is None:
             self.label_inputs = self.known.inputs(self.view, self.wanted, self.group)
         return self.label_inputs if model.reads_labels else None
 
-    def summaries(self, model: TabularModel) -> Summaries:
-        return Summaries(self.view, model, self.labels(model), self.group)
-
-    def predict(self, model: Predictor | TabularModel, embeddings: bool = False) -> State:
+    def predict(self, model: LocalModel, embeddings: bool = False) -> State:
         """A row for each wanted node."""
         query = Query(self.group, self.fanout, embeddings, self.labels(model), self._summaries)
         return model.predict(self.view, self.wanted, query)

@@ -20,42 +20,27 @@ from inl_scale.invariance.masks import masks_in
 from inl_scale.invariance.price import MaskPrice
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.invariance.shares import ClassShares
-from inl_scale.ops.rows import as_matrix
+from inl_scale.ops.sparse import as_matrix
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 
-class Corrections:
-    """Looks for a shortcut among a loader's input nodes, and says in a line what it found. Every rank must make one.
+class Correction:
+    """The corrections for a given verdict."""
 
-    If there is one, the loader keeps its environments from then on, and the masks of `model` start without it.
-    Otherwise nothing changes: `offset` and `price` are 0, and `weight` is 1. The trainer brings its own `seeds` and
-    `verdict`.
-    """
-
-    def __init__(
-        self,
-        loader: NeighborLoader,
-        model: nn.Module,
-        count: int = 3,
-        *,
-        seeds: Seeds | None = None,
-        verdict: Verdict | None = None,
-    ) -> None:
+    def __init__(self, seeds: Seeds, verdict: Verdict, model: nn.Module) -> None:
         self.masks = masks_in(model)
         self.device = next(model.parameters()).device
-        self.seeds = seeds = seeds or Seeds.of(loader, self.device)
-        self.verdict = verdict or look_for_a_shortcut(seeds, count)
+        self.seeds = seeds
+        loader = seeds.loader
+        self.verdict = verdict
         self.masked_ids: Tensor | None = loader.input_data.input_id  # PyG's, if `input_nodes` is a mask
         self.shares: ClassShares | None = None
         self._price: MaskPrice | None = None
-        if verdict is None and seeds.group.rank == 0:
-            logging.getLogger("inl_scale").warning(Verdict.in_words(self.verdict.reason, self.verdict.is_shortcut))
         if (shortcut := self.verdict.shortcut) is None:
             return
 
-        loader.hold_environments(torch.from_numpy(shortcut.table).long())
         self.shares = shortcut.shares
         self._price = MaskPrice(seeds, shortcut.table, shortcut.anova)
         self._likeness = self.masks.sign_edges()
@@ -98,3 +83,20 @@ class Corrections:
         if self._price and self._likeness:
             total = total + self._price.of_edges(self.masks.invariant_between)
         return total
+
+
+class Corrections(Correction):
+    """Looks for a shortcut among a loader's input nodes, and says in a line what it found. Every rank must make one.
+
+    If there is one, the loader keeps its environments from then on, and the masks of `model` start without it.
+    Otherwise nothing changes: `offset` and `price` are 0, and `weight` is 1.
+    """
+
+    def __init__(self, loader: NeighborLoader, model: nn.Module, count: int = 3) -> None:
+        masks_in(model)
+        seeds = Seeds.of(loader, next(model.parameters()).device)
+        super().__init__(seeds, look_for_a_shortcut(seeds, count), model)
+        if seeds.group.rank == 0:
+            logging.getLogger("inl_scale").warning(Verdict.in_words(self.verdict.reason, self.are_on))
+        if self.verdict.shortcut:
+            loader.hold_environments(torch.from_numpy(self.verdict.shortcut.table).long())

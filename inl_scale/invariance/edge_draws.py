@@ -53,7 +53,7 @@ class EdgeDraws:
 
     def _sampled(self, steps: list[list[_Draw]], *name: int | str) -> Iterator[list[DrawnEdges]]:
         """No draw depends on the model, so later steps are sampled while the caller computes."""
-        group = self.loader.place()[0]
+        group = self.loader.group_and_seed()[0]
         shares = []
         for step, draws in enumerate(steps):
             plan = [MicroBatch(draw[0].cpu().numpy(), key_of(*name, step, index)) for index, draw in enumerate(draws)]

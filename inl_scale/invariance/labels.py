@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import peers_in
+from inl_scale.utils.errors import InputError
 
 CANDIDATES = 32  # for a classmate, in a task with many labels
 QUANTILE_BINS = 5  # stand in for the classes of a regression

@@ -9,7 +9,6 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
 from inl_scale.invariance.messages import (
     are_among,
     masked_messages,
@@ -17,10 +16,10 @@ from inl_scale.invariance.messages import (
     refuse_cached_layers,
     why_unmaskable,
 )
-from inl_scale.ops.affine import Fold
 from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.rows import Rows, dense
-from inl_scale.ops.sparse import Pattern
+from inl_scale.ops.layers import Fold
+from inl_scale.ops.sparse import Pattern, Rows, dense
+from inl_scale.utils.errors import InputError
 
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
 EDGE_MASK_RATE = 0.1

@@ -15,7 +15,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
+from inl_scale.utils.errors import InputError
 
 EdgeWeights = Callable[[Tensor], Tensor]  # from an `edge_index` to a weight for each of its edges
 

@@ -6,22 +6,20 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
 from inl_scale.invariance.edge_draws import DrawnEdges, EdgeDraws
 from inl_scale.invariance.masks import Masks, masks_in
 from inl_scale.loader.plan import plan_pass, share_out
-from inl_scale.ops.affine import Affine, Fold, glorot, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.blocks import Blocks
+from inl_scale.ops.blocks import Block, Blocks
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.rows import Rows, dense
-from inl_scale.ops.sparse import spmm
+from inl_scale.ops.layers import Affine, Fold, glorot, unmasked
+from inl_scale.ops.sparse import Rows, dense, spmm
 from inl_scale.ops.threads import in_parallel, threads_for_tasks
+from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
@@ -118,33 +116,33 @@ class ModularityEnvironments(nn.Module):
         self.optimizer.load_state_dict(state.pop("optimizer"))
         vars(self).update(state)
 
-    @torch.enable_grad()
-    @threads_for_tasks()
     def refresh(self, loader: NeighborLoader, masks: nn.Module | None = None, steps: int = 20) -> Tensor:
         """Cluster what `masks`, a `Masked` model, leaves out. Returns each input node's environment.
 
         The loader's batches then carry it as `env`. Every rank must call this. Ranks whose loaders have seeds of
         their own learn one clustering together, too. Environments that `Corrections` found stay as they are.
         """
+        if not loader.holds_environments or loader.environments is None:
+            loader.environments = self.infer(loader, masks, steps, max(loader.batch_size or 1, FEWEST_DRAWN))
+        return cast(Tensor, loader.environments)
+
+    @torch.enable_grad()
+    @threads_for_tasks()
+    def infer(self, loader: NeighborLoader, masks: nn.Module | None, steps: int, draw_size: int) -> Tensor:
+        """Take `steps` clustering steps on `draw_size` seeds each, and return each input node's environment."""
         variant = None if masks is None else masks_in(masks)
-        if loader.holds_environments and loader.environments is not None:
-            return loader.environments
         device = self.network.mean.device
-        sharing, seed = loader.place()
+        sharing, seed = loader.group_and_seed()
         group = sharing if loader.distributed else Group.current(device)
         group = group if group.device == device else replace(group, device=device)
         self.seed = seed if self.seed is None else self.seed
         self.refreshes += 1
         if not self.is_centred:
             self._centre(loader, group)
-        batch_size = loader.batch_size or 1
-        edges = EdgeDraws(
-            loader, device, batch_size if loader.own_source().yields_blocks else max(batch_size, FEWEST_DRAWN)
-        )
+        edges = EdgeDraws(loader, device, draw_size)
         self._fit(edges.draws(steps, self.seed, "cluster", self.refreshes), variant, group)
         most = len(loader.dataset) if edges.fits_one_batch else 4 * loader.micro_batch
-        loader.environments = found = self._assigned(loader, variant, most, group if loader.distributed else Group())
-        return found
+        return self._assigned(loader, variant, most, group if loader.distributed else Group())
 
     @torch.no_grad()
     def _centre(self, loader: NeighborLoader, group: Group) -> None:
@@ -217,6 +215,6 @@ class ModularityEnvironments(nn.Module):
             blocks = loader.blocks_of(plan[position]).to(device)
             pieces[position].copy_(self.clusters(blocks, *self._around(masks, blocks)).argmax(dim=1))
 
-        sharing = loader.place()[0]
+        sharing = loader.group_and_seed()[0]
         in_parallel(assign, share_out(plan, sharing.rank, sharing.size), device.type == "cpu" and loader.is_thread_safe)
         return group.sum_(found).cpu()

@@ -15,56 +15,53 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.loader.plan import StepBatches
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.memory import sent
+from inl_scale.ops.sparse import sent
+from inl_scale.utils.errors import InputError
 
 Parts = Tensor | Sequence[Tensor]  # of one batch, or of several
 
 
 @dataclass
 class Cells:
-    """Where the sums of a step belong. A cell is an environment, or one half of an environment's seeds."""
+    """Where the sums of a step belong. There is a cell for each of its environments."""
 
     present: list[int]  # the step's environments, on all ranks
-    counts: np.ndarray  # [present, halves]: each cell's seeds, on all ranks
-    own: list[int]  # the cell of each of this rank's sums, in `counts.flat`
+    counts: np.ndarray  # each cell's seeds, on all ranks
+    own: list[int]  # the cell of each of this rank's sums, as a position in `present`
     group: Group
     scale: float  # of the local gradient: the world size if the ranks' gradients are averaged, and 1 if summed
 
     @classmethod
-    def of_step(cls, batches: StepBatches, halves: int, group: Group) -> Cells:
+    def of_step(cls, batches: StepBatches, group: Group) -> Cells:
         """From the plan, so that the host need not wait for a device."""
         present = sorted({micro.environment for micro in batches.step})
-        counts = np.zeros((len(present), halves))
+        counts = np.zeros(len(present))
         for micro in batches.step:
-            counts[present.index(micro.environment), micro.half] += len(micro.seeds)
+            counts[present.index(micro.environment)] += len(micro.seeds)
         # The empty micro-batch of an idle worker adds zeros, so any cell will do for it.
-        own = [
-            present.index(micro.environment) * halves + micro.half if len(micro.seeds) else 0
-            for micro in batches.micro_batches
-        ]
+        own = [present.index(micro.environment) if len(micro.seeds) else 0 for micro in batches.micro_batches]
         return cls(present, counts, own, group, scale=1)
 
     @property
     def weights(self) -> np.ndarray:
         """Of each of this rank's sums in the mean over all cells of their means."""
-        return 1 / (self.counts.size * self.counts.flatten()[self.own].clip(min=1))
+        return 1 / (self.counts.size * self.counts[self.own].clip(min=1))
 
 
 def environment_means(sums: Tensor, cells: Cells) -> Tensor:
-    """Each environment's means over its seeds on all ranks: [environments, statistics], or [environments, 2, ...].
+    """Each environment's means over its seeds on all ranks: [environments, statistics].
 
     `sums` has a row of statistics for each of `cells.own`. This is a differentiable all-reduce: the value is global,
     and the gradient is this rank's own part, so any function of the means is exact once gradients are reduced.
     """
     shares = np.zeros((cells.counts.size, len(cells.own)))
-    shares[cells.own, np.arange(len(cells.own))] = 1 / cells.counts.flatten()[cells.own].clip(min=1)
+    shares[cells.own, np.arange(len(cells.own))] = 1 / cells.counts[cells.own].clip(min=1)
     own = sent(torch.from_numpy(shares).to(sums.dtype), sums.device) @ sums
     if cells.group.size > 1:
         own = cells.group.sum_(own.detach().clone()) + cells.scale * (own - own.detach())
-    return own.unflatten(0, cells.counts.shape).squeeze(1)
+    return own
 
 
 def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> Tensor:
@@ -74,11 +71,8 @@ def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> Tensor:
 
 
 def variance_over_environments(gradients: Tensor) -> Tensor:
-    """mean_e |g_e - g|^2 of [environments, parameters], or its unbiased estimate from [environments, 2, parameters]."""
-    deviations = gradients - gradients.mean(dim=0)
-    # A batch's own noise inflates a square, but not the product of two independent halves.
-    products = deviations.square() if gradients.ndim == 2 else deviations[:, 0] * deviations[:, 1]
-    return products.sum() / len(gradients)
+    """Return mean_e |g_e - g|^2 of a matrix with a row for each environment."""
+    return (gradients - gradients.mean(dim=0)).square().sum() / len(gradients)
 
 
 def _summed_losses(losses: Parts, env: Parts) -> tuple[list[Tensor], Cells]:
@@ -100,7 +94,7 @@ def _summed_losses(losses: Parts, env: Parts) -> tuple[list[Tensor], Cells]:
         for name in names.unique().tolist() or present[:1]:
             sums.append(by_seed[names.to(loss.device) == name].sum())
             own.append(present.index(name))
-    return sums, Cells(present, np.array([[sizes[name]] for name in present]), own, group, scale=group.size)
+    return sums, Cells(present, np.array([sizes[name] for name in present]), own, group, scale=group.size)
 
 
 def mean_risk(losses: Parts, env: Parts) -> Tensor:

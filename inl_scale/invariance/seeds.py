@@ -11,7 +11,7 @@ import torch
 
 from inl_scale.invariance.labels import LabelCoding, PygLabels, as_labels
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.rows import as_matrix
+from inl_scale.ops.sparse import as_matrix
 
 if TYPE_CHECKING:
     from inl_scale.graph.stored_features import Matrix
@@ -33,8 +33,8 @@ class Seeds:
         self.labels = coding.as_classes(y)
         self.outputs = len(coding.classes)
         self.group = group
-        self.sharing = loader.place()[0]  # one rank alone, if each has a loader of its own nodes
-        self.key = group.share_object(loader.place()[1])
+        self.sharing = loader.group_and_seed()[0]  # one rank alone, if each has a loader of its own nodes
+        self.key = group.share_object(loader.group_and_seed()[1])
         self.nodes = loader.input_data.node.numpy()
         self.count = len(y)
         self.chunk = max(256, CHUNK_CELLS // max(256, self.features(np.arange(0)).shape[1]))

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.graph.view import View
 from inl_scale.loader.samplers import SampledGraph
+from inl_scale.utils.errors import InputError
 
 _CONDA_NAMES = {"pyg-lib": "pyg-lib", "torch-sparse": "pytorch_sparse"}
 

@@ -17,14 +17,14 @@ from torch.utils.data import RandomSampler
 from torch_geometric.data import Data
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 
-from inl_scale.errors import InputError
-from inl_scale.loader import ahead
 from inl_scale.loader.passes import KeyedPositions, Passes, Positions, SharedBatches
 from inl_scale.loader.plan import MicroBatch, Step, StepBatches, plan_epoch, share_out
 from inl_scale.loader.samplers import DisjointSampler
-from inl_scale.loader.sources import DataSource, Source, sampled_by
+from inl_scale.loader.sources import DataSource, Source, ToBlocks, sampled_by
+from inl_scale.ops import threads
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.threads import in_parallel, thread_count
+from inl_scale.utils.errors import InputError
 
 _ONLY_IN_PYG = ("replace", "time_attr", "weight_attr", "neighbor_sampler")
 
@@ -98,7 +98,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         self._environments: Tensor | None = None
         self._node_environments: Tensor | None = None
 
-        self.batches = SharedBatches(0, batch_size, self.shuffle, drop_last, self.place)
+        self.batches = SharedBatches(0, batch_size, self.shuffle, drop_last, self.group_and_seed)
         if "sampler" not in options and "batch_sampler" not in options:
             options["batch_sampler"] = self.batches
         elif distributed:
@@ -123,9 +123,9 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
                 self.__dict__["sampler"] = RandomSampler(self.dataset)
         if self.source and self.num_workers:  # shared, so that new environments reach persistent workers
             self._node_environments = torch.full((self.data.num_nodes + 1,), -1, dtype=torch.int32).share_memory_()
-        self.place()
+        self.group_and_seed()
 
-    def place(self) -> tuple[Group, int]:
+    def group_and_seed(self) -> tuple[Group, int]:
         """The ranks that share the batches, and their common seed. A process group may start after the loader."""
         if isinstance(self.distributed, Group):
             return self.distributed, self._own_seed
@@ -142,7 +142,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
     @environments.setter
     def environments(self, values: Tensor) -> None:
         self._environments = values
-        if self.source is None or self.source.yields_blocks:
+        if self.source is None:
             return
         if self._node_environments is None:
             self._node_environments = torch.full((self.data.num_nodes + 1,), -1, dtype=torch.int32)
@@ -174,9 +174,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             return super().filter_fn(out)
         out = self.transform_sampler_output(out) if self.transform_sampler_output else out
         batch = self._batch(out)
-        if self.source.yields_blocks:
-            batch.blocks = self.source.blocks(batch, out.node)
-        elif self._node_environments is not None and self._node_environments[-1] > 0:
+        if self._node_environments is not None and self._node_environments[-1] > 0:
             batch.env = self._node_environments[out.node].long()
         return self.transform(batch) if self.transform else batch
 
@@ -194,7 +192,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             raise InputError(f"this needs a Data or a store, sampled with none of {', '.join(_ONLY_IN_PYG)} or induced")
         return self.source
 
-    def plan(self, table: Tensor | np.ndarray, epoch: int, halves: int = 1, keep_rare: bool = True) -> list[Step]:
+    def plan(self, table: Tensor | np.ndarray, epoch: int, keep_rare: bool = True) -> list[Step]:
         """An epoch's steps, whose micro-batches each have seeds of one environment. `table` has each input node's."""
         positions = slice(None)
         if self.batch_sampler is not self.batches:  # the user's sampler chooses the seeds
@@ -202,11 +200,10 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         return plan_epoch(
             self.input_data.node.numpy()[positions],
             np.asarray(table)[positions],
-            seed=self.place()[1],
+            seed=self.group_and_seed()[1],
             epoch=epoch,
             batch_size=self.batch_size or len(next(iter(self.batch_sampler))),
             micro_batch=self.micro_batch,
-            halves=halves,
             keep_rare=keep_rare,
             shuffle=self.shuffle,
         )
@@ -230,7 +227,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
     def _of_steps(self, steps: Sequence[Step]) -> Iterator[StepBatches]:
         source = self.own_source()
-        group = self.place()[0]
+        group = self.group_and_seed()[0]
         shares = []
         for step in steps:
             costs = source.costs(step, self.node_sampler.num_neighbors[0]) if group.size > 1 else None
@@ -252,7 +249,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
     def _input_ids(self, seeds: Tensor) -> Tensor:
         """As PyG gives them: the nodes themselves if `input_nodes` is a mask, and otherwise their positions in it."""
-        if self.input_data.input_id is not None or self.own_source().yields_blocks:
+        if self.input_data.input_id is not None:
             return seeds
         ascending, order = self._sorted_input_nodes
         return order[torch.searchsorted(ascending, seeds)]
@@ -263,21 +260,25 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
     def blocks(self, plan: Step, group: Group | None = None, with_edges: bool = True) -> Iterator[tuple[int, Any]]:
         """This rank's share of a pass that is no step: each micro-batch's position in `plan`, and its blocks."""
-        group = group or self.place()[0]
+        group = group or self.group_and_seed()[0]
         positions = share_out(plan, group.rank, group.size)
         return zip(positions, self.blocks_of_each([plan[at] for at in positions], with_edges))
 
     def blocks_of_each(self, micro_batches: list[MicroBatch], with_edges: bool = True) -> Iterator[Any]:
         """Many are sampled ahead of their use."""
         jobs = [partial(self.blocks_of, micro, with_edges) for micro in micro_batches]
-        if len(jobs) <= ahead.AHEAD:
+        if len(jobs) <= threads.AHEAD:
             return iter(in_parallel(lambda job: job(), jobs, self.is_thread_safe and with_edges))
         return self._results(jobs)
 
     @property
     def is_thread_safe(self) -> bool:
         """A user's transform may draw from torch's one generator."""
-        return self.own_source().is_thread_safe and not self.transform
+        return self.own_source().is_thread_safe and not self._has_users_transform
+
+    @property
+    def _has_users_transform(self) -> bool:
+        return bool(self.transform) and not isinstance(self.transform, ToBlocks)
 
     def alone(self, nodes: np.ndarray) -> Any:
         """The blocks of some nodes with no neighbours."""
@@ -293,18 +294,18 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             out = SamplerOutput(nodes, nodes[:0], nodes[:0], nodes[:0], None, [len(nodes), 0], [0])
         out.metadata = (seeds, None, out.metadata)
         batch = self._batch(out)
-        if self.transform:  # the masks see its features, but the edges must stay as sampled
+        if self._has_users_transform:  # the masks see its features, but the edges must stay as sampled
             batch.x = self.transform(self._batch(out)).x
         return source.blocks(batch, out.node)
 
     def _results(self, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
-        group = self.place()[0]
+        group = self.group_and_seed()[0]
         if self.own_source().waits:
-            results = ahead.on_threads(jobs, group.device)
+            results = threads.on_threads(jobs, group.device)
         elif self.is_thread_safe and thread_count() > 1:
-            results = ahead.between_tasks(jobs)
+            results = threads.between_tasks(jobs)
         else:
-            results = ahead.while_waiting(jobs, group)
+            results = threads.while_waiting(jobs, group)
         for _ in jobs:
             started = time.perf_counter()
             result = next(results)
@@ -314,7 +315,9 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
 def _source_of(data: Any, input_nodes: Any, options: dict[str, Any]) -> Source | None:
     """None where only PyG's sampler can do what is asked."""
-    asked = [name for name in _ONLY_IN_PYG if options.get(name)] + ["induced"] * (_subgraph_type(options) == "induced")
+    asked = [name for name in _ONLY_IN_PYG if options.get(name)]
+    if _subgraph_type(options) == "induced":
+        asked.append("induced")
     if isinstance(data, str | PathLike):
         from inl_scale.loader.views import SplitSource  # the library itself needs no store
 

@@ -17,11 +17,9 @@ from torch import Tensor
 
 from inl_scale.graph.view import View
 from inl_scale.loader.plan import MicroBatch, Step
-from inl_scale.loader.strata import strata_places
+from inl_scale.loader.samplers import strata_places
 from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.memory import sent
-from inl_scale.ops.rows import dense
-from inl_scale.ops.sparse import Pattern
+from inl_scale.ops.sparse import Pattern, dense, sent
 
 MOST_SLOTS = 1024  # in a seed's tree
 WIDEST = 256  # features; a tree repeats a node as often as it is reached

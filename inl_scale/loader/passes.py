@@ -72,7 +72,7 @@ class SharedBatches:
     batch_size: int
     shuffle: bool
     drop_last: bool
-    place: Callable[[], tuple[Group, int]]  # the ranks, and their common seed
+    group_and_seed: Callable[[], tuple[Group, int]]  # the ranks, and their common seed
     numbers: tuple[int, int] = (0, 0)  # from `Passes.begin`
 
     def __len__(self) -> int:
@@ -82,7 +82,7 @@ class SharedBatches:
         return self._batches(*self.numbers)
 
     def _batches(self, number: int, sample_number: int) -> Iterator[KeyedPositions]:
-        group, seed = self.place()
+        group, seed = self.group_and_seed()
         order = stream(seed, "order", number).permutation(self.count) if self.shuffle else np.arange(self.count)
         for step in range(len(self)):
             whole = order[step * self.batch_size :][: self.batch_size]

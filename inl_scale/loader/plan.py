@@ -23,7 +23,6 @@ class MicroBatch:
     seeds: np.ndarray
     key: int  # of its sampling and its dropout
     environment: int = 0
-    half: int = 0
 
 
 Step = list[MicroBatch]
@@ -77,7 +76,6 @@ def plan_epoch(
     epoch: int,
     batch_size: int,
     micro_batch: int,
-    halves: int = 1,
     keep_rare: bool = False,
     shuffle: bool = True,
 ) -> list[Step]:
@@ -91,9 +89,8 @@ def plan_epoch(
         members = nodes[shuffled[table[shuffled] == environment]]
         shares = _spread(members, count) if len(present) > 1 else np.array_split(members, count)
         for index, (step, share) in enumerate(zip(steps, shares)):
-            for half, part in enumerate(np.array_split(share, halves)):
-                for seeds in cut(part, micro_batch):
-                    step.append(MicroBatch(seeds, key_of(seed, "step", epoch, index, len(step)), environment, half))
+            for seeds in cut(share, micro_batch):
+                step.append(MicroBatch(seeds, key_of(seed, "step", epoch, index, len(step)), environment))
     return steps
 
 

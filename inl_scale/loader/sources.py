@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,12 @@ from torch_geometric.data import Data
 from torch_geometric.loader.utils import index_select
 from torch_geometric.sampler import SamplerOutput
 
-from inl_scale.errors import InputError
 from inl_scale.loader.plan import MicroBatch, Step
 from inl_scale.loader.samplers import Adjacency, CompiledSampler, Sampler
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.kernels import compiled
 from inl_scale.ops.sparse import as_array
+from inl_scale.utils.errors import InputError
 
 Sample = Callable[[Tensor, int], SamplerOutput]  # from seeds and a key
 _NUMPY_HAS = (torch.float16, torch.float32, torch.float64, torch.int8, torch.int32, torch.int64, torch.bool)
@@ -46,7 +47,6 @@ class Source:
     data: Data  # what PyG's own code may read of it
     waits = False  # for a device or for other hosts, so that sampling ahead on a thread pays
     is_thread_safe = True
-    yields_blocks = False  # each batch then carries its `blocks`, and no `env`
     has_fixed_shapes = False  # a step then has one batch, which `stacked` gives
     holds_test_nodes = False  # so whole-graph statistics keep to the edges into the input nodes
 
@@ -79,6 +79,17 @@ class Source:
             return None
         degrees = [as_array(self.graph.degree)[micro.seeds] for micro in step]
         return [int((1 + (each if num_neighbors < 0 else each.clip(max=num_neighbors))).sum()) for each in degrees]
+
+
+@dataclass
+class ToBlocks:
+    """A loader's transform that gives each batch its `blocks`: the edges of each layer, trimmed for the kernels."""
+
+    source: Source
+
+    def __call__(self, batch: Data) -> Data:
+        batch.blocks = self.source.blocks(batch, batch.n_id)
+        return batch
 
 
 @compiled

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.sampler import SamplerOutput
 
-from inl_scale.errors import InputError
+from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import fit_schema
-from inl_scale.graph.settings import SchemaSettings
+from inl_scale.graph.store import Store
+from inl_scale.graph.store_folder import is_store
 from inl_scale.graph.view import CPU, View
 from inl_scale.loader.extensions import ExtensionSampler
 from inl_scale.loader.padded import sample_padded
@@ -25,15 +28,16 @@ from inl_scale.loader.samplers import CompiledSampler, DeviceSampler
 from inl_scale.loader.sources import Sample, Source, edge_index_of, sampled_by
 from inl_scale.ops import sparse
 from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.memory import sent, shared_tensor
-from inl_scale.ops.rows import dense
+from inl_scale.ops.memory import shared_tensor
+from inl_scale.ops.sparse import dense, sent
+from inl_scale.utils import applications
+from inl_scale.utils.errors import InputError
 
 
 class ViewSource(Source):
     """Its batches carry their `blocks` on `device`. Their `x` may be sparse rows."""
 
     graph: View
-    yields_blocks = True
 
     def __init__(
         self, view: View, device: torch.device = CPU, sampler: str = "compiled", by_layer: bool = False
@@ -106,15 +110,17 @@ class ViewSource(Source):
 class SplitSource(ViewSource):
     """The graph that one split may see, scaled as training's nodes are. Labels outside the split read as missing."""
 
-    yields_blocks = False
-
     def __init__(self, path: str | PathLike[str], split: Any) -> None:
-        from inl_scale.importing.opening import opened  # only a folder of tables needs the importer
 
-        with opened(path) as store:
+        is_stored = is_store(Path(path))
+        with (
+            nullcontext(Store(Path(path))) if is_stored else applications.load(applications.DATA_READER)(path) as store
+        ):
             self.store = store
-        if store.linked:
-            raise InputError(f"{store.name} holds linked tables, and the loader reads one graph: use `inl_scale.train`")
+        if store.extension:
+            raise InputError(
+                f"{store.name} holds several tables, and the loader reads one graph: use `inl_scale.train`"
+            )
         if not isinstance(split, str) or split not in store.manifest.splits:
             raise InputError(f"input_nodes must name a split of {store.name}: {', '.join(store.manifest.splits)}")
         self.split = split

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.config import Config
+from inl_scale.config.run import Config
 from inl_scale.graph.view import View
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.rows import as_matrix
+from inl_scale.ops.sparse import as_matrix
 from inl_scale.tasks.task import Task
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ from inl_scale.loader.plan import plan_pass
 from inl_scale.methods.context import Context
 from inl_scale.methods.method import Method
 from inl_scale.methods.source import EnvironmentSource
-from inl_scale.models import fusion
 from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import stream
@@ -63,7 +62,7 @@ class KMeans(EnvironmentSource):
         for _, batch in context.loader.blocks(plan):
             rows = slice(done, done + batch.batch_size)
             done = rows.stop
-            points[rows] = fusion.embed(model.backbone, batch, *model.variant_part(batch, model.architecture.layers))
+            points[rows] = model.backbone(batch, *model.variant_part(batch, model.architecture.layers))
             positions[rows] = context.node_loss.positions(batch)
         return positions[:done], points[:done]
 

@@ -26,7 +26,7 @@ def known_shares(task: Task, targets: np.ndarray, domains: np.ndarray | None) ->
 
 def with_even_shares(loss: NodeLoss, domains: np.ndarray | None) -> NodeLoss:
     found = known_shares(loss.task, loss.y.cpu().numpy(), domains)
-    return loss.without(*found) if found else loss
+    return loss.with_logit_adjustment(*found) if found else loss
 
 
 def even_weights(task: Task, targets: np.ndarray, domains: np.ndarray | None) -> np.ndarray | None:

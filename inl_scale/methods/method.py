@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from inl_scale.config.run import Config
+from inl_scale.config.training import Budget
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
 from inl_scale.methods.context import Context, HeldOut
 from inl_scale.methods.known_shares import even_weights
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.predictor import Architecture, EdgeMaskKind, FeatureMaskKind
+from inl_scale.ops.collectives import Group
 
 PLAIN = "none"  # the candidate that every method has: the architecture that its settings describe
+
+
+class Fitter(Protocol):
+    """An application's way to fit a `Model` that is no network."""
+
+    settings_read: tuple[str, ...]
+
+    def settled(self, config: Config) -> Config:
+        """Return the settings with those that it implies."""
+
+    def fit(
+        self, store: Store, schema: Schema, config: Config, group: Group, channel: Any, budget: Budget
+    ) -> dict[str, Any]:
+        """Send the model through the channel, and return what `result.json` holds."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +45,7 @@ class Method:
     penalties: tuple[float, ...] = ()  # what `compare` tries
     gated: bool = False  # it also proposes the fixed gates of `inl-plus`, fitted from its environments
     guarded: bool = False  # its source may `correct` the masks and the loss, where it finds a shortcut
-    tabular: str | None = None  # a model of neighbourhood summaries takes the network's place
+    fitter: Fitter | None = None  # it fits another kind of model, in the place of training a network
 
 
 @dataclass

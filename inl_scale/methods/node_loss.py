@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.invariance.shares import ClassShares
 from inl_scale.ops.blocks import Blocks
 from inl_scale.tasks.task import Task
+from inl_scale.utils.errors import InputError
 
 
 class NodeLoss:
@@ -35,7 +35,7 @@ class NodeLoss:
         self.offsets: Tensor | None = None  # of each environment's logits
         self.node_weights: Tensor | None = None
 
-    def without(self, shares: ClassShares, table: np.ndarray) -> NodeLoss:
+    def with_logit_adjustment(self, shares: ClassShares, table: np.ndarray) -> NodeLoss:
         """The same loss, with the class shares of the environments in `table` taken out."""
         loss = copy.copy(self)
         device = self.y.device

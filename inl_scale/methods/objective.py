@@ -11,12 +11,11 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from inl_scale.config import Config
+from inl_scale.config.run import Config
 
 
 class Objective(nn.Module):
     default_penalty: float | None = 1.0  # None if it finds its own
-    halves = 1  # 2 asks for each environment's means over two independent halves of its seeds
     settings_read: tuple[str, ...] = ("penalty",)
 
     def __init__(self, config: Config, environments: int) -> None:
@@ -30,7 +29,7 @@ class Objective(nn.Module):
     def forward(self, means: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The objective and its penalty term, from means of shape [environments in the step, statistics].
 
-        `present` names the environment of each row. With two halves, the shape is [environments, 2, statistics].
+        `present` names the environment of each row.
         """
         raise NotImplementedError
 

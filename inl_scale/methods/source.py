@@ -22,7 +22,7 @@ class EnvironmentSource(nn.Module):
     optimizer: torch.optim.Optimizer | None = None
     splits_seeds = True  # False when every environment sees all the seeds
     follows_the_model = False  # its environments mean nothing until the model has learned
-    reads_one_graph = False  # its features or edges, and so cannot work on linked tables
+    reads_one_graph = False  # its features or edges, and so needs a store of one graph
     keeps_rare_environments = True  # by repeating their seeds; otherwise they are merged into others
     settings_read: tuple[str, ...] = ("environments",)
 
@@ -48,8 +48,8 @@ class EnvironmentSource(nn.Module):
         """The table, if it gives the training nodes different environments."""
         return self.table if self.splits_seeds and self.count > 1 else None
 
-    def plan(self, epoch: int, halves: int) -> list[Step]:
-        return self.context.loader.plan(self.table.cpu() % self.count, epoch, halves, self.keeps_rare_environments)
+    def plan(self, epoch: int) -> list[Step]:
+        return self.context.loader.plan(self.table.cpu() % self.count, epoch, self.keeps_rare_environments)
 
     def edit(self, model: Predictor, batches: StepBatches) -> StepBatches:
         """This worker's batches of a step, as their environments see them."""

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from torch import nn
 
-from inl_scale.config import IMPLIED_BY, Config
-from inl_scale.errors import InputError
+from inl_scale.config.models import TreeSettings
+from inl_scale.config.run import IMPLIED_BY, Config
+from inl_scale.methods.baselines import GROUP_DRO, IRM, VREX, GroupDro, Irm, Vrex
 from inl_scale.methods.context import Context
-from inl_scale.methods.eerm.method import EERM, Editors, Eerm
+from inl_scale.methods.eerm import EERM, Editors, Eerm
 from inl_scale.methods.environments import Known, Random, Single
 from inl_scale.methods.gil import GIL, KMeans, place_cut
-from inl_scale.methods.group_dro import GROUP_DRO, GroupDro
-from inl_scale.methods.inl.gradient_variance import GradientVariance
-from inl_scale.methods.inl.modularity import Guard, Modularity
+from inl_scale.methods.inl import GradientVariance, Guard, Modularity
 from inl_scale.methods.inl_plus.class_conditional import ClassConditional
 from inl_scale.methods.inl_plus.method import INL_PLUS, Gates
-from inl_scale.methods.irm import IRM, Irm
 from inl_scale.methods.method import Method, Proposer
 from inl_scale.methods.objective import MeanRisk, Objective
-from inl_scale.methods.self_training import SELF_TRAINING, self_training
 from inl_scale.methods.source import EnvironmentSource
-from inl_scale.methods.tabular import LINEAR, TREES, boosting, ridge_path
-from inl_scale.methods.vrex import VREX, Vrex
 from inl_scale.models.backbone import Backbone
 from inl_scale.models.masks import TopEdgeMask
 from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
-from inl_scale.models.settings import TreeSettings
 from inl_scale.models.user_module import UserModule
-from inl_scale.registry import BUILT_IN, MODULE, USER_MODEL, USER_RECIPE, Registry, import_plugins
+from inl_scale.utils import applications
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.registry import MODULE, USER_MODEL, USER_RECIPE, Registry, import_plugins
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "mean-risk": MeanRisk,
@@ -58,19 +56,10 @@ _METHODS = {
     "gil": GIL,
     "inl": Method("modularity", "gradient-variance", "soft", "soft", penalties=(1e-4, 1e-2, 1), guarded=True),
     "inl-plus": INL_PLUS,
-    "linear": LINEAR,
-    "trees": TREES,
-    "self-training": SELF_TRAINING,
 }
-STAGES = {"linear": ridge_path, "trees": boosting, "self-training": self_training}
 OBJECTIVES = Registry("objective", _OBJECTIVES)
 SOURCES = Registry("source of environments", _SOURCES)
-METHODS = Registry("method", _METHODS)
-
-
-def _part_of(method: str, name: str, table: Registry[Any]) -> str:
-    """A user's own names hide no part of a method that is asked for as built-in."""
-    return BUILT_IN + name if method.startswith(BUILT_IN) and name in table.added else name
+METHODS = Registry[Method]("method", {**_METHODS, **(applications.METHODS if applications.are_installed() else {})})
 
 
 def resolve(config: Config) -> Config:
@@ -78,8 +67,8 @@ def resolve(config: Config) -> Config:
     import_plugins(config.plugins)
     method = METHODS.named(config.method)
     backbone = BACKBONES.named(config.backbone)
-    source = config.environment_source or _part_of(config.method, method.environments, SOURCES)
-    objective = config.objective or _part_of(config.method, method.objective, OBJECTIVES)
+    source = config.environment_source or method.environments
+    objective = config.objective or method.objective
     default_penalty = OBJECTIVES.named(objective).default_penalty
     if SOURCES.named(source).follows_the_model and proposer_of(method).needs_settled_environments:
         raise InputError(
@@ -90,10 +79,7 @@ def resolve(config: Config) -> Config:
     )
     if layers > len(config.fanout) and not backbone.deep:
         raise InputError(f"--fanout has {len(config.fanout)} hops for {layers} layers: give a count for each layer")
-    if method is SELF_TRAINING:
-        config = config.changed(class_weight="balanced")
-    elif method.tabular and not config.degree_features:
-        config = config.changed(degree_features="relative")
+    config = method.fitter.settled(config) if method.fitter else config
     return config.changed(
         environment_source=source,
         objective=objective,
@@ -104,7 +90,7 @@ def resolve(config: Config) -> Config:
 
 def with_user_model(config: Config) -> Config:
     """The network that `--model` builds takes the place of the backbone and the head."""
-    if USER_MODEL.get() is None or METHODS.named(config.method).tabular:
+    if USER_MODEL.get() is None or METHODS.named(config.method).fitter:
         return config
     if config.backbone not in (MODULE, Config.default_of("backbone")):
         raise InputError(f"--model and --backbone {config.backbone} both say what to train: drop one of them")
@@ -129,7 +115,7 @@ def architecture_of(config: Config) -> Architecture:
     backbone = BACKBONES[config.backbone]
     learns_edges = config.edge_mask and backbone.reads_edge_weights and backbone.trains_on_edges
     own = {
-        "backbone": BACKBONES.lasting_name(config.backbone),
+        "is_registered": config.backbone in BACKBONES.added,
         "edge_mask": method.edge_mask if learns_edges else None,
         "feature_mask": method.feature_mask if config.feature_mask else None,
         "latest": config.sampling == "latest",
@@ -179,9 +165,8 @@ def unused_settings(config: Config) -> list[str]:
         read |= {"mask_network", "mask_hidden"}
     if architecture_of(config).edge_mask == "top":
         read.add("keep_edges")
-    if method.tabular == "trees":
-        read |= set(TreeSettings.model_fields)
-    optional = {setting for table in tables for part in table.built_in.values() for setting in part.settings_read}
+    read |= set(method.fitter.settings_read if method.fitter else ())
+    optional = {setting for table in tables for part in table.values() for setting in part.settings_read}
     optional |= {"edge_mask", "feature_mask", "mask_network", "keep_edges", *TreeSettings.model_fields}
     optional.remove("as_published")  # every run of an earlier release has it
     changed = [name for name in optional - read if getattr(config, name) != Config.default_of(name)]
@@ -202,14 +187,14 @@ def register(name: str, entry: Entry) -> None:
     tables: dict[type, Registry[Any]] = {Backbone: BACKBONES, Objective: OBJECTIVES, EnvironmentSource: SOURCES}
     for base, table in tables.items():
         if isinstance(entry, type) and issubclass(entry, base):
-            table.add(name, entry)
+            table.added[name] = entry
             return
     if isinstance(entry, Method):
-        METHODS.add(name, entry)
+        METHODS.added[name] = entry
     elif callable(entry) and not isinstance(entry, nn.Module):
         from inl_scale.models.pyg_layers import backbone_of
 
-        BACKBONES.add(name, backbone_of(name, entry))
+        BACKBONES.added[name] = backbone_of(name, entry)
     else:
         raise InputError(
             f"cannot register {entry!r}: give a Method, a PyG convolution's class, "
@@ -225,6 +210,15 @@ def registered() -> list[tuple[str, Any]]:
         ("recipe", dict(USER_RECIPE.get())),
         *(item for table in tables for item in table.added.items()),
     ]
+
+
+@contextmanager
+def built_ins_only() -> Iterator[None]:
+    """Set aside what users have registered, so that every name means the built-in part while the block runs."""
+    with ExitStack() as stack:
+        for table in (BACKBONES, OBJECTIVES, SOURCES, METHODS):
+            stack.enter_context(patch.object(table, "added", {}))
+        yield
 
 
 def adopt(entries: list[tuple[str, Any]]) -> None:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from inl_scale.ops.activation import activate_
-from inl_scale.ops.affine import Fold, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.rows import Rows, first
+from inl_scale.ops.blocks import Block, Blocks
+from inl_scale.ops.layers import Fold, activate_, unmasked
+from inl_scale.ops.sparse import Rows, first
+from inl_scale.ops.thin_layer import worth_fusing
 
 State = tuple[Tensor, ...]
 
@@ -84,6 +83,24 @@ class Backbone(nn.Module):
             state = self.step(layer, blocks[layer], state, fold)
         return state[0]
 
+    @property
+    def fused_inputs(self) -> int:
+        """The input width of the first layer in `two_fused_rounds`, or 0 if the backbone has no such shortcut."""
+        return 0
+
+    def two_fused_rounds(self, first: Block, second: Block, x: Tensor, fold: Fold) -> State:
+        """Give the state after two rounds without storing the first one's output, which is a step's largest tensor."""
+        raise NotImplementedError
+
     def forward(self, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         """Embed the nodes within `hops` of a seed."""
-        return self.rounds(self.blocks(batch, mask, hops), self.start(batch.x, fold), fold)
+        blocks = self.blocks(batch, mask, hops)
+        state = self.start(batch.x, fold)
+        if (
+            len(blocks) < 2
+            or not self.fused_inputs
+            or not worth_fusing(self.fused_inputs, self.shape.hidden, blocks[1].pattern)
+        ):
+            return self.rounds(blocks, state, fold)
+        x = state[0][: blocks[0].pattern.shape[1]]
+        return self.rounds(blocks, self.two_fused_rounds(blocks[0], blocks[1], x, fold), fold, done=2)

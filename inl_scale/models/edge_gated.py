@@ -10,12 +10,11 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from inl_scale.errors import InputError
 from inl_scale.models.backbone import Backbone, Shape, State
-from inl_scale.ops.affine import Affine, Fold, LayerNorm
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows
-from inl_scale.ops.sparse import spmm, widened
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Affine, Fold, LayerNorm
+from inl_scale.ops.sparse import Rows, spmm, widened
+from inl_scale.utils.errors import InputError
 
 GATES = 4
 

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from inl_scale.invariance.masks import FeatureMask
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.masks import EdgeMask
-from inl_scale.ops.affine import Fold
-from inl_scale.ops.rows import Rows
-from inl_scale.ops.sparse import Pattern, sddmm
+from inl_scale.ops.layers import Fold
+from inl_scale.ops.sparse import Pattern, Rows, sddmm
 
 SIMILARITY_BINS = 101
 SHARPNESS = 3  # a wrong edge costs more than a right one brings, so a doubtful one is worth less than its chance

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
-from inl_scale.ops.affine import Fold, glorot, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows, dense
-from inl_scale.ops.sparse import spmm, widened
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Fold, glorot, unmasked
+from inl_scale.ops.sparse import Rows, dense, spmm, widened
 
 
 def attention(row: Tensor, logits: Tensor, weight: Tensor, rows: int) -> tuple[Tensor, Tensor]:

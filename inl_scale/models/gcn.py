@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.ops import sparse
-from inl_scale.ops.affine import Affine, Fold, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows, dense
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Affine, Fold, unmasked
+from inl_scale.ops.sparse import Rows, dense
 from inl_scale.ops.thin_layer import ThinLayer, read
 
 
@@ -40,3 +40,13 @@ class Gcn(Backbone):
         if layer == 0 and self.shape.wide:
             return (self.activate(h + self.get_parameter("linear.0.bias")),)
         return (self.activate(self.linear[layer](h, unmasked if layer else fold)),)
+
+    @property
+    def fused_inputs(self) -> int:
+        return self.shape.features + 1
+
+    def two_fused_rounds(self, first: Block, second: Block, x: Tensor, fold: Fold) -> State:
+        gathered = propagate(first, x)
+        matrix = torch.cat([fold(self.get_parameter("linear.0.weight")), self.get_parameter("linear.0.bias")[None]])
+        hidden = ThinLayer(gathered, gathered.new_ones(len(gathered), 1), matrix, self.dropout_in_force)
+        return (self.activate(self.linear[1](propagate(second, hidden))),)

@@ -7,9 +7,9 @@ from torch import nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.gcn import propagate
-from inl_scale.ops.affine import Affine, Fold
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Affine, Fold
+from inl_scale.ops.sparse import Rows
 
 TELEPORT = 0.1
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.models.module_calls import build
 from inl_scale.models.predictor import Predictor
 from inl_scale.models.user_module import user_model
+from inl_scale.utils.errors import InputError
 
 _SEVERAL = -2  # in the place of an axis: the classes lie along more than one
 

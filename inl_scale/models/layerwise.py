@@ -13,10 +13,9 @@ from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, State
 from inl_scale.models.masks import EdgeMask
 from inl_scale.models.query import Query
-from inl_scale.ops.affine import Fold, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.memory import sent
-from inl_scale.ops.rows import Rows, moved
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Fold, unmasked
+from inl_scale.ops.sparse import Rows, moved, sent
 
 
 def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:

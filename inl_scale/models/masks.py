@@ -8,13 +8,11 @@ from torch import Tensor, nn
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
 from inl_scale.invariance.masks import Likeness, edge_mask_output
-from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import Sage
-from inl_scale.ops.affine import Fold, glorot, unmasked
 from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.rows import Rows, first
-from inl_scale.ops.sparse import Pattern, sddmm
+from inl_scale.ops.layers import Fold, glorot, unmasked
+from inl_scale.ops.sparse import Pattern, Rows, first, sddmm
 from inl_scale.ops.thin_layer import ThinLayer, worth_fusing
 
 
@@ -35,7 +33,7 @@ class EdgeMask(nn.Module):
     def hidden(self, batch: Blocks, hops: int) -> Tensor:
         """The network's output for the nodes within `hops` of a seed."""
         if self.network.shape.layers:
-            return fusion.embed(self.network, batch, hops=hops)
+            return self.network(batch, hops=hops)
         count = batch.nodes_within[min(hops, len(batch.nodes_within) - 1)]
         if self.summariser and batch.summary is not None:
             return self.network.start(batch.summary[:count], unmasked)[0]

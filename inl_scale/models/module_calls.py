@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
 from inl_scale.invariance.messages import by_position, masked_messages
 from inl_scale.models.backbone import Shape
+from inl_scale.utils.errors import InputError
 
 FAILURES = (RuntimeError, TypeError, ValueError, AssertionError, AttributeError, LookupError, NotImplementedError)
 

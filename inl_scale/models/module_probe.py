@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
 from inl_scale.invariance.messages import are_in_order, layer_name, message_layers, refuse_cached_layers, why_unmaskable
 from inl_scale.models.backbone import Shape
 from inl_scale.models.module_calls import FAILURES, Graph, build, call, random_graph
 from inl_scale.models.reach import ReceptiveField, measure_reach
+from inl_scale.utils.errors import InputError
 
 _NODES = 12
 _TARGETS = 3

@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from inl_scale.graph.known_labels import label_width
+from inl_scale.graph.kinds import store_kind
+from inl_scale.graph.known_labels import HOPS, label_width
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
 from inl_scale.invariance.masks import FeatureMask, Likeness, SoftFeatureMask, parameter_groups
-from inl_scale.models import fusion
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.edge_gated import EdgeGated
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
@@ -24,22 +25,23 @@ from inl_scale.models.gcnii import Gcnii
 from inl_scale.models.gpr import Gpr
 from inl_scale.models.layerwise import Layerwise
 from inl_scale.models.masks import EdgeMask, SignedEdgeMask, SoftEdgeMask, TopEdgeMask
+from inl_scale.models.model import Record, subgraph_radius
 from inl_scale.models.query import Query
 from inl_scale.models.residual import Residual
 from inl_scale.models.sage import Sage
 from inl_scale.models.smoothed import Smoothed
 from inl_scale.models.user_module import UserModule
 from inl_scale.models.whole_batches import fitting_fanout, outputs_in_batches, takes_whole_graph
-from inl_scale.ops.activation import activate_
-from inl_scale.ops.affine import Affine, Fold, unmasked
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.memory import sent
-from inl_scale.ops.sparse import Pattern, widened
-from inl_scale.registry import BUILT_IN, Registry
+from inl_scale.ops.layers import Affine, Fold, activate_, unmasked
+from inl_scale.ops.sparse import Pattern, sent, widened
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.registry import MODULE, Registry
+from inl_scale.utils.tensor_file import misfit
 
 _BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
-_BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, "module": UserModule}
+_BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, MODULE: UserModule}
 BACKBONES = Registry("backbone", _BACKBONES)
 
 EdgeMaskKind = Literal["soft", "signed", "top", "similarity"] | None
@@ -59,6 +61,7 @@ class Architecture(BaseModel):
     mask_network: str
     mask_hidden: int
     dtype: str
+    is_registered: bool = False  # the backbone is a user's
     neighbour_labels: bool = False
     projected_directions: int = 0
     similarity_widths: tuple[int, ...] = ()
@@ -92,7 +95,7 @@ class Predictor(nn.Module):
 
     def _build_body(self) -> None:
         spec = self.architecture
-        self.backbone = BACKBONES.by_lasting_name(spec.backbone)(shape_of(spec, self.schema))
+        self.backbone = BACKBONES.as_saved(spec.backbone, spec.is_registered)(shape_of(spec, self.schema))
 
     def _build_head(self) -> None:
         spec = self.architecture
@@ -168,7 +171,7 @@ class Predictor(nn.Module):
 
     def embed(self, batch: Blocks) -> Tensor:
         mask = None if self.edge_mask is None else self.edge_mask(batch, self.architecture.layers - 1)
-        return fusion.embed(self.backbone, batch, mask, self.fold)
+        return self.backbone(batch, mask, self.fold)
 
     def classify(self, embedding: Tensor, labels: Tensor | None = None) -> Tensor:
         """Neighbours' `labels` enter only here: through the backbone, a node's own would come back to it."""
@@ -186,7 +189,7 @@ class Predictor(nn.Module):
         return copy.deepcopy(self, {id(self.schema): self.schema}).to(device).eval()
 
     def layerwise(self, view: View, query: Query) -> Layerwise:
-        is_ours = self.architecture.backbone.startswith(BUILT_IN)  # a user's layers may not be thread-safe
+        is_ours = not self.architecture.is_registered  # a user's layers may not be thread-safe
         return Layerwise(view, self.edge_mask, query, is_thread_safe=is_ours)
 
     @torch.no_grad()
@@ -222,7 +225,7 @@ class Predictor(nn.Module):
     def description(self) -> str:
         if self.user_module:
             return f"your own {type(self.user_module.module).__name__}"
-        return f"backbone {self.architecture.backbone.removeprefix(BUILT_IN)}"
+        return f"backbone {self.architecture.backbone}"
 
     @property
     def is_a_plain_module(self) -> bool:
@@ -241,6 +244,48 @@ class Predictor(nn.Module):
         if self.edge_mask is None:
             return own
         return own + (2 if self.summariser else self.edge_mask.network.shape.layers)
+
+    @property
+    def hops_needed(self) -> int | None:
+        if self.user_module and self.user_module.reach.hops is None:
+            return None
+        reads_degrees = self.user_module is None  # the probe has counted those that a user's module reads
+        return subgraph_radius(self.schema, self.hops, reads_degrees, HOPS[-1] * self.reads_labels)
+
+    @property
+    def network(self) -> Self:
+        return self
+
+    @property
+    def row_width(self) -> int:
+        return self.architecture.hidden
+
+    def rows(self, evaluator: Any, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
+        return evaluator.local_rows(self, split, nodes, embeddings)
+
+    def to_record(self) -> tuple[dict[str, Tensor], Record]:
+        record: Record = {"schema": self.schema.model_dump(), "architecture": self.architecture.model_dump()}
+        if (outputs := self.example_outputs()) is not None:
+            record["example_outputs"] = outputs
+        return dict(self.state_dict()), record
+
+    @staticmethod
+    def from_record(tensors: dict[str, Tensor], record: Record) -> Predictor:
+        with torch.random.fork_rng(devices=[]):
+            model = new_predictor(Architecture(**record["architecture"]), Schema.model_validate(record["schema"]))
+        if name := misfit(tensors, model.state_dict()):
+            raise InputError(
+                f"the saved weights do not fit this network, as at '{name}': pass --model or --plugins as in training"
+            )
+        model.load_state_dict(tensors)
+        expected = record.get("example_outputs")
+        found = expected and model.example_outputs()
+        if expected and found and not np.allclose(found, expected, rtol=0, atol=1e-3 * np.abs(expected).max()):
+            raise InputError(
+                "the saved weights fit this --model, but it computes something else with them than the trained "
+                "network did: pass the model as it was in training"
+            )
+        return model.eval()
 
     def example_outputs(self) -> list[float] | None:
         """Of a user's own network on a fixed graph. Its code is not saved, so these tell whether it is the same."""
@@ -266,3 +311,8 @@ class Predictor(nn.Module):
     def invariant_between(self, batch: Blocks, pairs: Pattern) -> Tensor:
         assert self.edge_mask is not None
         return self.edge_mask.weigh(self.edge_mask.between_seeds(batch, pairs))
+
+
+def new_predictor(architecture: Architecture, schema: Schema) -> Predictor:
+    """Build the network for a plain graph, or the one that the schema's kind of store supplies."""
+    return store_kind().new_model(architecture, schema) if schema.extension else Predictor(architecture, schema)

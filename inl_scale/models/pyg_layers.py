@@ -9,13 +9,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from inl_scale.errors import InputError
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.module_calls import FAILURES
 from inl_scale.models.module_probe import Probe, probe
-from inl_scale.ops.affine import Affine, Fold
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Affine, Fold
+from inl_scale.ops.sparse import Rows
+from inl_scale.utils.errors import InputError
 
 MakeLayer = Callable[[int, int], nn.Module]
 # Most numbers of heads and towers divide its width.

@@ -9,10 +9,9 @@ from torch import nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import own_and_mean
-from inl_scale.ops.affine import Affine, Fold, LayerNorm
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows
-from inl_scale.ops.sparse import widened
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Affine, Fold, LayerNorm
+from inl_scale.ops.sparse import Rows, widened
 
 
 class Residual(Backbone):

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.ops import sparse
-from inl_scale.ops.affine import Fold, affine, glorot, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.rows import Rows, dense
-from inl_scale.ops.sparse import Pattern, spmm
+from inl_scale.ops.blocks import Block
+from inl_scale.ops.layers import Fold, affine, glorot, unmasked
+from inl_scale.ops.sparse import Pattern, Rows, dense, spmm
 from inl_scale.ops.thin_layer import ThinLayer, read
 
 
@@ -60,3 +59,13 @@ class Sage(Backbone):
     def combine(self, layer: int, block: Block, h: Tensor | ThinLayer, fold: Fold) -> State:
         weight = fold(torch.stack([self.own[layer], self.near[layer]])).flatten(0, 1)
         return (self.activate(affine(own_and_mean(block, h), weight, self.bias[layer])),)
+
+    @property
+    def fused_inputs(self) -> int:
+        return 2 * self.shape.features + 1
+
+    def two_fused_rounds(self, first: Block, second: Block, x: Tensor, fold: Fold) -> State:
+        constants = torch.cat([first.own(x), x.new_ones(first.num_targets, 1)], dim=1)
+        matrix = torch.cat([fold(self.near[0]), fold(self.own[0]), self.bias[0][None]])
+        hidden = ThinLayer(first.mean(x), constants, matrix, self.dropout_in_force)
+        return self.combine(1, second, hidden, unmasked)

@@ -9,10 +9,9 @@ from __future__ import annotations
 from torch import Tensor
 
 from inl_scale.models.backbone import Backbone, Shape, State
-from inl_scale.ops.affine import Affine, Fold, unmasked
-from inl_scale.ops.block import Block
-from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.rows import Rows
+from inl_scale.ops.blocks import Block, Blocks
+from inl_scale.ops.layers import Affine, Fold, unmasked
+from inl_scale.ops.sparse import Rows
 
 
 class Smoothed(Backbone):

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inl_scale.errors import InputError
 from inl_scale.invariance.masks import FeatureMask
 from inl_scale.invariance.messages import message_layers
 from inl_scale.models.backbone import Backbone, Shape
 from inl_scale.models.module_calls import Graph, arguments_of, build, call, fixed_edges, fixed_values, outputs_of_a_copy
 from inl_scale.models.module_probe import probe
 from inl_scale.models.reach import ReceptiveField
-from inl_scale.ops.affine import Fold, unmasked
 from inl_scale.ops.blocks import Blocks
-from inl_scale.ops.rows import dense
-from inl_scale.registry import USER_MODEL
+from inl_scale.ops.layers import Fold, unmasked
+from inl_scale.ops.sparse import dense
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.registry import USER_MODEL
 
 
 def user_model() -> Callable[..., Any]:

@@ -15,8 +15,8 @@ from inl_scale.graph.view import View
 from inl_scale.models.layerwise import Layerwise
 from inl_scale.models.module_calls import Graph
 from inl_scale.models.user_module import UserModule
-from inl_scale.ops.affine import Fold
-from inl_scale.ops.rows import dense, moved
+from inl_scale.ops.layers import Fold
+from inl_scale.ops.sparse import dense, moved
 
 MOST_CELLS = 1 << 27  # of one layer's messages
 FEWEST_AT_ONCE = 64  # nodes whose whole neighbourhoods must fit together

@@ -8,8 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from inl_scale.ops.simd import LANES, add_scaled, prefetch
-from inl_scale.ops.strips import STRIP, load, plus_product, store
+from inl_scale.ops.simd import LANES, STRIP, add_scaled, load, plus_product, prefetch, store
 
 _AHEAD = 12  # entries that are prefetched
 _LINE = 16  # elements in a cache line

@@ -3,14 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 
 import numpy as np
-import torch
-
-GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
 
 def key_of(*parts: int | str) -> int:
@@ -29,21 +24,3 @@ def peers_in(groups: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], 
     sizes = np.bincount(groups)
     starts = sizes.cumsum() - sizes
     return lambda own, random: order[starts[groups[own]] + random.integers(sizes[groups[own]])]
-
-
-def seed_torch(key: int, device: torch.device) -> None:
-    """Key torch's own generators, which dropout and users' backbones draw from."""
-    torch.default_generator.manual_seed(key)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(key)
-
-
-@contextmanager
-def keyed_draws(key: int, device: torch.device) -> Iterator[None]:
-    """Our dropout meanwhile draws from a `GENERATOR` that is this thread's alone."""
-    seed_torch(key, device)
-    token = GENERATOR.set(torch.Generator().manual_seed(key))
-    try:
-        yield
-    finally:
-        GENERATOR.reset(token)

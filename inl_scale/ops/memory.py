@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.machine import usable_cores
 from inl_scale.ops.paging import SPILL_BYTES, scratch_array
+from inl_scale.utils.machine import usable_cores
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD = -1
@@ -25,13 +25,6 @@ def shared_tensor(array: np.ndarray) -> Tensor:
     """A tensor over a read-only mapped array, with no copy. Never write to it."""
     with warnings.catch_warnings(action="ignore"):
         return torch.from_numpy(np.asarray(array))
-
-
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """`tensor` on `device`. A copy to a GPU from memory that is not pinned would make the host wait."""
-    if device.type == "cuda" and tensor.device.type == "cpu":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
 
 
 def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

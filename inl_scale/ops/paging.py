@@ -12,8 +12,8 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike
 
-from inl_scale.machine import usable_memory
 from inl_scale.ops.kernels import compiled
+from inl_scale.utils.machine import usable_memory
 
 SPILL_BYTES = 64 << 20
 _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.int64, numba.int64, numba.int32))

@@ -10,9 +10,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -42,6 +44,13 @@ def uses_kernels(tensor: Tensor) -> bool:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.contiguous().numpy(force=True)
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor` on `device`. A copy to a GPU from memory that is not pinned would make the host wait."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 class _Layout(NamedTuple):
@@ -208,3 +217,48 @@ def expand_ranges(starts: Tensor, counts: Tensor, total: int | None = None) -> t
     position = starts.new_empty(total)
     kernels.fill_ranges(*map(as_array, (starts, counts, owner, position)))
     return owner, position
+
+
+@dataclass
+class SparseRows:
+    """Wide features, such as bags of words."""
+
+    pattern: Pattern
+    values: Tensor
+
+    def __matmul__(self, weight: Tensor) -> Tensor:
+        return spmm(self.pattern, self.values, weight)
+
+    def __len__(self) -> int:
+        return self.pattern.shape[0]
+
+    def to_dense(self) -> Tensor:
+        entries = (self.pattern.row, self.pattern.col)
+        return self.values.new_zeros(self.pattern.shape).index_put_(entries, self.values, accumulate=True)
+
+
+Rows = Tensor | SparseRows
+
+
+def dense(x: Rows) -> Tensor:
+    return x.to_dense() if isinstance(x, SparseRows) else x
+
+
+def moved(x: Rows, device: torch.device) -> Rows:
+    if isinstance(x, Tensor):
+        return sent(x, device)
+    pattern = Pattern(sent(x.pattern.row, device), sent(x.pattern.col, device), x.pattern.shape)
+    return SparseRows(pattern, sent(x.values, device))
+
+
+def first(rows: Tensor, count: int) -> Tensor:
+    """Even a slice of all rows would cost a pass over them in each derivative."""
+    return rows if rows.shape[0] == count else rows[:count]
+
+
+def as_matrix(x: Rows) -> np.ndarray | sp.csr_matrix:
+    """For NumPy's and SciPy's linear algebra."""
+    if isinstance(x, SparseRows):
+        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
+        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
+    return x.double().cpu().numpy()

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from inl_scale.errors import InputError
+from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.binary_scores import RANKING_METRICS, BinaryLabels, best_thresholds
 from inl_scale.tasks.calibration import log_of, platt_scaling
 from inl_scale.tasks.multiclass import Multiclass, training_classes
-from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task
 from inl_scale.tasks.truth import NO_AND_YES
+from inl_scale.utils.errors import InputError
 
 
 def _positive(classes: list[str], shares: np.ndarray, wanted: str | None) -> int:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from inl_scale.errors import InputError
+from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.binary_scores import RANKING_METRICS, BinaryLabels, label_groups, mean_ranking_score
 from inl_scale.tasks.calibration import log_of, temperature_scaling
-from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import MOST_INDICATORS, StoredLabels, Task, commonest, listing, refuse_positive
 from inl_scale.tasks.truth import respelt
+from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor

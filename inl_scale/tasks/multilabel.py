@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inl_scale.errors import InputError
+from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.binary_scores import (
     RANKING_METRICS,
     BinaryLabels,
@@ -18,8 +18,8 @@ from inl_scale.tasks.binary_scores import (
     mean_ranking_score,
 )
 from inl_scale.tasks.calibration import log_of, platt_scaling
-from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
+from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from inl_scale.config.tasks import merit
 from inl_scale.ops.keys import stream
-from inl_scale.tasks.settings import merit
 from inl_scale.tasks.task import Task
 
 FOLDS = 10

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from inl_scale.errors import InputError
-from inl_scale.tasks.settings import TaskSettings
+from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
+from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny
 
+from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.binary import Binary
 from inl_scale.tasks.multiclass import Multiclass
 from inl_scale.tasks.multilabel import Multilabel
 from inl_scale.tasks.regression import Regression
-from inl_scale.tasks.settings import TaskSettings
 from inl_scale.tasks.task import StoredLabels, Task
 
 TASKS: dict[str, type[Task]] = {

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from pydantic import BaseModel
 
-from inl_scale.errors import InputError
+from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from inl_scale.tasks.settings import TaskSettings
+    from inl_scale.config.tasks import TaskSettings
 
 MOST_INDICATORS = 128
 
@@ -119,7 +119,7 @@ class Task(BaseModel):
         return self
 
     def as_member(self) -> Self:
-        """For a model that goes into a blend, where what it gained by balancing the classes must not be undone."""
+        """For a model that is averaged with others, which must keep what it gained by balancing the classes."""
         return self
 
     def recalibrate(self, predictions: Tensor) -> Tensor:

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale import compat
-from inl_scale.config import Config
-from inl_scale.console import notice
-from inl_scale.errors import InputError
+from inl_scale.config.base import flag
+from inl_scale.config.run import Config
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.inference.tensor_file import pack, section, unpack
 from inl_scale.methods.method import PLAIN, Candidate, Proposal
 from inl_scale.models.predictor import Architecture
-from inl_scale.registry import BUILT_IN
-from inl_scale.settings import flag
+from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import Position
 from inl_scale.training.validation import Best
+from inl_scale.utils import compat
+from inl_scale.utils.console import notice
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.tensor_file import misfit, pack, prefixed, section, unpack
 
 _BEST = "best_model_file."
 _VALID_WEIGHT = "valid_weight"
@@ -95,7 +95,7 @@ class Snapshot:
 
 
 def check_same_data(store: Store, trained_on: str, where: object) -> None:
-    """Linked tables are imported by today's rules of time, so an older run cannot know them by their fingerprint."""
+    """Refuse other data, unless the importer says that today's rules gave the same tables another fingerprint."""
     if store.has_fingerprint(trained_on):
         return
     if not store.manifest.origin.get("is_for_an_older_run"):
@@ -103,20 +103,57 @@ def check_same_data(store: Store, trained_on: str, where: object) -> None:
     notice(f"{where} began under an earlier release. It goes on with {store.name} as this release reads it.")
 
 
-def as_begun(config: Config, saved: dict[str, Any]) -> Config:
-    """What `config` leaves open, as the run has it: an earlier release may have fixed what is now chosen."""
-    saved = compat.upgraded_settings(saved)
-    left_open = [name for name in ("sampling", "penalty", "penalty_every") if getattr(config, name) in (None, "auto")]
-    left_open += ["as_published"] * ("as_published" not in config.model_fields_set)
-    return config.changed(**{name: saved[name] for name in left_open if saved[name] != getattr(config, name)})
-
-
 def check_same_settings(saved: dict[str, Any], config: Config, where: object) -> None:
-    saved = Config().identity() | compat.upgraded_settings(saved)
+    saved = compat.upgraded_settings(saved)
     for name, value in config.identity().items():
-        earlier = saved[name]
-        if earlier != value and f"{BUILT_IN}{earlier}" != value:
+        earlier = saved.get(name, value)  # an earlier release may not have had the setting
+        if earlier != value:
             raise InputError(
                 f"{where} was started with {flag(name)} {earlier}, not {value}: "
                 "resume with the same settings, or choose a new --out"
             )
+
+
+def _modules(trainer: Trainer) -> dict[str, torch.nn.Module]:
+    found = {
+        "model.": trainer.model,
+        "source.": trainer.source,
+        "objective.": trainer.objective,
+        "average.": trainer.average.mean,
+    }
+    return {prefix: module for prefix, module in found.items() if module is not None}
+
+
+def _optimizers(trainer: Trainer) -> dict[str, torch.optim.Optimizer]:
+    ours = None if trainer.optimization.is_users else trainer.optimizer
+    found = {"model_optimizer.": ours, "source_optimizer.": trainer.source.optimizer}
+    return {prefix: optimizer for prefix, optimizer in found.items() if optimizer is not None}
+
+
+def state_of(trainer: Trainer) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    for prefix, module in _modules(trainer).items():
+        tensors |= prefixed(module.state_dict(), prefix)
+    for prefix, optimizer in _optimizers(trainer).items():
+        for index, moments in optimizer.state_dict()["state"].items():
+            tensors |= prefixed(moments, f"{prefix}{index}.")
+    if trainer.optimization.is_users:
+        tensors["optimization"] = trainer.optimization.to_bytes()
+    return tensors
+
+
+def restore(trainer: Trainer, tensors: dict[str, Tensor]) -> None:
+    for prefix, module in _modules(trainer).items():
+        saved = section(tensors, prefix)
+        if name := misfit(saved, module.state_dict()):
+            raise InputError(
+                f"the checkpoint is of another network, as at '{name}': pass --model or --plugins as before"
+            )
+        module.load_state_dict(saved)
+    for prefix, optimizer in _optimizers(trainer).items():
+        own = section(tensors, prefix)
+        indices = {name.split(".")[0] for name in own}
+        state = {int(index): section(own, f"{index}.") for index in indices}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    if trainer.optimization.is_users:
+        trainer.optimization.restore(tensors["optimization"])

@@ -11,26 +11,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inl_scale.errors import TrainingError
+from inl_scale.config.training import Budget
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
-from inl_scale.inference.tensor_file import prefixed
 from inl_scale.loader.plan import Step
 from inl_scale.methods.context import HeldOut
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.models.predictor import Architecture
-from inl_scale.training.checkpoint import Snapshot
+from inl_scale.training.checkpoint import Snapshot, restore, state_of
 from inl_scale.training.events import BestModel, Channel, Checkpoint, EpochsDone, Event, Notice, Stepped
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import DivergenceError, Position, epoch_figures
-from inl_scale.training.settings import Budget
-from inl_scale.training.state import restore, state_of
+from inl_scale.training.selection import choose
+from inl_scale.training.setup import sibling
 from inl_scale.training.validation import Best, Validator
+from inl_scale.utils.errors import TrainingError
+from inl_scale.utils.tensor_file import prefixed
 
 STEPS_BETWEEN_CHECKS = 10  # the host reads the loss and the clock only this often
 
@@ -50,7 +51,7 @@ def propose(trainer: Trainer, store: Store) -> Proposal:
 
 
 class Fit:
-    """It trains until its patience runs out, and keeps the epoch that validation scores best."""
+    """Trains a list of models on the same batches, each until its patience runs out. `best` is that of the leader."""
 
     def __init__(
         self, trainer: Trainer, store: Store, channel: Channel, budget: Budget, inherited: Architecture | None
@@ -86,6 +87,14 @@ class Fit:
         self.proposal = proposal
         schema = self.trainer.model.schema
         self.validator = Validator(self.evaluator, schema, proposal.valid_weight, has_rivals=bool(proposal.others))
+        others = {name: sibling(self.trainer, each, proposal.evens_shares) for name, each in proposal.others.items()}
+        self.trainers = {PLAIN: self.trainer} | others
+        self.bests = {name: Best() for name in self.trainers}
+
+    def _leader(self) -> str:
+        return choose(
+            {name: self.bests[name] for name in self.proposal.preference}, self.trainer.model.schema.task.metric
+        )
 
     def run(self) -> None:
         try:
@@ -115,7 +124,12 @@ class Fit:
         return result
 
     def outcome(self, result: dict[str, Any]) -> dict[str, Any]:
-        return self.proposer.outcome(self.proposal, PLAIN, {PLAIN: self.best.score}, result)
+        of_plain = result
+        leader = self._leader()
+        if leader != PLAIN:
+            of_plain = self.evaluator.results(SavedModel.from_bytes(self.bests[PLAIN].model).model, self.budget.splits)
+        scores = {name: each.score for name, each in self.bests.items()}
+        return self.proposer.outcome(self.proposal, leader, scores, of_plain)
 
     def has_patience(self, best: Best) -> bool:
         done = self.position.epoch - 1
@@ -126,27 +140,40 @@ class Fit:
         )
 
     def goes_on(self) -> bool:
-        return self.has_patience(self.best)
+        self.running = {name: self.trainers[name] for name, best in self.bests.items() if self.has_patience(best)}
+        return bool(self.running)
 
     def take_steps(self, steps: list[Step]) -> Iterator[Tensor]:
-        return self.trainer.train(steps, self.position.total_steps)
+        for number, batches in enumerate(self.trainer.loader.by_environment(steps), self.position.total_steps):
+            yield torch.stack([trainer.take_step(batches, number) for trainer in self.running.values()])
 
     def record(self, shares_of_the_means: Tensor) -> None:
-        self.position.add(PLAIN, self.trainer, shares_of_the_means.tolist())
+        for (name, trainer), figures in zip(self.running.items(), shares_of_the_means.tolist()):
+            self.position.add(name, trainer, figures)
 
     def validate(self) -> dict[str, Any]:
-        """Returns the model's figures for the epoch's line."""
-        score, self.best = self.validator.judge(self.trainer, self.position.epoch, self.best)
-        line = epoch_figures(self.trainer, self.position.losses[PLAIN]) | {"valid": score}
-        self.trainer.optimization.end_epoch(score)
-        return line
+        scores = {}
+        for name, trainer in self.running.items():
+            scores[name], self.bests[name] = self.validator.judge(trainer, self.position.epoch, self.bests[name])
+        leader = self._leader()
+        self.best = self.bests[leader]
+        shown = leader if leader in self.running else list(self.running)[-1]
+        line = epoch_figures(self.trainers[shown], self.position.losses[shown]) | {"valid": scores[shown]}
+        for name, trainer in self.running.items():
+            trainer.optimization.end_epoch(scores[name])
+        return line | self.proposer.epoch_figures(shown, scores) if len(self.trainers) > 1 else line
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Best]]:
-        return prefixed(state_of(self.trainer), f"{PLAIN}."), {PLAIN: self.best}
+        tensors: dict[str, Tensor] = {}
+        for name, trainer in self.trainers.items():
+            tensors |= prefixed(state_of(trainer), f"{name}.")
+        return tensors, self.bests
 
     def restore(self, snapshot: Snapshot) -> None:
-        restore(self.trainer, snapshot.state_of(PLAIN, state_of(self.trainer)))
-        self.best = snapshot.bests[PLAIN]
+        for name, trainer in self.trainers.items():
+            restore(trainer, snapshot.state_of(name, state_of(trainer)))
+        self.bests = snapshot.bests
+        self.best = self.bests[self._leader()]
 
     def _train_epoch(self) -> None:
         """Or the rest of one. It may stop early, if time is up."""

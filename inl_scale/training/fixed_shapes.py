@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from inl_scale.loader.padded import PaddedBlocks
 from inl_scale.loader.plan import StepBatches
-from inl_scale.machine import usable_memory
+from inl_scale.methods.context import Context
 from inl_scale.methods.objective import Objective
 from inl_scale.models.predictor import Predictor
-from inl_scale.ops.activation import keyed_dropout
+from inl_scale.ops.layers import keyed_dropout
 from inl_scale.ops.sparse import plain_operations
-from inl_scale.training.loop import Trainer
+from inl_scale.training.executor import Executor
+from inl_scale.utils.machine import usable_memory
 
 Tensors = dict[str, Tensor]
 
@@ -32,11 +33,11 @@ def room_for_a_step(device: torch.device) -> float:
     return SHARE_FOR_A_STEP * torch.cuda.get_device_properties(device).total_memory
 
 
-class FixedShapeTrainer(Trainer):
+class FixedShapeExecutor(Executor):
     """The model's own code runs under `vmap`, which gives each micro-batch its own gradient."""
 
-    def use(self, model: Predictor) -> None:
-        super().use(model)
+    def __init__(self, model: Predictor, objective: Objective, context: Context) -> None:
+        super().__init__(model, objective, context)
         self.weights: Tensors = {name: each for name, each in model.named_parameters() if each.requires_grad}
         self.compiled: dict[object, Callable[..., Tensor]] = {}
 

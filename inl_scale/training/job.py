@@ -9,21 +9,19 @@ from typing import Any
 
 import torch
 
-from inl_scale.config import Config
+from inl_scale.config.run import Config
+from inl_scale.config.training import Budget
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.table import METHODS, proposer_of
+from inl_scale.methods.table import METHODS
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable, tf32_products
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.events import Channel
 from inl_scale.training.fit import Fit
-from inl_scale.training.race import Race
-from inl_scale.training.settings import Budget
 from inl_scale.training.setup import new_trainer
-from inl_scale.training.stages import fit_in_stages
 
 
 @contextmanager
@@ -52,16 +50,15 @@ class TrainingJob:
             return self._run(store, group, channel)
 
     def _run(self, store: Store, group: Group, channel: Channel) -> dict[str, Any]:
-        if METHODS[self.config.method].tabular:
-            return fit_in_stages(store, self.schema, self.config, group, channel, self.budget)
+        if fitter := METHODS[self.config.method].fitter:
+            return fitter.fit(store, self.schema, self.config, group, channel, self.budget)
         checkpoint = channel.restart_point() or self.checkpoint
         snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
         earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
         assert earlier is None or isinstance(earlier, Predictor)
         inherited = earlier.architecture if earlier else snapshot.inherited if snapshot else None
         trainer = new_trainer(store, self.schema, self.config, group, snapshot, inherited, earlier)
-        has_candidates = proposer_of(METHODS[self.config.method]).needs_settled_environments
-        fit = (Race if has_candidates else Fit)(trainer, store, channel, self.budget, inherited)
+        fit = Fit(trainer, store, channel, self.budget, inherited)
         fit.begin(snapshot)
         fit.run()
         return fit.result()

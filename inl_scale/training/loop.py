@@ -13,30 +13,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from inl_scale.invariance.penalty import Cells, environment_means
-from inl_scale.loader.plan import MicroBatch, Step, StepBatches
+from inl_scale.loader.plan import Step, StepBatches
 from inl_scale.methods.context import Context
 from inl_scale.methods.table import METHODS, OBJECTIVES, SOURCES, refresh_masks, splits_steps
 from inl_scale.models.predictor import Predictor
-from inl_scale.ops.collectives import add_gradient, summing_ddp
-from inl_scale.ops.keys import key_of, keyed_draws, seed_torch
-from inl_scale.ops.memory import sent
-from inl_scale.training.averaging import WeightAverage
-from inl_scale.training.batch_norm import merged_statistics
+from inl_scale.ops.collectives import add_gradient
+from inl_scale.ops.keys import key_of
+from inl_scale.ops.layers import seed_torch
+from inl_scale.ops.sparse import sent
+from inl_scale.training.executor import Executor, merged_statistics
 from inl_scale.training.recipe import Optimization
 
 FIGURES = ("loss", "penalty", "penalty_share", "is_penalised")
 
 
 class Trainer:
-    def __init__(self, model: Predictor, context: Context) -> None:
+    """Trains one model. The `executor` decides how a step's micro-batches are run, and never what they compute."""
+
+    def __init__(self, model: Predictor, context: Context, executor: type[Executor] = Executor) -> None:
+        self.executor_type = executor
         self.context = context
         self.config = context.config
         self.group = context.group
@@ -53,7 +55,6 @@ class Trainer:
         config = self.config
         self.model = model
         self.parameters = [each for each in model.parameters() if each.requires_grad]
-        self.ddp = self.distributed(model)
         # A function of each environment's means, such as their mean risk plus the variance of their gradients.
         self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(self.group.device, model.dtype)
         decay = config.weight_decay / model.schema.task.terms_in_the_loss
@@ -62,10 +63,7 @@ class Trainer:
         )
         self.optimizer = self.optimization.optimizer
         self.average = WeightAverage(model, config.average_steps)
-
-    def distributed(self, model: Predictor) -> nn.Module:
-        """DDP sums the workers' gradients, since each is already its part of the whole."""
-        return model if self.group.size == 1 else summing_ddp(model, self.group)
+        self.executor = self.executor_type(model, self.objective, self.context)
 
     def refresh(self, epoch: int) -> dict[str, Any]:
         """Bring the environments up to date with the model. Returns figures for `metrics.jsonl`."""
@@ -80,7 +78,7 @@ class Trainer:
     def plan(self, epoch: int) -> list[Step]:
         """The epoch's steps. Each is a list of micro-batches, and each of those has seeds of one environment."""
         if splits_steps(self.config):
-            return self.source.plan(epoch, self.objective.halves)
+            return self.source.plan(epoch)
         return self.loader.plan(torch.zeros(len(self.context.nodes), dtype=torch.int32), epoch)
 
     def train(self, steps: list[Step], first_number: int) -> Iterator[Tensor]:
@@ -91,7 +89,7 @@ class Trainer:
     def take_step(self, batches: StepBatches, number: int = 0) -> Tensor:
         self.model.train()
         self.model.zero_grad()
-        with merged_statistics(self.model, self.group):
+        with merged_statistics(self.model, self.group), self.executor.conditions():
             figures = self.backward(self.source.edit(self.model, batches), number)
         if (price := self.source.price()) is not None:
             add_gradient(price, self.parameters)
@@ -101,46 +99,36 @@ class Trainer:
 
     def backward(self, batches: StepBatches, number: int = 0) -> Tensor:
         """Leave the gradient of the whole step, over all workers, in every worker's `.grad`."""
-        cells = Cells.of_step(batches, self.objective.halves, self.group)
+        cells = Cells.of_step(batches, self.group)
         if not self.objective.multiple_at(number):
             weights = sent(torch.from_numpy(cells.weights).to(self.model.dtype), self.group.device)
-            return nn.functional.pad(self.backward_of_risks(batches, weights)[None], (0, len(FIGURES) - 1))
+            return nn.functional.pad(self.executor.backward_of_risks(batches, weights)[None], (0, len(FIGURES) - 1))
 
-        sums = self.sums(batches)
+        sums = self.executor.sums(batches)
         present = sent(torch.tensor(cells.present), self.group.device)
         loss, penalty = self.objective(environment_means(sums, cells), present)
-        self.backward_of_objective(loss, sums, batches)
+        self.executor.backward_of_objective(loss, sums, batches)
 
         share = self.objective.after_backward(self.parameters)
         figures = [loss, penalty, torch.zeros_like(loss) if share is None else share, torch.ones_like(loss)]
         return torch.stack(figures).detach() / self.group.size
 
-    def statistics(self, model: nn.Module, micro: MicroBatch, batch: Any, risk_alone: bool = False) -> Tensor:
-        """Sums over a micro-batch's seeds: of their losses, and of whatever else the objective needs."""
-        device = self.group.device
-        is_narrow = self.config.precision == "bfloat16"
-        with keyed_draws(micro.key, device), torch.autocast(device.type, torch.bfloat16, is_narrow):
-            logits = model(batch.blocks)
-        risk = self.context.node_loss(logits, batch.blocks).sum()
-        return risk[None] if risk_alone else self.objective.statistics(risk, logits, self.parameters)
 
-    def sums(self, batches: StepBatches) -> Tensor:
-        return torch.stack([self.statistics(self.ddp, *each) for each in zip(batches.micro_batches, batches)])
+class WeightAverage:
+    """torch's `AveragedModel` reads its count from the device at each step, which would make the host wait."""
 
-    def backward_of_objective(self, loss: Tensor, sums: Tensor, batches: StepBatches) -> None:
-        loss.backward()
+    def __init__(self, latest: Predictor, steps: int) -> None:
+        self.latest = latest
+        self.steps = steps
+        self.mean = latest.copy_on(next(latest.parameters()).device) if steps else None
 
-    def backward_of_risks(self, batches: StepBatches, weights: Tensor) -> Tensor:
-        """A step with no penalty is a weighted sum, which it returns. It needs no exchange before its backward pass."""
-        return self.backward_of_each(batches, weights[:, None], risk_alone=True) @ weights
+    def update(self) -> None:
+        if self.mean is not None:
+            get_ema_multi_avg_fn(1 - 1 / self.steps)(list(self.mean.parameters()), list(self.latest.parameters()), None)
 
-    def backward_of_each(self, batches: StepBatches, slopes: Tensor, risk_alone: bool = False) -> Tensor:
-        """One micro-batch at a time, which frees it; only the last exchanges gradients. Returns their risks."""
-        risks = []
-        for micro, batch, slope in zip(batches.micro_batches, batches, slopes):
-            holds_back = isinstance(self.ddp, DistributedDataParallel) and batch is not batches[-1]
-            with self.ddp.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-                statistics = self.statistics(self.ddp, micro, batch, risk_alone)
-                statistics.backward(slope)
-            risks.append(statistics.detach()[0].clone())
-        return torch.stack(risks)
+    def model(self) -> Predictor:
+        if self.mean is None:
+            return self.latest
+        for ours, latest in zip(self.mean.buffers(), self.latest.buffers()):
+            ours.copy_(latest)
+        return self.mean

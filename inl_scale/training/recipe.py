@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from inl_scale.config import Config
-from inl_scale.errors import InputError
-from inl_scale.registry import recipe_part
+from inl_scale.config.run import Config
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.registry import recipe_part
 
 
 class Optimization:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from inl_scale.config.tasks import merit
 from inl_scale.tasks.noise import standard_error
-from inl_scale.tasks.settings import merit
 
 Name = TypeVar("Name")
 

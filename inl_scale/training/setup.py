@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from inl_scale.config import Config
-from inl_scale.errors import InputError
+from inl_scale.config.run import Config
+from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.known_labels import KnownLabels
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
@@ -16,33 +18,33 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import open_view
 from inl_scale.loader.padded import can_be_padded
-from inl_scale.loader.plan import step_count
 from inl_scale.methods.context import Context
 from inl_scale.methods.known_shares import with_even_shares
+from inl_scale.methods.method import Candidate
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, SOURCES, architecture_of, can_be_stacked
 from inl_scale.models.growing import take_weights
-from inl_scale.models.linked import LinkedPredictor
-from inl_scale.models.linked_module import new_predictor
-from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
+from inl_scale.models.predictor import BACKBONES, Architecture, Predictor, new_predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.keys import key_of, seed_torch
+from inl_scale.ops.keys import key_of
+from inl_scale.ops.layers import seed_torch
 from inl_scale.ops.threads import thread_count
-from inl_scale.registry import MODULE, recipe_part
-from inl_scale.start_up import importing
 from inl_scale.training.checkpoint import Snapshot
-from inl_scale.training.fixed_shapes import FixedShapeTrainer
+from inl_scale.training.executor import Executor, RecomputingExecutor
+from inl_scale.training.fixed_shapes import FixedShapeExecutor
 from inl_scale.training.loop import Trainer
-from inl_scale.training.recomputing import RecomputingTrainer
-from inl_scale.training.threaded import ThreadedTrainer
+from inl_scale.training.sizes import sized_for
+from inl_scale.training.threaded import ThreadedExecutor
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.registry import MODULE, recipe_part
+from inl_scale.utils.start_up import importing
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
     from inl_scale.loader.views import ViewSource
 
 _OF_THE_MASKS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths"}
-PENALTY_EVERY = 8
 LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
 
 
@@ -85,22 +87,21 @@ def takes_threads(config: Config, group: Group) -> bool:
     return is_ours and group.device.type == "cpu" and config.precision != "bfloat16" and thread_count() > 1
 
 
-def _kind_of_trainer(source: ViewSource, config: Config, group: Group) -> type[Trainer]:
+def _executor_for(source: ViewSource, config: Config, group: Group) -> type[Executor]:
     if source.has_fixed_shapes:
-        return FixedShapeTrainer
+        return FixedShapeExecutor
     if config.recompute:
-        return RecomputingTrainer
-    return ThreadedTrainer if takes_threads(config, group) else Trainer
+        return RecomputingExecutor
+    return ThreadedExecutor if takes_threads(config, group) else Executor
 
 
 def _source(store: Store, view: View, model: Predictor, config: Config, group: Group) -> ViewSource:
     with importing():  # PyG is slow to import, and a driver of Ray's workers has no need of it
-        from inl_scale.loader.linked.source import TreeSource
         from inl_scale.loader.views import ViewSource
 
     nodes = store.labelled(TRAIN)
-    if isinstance(model, LinkedPredictor):
-        source: ViewSource = TreeSource(model.tree_reader(view, group.device), store, nodes)
+    if store.extension:
+        source: ViewSource = store_kind().new_source(store, view, model, group.device)
     else:
         source = ViewSource(view, group.device, config.sampler, by_layer=sampling_for(view, config, group) == "layer")
         source.padded_fanout = config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()
@@ -112,6 +113,7 @@ def _source(store: Store, view: View, model: Predictor, config: Config, group: G
 
 def _loader(source: ViewSource, nodes: np.ndarray, config: Config, group: Group) -> NeighborLoader:
     from inl_scale.loader.neighbor_loader import NeighborLoader
+    from inl_scale.loader.sources import ToBlocks
 
     return NeighborLoader(
         source,
@@ -122,6 +124,7 @@ def _loader(source: ViewSource, nodes: np.ndarray, config: Config, group: Group)
         distributed=group,
         batch_size=config.batch_size,
         micro_batch=config.micro_batch,
+        transform=ToBlocks(source),
     )
 
 
@@ -134,10 +137,11 @@ def new_trainer(
     inherited: Architecture | None = None,
     earlier: Predictor | None = None,
 ) -> Trainer:
-    """Of the model that `config` describes. It must be resolved.
+    """Build the model, loader and trainer that a resolved `config` describes.
 
-    It has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
+    The model has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
     """
+    config = sized_for(store, config)
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
     if inherited:
@@ -156,11 +160,25 @@ def new_trainer(
     node_loss.users = recipe_part("loss", config.loss)
     domains = None if store.domains is None else store.domains[nodes]
     node_loss = with_even_shares(node_loss, domains) if config.even_shares else node_loss
-    every = config.penalty_every or min(PENALTY_EVERY, step_count(len(nodes), config.batch_size))
-    context = Context(config.changed(penalty_every=every), view, nodes, domains, loader, node_loss, group)
+    context = Context(config, view, nodes, domains, loader, node_loss, group)
     if snapshot:
         context.earlier_environments = snapshot.environments
         context.earlier_findings = snapshot.proposal.findings
-    trainer = _kind_of_trainer(source, config, group)(model, context)
+    trainer = Trainer(model, context, _executor_for(source, config, group))
     source.summary = model.summaries(view, group)  # only now, since the guard may bring a mask that reads none
+    return trainer
+
+
+def sibling(plain: Trainer, candidate: Candidate, even_shares: bool = False) -> Trainer:
+    """Of another model, from the same initial weights, with the same loader and environments."""
+    device = plain.group.device
+    seed_torch(key_of(plain.config.seed, "weights"), device)
+    model = Predictor(candidate.architecture, plain.model.schema).to(device)
+    for name, values in candidate.buffers.items():
+        model.get_buffer(name).copy_(torch.from_numpy(values.copy()))
+    trainer = copy.copy(plain)
+    if even_shares:
+        context = plain.context
+        trainer.context = replace(context, node_loss=with_even_shares(context.node_loss, context.domains))
+    trainer.use(model)
     return trainer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import torch
@@ -11,23 +12,22 @@ from torch import Tensor, nn
 from inl_scale.loader.plan import StepBatches
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.threads import in_parallel, threads_for_tasks
-from inl_scale.training.loop import Trainer
+from inl_scale.training.executor import Executor
 
 FEWEST_EDGES = 8000  # in a step; in a smaller one, the threads would only take turns at Python
 
 T = TypeVar("T")
 
 
-class ThreadedTrainer(Trainer):
+class ThreadedExecutor(Executor):
     """Gradients are added in the order of the micro-batches, so the number of threads changes no result."""
 
     def distributed(self, model: Predictor) -> nn.Module:
         """DDP follows one backward pass at a time, so the workers' gradients are summed in one piece."""
         return model
 
-    def take_step(self, batches: StepBatches, number: int = 0) -> Tensor:
-        with threads_for_tasks():
-            return super().take_step(batches, number)
+    def conditions(self) -> AbstractContextManager[None]:
+        return threads_for_tasks()
 
     def sums(self, batches: StepBatches) -> Tensor:
         self.pending = _of_each(batches, lambda at: self._statistics_at(batches, at))

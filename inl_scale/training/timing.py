@@ -12,14 +12,14 @@ import numpy as np
 import psutil
 import torch
 
-from inl_scale.config import Config
+from inl_scale.config.run import Config
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.machine import processor_name
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import Channel, Stepped
 from inl_scale.training.job import training_conditions
 from inl_scale.training.setup import new_trainer
+from inl_scale.utils.machine import processor_name
 
 
 def _own_memory() -> int:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inl_scale.config.tasks import merit
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.tasks.noise import fold_scores
-from inl_scale.tasks.settings import merit
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import DivergenceError
 from inl_scale.training.selection import Standing

@@ -8,11 +8,10 @@ import pytest
 import torch
 
 import inl_scale
-from benchmarks.first_gpu import never_waits
-from inl_scale.methods.table import METHODS
-from tests.graphs import assert_same_run, history, toy_store
+from harness.processes import free_port, run
+from harness.trainers import never_waits
+from tests.graphs import NETWORK_METHODS, assert_same_run, history, toy_store
 from tests.oracle import BACKBONES
-from tests.processes import free_port, run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -45,7 +44,7 @@ def test_cuda_gives_the_cpus_weights(store, tmp_path, backbone, resident):
 
 
 @pytest.mark.parametrize("precision", ["full", "tf32", "bfloat16"])
-@pytest.mark.parametrize("method", list(METHODS))
+@pytest.mark.parametrize("method", NETWORK_METHODS)
 def test_every_method_learns(store, tmp_path, method, precision):
     inl_scale.train(store, tmp_path / "run", method=method, device="cuda", precision=precision, epochs=8, dropout=0)
     losses = [line["loss"] for line in history(tmp_path / "run")]

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import inl_scale
+from harness.pause import PLUGIN, VARIABLE, Pause
+from harness.processes import INL_SCALE, Command, flags, run, wait_until
 from tests.engines.test_ray import CLUSTER, SETTINGS
 from tests.graphs import assert_same_run, history
-from tests.pause import PLUGIN, VARIABLE, Pause
-from tests.processes import INL_SCALE, Command, flags, run, wait_until
 
 pytestmark = pytest.mark.slow
 

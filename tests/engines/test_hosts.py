@@ -5,11 +5,11 @@ import pyarrow.parquet
 import pytest
 
 import inl_scale
+from harness.hosts import can_make_hosts, three_hosts
+from harness.pause import PLUGIN, Pause
+from harness.processes import INL_SCALE, flags
 from tests.engines.test_ray import SETTINGS
 from tests.graphs import assert_same_run, toy_store
-from tests.hosts import can_make_hosts, three_hosts
-from tests.pause import PLUGIN, Pause
-from tests.processes import INL_SCALE, flags
 
 pytestmark = pytest.mark.slow
 ACROSS = ("--workers", 3, "--storage", "s3://bucket/runs")

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import inl_scale
+from harness.processes import INL_SCALE, ROOT, Command, flags, free_port, run
 from tests.graphs import assert_same_run, toy_store
-from tests.processes import INL_SCALE, ROOT, Command, flags, free_port, run
 
 SETTINGS = {"method": "inl", "dtype": "float64", "epochs": 3, "batch_size": 30, "micro_batch": 6, "fanout": (3, 2)}
 SETTINGS |= {"hidden": 8, "cluster_steps": 2, "patience": 0}
@@ -74,7 +74,7 @@ def test_a_worker_that_hangs_as_it_exits_does_not_outlive_its_cluster(tmp_path, 
     script = f"""
 import atexit, pathlib, subprocess, time
 from inl_scale.engines.ray_cluster import connected
-from inl_scale.engines.settings import Resources
+from inl_scale.config.resources import Resources
 
 exiting = pathlib.Path({str(tmp_path / "exiting")!r})
 

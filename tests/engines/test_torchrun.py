@@ -9,12 +9,12 @@ import pyarrow.parquet
 import pytest
 
 import inl_scale
+from harness.processes import free_port, run
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
 from tests import many_runs
 from tests.graphs import NETWORK_METHODS, assert_same_run, history, shifted_store, toy_parts, toy_store
-from tests.processes import free_port, run
 from tests.shops import shop_tables, write_linked
 
 COMMON = {"dtype": "float64", "epochs": 3, "batch_size": 40, "micro_batch": 6, "fanout": [3, 2], "hidden": 8}
@@ -22,7 +22,7 @@ COMMON |= {"cluster_steps": 3, "quiet": True, "dropout": 0.3, "method": "inl"}
 CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
     "sampled clustering": {"whole_graph_entries": 0, "penalty": 1, "mask_network": "ego", "backbone": "gat"},
     "sampled cut": {"whole_graph_entries": 0, "method": "gil", "backbone": "sage"},
-    "recomputed": {"recompute": True, "unbiased_penalty": True, "penalty": 1, "backbone": "gcnii", "layers": 3},
+    "recomputed": {"recompute": True, "penalty": 1, "backbone": "gcnii", "layers": 3},
     "a worker lacks an environment": {"environment_source": "known", "micro_batch": 100, "penalty": 1},
     "sparse and multi-label": {"data": "sparse", "backbone": "sage"},
     "sparse inl-plus": {"data": "sparse", "method": "inl-plus"},

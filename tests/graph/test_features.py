@@ -4,12 +4,12 @@ import scipy.sparse as sp
 import torch
 from scipy import stats
 
-from inl_scale.config import Config
+from inl_scale.config.run import Config
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.view import View
-from inl_scale.ops.rows import dense
+from inl_scale.ops.sparse import dense
 from tests import oracle
 from tests.graphs import toy_parts
 

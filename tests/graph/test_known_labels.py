@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from inl_scale.config import Config
+from inl_scale.config.run import Config
 from inl_scale.graph.build import write_store
 from inl_scale.graph.known_labels import HOPS, PRIOR, KnownLabels, may_be_inputs
 from inl_scale.graph.schema import fit_schema

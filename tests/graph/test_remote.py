@@ -9,9 +9,9 @@ import pyarrow.fs
 import pytest
 
 import inl_scale
+from harness.processes import INL_SCALE, Command, flags, free_port, run, wait_until
 from tests.engines.test_ray import SETTINGS
 from tests.graphs import assert_same_run
-from tests.processes import INL_SCALE, Command, flags, free_port, run, wait_until
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,12 @@ import scipy.sparse as sp
 import torch
 
 import inl_scale
+from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features
 from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import fit_schema
-from inl_scale.graph.settings import SchemaSettings
-from inl_scale.ops.rows import dense
+from inl_scale.ops.sparse import dense
 from tests.graphs import toy_parts
 from tests.tables import read_table, separable, write_tables
 

@@ -4,11 +4,12 @@ import shutil
 import numpy as np
 import pytest
 
-from inl_scale.errors import InputError
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
+from inl_scale.utils.compat import FORMAT
+from inl_scale.utils.errors import InputError
 from tests.graphs import toy_parts, toy_store
 
 
@@ -69,7 +70,7 @@ def test_a_graph_with_no_edges_has_one_environment(tmp_path, cli):
 def test_damaged_and_newer_stores_are_refused(tmp_path, toy, cli):
     path = shutil.copytree(toy.path, tmp_path / "store")
     manifest = (path / "store.json").read_text()
-    (path / "store.json").write_text(manifest.replace('"format":4', '"format":99'))
+    (path / "store.json").write_text(manifest.replace(f'"format":{FORMAT}', '"format":99'))
     cli("info", path).refused("format 99", "upgrade")
     (path / "store.json").write_text(manifest[:50])
     cli("info", path).refused("store.json", "damaged")

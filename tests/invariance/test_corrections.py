@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 import torch
+from harness.trainers import trainer_for
 from torch_geometric.data import Data
 from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv
 
 import inl_scale
-from benchmarks.common import trainer_for
 from examples.own_loop import fit
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store

@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 import inl_scale
+from harness.processes import free_port, run
 from tests.invariance.test_corrections import shortcut
-from tests.processes import free_port, run
 
 WEIGHT = 3.0
 

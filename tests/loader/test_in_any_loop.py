@@ -94,7 +94,7 @@ def test_a_folder_of_tables(tmp_path):
     assert (batch := next(iter(NeighborLoader(folder, [2], "train", batch_size=5)))).y[: batch.batch_size].min() >= 0
 
 
-@pytest.mark.parametrize(("part", "name"), [(NeighborLoader, "filter_fn"), (ModularityEnvironments, "refresh")])
+@pytest.mark.parametrize(("part", "name"), [(NeighborLoader, "filter_fn"), (ModularityEnvironments, "infer")])
 def test_train_runs_on_the_public_parts(toy, tmp_path, monkeypatch, part, name):
     monkeypatch.setattr(part, name, lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):

@@ -7,10 +7,10 @@ import torch_geometric
 from torch_geometric.data import Data
 from torch_geometric.nn import GCN, GraphSAGE
 
+from harness.processes import run
 from inl_scale import InputError, NeighborLoader
 from inl_scale.graph.build import write_store
 from tests.graphs import toy_parts
-from tests.processes import run
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from harness.trainers import trainer_for
 from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import inl_scale
-from benchmarks.common import trainer_for
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.invariance.components import _even_sample, principal_components
@@ -17,8 +17,8 @@ from inl_scale.methods.inl_plus.class_conditional import ClassConditional
 from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
 from inl_scale.methods.method import PLAIN, Proposal
 from inl_scale.training.fit import propose
-from inl_scale.training.race import sibling
 from inl_scale.training.selection import Standing, choose
+from inl_scale.training.setup import sibling
 from tests.graphs import assert_same_run, history, shifted_parts, shifted_store, toy_parts
 from tests.oracle import BACKBONES
 

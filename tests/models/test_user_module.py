@@ -10,11 +10,11 @@ from torch_geometric.nn import GraphSAGE
 from torch_geometric.utils import to_undirected
 
 import inl_scale
+from harness.processes import run
+from inl_scale.apps.tables.from_pyg import store_from_pyg
 from inl_scale.graph.store import Store
-from inl_scale.importing.from_pyg import store_from_pyg
 from tests import user_models
 from tests.graphs import NETWORK_METHODS, assert_same_run, history, toy_parts
-from tests.processes import run
 
 SMALL = {"fanout": (3, 2), "batch_size": 30, "micro_batch": 7, "cluster_steps": 2, "epochs": 2, "quiet": True}
 EDGES = "tests.user_models:WithEdges"

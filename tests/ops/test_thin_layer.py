@@ -5,7 +5,7 @@ import torch
 
 import inl_scale
 from inl_scale.ops import thin_layer
-from inl_scale.ops.activation import activate_
+from inl_scale.ops.layers import activate_
 from inl_scale.ops.sparse import Pattern
 from tests.graphs import assert_same_run, toy_store
 

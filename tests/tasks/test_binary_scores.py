@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from inl_scale.tasks.settings import TaskSettings
+from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.table import fit_task
 from inl_scale.tasks.task import StoredLabels
 

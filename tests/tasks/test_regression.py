@@ -15,7 +15,7 @@ def numbers(tmp_path_factory):
     return toy_store(tmp_path_factory.mktemp("numbers") / "store", count=300, regression=True)
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.built_in.keys() - {"self-training"}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"self-training"}))
 def test_every_method_learns_negative_targets_with_some_missing(numbers, tmp_path, method):
     settings = {"epochs": 10, "batch_size": 60, "flips": 1, "cluster_steps": 2, "backbone": "sage"}
     run = inl_scale.train(numbers, tmp_path, method=method, quiet=True, **settings)

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from benchmarks.common import trainer_for
-from inl_scale.ops import activation, sparse
-from inl_scale.training.fixed_shapes import FixedShapeTrainer
+from harness.trainers import trainer_for
+from inl_scale.ops import layers, sparse
+from inl_scale.training.fixed_shapes import FixedShapeExecutor
 from tests.graphs import toy_store
 from tests.training.test_mathematics import Case, close
 
@@ -23,7 +23,7 @@ def test_equation_8_and_its_gradient(tmp_path, stacked, backbone, graph):
     case = Case(
         tmp_path, graph, method="inl", backbone=backbone, environment_source="known", penalty=0.7, fanout=(40, 40)
     )
-    assert isinstance(case.trainer, FixedShapeTrainer)
+    assert isinstance(case.trainer.executor, FixedShapeExecutor)
     case.check_step()
 
 
@@ -37,7 +37,7 @@ def steps_of(store, **settings):
 @pytest.mark.parametrize(
     "settings",
     [{"method": name} for name in ("erm", "vrex", "groupdro", "gil")]
-    + [{"unbiased_penalty": True, "class_weight": "balanced"}, {"neighbour_labels": True, "mask_network": "own"}]
+    + [{"class_weight": "balanced"}, {"neighbour_labels": True, "mask_network": "own"}]
     + [{"backbone": "edge-gated", "fanout": (4, 3, 2)}, {"layers": 1}],
 )
 def test_it_draws_the_kernels_sample_and_takes_their_steps(tmp_path, stacked, settings):
@@ -56,8 +56,8 @@ def test_micro_batches_that_do_not_fit_at_once_take_the_same_steps(toy, stacked,
 
 def test_dropout_follows_the_micro_batch_and_has_its_rate():
     def dropped(key):
-        with sparse.plain_operations(), activation.keyed_dropout(key):
-            return torch.stack([activation.activate_(torch.ones(300, 64), 0.3) for _ in range(2)])
+        with sparse.plain_operations(), layers.keyed_dropout(key):
+            return torch.stack([layers.activate_(torch.ones(300, 64), 0.3) for _ in range(2)])
 
     keys = torch.tensor([5, 6, -7], dtype=torch.int32)
     kept = torch.vmap(dropped)(keys)

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.common import trainer_for
-from benchmarks.pyg_peer import PygPeer
-from benchmarks.steps import batches_by_environment
+from harness.pyg_peer import PygPeer
+from harness.trainers import batches_by_environment, trainer_for
 from inl_scale.graph.build import write_store
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.module import Model
+from inl_scale.inference.module import GraphModule
 from inl_scale.invariance.edge_draws import EdgeDraws
 from inl_scale.invariance.modularity import clustering_loss, modularity_matrix
 from inl_scale.loader.plan import MicroBatch
@@ -196,30 +195,6 @@ def test_a_zero_mask_removes_the_neighbours(tmp_path, backbone):
     close(case.model.backbone(batch, torch.zeros_like(batch.weight)), alone)
 
 
-def test_the_two_halves_penalty_is_unbiased_where_the_plain_one_is_not(tmp_path):
-    nodes, edges = toy_parts(count=3000)
-    nodes.y[nodes.domain == 0] = 0
-    store = write_store(tmp_path / "store", nodes, [edges])
-    settings = EXACT | {
-        "method": "erm",
-        "objective": "gradient-variance",
-        "environment_source": "known",
-        "micro_batch": 2000,
-        "fanout": (-1,),
-        "layers": 1,
-    }
-
-    def penalties(epochs, **changes):
-        trainer = trainer_for(store, **settings, **changes)
-        steps = [step for epoch in range(epochs) for step in trainer.plan(epoch)]
-        return [float(trainer.backward(each)[1]) for each in trainer.loader.by_environment(steps)]
-
-    (full,), plain = penalties(1, batch_size=2000), penalties(1, batch_size=100)
-    halves = penalties(8, batch_size=100, unbiased_penalty=True)
-    margin = 3 * np.std(halves) / len(halves) ** 0.5
-    assert abs(np.mean(halves) - full) < margin < min(0.3 * full, (np.mean(plain) - full) / 2)
-
-
 @pytest.mark.parametrize("graph", GRAPHS)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, backbone, graph):
@@ -235,7 +210,7 @@ def test_layerwise_prediction_and_the_module_are_exact(tmp_path, monkeypatch, ba
         close(torch.from_numpy(ours), case.model.schema.task.predictions(expected)[case.store.labelled(split)])
     ends = torch.tensor(np.stack([case.edges.source, case.edges.target]))
     weight = None if case.edges.weight is None else torch.tensor(case.edges.weight).float()
-    close(Model(case.model)(oracle.dense_graph(case.nodes, case.edges, 90)[0], ends, weight).detach(), expected)
+    close(GraphModule(case.model)(oracle.dense_graph(case.nodes, case.edges, 90)[0], ends, weight).detach(), expected)
 
 
 @pytest.mark.parametrize("graph", ["plain", "sparse"])

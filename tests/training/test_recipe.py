@@ -62,8 +62,17 @@ def test_a_plateau_gets_validations_score(toy, tmp_path):
     assert seen == [line["valid"] for line in history(run.path)]
 
 
-def test_on_the_command_line(train):
-    train("--optimizer", "torch.optim:AdamW", "--scheduler", "launch.schedules:on_plateau").ok()
+def halving(optimizer):
+    return torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+
+
+def test_on_the_command_line(train, tmp_path):
+    flags = ("--epochs", 3, "--lr", 0.02, "--scheduler", f"{__name__}:halving")
+    train(*flags, out="adam").ok()
+    train(*flags, "--optimizer", "torch.optim:SGD", out="sgd").ok()
+    adam, sgd = (history(tmp_path / name) for name in ("adam", "sgd"))
+    assert [line["lr"] for line in sgd] == [0.02, 0.01, 0.005]
+    assert abs(adam[-1]["loss"] - sgd[-1]["loss"]) > 1e-3
 
 
 @pytest.mark.parametrize(

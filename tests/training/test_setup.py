@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import inl_scale
-from inl_scale.config import Config
+from inl_scale.config.run import Config
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import write_store
 from inl_scale.graph.feature_names import Features

@@ -13,7 +13,7 @@ from inl_scale.invariance.labels import classmates_in
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.keys import stream
-from inl_scale.ops.rows import as_matrix
+from inl_scale.ops.sparse import as_matrix
 
 DRAWS = 16
 EDGES_A_DRAW = 1 << 12

@@ -1,0 +1,257 @@
+"""The rounds of `auto`: all candidates, shifts made in the labelled data, and the chosen ones with validation too."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from inl_scale.apps.auto.communities import can_stand_in, with_communities_held_out
+from inl_scale.apps.auto.ensemble import Ensemble, Finished
+from inl_scale.apps.auto.kept_model import KeptModel
+from inl_scale.apps.auto.made_shifts import MOST_LABELLED, known_nodes, made_shifts, share_moved
+from inl_scale.apps.auto.portfolio import ADAPTING, candidates, without_validation
+from inl_scale.apps.auto.tabular_models import TabularModel
+from inl_scale.apps.auto.trials import Trial, outcomes
+from inl_scale.apps.commands.printing import fraction
+from inl_scale.apps.commands.run_folder import read_history
+from inl_scale.apps.commands.settings import AutoOptions
+from inl_scale.apps.diagnostics.profile import MadeShift
+from inl_scale.config.resources import Resources
+from inl_scale.config.run import Config
+from inl_scale.config.training import Budget
+from inl_scale.engines.job import local_device
+from inl_scale.graph.manifest import TRAIN, VALID
+from inl_scale.graph.schema import Schema
+from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import finish
+from inl_scale.inference.saved import SavedModel
+from inl_scale.methods.table import resolve
+from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import Group
+from inl_scale.training.fit import propose
+from inl_scale.training.setup import new_trainer
+from inl_scale.utils.console import console, notice
+from inl_scale.utils.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from inl_scale.engines.ray_cluster import Cluster
+
+_NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage", "start_from", "plugins"}
+# Of --minutes. The rest is for scoring the blend.
+SHARE_FOR_TRAINING = 0.95
+SHARE_FOR_RETRAINING = 0.45
+FEWEST_TO_ADAPT_TO = 100  # nodes
+NO_TIME = "no time was left"
+
+
+class Search:
+    def __init__(
+        self,
+        store: Store,
+        schema: Schema,
+        out: Path,
+        options: AutoOptions,
+        cluster: Cluster | None,
+        started: float,
+        choices: dict[str, list[float]],
+    ) -> None:
+        self.store = store
+        self.out = out
+        self.options = options
+        self.cluster = cluster
+        self.started = started
+        self.deadline = started + SHARE_FOR_TRAINING * 60 * (options.minutes or math.inf)
+        self.group = Group(device=local_device(Resources(device="cpu" if cluster else options.device)))
+        self.schema = schema
+        self.ensemble = Ensemble(store, schema, self.group, options.transductive)
+        self.ensemble.fixed = choices
+        self.portfolio = self._portfolio(choices)
+        self.left_out: list[str] = []
+        retrains = options.minutes and not self.ensemble.validates_elsewhere
+        self.reserve = SHARE_FOR_RETRAINING * 60 * (options.minutes or 0) if retrains else 0
+        self.kept = KeptModel(out)
+        self.environments: Tensor | None = None  # that a candidate found, for `explain`
+
+    def _portfolio(self, choices: dict[str, list[float]]) -> dict[str, dict[str, Any]]:
+        with_labels = self.ensemble.can_judge_labels or bool(choices)
+        found = candidates(self.store, self.schema, with_labels, self.options.transductive)
+        if self.options.transductive and any(_is_separate(self.store, split) for split in (TRAIN, VALID)):
+            # Other graphs would only skew the scaling, and self-training loses there more often than it wins.
+            found = {name: each | {"transductive": name == ADAPTING} for name, each in found.items()}
+            if ADAPTING not in choices:
+                found.pop(ADAPTING, None)
+        if self.ensemble.evens_shares:
+            found = {name: each | {"even_shares": True} for name, each in found.items()}
+        if lacking := choices.keys() - found.keys():
+            raise InputError(
+                f"{self.options.start_from} chose '{min(lacking)}', which cannot be trained here: "
+                "give data of the same kind, and the same --model and --transductive"
+            )
+        return {name: found[name] for name in choices or found}
+
+    def _made_shifts(self) -> list[MadeShift]:
+        if time.time() >= self.deadline:
+            return []
+        return made_shifts(Evaluator(self.store, self.group, self.options.transductive), self.schema, self.options.seed)
+
+    def _moved_shares(self) -> float | None:
+        """How far the classes that self-training gives the target lie from training's, in total variation."""
+        store = self.store
+        target = np.setdiff1d(np.arange(store.num_nodes), known_nodes(store))
+        if store.test_sets:
+            target = np.sort(np.concatenate([store.members(name) for name in store.test_sets]))
+        if ADAPTING not in self.ensemble.candidates or len(target) < FEWEST_TO_ADAPT_TO:
+            return None
+        evaluator = Evaluator(store, self.group, self.options.transductive)
+        predictions = evaluator.rows(self.ensemble.candidates[ADAPTING].model, None, at_most(target, MOST_LABELLED))[0]
+        return share_moved(predictions.cpu().numpy().mean(axis=0), self.schema.task.constant_answer())
+
+    def run(self) -> dict[str, Any]:
+        """The result of the model that the folder then holds."""
+        ensemble = self.ensemble
+        label_free = [name for name, settings in self.portfolio.items() if not settings.get("neighbour_labels")]
+        later = len(label_free) if ensemble.needs_communities else 0
+        for trial in self._in_turn(list(self.portfolio), self.store, self.out / "candidates", later):
+            self._enter(trial)
+            self.kept.offer_interim(self._verdict()[0], set(ensemble.candidates))
+        if not ensemble.candidates:
+            raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
+        if ensemble.needs_communities:
+            self._judge_apart([name for name in label_free if name in ensemble.candidates])
+        shifts = self._made_shifts()
+        ensemble.moved_shares = self._moved_shares()
+        # Which fit carries over to another domain is partly luck, and only validation there can tell.
+        if not ensemble.validates_elsewhere:
+            self.retrain([member.name for member in ensemble.blend()[0].members])
+
+        saved, choice = self._verdict()
+        evaluator = Evaluator.of(saved, self.store, self.group)
+        finish(saved, evaluator, self.options.seed)
+        added = {"score_apart": choice["validation"]["score_apart"], "shifts": [each.model_dump() for each in shifts]}
+        saved.attachments["profile"]["validation"] |= added
+        # The first look at the test nodes.
+        result = evaluator.results(saved.model) | choice | {"left_out": self.left_out}
+        return self.kept.offer_final(saved, result | {"seconds": time.time() - self.started})
+
+    def _enter(self, trial: Trial) -> None:
+        started = time.time()
+        name = trial.folder.name
+        result = trial.result() or {}
+        saved = SavedModel.load(trial.folder)
+        model = saved.model
+        assert isinstance(model, Predictor | TabularModel)
+        if saved.environments is not None:
+            self.environments = saved.environments
+        self.ensemble.enter(name, Finished(model, result["seconds"], result["best_epoch"]))
+        gating = result.get("gating", {})
+        is_shortcut = result["selection"]["reweighted"] and gating.get("tied_to_classes")
+        if self.ensemble.evens_shares:  # every candidate then meets the user's own groups, unless edges follow them too
+            is_shortcut = is_shortcut and "edges" in gating["strength"]
+        if is_shortcut and not gating.get("corroborated", True):
+            self.ensemble.hedge = name
+        elif is_shortcut:
+            trainer = new_trainer(self.store, model.schema, trial.config, self.group)
+            self.ensemble.reweigh(propose(trainer, self.store).valid_weight, by=name)
+        # Any member may have to be scored on each split at the end.
+        self.deadline -= 2 * (time.time() - started)
+
+    def _judge_apart(self, names: list[str]) -> None:
+        if time.time() >= self.deadline - self.reserve and not (self.out / "held-out").exists():
+            self.left_out.append(f"held-out: {NO_TIME}")
+            return
+        with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+            communities = with_communities_held_out(self.store, Path(folder) / "store", self.options.seed)
+            if not can_stand_in(communities, self.ensemble.schema):
+                return
+            for trial in self._in_turn(names, communities, self.out / "held-out"):
+                self.ensemble.enter_held_out(trial.folder.name, _model_of(trial), communities)
+
+    def retrain(self, names: list[str]) -> None:
+        """Validation's labels are often the latest, and the choice no longer needs them."""
+        options = self.options.changed(seed=self.options.seed ^ 1)  # so that the two runs err differently
+        trials = []
+        for name in sorted(names, key=lambda name: self.ensemble.candidates[name].seconds):
+            candidate = self.ensemble.candidates[name]
+            if settings := without_validation(self.portfolio[name], candidate.model):
+                budget = Budget(self.deadline, (TRAIN,), retraining_epochs=candidate.epochs)
+                trials.append(Trial(self.out / "retrained" / name, config_of(options, settings), budget))
+        done = [trial for trial in trials if trial.result()]
+        waiting = (trial for trial in trials if trial not in done and not trial.budget.is_spent)
+        for trial in self._finished(waiting, self.store):
+            # One that was cut far short has no validation to say whether it is any good.
+            if trial.budget.is_spent and 2 * len(read_history(trial.folder)) < (trial.budget.retraining_epochs or 0):
+                shutil.rmtree(trial.folder)
+            else:
+                done.append(trial)
+        for trial in trials:
+            if trial in done:
+                self.ensemble.enter_retrained(trial.folder.name, _model_of(trial))
+            elif trial.budget.is_spent:
+                self.left_out.append(f"{trial.folder.relative_to(self.out)}: {NO_TIME}")
+
+    def _in_turn(self, names: list[str], store: Store, folder: Path, later: int = 0) -> Iterator[Trial]:
+        """Those that an earlier start finished, and then the rest as they end. `later` ones will need time too."""
+        trials = [Trial(folder / name, config_of(self.options, self.portfolio[name])) for name in names]
+        waiting = [trial for trial in trials if trial.result() is None]
+        yield from (trial for trial in trials if trial not in waiting)
+        yield from self._finished(self._in_time(waiting, later), store)
+
+    def _finished(self, trials: Iterable[Trial], store: Store) -> Iterator[Trial]:
+        for trial, error in outcomes(trials, store, self.cluster):
+            name = str(trial.folder.relative_to(self.out))
+            if error is not None:
+                self.left_out.append(f"{name}: {type(error).__name__}: {error}")
+                notice(f"Failed, and left out: {self.left_out[-1]}")
+                continue
+            if not self.options.quiet:
+                result = trial.result() or {}
+                score = f"valid {fraction(result['scores'][VALID])}, " if VALID in result["scores"] else ""
+                console.print(f"{name}: {score}{result['seconds']:.1f} s")
+            yield trial
+
+    def _in_time(self, trials: list[Trial], later: int) -> Iterator[Trial]:
+        """Each gets an equal share of what is left, so that what one leaves goes to the rest."""
+        side_by_side = self.options.workers if self.cluster else 1
+        for position, trial in enumerate(trials):
+            left = self.deadline - self.reserve - time.time()
+            if left <= 0 and (self.ensemble.candidates or position):
+                self.left_out.append(f"{trial.folder.relative_to(self.out)}: {NO_TIME}")
+                continue
+            turns: float = math.ceil((len(trials) + later - position) / side_by_side)
+            if self.cluster:  # all are sent at once, and wait their turn
+                turns = math.ceil((len(trials) + later) / side_by_side) / (1 + position // side_by_side)
+            trial.budget = Budget(time.time() + left / turns, splits=(VALID,))
+            yield trial
+
+    def _verdict(self) -> tuple[SavedModel, dict[str, Any]]:
+        blend, choice = self.ensemble.blend()
+        return SavedModel(blend, self.options.transductive, False, self.store.fingerprint, self.environments), choice
+
+
+def _is_separate(store: Store, split: str) -> bool:
+    """Whether there is more than the graph that a split sees, and no edge joins the two."""
+    tier = store.tier_of(split)
+    size = store.manifest.tier_sizes[tier]
+    degree = store.adjacency.degree[:, :size]
+    return size < store.num_nodes and np.array_equal(degree[tier], degree[store.last_tier])
+
+
+def config_of(options: AutoOptions, candidate: dict[str, Any]) -> Config:
+    shared = options.model_dump(exclude=_NOT_FOR_CANDIDATES)
+    return resolve(Config.parse(shared | {"quiet": True, "checkpoint_epochs": 10, "keep_checkpoints": 1} | candidate))
+
+
+def _model_of(trial: Trial) -> Predictor | TabularModel:
+    model = SavedModel.load(trial.folder).model
+    assert isinstance(model, Predictor | TabularModel)
+    return model

@@ -1,0 +1,145 @@
+"""Applying a finished run to data: what `predict`, `evaluate`, `check` and `explain` share."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from inl_scale.apps.auto.blend import Blend
+from inl_scale.apps.auto.tabular_models import TabularModel
+from inl_scale.apps.commands.settings import EvaluateOptions, PredictOptions, ScoreOptions
+from inl_scale.apps.diagnostics.attachment import profile_of
+from inl_scale.apps.diagnostics.columns import Finding
+from inl_scale.apps.diagnostics.profile import gravest, groups_to_judge
+from inl_scale.apps.diagnostics.weighing import weighed_findings
+from inl_scale.apps.relational.stores import summarises_earlier_labels
+from inl_scale.apps.tables.opening import opened
+from inl_scale.apps.tables.recipe import Reading
+from inl_scale.config.resources import Resources
+from inl_scale.engines import torchrun
+from inl_scale.engines.job import Handler, Job, local_device
+from inl_scale.engines.launch import launch, wants_ray
+from inl_scale.engines.placing import placed
+from inl_scale.engines.scoring import EvaluationJob
+from inl_scale.graph.known_labels import UNSCORED, may_be_inputs
+from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.store import Store
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.collectives import Group
+from inl_scale.tasks.table import has_label
+from inl_scale.tasks.task import listing
+from inl_scale.utils.console import notice
+from inl_scale.utils.errors import InputError
+from inl_scale.utils.machine import is_follower
+from inl_scale.utils.registry import import_plugins
+
+SERIOUS_SHIFT = 0.3
+MOST_NOTICES = 5
+
+
+def load_saved(run: Path, options: EvaluateOptions) -> SavedModel:
+    import_plugins(options.plugins)
+    return as_asked(SavedModel.load(run), options)
+
+
+def as_asked(saved: SavedModel, options: EvaluateOptions) -> SavedModel:
+    return replace(saved, eval_fanout=options.eval_fanout or saved.eval_fanout)
+
+
+def _point_out_shifts(findings: list[Finding]) -> None:
+    for finding in findings[:MOST_NOTICES]:
+        if finding.shift > SERIOUS_SHIFT:
+            notice(f"'{finding.name}' {finding.text}. The predictions may be wrong: `inl-scale check` says more.")
+
+
+def _check_earlier_labels(saved: SavedModel, store: Store) -> None:
+    model = saved.model
+    reads_summaries = any(
+        isinstance(each, TabularModel) for each in (model.models if isinstance(model, Blend) else [model])
+    )
+    if reads_summaries and summarises_earlier_labels(model.schema) and not has_label(store.labels).any():
+        raise InputError(
+            f"the model reads earlier labels, under known_after, and the task of {store.name} has none: "
+            "keep its labelled rows above the new ones"
+        )
+
+
+def _is_the_training_data(saved: SavedModel, store: Store) -> bool:
+    """Links that are only predicted have no negatives, and so another fingerprint."""
+    digest = store.manifest.report.digest
+    profile = profile_of(saved) if digest else None
+    return store.has_fingerprint(saved.trained_on) or bool(profile and digest == profile.digest)
+
+
+@contextmanager
+def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None, warn: bool = True) -> Iterator[Store]:
+    """`data` as the model reads it, with notices of whatever in it is unlike the training data."""
+    schema = saved.model.schema
+    reading = Reading(schema, is_scored=not isinstance(resources, PredictOptions))
+    with placed(data, resources) as placed_data, opened(placed_data, reading) as store:
+        schema.check_conventions(store)
+        schema.columns_in(store)
+        _check_earlier_labels(saved, store)
+        if not _is_the_training_data(saved, store):
+            is_split = store.manifest.report.split == "stated"
+            if store.adjacency.weight is not None and not schema.weighted:
+                notice(f"The model was trained without edge weights, so those of {store.name} are not used.")
+            if saved.model.reads_labels and not len(may_be_inputs(store, None if is_split else UNSCORED)):
+                notice(f"The model reads known labels, and {store.name} has none in a 'train' or 'valid' split.")
+            if warn and (profile := profile_of(saved)):
+                evaluator = Evaluator.of(saved, store, Group())
+                by_group = [weighed_findings(profile, evaluator, saved.model, own) for own in groups_to_judge(store)]
+                findings = gravest([finding for own in by_group for finding in own])
+                # The data for a few nodes may be just their surroundings, whose outer nodes lack edges.
+                is_excerpt = isinstance(resources, PredictOptions) and resources.nodes
+                _point_out_shifts([each for each in findings if not (is_excerpt and each.name == "edges")])
+        yield store
+
+
+def run_job(job: Job, store: Store, options: EvaluateOptions, handle: Handler, shared: Path) -> Any:
+    """Every Ray node must see the folder that Ray Train works in, and `shared` is likelier to be on a shared disk."""
+    parent = shared if wants_ray(options) and shared.is_dir() and os.access(shared, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=parent) as folder:
+        return launch(job, store, options, handle, Path(folder))
+
+
+def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
+    if is_follower():
+        return torchrun.follow(options)
+    saved = load_saved(run, options)
+    schema = saved.model.schema
+    if options.metric:
+        task = schema.task.model_copy(update={"metric": schema.task.checked_metric(options.metric)})
+        saved.model.schema = schema.with_task(task)
+    job = EvaluationJob(saved.to_bytes(), options.resident)
+    with opened_for(saved, data, options) as store:
+        schema.check_split(store)
+        of_lists = {}
+        if options.recommend:
+            from inl_scale.apps.relational.recommend import scores_of_lists  # pandas is slow to import
+
+            of_lists["recommendations"] = scores_of_lists(saved, store, options, Group(device=local_device(options)))
+        result = run_job(job, store, options, lambda event: None, run) | of_lists
+    if undefined := [name for name, score in result["scores"].items() if score is None]:
+        notice(
+            f"{result['metric']} is undefined on {listing(undefined)}, where the labels are all alike or all unseen."
+        )
+    point_out_chance(result)
+    return result
+
+
+def point_out_chance(result: dict[str, Any]) -> None:
+    """`result` is an evaluation's."""
+    splits = [name for name in result["no_better_than_chance"] if name != TRAIN or len(result["scores"]) == 1]
+    if splits:
+        figures = [f"'{name}' ({result['scores'][name]:.3f} against {result['chance'][name]:.3f})" for name in splits]
+        notice(
+            f"The model is no better than a constant answer, to within the noise, on {', '.join(figures)}. "
+            "`inl-scale info` shows what became of each column."
+        )

@@ -1,0 +1,54 @@
+"""The profile of its training data that a saved model carries."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from inl_scale.apps.auto.blend import Blend
+from inl_scale.apps.diagnostics.expectation import promised_score
+from inl_scale.apps.diagnostics.profile import Profile, Validation
+from inl_scale.apps.diagnostics.reading import MOST_ROWS
+from inl_scale.graph.manifest import VALID
+from inl_scale.graph.stored_features import at_most
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.finishing import Fitted
+from inl_scale.inference.saved import SavedModel
+from inl_scale.models.model import LocalModel, Model
+from inl_scale.tasks.noise import FOLDS, fold_scores, standard_error
+
+
+def attached_share(model: Model, evaluator: Evaluator, split: str | None, nodes: np.ndarray) -> float | None:
+    if not model.reads_labels:
+        return None
+    reader = model.members[0].model if isinstance(model, Blend) else cast(LocalModel, model)
+    return float(evaluator.attached(reader, split, at_most(nodes, MOST_ROWS)).double().mean())
+
+
+def _validation(model: Model, evaluator: Evaluator, predictions: np.ndarray, targets: np.ndarray) -> Validation:
+    task = model.schema.task
+    return Validation(
+        nodes=len(targets),
+        score=task.score(predictions, targets),
+        error=standard_error(fold_scores(task, predictions, targets), [0.0] * FOLDS) or 0.0,
+        promised=promised_score(task, predictions),
+        mean=predictions.mean(axis=0).tolist(),
+        attached=attached_share(model, evaluator, VALID, evaluator.store.labelled(VALID)),
+    )
+
+
+def attach_profile(fitted: Fitted) -> None:
+    saved = fitted.saved
+    store = fitted.evaluator.store
+    profile = Profile.of(saved.model.schema, store, saved.transductive)
+    if fitted.valid_predictions is not None:
+        targets = saved.model.schema.targets(store, store.labelled(VALID))
+        profile.validation = _validation(saved.model, fitted.evaluator, fitted.valid_predictions, targets)
+    saved.attachments["profile"] = profile.model_dump()
+
+
+def profile_of(saved: SavedModel) -> Profile | None:
+    """Return None for an unfinished run, or one of format 1."""
+    record = saved.attachments.get("profile")
+    return Profile.model_validate(record) if record else None

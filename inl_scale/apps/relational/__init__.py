@@ -1,0 +1,1 @@
+"""Linked tables with times: their stores, their network, pairs and recommendations."""

@@ -1,0 +1,1 @@
+"""Settings, each declared once for flags, YAML files and keyword arguments."""

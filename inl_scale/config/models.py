@@ -1,0 +1,36 @@
+"""Settings of the network."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from inl_scale.config.base import Among, Between, Settings, setting
+
+
+class ModelSettings(Settings):
+    backbone: str = setting("gcn", "gcn, sage, gat, gcnii, gpr, residual, edge-gated or smoothed")
+    hidden: int = setting(32, "width of the backbone and the head", ge=1)
+    layers: int | None = setting(
+        None, "rounds of message passing (default: 2; 10 for gcnii, gpr and smoothed; the hops for edge-gated)", ge=1
+    )
+    heads: int = setting(4, "attention heads of gat", ge=1)
+    dropout: float = setting(0.2, "dropout rate", ge=0, lt=1)
+    neighbour_labels: bool = setting(False, "give each node the known labels around it, never its own or a test node's")
+    dtype: Literal["float32", "float64"] = setting("float32", "type of the weights")
+    mask_network: Literal["precomputed", "ego", "own"] = setting(
+        "precomputed", "what scores the edges; own by default where a table of all nodes would pass 1 GiB"
+    )
+    mask_hidden: int = setting(32, "width of the mask and clustering networks", ge=1)
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.backbone == "gat" and self.hidden % self.heads:
+            raise ValueError(f"--hidden {self.hidden} must be a multiple of --heads {self.heads}")
+        return self
+
+
+class TreeSettings(Settings):
+    leaves: int = setting(12, "most leaves of each of the boosted trees", ge=2, search=Among((4, 8, 16, 32, 64)))
+    shrinkage: float = setting(0.06, "weight of each of the boosted trees", gt=0, search=Between(0.02, 0.2))

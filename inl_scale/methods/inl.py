@@ -1,0 +1,140 @@
+"""INL (Li et al., 2023) in the trainer: environments by modularity, and the gradient-variance penalty."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inl_scale.config.run import Config
+from inl_scale.invariance.corrections import Correction
+from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
+from inl_scale.invariance.modularity import ModularityEnvironments
+from inl_scale.invariance.penalty import flat_gradient, variance_over_environments
+from inl_scale.methods.context import Context, HeldOut
+from inl_scale.methods.method import Proposal, Proposer
+from inl_scale.methods.objective import Objective
+from inl_scale.methods.source import EnvironmentSource
+from inl_scale.models.predictor import Architecture, Predictor
+
+FIRST_WEIGHT = 0.01
+MOST_WEIGHT = 1e4  # where the environments agree, no weight reaches the share
+MOST_GROWTH = 2.0  # in a step, which warms the penalty up
+
+
+class GradientVariance(Objective):
+    """mean_e R_e + lambda * mean_e |g_e - g|^2, where g_e is the gradient of R_e and g their mean.
+
+    The size of the penalty depends on the task and the network. So unless lambda is given, it follows the share
+    that the penalty has of the gradient.
+    """
+
+    default_penalty = None
+    settings_read = ("penalty", "penalty_share", "penalty_every")
+    adapted_weight: Tensor | None
+
+    def __init__(self, config: Config, environments: int) -> None:
+        super().__init__(config, environments)
+        self.every = config.penalty_every or 1
+        self.target_share = config.penalty_share
+        self.register_buffer("adapted_weight", torch.tensor(FIRST_WEIGHT) if config.penalty is None else None)
+        self.multiple = 1
+
+    def multiple_at(self, step: int) -> int:
+        self.multiple = self.every if step % self.every == 0 else 0
+        return self.multiple
+
+    def statistics(self, risk: Tensor, logits: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        return torch.cat([risk[None], flat_gradient(risk, parameters)])
+
+    def forward(self, means: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        risks, gradients = means.split([1, means.shape[-1] - 1], dim=-1)
+        self.risk_gradient = gradients.detach().mean(dim=0)
+        penalty = variance_over_environments(gradients)
+        weight = self.weight if self.adapted_weight is None else self.adapted_weight
+        return risks.mean() + self.multiple * weight * penalty, penalty
+
+    def after_backward(self, parameters: Sequence[Tensor]) -> Tensor:
+        """The share is that of an average step: |lambda * gradient of the penalty| / |g|."""
+        whole = torch.cat([each.grad.flatten() for each in parameters if each.grad is not None])
+        share = (whole - self.risk_gradient).norm() / self.risk_gradient.norm().clamp(min=1e-30) / self.multiple
+        if self.adapted_weight is not None:
+            growth = (self.target_share / share).sqrt().clamp(max=MOST_GROWTH)
+            self.adapted_weight.mul_(growth).clamp_(max=MOST_WEIGHT)
+        return share
+
+
+class Modularity(EnvironmentSource):
+    follows_the_model = True
+    reads_one_graph = True
+    keeps_rare_environments = False
+    settings_read = ("environments", "cluster_steps", "balance", "mask_hidden", "as_published")
+    clustering: ModularityEnvironments
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        config = context.config
+        schema = context.view.schema
+        sizes = schema.width, max(2, self.count), config.mask_hidden
+        found = ModularityEnvironments(
+            *sizes, config.balance, layers=min(2, len(config.fanout)), mean=schema.scaling.mean
+        )
+        vars(self)["clustering"] = found.to(context.group.device, context.view.dtype)  # its state is in the next two
+        self.network = found.network
+        self.optimizer = found.optimizer
+        self.corrections: Correction | None = None
+        self.can_cluster = self.count > 1 and context.view.num_entries > 0
+
+    def correct(self, model: Predictor) -> None:
+        context = self.context
+        if context.config.as_published or not self.can_cluster:
+            return
+        earlier = context.earlier_findings
+        if context.earlier_environments is None:
+            verdict = look_for_a_shortcut(context.seeds, self.count)
+        elif earlier["on"]:
+            verdict = Verdict.resumed(context.seeds, earlier["reason"], context.earlier_environments.numpy())
+        else:
+            verdict = Verdict(earlier["reason"])
+        self.corrections = Correction(context.seeds, verdict, model)
+        if shortcut := verdict.shortcut:
+            self.count = len(shortcut.shares.offsets)
+            self.table.copy_(torch.from_numpy(shortcut.table))
+            context.node_loss = context.node_loss.with_logit_adjustment(shortcut.shares, shortcut.table)
+
+    def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
+        if not self.can_cluster or (self.corrections and self.corrections.are_on):
+            return {}
+        clustering = self.clustering
+        clustering.refreshes = epoch - 1  # a resumed run has made none
+        config = self.context.config
+        self.table.copy_(clustering.infer(self.context.loader, model, config.cluster_steps, config.batch_size))
+        return clustering.figures
+
+    def price(self) -> Tensor | None:
+        return self.corrections.price() if self.corrections and self.corrections.shares else None
+
+
+class Guard(Proposer):
+    """It reports the guard's verdict, and keeps validation from rewarding a shortcut."""
+
+    def propose(self, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut) -> Proposal:
+        if not isinstance(source, Modularity) or source.corrections is None:
+            return super().propose(plain, source, context, valid)
+        verdict = source.corrections.verdict
+        findings = {"on": verdict.is_shortcut, "reason": verdict.reason}
+        if not (verdict.is_shortcut and len(valid.nodes)):
+            return Proposal({}, super().propose(plain, source, context, valid).valid_weight, findings)
+        weight = context.group.share_object(verdict.weights_of(valid.read, valid.label_columns))
+        return Proposal({}, weight, findings)
+
+    def outcome(
+        self, proposal: Proposal, chosen: str, scores: dict[str, float | None], plain_result: dict[str, Any]
+    ) -> dict[str, Any]:
+        return {"corrections": proposal.findings} if proposal.findings else {}
+
+    def describe(self, result: dict[str, Any]) -> str | None:
+        found = result.get("corrections")
+        return found and Verdict.in_words(found["reason"], found["on"])

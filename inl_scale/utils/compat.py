@@ -1,0 +1,144 @@
+"""Records of earlier formats, upgraded as their files are opened."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from inl_scale.utils.registry import MODULE
+
+Record = dict[str, Any]
+
+FORMAT = 5  # of the stores, checkpoints and models that this release writes
+_BUILT_IN = "built-in:"  # formats 3 and 4 put it before a name that a user's entry might hide
+_FIRST_BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr")
+_FIRST_MANIFEST = (
+    "format tier_sizes splits features classes multilabel domains directed metric positive dropped origin arrays files"
+)
+_FIRST_ORIGIN = ("options", "kinds", "edge_features", "weighted", "ids")
+
+
+def _since(format: int) -> Any:
+    return field(default=True, metadata={"since": format})
+
+
+@dataclass(frozen=True)
+class ReadingRules:
+    """How tables become a store. A model's later tables are read by the rules of the format that it was trained in."""
+
+    format: int = FORMAT
+    knows_missing_words: bool = _since(2)  # such as NA among categories, splits and labels
+    offsets_numbers: bool = _since(2)  # so that large ones keep their precision in float32
+    reads_split_masks: bool = _since(2)
+    records_sources: bool = _since(2)
+    unifies_spellings: bool = _since(3)  # of spaces in categories, and of yes and no in labels
+    reads_compact_times: bool = _since(3)  # 20240131 in a column of times
+    records_day_order: bool = _since(3)
+    goes_by_ids: bool = _since(3)  # and not by rows: in node numbers, invented splits and the folds of labels
+    keeps_edge_attr: bool = _since(3)
+    ages_from_end_of_day: bool = _since(3)
+    records_task_time: bool = _since(3)
+    ages_inherited_times: bool = _since(4)
+
+    @classmethod
+    def of(cls, format: int) -> ReadingRules:
+        return cls(format, **{rule.name: format >= rule.metadata["since"] for rule in fields(cls) if rule.metadata})
+
+
+def upgraded_features(value: Any) -> Any:
+    """Format 1 has a record for each feature."""
+    if not isinstance(value, list):
+        return value
+    groups: list[Record] = []
+    for feature in value:
+        if not groups or (groups[-1]["kind"], groups[-1]["column"]) != (feature["kind"], feature["column"]):
+            groups.append({"kind": feature["kind"], "column": feature["column"], "names": []})
+        groups[-1]["names"].append(feature["name"])
+    return {"groups": groups}
+
+
+def upgraded_schema(record: Any) -> Any:
+    """Format 1's is flat, and switches nothing off."""
+    if not isinstance(record.get("task"), str):
+        return record
+    return record | {
+        "inputs": list(range(len(record["features"]))),
+        "scaling": record,
+        "task": record | {"kind": record["task"]},
+        "weighted": record["origin"].get("weighted", record["weight_scale"] != 1),
+    }
+
+
+def _plain_name(value: Any) -> Any:
+    if value == _BUILT_IN + "module":
+        return MODULE
+    return value.removeprefix(_BUILT_IN) if isinstance(value, str) else value
+
+
+def upgraded_record(record: Record, tensors: Record, format: int) -> Record:
+    """Upgrade the record of a model or a checkpoint, taking from `tensors` whatever now belongs in it."""
+    if format >= 5:
+        return record
+    if "gated" in record:
+        record["others"] = record.pop("gated")
+    architectures = [each.get("architecture") for each in (record, *record.get("members", ()))]
+    architectures += [record.get("inherited"), *(each for _, each in record.get("others", ()))]
+    for each in filter(None, architectures):
+        name = each["backbone"]
+        each["is_registered"] = not name.startswith(_BUILT_IN) and (format >= 3 or name not in _FIRST_BACKBONES)
+        each["backbone"] = _plain_name(name)
+    rankers = {
+        name: {"features": features, "text": tensors.pop(f"ranker.{name}").numpy().tobytes().decode()}
+        for name, features in record.get("rankers", {}).items()
+    }
+    return record | {"attachments": {"profile": record.get("profile"), "rankers": rankers}}
+
+
+def format_of_settings(settings: Record) -> int | None:
+    """Of a run's settings. Up to format 3 they have no number, but one setting that no later run has."""
+    return settings.get("format", 3 if "standardize_domains" in settings else None)
+
+
+def upgraded_settings(settings: Record) -> Record:
+    """Drop the settings that no longer exist. A run from before the corrections goes on without them."""
+    gone = ("format", "standardize_domains", "unbiased_penalty")
+    kept = {
+        name: value for name, value in settings.items() if name not in gone and (name, value) != ("penalty_every", None)
+    }
+    kept |= {
+        name: _plain_name(kept[name])
+        for name in ("method", "backbone", "objective", "environment_source")
+        if name in kept
+    }
+    return {"as_published": True} | kept
+
+
+def upgraded_state(saved: Record, fresh: Record, format: int) -> Record:
+    """A trainer's tensors. Format 1 may lack a source's own state, and have an objective's for one environment only."""
+    if format > 1:
+        return saved
+    optional = {name: each for name, each in fresh.items() if name.startswith(("source.", "objective."))}
+    return saved | {
+        name: each for name, each in optional.items() if name not in saved or saved[name].shape != each.shape
+    }
+
+
+def upgraded_result(result: Record) -> Record:
+    """Format 1 has the validation score that chose a run's model only among its findings."""
+    if "selection" in result:
+        return result
+    selection = {"score": result["scores"].get("valid"), "reweighted": False}
+    if findings := result.get("gating"):
+        score = findings["valid_by_strength"][findings["strength"]]
+        selection = {"score": score, "reweighted": findings["validation_reweighted"]}
+    return result | {"selection": selection}
+
+
+def first_fingerprint(manifest: Record, features: list[Record]) -> str:
+    """What format 1 would call a graph: its runs know the data that they were trained on by it."""
+    origin = {name: manifest["origin"][name] for name in _FIRST_ORIGIN if name in manifest["origin"]}
+    record = manifest | {"format": 1, "features": features, "origin": origin}
+    fields = {name: record[name] for name in _FIRST_MANIFEST.split()}
+    return hashlib.sha256(json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()).hexdigest()
