@@ -5,18 +5,18 @@ import torch
 
 from inl_scale.config.run import Config
 from inl_scale.engines.job import DirectChannel
-from inl_scale.graph.schema import fit_schema
 from inl_scale.loader.plan import MicroBatch
 from inl_scale.methods.table import resolve
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import EpochsDone
 from inl_scale.training.job import TrainingJob
 from inl_scale.training.setup import new_trainer
+from inl_scale.training.sizes import settle
 
 
 def trainer_for(store, group=None, **settings):
-    config = resolve(Config.parse(settings))
-    return new_trainer(store, fit_schema(store, config, config.transductive), config, group or Group())
+    config, schema = settle(store, resolve(Config.parse(settings)))
+    return new_trainer(store, schema, config, group or Group())
 
 
 def train_epoch(trainer, epoch):
@@ -50,7 +50,7 @@ def batches_by_environment(trainer, step):
 
 def trained_by_the_core(store, **settings):
     """Return the lines of `metrics.jsonl` of a whole run, which needs no application and writes no file."""
-    config = resolve(Config.parse(settings))
+    config, schema = settle(store, resolve(Config.parse(settings)))
     events = []
-    TrainingJob(fit_schema(store, config, config.transductive), config)(store, Group(), DirectChannel(events.append))
+    TrainingJob(schema, config)(store, Group(), DirectChannel(events.append))
     return [event for event in events if isinstance(event, EpochsDone)][-1].history

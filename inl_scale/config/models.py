@@ -6,18 +6,23 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from inl_scale.config.base import Among, Between, Settings, setting
+from inl_scale.config.base import Among, Between, Names, Settings, setting
+
+ENSEMBLE = "ensemble"  # the default network
 
 
 class ModelSettings(Settings):
-    backbone: str = setting("gcn", "gcn, sage, gat, gcnii, gpr, residual, edge-gated or smoothed")
+    backbone: str = setting(ENSEMBLE, "ensemble, gcn, sage, gat, gcnii, gpr, residual, edge-gated or smoothed")
+    members: Names = setting((), "members of the ensemble, such as linear,deep (default: by the data)")
     hidden: int = setting(32, "width of the backbone and the head", ge=1)
     layers: int | None = setting(
         None, "rounds of message passing (default: 2; 10 for gcnii, gpr and smoothed; the hops for edge-gated)", ge=1
     )
     heads: int = setting(4, "attention heads of gat", ge=1)
     dropout: float = setting(0.2, "dropout rate", ge=0, lt=1)
-    neighbour_labels: bool = setting(False, "give each node the known labels around it, never its own or a test node's")
+    neighbour_labels: bool | None = setting(
+        None, "read the known labels around each node, never its own or a test node's (default: the ensemble does)"
+    )
     dtype: Literal["float32", "float64"] = setting("float32", "type of the weights")
     mask_network: Literal["precomputed", "ego", "own"] = setting(
         "precomputed", "what scores the edges; own by default where a table of all nodes would pass 1 GiB"

@@ -20,6 +20,7 @@ ENTRIES_IN_MEMORY = 96 << 20
 ENTRIES_A_NODE = 8  # or more, so that the passes over the spool do not grow with the nodes
 _READ_EDGES = 4 << 20
 _AHEAD = 32
+MOST_KINDS = 31  # each has a bit for either direction, in a signed word
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Edges:
     tier: np.ndarray | None = None  # from the edge's own time; its ends may make it later
     features: np.ndarray | None = None
     invariant: np.ndarray | None = None  # a generator's ground truth
+    kind: np.ndarray | None = None  # a number under `MOST_KINDS`, or -1
 
 
 @dataclass
@@ -44,6 +46,7 @@ class FinishedRows:
     weight: np.ndarray | None
     invariant: np.ndarray | None
     edge_rows: np.ndarray  # where each entry stands among the edges given, if they carry anything
+    kinds: np.ndarray | None  # bit 2k is set for an edge of kind k as given, and bit 2k + 1 for one that is reversed
 
 
 @compiled
@@ -71,7 +74,7 @@ def _scatter(
             if 0 <= row < len(cursor) and source != row + first:
                 out[cursor[row]] = source
                 if len(numbers):
-                    numbers[cursor[row]] = offset + i
+                    numbers[cursor[row]] = 2 * (offset + i) + side
                 cursor[row] += 1
 
 
@@ -120,8 +123,10 @@ def _finish_rows(
     edge_tier: np.ndarray,
     weight: np.ndarray,
     attributes: np.ndarray,
+    edge_kind: np.ndarray,
     slot_of: np.ndarray,
     degree: np.ndarray,
+    kinds: np.ndarray,
 ) -> int:
     """Drop repeats, sort each row and close the gaps, in place. Returns the entries kept."""
     tiers = len(degree)
@@ -130,6 +135,7 @@ def _finish_rows(
     order = np.empty(longest, np.int64)
     sources = np.empty(longest, np.int32)
     chosen = np.zeros(longest, np.int64)
+    bits = np.zeros(longest, np.int64)
     starts = np.empty(longest * tiers + 1, np.int64)
     kept = 0
     for row in range(len(bounds) - 1):
@@ -140,14 +146,18 @@ def _finish_rows(
             prefetch(slot_of, soon)
             prefetch(node_tier, soon)
             source = indices[entry]
-            number = numbers[entry] if len(numbers) else 0
+            number, side = divmod(numbers[entry] if len(numbers) else 0, 2)
+            bit = 1 << (2 * edge_kind[number] + side) if len(edge_kind) and edge_kind[number] >= 0 else 0
             tier = max(node_tier[source], node_tier[target], edge_tier[number] if len(edge_tier) else 0)
             slot = slot_of[source]
             if slot < 0:
                 slot = slot_of[source] = count
                 count += 1
-            else:  # of repeats, the earliest wins, and then the heaviest
+                bits[slot] = bit
+            else:  # of repeats, the earliest wins, and then the heaviest; the earliest all give their kinds
                 held = keys[slot] >> 32
+                if tier <= held:
+                    bits[slot] = bit | (bits[slot] if tier == held else 0)
                 if tier > held or (tier == held and not _outranks(number, chosen[slot], weight, attributes)):
                     continue
             hashed = mix(np.uint64(target) << np.uint64(32) | np.uint64(source)) >> np.uint64(32)
@@ -161,6 +171,8 @@ def _finish_rows(
             indices[kept + i] = sources[slot]
             if len(numbers):
                 numbers[kept + i] = chosen[slot]
+            if len(kinds):
+                kinds[kept + i] = bits[slot]
             degree[keys[slot] >> 32, row] += 1
         kept += count
     return kept
@@ -189,6 +201,7 @@ class AdjacencyBuilder:
             self._spool("ends", ends, np.int32)
             self._spool("weight", chunk.weight, np.float32)
             self._spool("tier", chunk.tier, np.int8)
+            self._spool("kind", chunk.kind, np.int8)
             self._spool("invariant", chunk.invariant, np.bool_)
             if attribute_width and chunk.features is not None:
                 self._spool("attributes", chunk.features[:, :attribute_width], np.float32)
@@ -215,8 +228,11 @@ class AdjacencyBuilder:
         weight = self._spooled("weight", np.float32)
         invariant = self._spooled("invariant", np.bool_)
         edge_tier = self._spooled("tier", np.int8)
-        numbered = bool(len(weight) or len(invariant) or len(edge_tier) or self.attribute_width)
-        room = max(ENTRIES_IN_MEMORY, ENTRIES_A_NODE * len(self.counts)) // (3 if numbered else 1)
+        edge_kind = self._spooled("kind", np.int8)
+        numbered = bool(len(edge_kind) or len(weight) or len(invariant) or len(edge_tier) or self.attribute_width)
+        room = max(ENTRIES_IN_MEMORY, ENTRIES_A_NODE * len(self.counts)) // (
+            1 + 2 * numbered + 2 * bool(len(edge_kind))
+        )
         offsets = np.concatenate([[0], self.counts.cumsum()])
         slot_of = np.full(len(self.counts), -1, np.int32)
         first = 0
@@ -230,8 +246,20 @@ class AdjacencyBuilder:
                 ends = np.fromfile(self.spool / "ends", np.int32, 2 * _READ_EDGES, offset=8 * offset)
                 _scatter(ends.reshape(-1, 2), offset, self.directed, first, cursor, indices, numbers)
             degree = np.zeros((self.tiers, last - first), np.int32)
+            kinds = np.empty(len(indices) if len(edge_kind) else 0, np.int64)
             kept = _finish_rows(
-                first, bounds, indices, numbers, self.node_tier, edge_tier, weight, self.attributes, slot_of, degree
+                first,
+                bounds,
+                indices,
+                numbers,
+                self.node_tier,
+                edge_tier,
+                weight,
+                self.attributes,
+                edge_kind,
+                slot_of,
+                degree,
+                kinds,
             )
             yield FinishedRows(
                 first,
@@ -240,5 +268,6 @@ class AdjacencyBuilder:
                 weight[numbers[:kept]] if len(weight) else None,
                 invariant[numbers[:kept]] if len(invariant) else None,
                 numbers[:kept],
+                kinds[:kept] if len(edge_kind) else None,
             )
             first = last

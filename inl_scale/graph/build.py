@@ -97,6 +97,7 @@ def write_store(
     edge_features: Sequence[str] = (),
     edge_attr: Sequence[str] | None = None,
     edge_summaries: bool = False,
+    edge_kinds: Sequence[str] = (),
     rules: ReadingRules = ReadingRules(),
     metric: str | None = None,
     positive: str | None = None,
@@ -154,6 +155,7 @@ def write_store(
             splits=nodes.splits.tiers,
             features=Features.joined(features),
             edge_attr=kept,
+            edge_kinds=list(edge_kinds),
             classes=list(nodes.classes),
             multilabel=nodes.y.ndim == 2,
             domains=list(nodes.domains),
@@ -189,6 +191,7 @@ def _write_edges(arrays: ArrayFiles, builder: AdjacencyBuilder) -> tuple[np.ndar
     for rows in builder.rows():
         arrays.append("indices", rows.indices, "<i4")
         arrays.append("weight", rows.weight, "<f4")
+        arrays.append("edge_kinds", rows.kinds, "<i8")
         arrays.append("truth_edges", rows.invariant, "|b1")
         if builder.attribute_width:
             for own in np.array_split(

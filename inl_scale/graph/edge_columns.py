@@ -22,6 +22,18 @@ class EdgeColumns(BaseModel):
     scale: list[float]
     lower: list[float]
     upper: list[float]
+    kinds: list[str] = []  # after the numbers come two 0/1 columns for each: along the edge's direction, and against it
+
+    @property
+    def width(self) -> int:
+        return len(self.names) + 2 * len(self.kinds)
+
+    def kind_bits(self, stored: list[str], where: str) -> list[int]:
+        """Return the mask of each kind column in a store's `edge_kinds`, or 0 for a kind that the store lacks."""
+        if self.kinds and not stored:
+            column = self.kinds[0].partition("=")[0]
+            raise InputError(f"{where} lacks the edge column '{column}' that the model was trained on: add it")
+        return [(name in stored) and 1 << (2 * stored.index(name) + side) for name in self.kinds for side in (0, 1)]
 
     def columns_among(self, stored: list[str], where: str) -> list[int]:
         for name in self.names:
@@ -41,8 +53,9 @@ def scaled(values: Tensor, table: Tensor) -> Tensor:
 def fit_edge_columns(store: Store, tier: int) -> EdgeColumns | None:
     """On the edges that a tier sees, or an even sample of them."""
     adjacency = store.adjacency
+    kinds = store.manifest.edge_kinds
     if adjacency.edge_attr is None:
-        return None
+        return EdgeColumns(names=[], center=[], scale=[], lower=[], upper=[], kinds=kinds) if kinds else None
     width = adjacency.edge_attr.shape[1]
     degree = adjacency.degree[tier, : store.manifest.tier_sizes[tier]]
     ends = degree.cumsum(dtype=np.int64)
@@ -57,6 +70,7 @@ def fit_edge_columns(store: Store, tier: int) -> EdgeColumns | None:
     reach = FURTHEST * (deviation > 0)
     return EdgeColumns(
         names=store.manifest.edge_attr,
+        kinds=kinds,
         center=center.tolist(),
         scale=scale.tolist(),
         lower=np.minimum(standardised.min(axis=0).filled(0), -reach).tolist(),

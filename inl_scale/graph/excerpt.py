@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,6 +52,9 @@ class Excerpt(View):
 
     def edge_attr(self, entries: Tensor) -> Tensor:
         return self.whole.edge_attr(self._in_whole(entries)).to(self.device)
+
+    def in_store(self, nodes: Tensor) -> tuple[View, np.ndarray]:
+        return self.whole.in_store(self.members[nodes.to(self.members.device)])
 
     def own_weights(self, entries: Tensor) -> Tensor:
         is_uncut = (self.weights(entries) > 0).to(self.dtype)

@@ -87,7 +87,7 @@ def _shapes_agree(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> bool:
     )
     leading |= dict.fromkeys(("degree", "strength", "x_by_tier"), (tiers, nodes))
     leading |= dict.fromkeys(("indptr", "x_indptr"), (nodes + 1,))
-    leading |= dict.fromkeys(("weight", "truth_edges", "edge_attr"), (entries,))
+    leading |= dict.fromkeys(("weight", "truth_edges", "edge_attr", "edge_kinds"), (entries,))
     width = sum(arrays[name].shape[-1] for name in ("x", "x_by_tier") if name in arrays)
     return (
         all(arrays[name].shape[: len(shape)] == shape for name, shape in leading.items() if name in arrays)

@@ -82,6 +82,7 @@ class Manifest(BaseModel):
     files: dict[FileName, FileInfo]
     extension: ManifestExtension = None
     edge_attr: list[str] = added([])  # the names of the edges' features
+    edge_kinds: list[str] = added([])  # as column=value
     report: ImportReport = ImportReport()
 
     @property

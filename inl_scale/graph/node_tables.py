@@ -26,10 +26,16 @@ def full_block(view: View, targets: Tensor, most: int = -1, with_edge_attr: bool
     return replace(block, weight=block.weight * view.sample_scale(targets, most)[block.pattern.row])
 
 
-def rows_at(table: Tensor, nodes: Tensor) -> Tensor:
-    """With no copy where `nodes` come first, since they may be all those of a large graph."""
-    come_first = torch.equal(nodes, torch.arange(len(nodes), device=nodes.device))
-    return table[: len(nodes)] if come_first else table[nodes]
+class NodeRows:
+    """A table with a row for each of some nodes, indexed by the nodes' own numbers. Any other node gets some row."""
+
+    def __init__(self, nodes: Tensor, table: Tensor) -> None:
+        self.nodes, self.order = nodes.sort()
+        self.table = table
+
+    def __getitem__(self, nodes: Tensor) -> Tensor:
+        places = torch.searchsorted(self.nodes, nodes.contiguous()).clamp(max=len(self.nodes) - 1)
+        return self.table[self.order[places]]
 
 
 def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entries: Tensor) -> Block:
@@ -43,14 +49,20 @@ def map_nodes(
     compute: Callable[[Tensor], tuple[Tensor, ...]],
     group: Group,
     takes_threads: bool = False,
+    compact: bool = False,
 ) -> tuple[Tensor, ...]:
     """Tables with a row for each node of the view, of which the rows of `nodes` are filled, on every worker.
 
+    `compact` tables have just those rows, in the order of `nodes`.
     Workers take a chunk for each of their threads and then exchange them, so none waits longer than that takes.
     """
     shapes = [widened(part) for part in compute(nodes[:0])]
-    tables = tuple(scratch((view.num_nodes, *part.shape[1:]), part.dtype, view.device) for part in shapes)
+    tables = tuple(
+        scratch((len(nodes) if compact else view.num_nodes, *part.shape[1:]), part.dtype, view.device)
+        for part in shapes
+    )
     chunks = list(view.chunks(nodes))
+    places = torch.arange(len(nodes), device=nodes.device).split(list(map(len, chunks))) if compact else chunks
     at_once = min(group.gather_objects(thread_count())) if takes_threads and group.device.type == "cpu" else 1
     for start in range(0, len(chunks), at_once * group.size):
         turn = chunks[start : start + at_once * group.size]
@@ -62,7 +74,7 @@ def map_nodes(
                 rows = widened(own[index]) if owner == group.rank else table.new_empty(len(chunk), *table.shape[1:])
                 if group.size > 1:
                     rows = group.share(rows.contiguous().to(group.device), owner)
-                table.index_copy_(0, chunk, rows.to(table.device))
+                table.index_copy_(0, places[start + position], rows.to(table.device))
     return tables
 
 

@@ -42,6 +42,7 @@ class Adjacency:
     weight: np.ndarray | None
     weighted_degree: np.ndarray | None  # [tiers, nodes]
     edge_attr: np.ndarray | None  # [entries, features]
+    edge_kinds: np.ndarray | None = None  # bit 2k marks kind k, and bit 2k + 1 that kind against its direction
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Store:
             arrays.get("weight"),
             arrays.get("strength"),
             arrays.get("edge_attr"),
+            arrays.get("edge_kinds"),
         )
         self.features = StoredFeatures(self.manifest.features, arrays)
         self.features.dense = shared_out or self.features.dense

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,9 +45,6 @@ class View:
         if schema.weighted and adjacency.weight is not None and adjacency.weighted_degree is not None:
             self._weight = load(adjacency.weight)[:entries]
             self._total_weight = load(adjacency.weighted_degree[tier, : self.num_nodes])
-        self._edge_names = store.manifest.edge_attr
-        self._store_name = store.name
-        self._stored_edge_attr = adjacency.edge_attr
         self.reader = FeatureReader(store, schema, tier, dtype, device)
         self.is_paged = self.reader.is_paged
         self.features: Callable[[Tensor], Rows] = self.reader
@@ -88,24 +86,36 @@ class View:
         return self.weights(entries)
 
     @cached_property
-    def _edge_reader(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Made on first use, since most models read no edge feature."""
-        assert self.schema.edges
-        columns = torch.tensor(self.schema.edges.columns_among(self._edge_names, self._store_name), device=self.device)
-        assert self._stored_edge_attr is not None
-        stored = self._load(self._stored_edge_attr)
-        return stored, columns, self.schema.edges.table(self.dtype, self.device)
+    def _edge_readers(self) -> list[Callable[[Tensor], Tensor]]:
+        """The readers of the edges' numbers and kinds, made on first use since most models read neither."""
+        edges = self.schema.edges
+        assert edges
+        manifest = self.stored.manifest
+        readers = []
+        if columns := edges.columns_among(manifest.edge_attr, self.stored.name):
+            numbers = self._load(self.stored.arrays["edge_attr"])
+            order = torch.tensor(columns, device=self.device)
+            table = edges.table(self.dtype, self.device)
+            readers.append(lambda entries: scaled(numbers.index_select(0, entries)[:, order], table))
+        if bits := edges.kind_bits(manifest.edge_kinds, self.stored.name):
+            kinds = self._load(self.stored.arrays["edge_kinds"])
+            masks = torch.tensor(bits, dtype=torch.long, device=self.device)
+            readers.append(lambda entries: (kinds.index_select(0, entries)[:, None] & masks != 0).to(self.dtype))
+        return readers
 
     def edge_attr(self, entries: Tensor) -> Tensor:
-        stored, columns, table = self._edge_reader
-        return scaled(stored.index_select(0, entries)[:, columns], table)
+        return torch.cat([read(entries) for read in self._edge_readers], dim=1)
+
+    def in_store(self, nodes: Tensor) -> tuple[View, np.ndarray]:
+        """Return the view of the whole store that this one is cut from, and the numbers of `nodes` there."""
+        return self, nodes.cpu().numpy()
 
     def taken(self, nodes: Tensor, most: int) -> Tensor:
         """How many edges into each node `incoming` gives."""
         return self.degree[nodes] if most < 0 else self.degree[nodes].clamp(max=most)
 
     def sample_scale(self, nodes: Tensor, most: int) -> Tensor:
-        """How many edges each of those stands for."""
+        """Return the degree divided by the sampled degree."""
         return self.degree[nodes].to(self.dtype) / self.taken(nodes, most)
 
     def incoming(self, nodes: Tensor, most: int = -1) -> tuple[Tensor, Tensor, Tensor]:

@@ -81,13 +81,13 @@ class Evaluator:
     ) -> State:
         """The rows that `compute` gives, for all of `nodes`, on every worker."""
         view = self.view_for(model, split)
+        hops = max(model.hops, model.label_hops, HOPS[-1] * with_labels)
         with_labels |= model.reads_labels
-        hops = max(model.hops, HOPS[-1] * with_labels)
         fanout = model.fanout_on(view, self.fanout)
         if model.takes_whole_view(view):
             known = self.known_labels(view, split) if with_labels else None
             return compute(Subgraph(view, torch.as_tensor(nodes, device=view.device), known, self.group, fanout))
-        asked = (split, fanout, hops, with_labels, len(nodes), hash(nodes.tobytes()))
+        asked = (split, fanout, hops, with_labels, type(model), model.label_hops, len(nodes), hash(nodes.tobytes()))
         if self._subgraph and self._subgraph[0] == asked:
             return compute(self._subgraph[1])
         self._subgraph = None

@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from inl_scale.graph.schema import Schema
+from inl_scale.models.building import predictor_from
 from inl_scale.models.model import Model, Record
-from inl_scale.models.predictor import Predictor
 from inl_scale.utils import applications
 from inl_scale.utils.compat import FORMAT
 from inl_scale.utils.errors import InputError
@@ -23,8 +23,10 @@ _FIX = "copy it again, or restore it from a checkpoint with `inl-scale train --r
 
 def model_from(tensors: dict[str, Tensor], record: Record) -> Any:
     """Rebuild a `Model` of any kind from what its `to_record` gave."""
-    kinds = (applications.load(entry) for key, entry in applications.MODEL_KINDS.items() if key in record)
-    return next(kinds, Predictor).from_record(tensors, record)
+    for key, entry in applications.MODEL_KINDS.items():
+        if key in record:
+            return applications.load(entry).from_record(tensors, record)
+    return predictor_from(tensors, record)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from inl_scale.graph.excerpt import excerpt_around
 from inl_scale.graph.known_labels import KnownLabels
+from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.loader.plan import cut
@@ -52,7 +53,7 @@ class Subgraph:
     known: KnownLabels | None
     group: Group
     fanout: tuple[int, ...] = ()
-    label_inputs: Tensor | None = field(default=None, init=False)
+    label_inputs: NodeRows | None = field(default=None, init=False)
     _summaries: SummaryCache = field(default_factory=SummaryCache, init=False)
 
     @classmethod
@@ -70,12 +71,14 @@ class Subgraph:
         first_rows = torch.arange(len(nodes), device=excerpt.device)
         return cls(excerpt, first_rows, known and known.among(excerpt.members.cpu().numpy()), group, fanout)
 
-    def labels(self, model: LocalModel) -> Tensor | None:
-        if model.reads_labels and self.known and self.label_inputs is None:
-            self.label_inputs = self.known.inputs(self.view, self.wanted, self.group)
-        return self.label_inputs if model.reads_labels else None
+    def labels(self, model: LocalModel) -> NodeRows | None:
+        if self.label_inputs is None:
+            self.label_inputs = model.label_inputs(self.view, self.wanted, self.known, self.group)
+        return self.label_inputs
+
+    def query(self, model: LocalModel, embeddings: bool = False) -> Query:
+        return Query(self.group, self.fanout, embeddings, self.labels(model), self._summaries)
 
     def predict(self, model: LocalModel, embeddings: bool = False) -> State:
         """A row for each wanted node."""
-        query = Query(self.group, self.fanout, embeddings, self.labels(model), self._summaries)
-        return model.predict(self.view, self.wanted, query)
+        return model.predict(self.view, self.wanted, self.query(model, embeddings))

@@ -36,16 +36,28 @@ class FeatureMask(nn.Module):
         raise NotImplementedError
 
     def forward(self, weight: Tensor) -> Tensor:
-        return self.invariance()[:, None] * weight
+        return self.scales()[:, None] * weight
 
     def masked(self, x: Tensor) -> Tensor:
-        return x * self.invariance()
+        return x * self.scales()
+
+    def scales(self) -> Tensor:
+        """Return the factor of each feature."""
+        return self.invariance()
+
+    def projected(self, weight: Tensor) -> Tensor | None:
+        """Fold into `weight` just the part of the mask that mixes features, if there is one."""
+        return None
 
 
 class SoftFeatureMask(FeatureMask):
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, gain: float = 1.0) -> None:
         super().__init__()
+        self.gain = gain
         self.logits = nn.Parameter(torch.zeros(features))
+
+    def scales(self) -> Tensor:
+        return self.invariance() if self.gain == 1 else self.gain * self.invariance()
 
     def invariance(self) -> Tensor:
         return self.logits.sigmoid()

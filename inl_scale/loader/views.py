@@ -17,6 +17,7 @@ from torch_geometric.sampler import SamplerOutput
 
 from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
@@ -49,7 +50,7 @@ class ViewSource(Source):
         self.by_layer = by_layer
         self.with_edge_attr = False
         self.summary: Tensor | None = None  # of every node, for the edge mask
-        self.labels: Tensor | None = None  # the known ones around every node
+        self.labels: NodeRows | None = None  # what the model derives from labels, for each seed
         self.padded_fanout: tuple[int, ...] = ()
         # The extensions seed the global generator, which dropout uses too, so they stay on the caller's thread.
         self.is_thread_safe = sampler == "compiled" and view.device.type == "cpu"
@@ -89,7 +90,7 @@ class ViewSource(Source):
         if self.summary is not None:
             blocks.summary = self.summary.index_select(0, nodes)
         if self.labels is not None:
-            blocks.labels = self.labels.index_select(0, nodes[: batch.batch_size])
+            blocks.labels = self.labels[nodes[: batch.batch_size]]
         blocks = blocks.to(self.device)
         return blocks if sparse.uses_kernels(blocks.n_id) else blocks.compressed()
 

@@ -9,10 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.graph.stored_features import some_of
 from inl_scale.invariance.shares import ClassShares
 from inl_scale.ops.blocks import Blocks
 from inl_scale.tasks.task import Task
 from inl_scale.utils.errors import InputError
+
+_INPUTS = ("y", "offset", "node_weight")
 
 
 class NodeLoss:
@@ -62,10 +65,22 @@ class NodeLoss:
         return inputs
 
     def of(self, logits: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Return each seed's loss. For logits of [seeds, members, outputs], that is the mean of the members' losses."""
+        if logits.ndim == 3:
+            members = logits.shape[1]
+            repeated = {name: inputs[name].repeat_interleave(members, dim=0) for name in _INPUTS if name in inputs}
+            return self.of(logits.flatten(0, 1), repeated).view(-1, members).mean(dim=1)
         logits = logits + inputs["offset"] if "offset" in inputs else logits
         y = inputs["y"]
         losses = self._users(logits, y) if self.users else self.task.loss(logits, y, self.weights)
         return losses * inputs["node_weight"] if "node_weight" in inputs else losses
+
+    @torch.no_grad()
+    def of_a_constant_answer(self) -> float:
+        """Return the mean loss, over some training nodes, of a model that knows only the label prior."""
+        seeds = self.nodes[some_of(len(self.nodes), 1024)]
+        logits = torch.from_numpy(self.task.constant_outputs()).to(self.y.device, self.dtype)
+        return float(self.of(logits.repeat(len(seeds), 1), self.inputs_of(seeds)).mean())
 
     def _users(self, logits: Tensor, y: Tensor) -> Tensor:
         """It gets class numbers, or else floats in the logits' shape and units. A missing label is left out."""

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from torch import nn
 
-from inl_scale.config.models import TreeSettings
+from inl_scale.config.models import ENSEMBLE, TreeSettings
 from inl_scale.config.run import IMPLIED_BY, Config
 from inl_scale.methods.baselines import GROUP_DRO, IRM, VREX, GroupDro, Irm, Vrex
 from inl_scale.methods.context import Context
@@ -118,6 +118,8 @@ def architecture_of(config: Config) -> Architecture:
         "is_registered": config.backbone in BACKBONES.added,
         "edge_mask": method.edge_mask if learns_edges else None,
         "feature_mask": method.feature_mask if config.feature_mask else None,
+        "neighbour_labels": bool(config.neighbour_labels),
+        "members": config.members if config.backbone == ENSEMBLE else (),
         "latest": config.sampling == "latest",
     }
     return Architecture.model_validate(config.model_dump(include=set(Architecture.model_fields)) | own)

@@ -36,6 +36,12 @@ class FixedFeatureMask(FeatureMask):
         gated = x * self.gate
         return gated - gated @ self.directions @ self.directions.T
 
+    def scales(self) -> Tensor:
+        return self.gate
+
+    def projected(self, weight: Tensor) -> Tensor | None:
+        return weight - self.directions @ (self.directions.T @ weight) if self.directions.shape[1] else None
+
 
 class _Directions(Backbone):
     """Groups of linear readings of the features, each group scaled to length 1."""

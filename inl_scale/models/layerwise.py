@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from inl_scale.graph.node_tables import full_block, map_nodes, rows_at
+from inl_scale.graph.node_tables import full_block, map_nodes
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, State
 from inl_scale.models.masks import EdgeMask
@@ -81,8 +81,7 @@ class Layerwise:
     def run(self, backbone: Backbone, fold: Fold, nodes: Tensor, finish: Callable[[Tensor, Tensor], State]) -> State:
         """A row for each of `nodes`. `finish` makes them from the embeddings of a chunk, and that chunk."""
         fields = receptive_fields(self.view, nodes, backbone.shape.layers)
-        tables = self._run(backbone, self.view.features, fields, self.mask_embeddings(fields[-1]), fold, finish)
-        return tuple(rows_at(table, nodes) for table in tables)
+        return self._run(backbone, self.view.features, fields, self.mask_embeddings(fields[-1]), fold, finish, True)
 
     def _run(
         self,
@@ -92,6 +91,7 @@ class Layerwise:
         z: Tensor | None,
         fold: Fold,
         finish: Callable[[Tensor, Tensor], State],
+        compact: bool = False,
     ) -> State:
         def advance(rounds: int, state: State, chunk: Tensor) -> State:
             if rounds:
@@ -99,12 +99,20 @@ class Layerwise:
                 block = full_block(self.view, chunk, self.fanout[hop], network.reads_edge_attr)
                 mask = self.edge_weights(block, z)
                 block, state = self._on_device(block, state)
-                state = network.step(rounds - 1, block.masked(mask), state, fold)
+                state = network.step(
+                    rounds - 1,
+                    block.masked(self.edge_mask.amplified(mask) if self.edge_mask and mask is not None else None),
+                    state,
+                    fold,
+                )
             else:
                 state = network.start(moved(inputs(chunk), self.group.device), fold)
             return finish(state[0], chunk) if rounds == network.shape.layers else state
 
         state: State = ()
         for rounds, nodes in enumerate(reversed(fields)):
-            state = map_nodes(self.view, nodes, partial(advance, rounds, state), self.group, self.is_thread_safe)
+            is_compact = compact and rounds == network.shape.layers
+            state = map_nodes(
+                self.view, nodes, partial(advance, rounds, state), self.group, self.is_thread_safe, is_compact
+            )
         return state

@@ -22,6 +22,10 @@ class EdgeMask(nn.Module):
     network: Backbone
     output: nn.Module
     summariser: Summariser | None
+    gain = 1.0
+
+    def amplified(self, weights: Tensor) -> Tensor:
+        return weights if self.gain == 1 else self.gain * weights
 
     def products(self, pattern: Pattern, own: Tensor, z: Tensor) -> Tensor:
         """z_u . z_v for each entry. `own` holds the targets' rows of z."""

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inl_scale.graph.known_labels import KnownLabels
+from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import State
 from inl_scale.models.query import Query
+from inl_scale.ops.collectives import Group
 
 Record = dict[str, Any]
 
@@ -53,6 +56,13 @@ class LocalModel(Model, Protocol):
     @property
     def hops(self) -> int:
         """The number of hops that `predict` reads, not counting known labels."""
+
+    @property
+    def label_hops(self) -> int:
+        """The number of hops over which it reads known labels."""
+
+    def label_inputs(self, view: View, nodes: Tensor, known: KnownLabels | None, group: Group) -> NodeRows | None:
+        """Return what it derives from labels for each of `nodes`. This does not change as it trains."""
 
     @property
     def row_width(self) -> int:

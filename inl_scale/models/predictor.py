@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from inl_scale.graph.kinds import store_kind
-from inl_scale.graph.known_labels import HOPS, label_width
+from inl_scale.config.models import ENSEMBLE
+from inl_scale.graph.known_labels import HOPS, KnownLabels, label_width
+from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
@@ -30,17 +32,23 @@ from inl_scale.models.query import Query
 from inl_scale.models.residual import Residual
 from inl_scale.models.sage import Sage
 from inl_scale.models.smoothed import Smoothed
+from inl_scale.models.trunk import Trunk
 from inl_scale.models.user_module import UserModule
 from inl_scale.models.whole_batches import fitting_fanout, outputs_in_batches, takes_whole_graph
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.layers import Affine, Fold, activate_, unmasked
 from inl_scale.ops.sparse import Pattern, sent, widened
-from inl_scale.utils.errors import InputError
 from inl_scale.utils.registry import MODULE, Registry
-from inl_scale.utils.tensor_file import misfit
 
-_BACKBONES: dict[str, type[Backbone]] = {"gcn": Gcn, "sage": Sage, "gat": Gat, "gcnii": Gcnii, "gpr": Gpr}
+_BACKBONES: dict[str, type[Backbone]] = {
+    ENSEMBLE: Trunk,
+    "gcn": Gcn,
+    "sage": Sage,
+    "gat": Gat,
+    "gcnii": Gcnii,
+    "gpr": Gpr,
+}
 _BACKBONES |= {"residual": Residual, "smoothed": Smoothed, "edge-gated": EdgeGated, MODULE: UserModule}
 BACKBONES = Registry("backbone", _BACKBONES)
 
@@ -68,6 +76,12 @@ class Architecture(BaseModel):
     # For a network that is sampled in prediction too.
     fanout: tuple[int, ...] = ()
     latest: bool = False
+    # Of the default network.
+    members: tuple[str, ...] = ()
+    has_words: bool = False
+    knots: int = 0
+    reach: int = 0  # hops over which labels and hidden states spread
+    categories: dict[str, int] = {}  # the number of values of each column that has target statistics
 
 
 def shape_of(architecture: Architecture, schema: Schema) -> Shape:
@@ -75,12 +89,14 @@ def shape_of(architecture: Architecture, schema: Schema) -> Shape:
         **architecture.model_dump(include={"hidden", "layers", "dropout", "heads"}),
         features=schema.width,
         outputs=len(schema.task.classes),
-        edge_features=len(schema.edges.names) if schema.edges else 0,
+        edge_features=schema.edges.width if schema.edges else 0,
         weighted=schema.weighted,
     )
 
 
 class Predictor(nn.Module):
+    mask_gain = 1.0  # learned masks start at a half, which a gain of 2 undoes
+
     def __init__(self, architecture: Architecture, schema: Schema) -> None:
         super().__init__()
         self.architecture = architecture
@@ -129,7 +145,9 @@ class Predictor(nn.Module):
         if spec.feature_mask:
             fixed = spec.feature_mask == "fixed"
             self.feature_mask = (
-                FixedFeatureMask(features, spec.projected_directions) if fixed else SoftFeatureMask(features)
+                FixedFeatureMask(features, spec.projected_directions)
+                if fixed
+                else SoftFeatureMask(features, self.mask_gain)
             )
         if spec.edge_mask == "similarity":
             self.edge_mask = SimilarityMask(features, spec.similarity_widths)
@@ -138,6 +156,7 @@ class Predictor(nn.Module):
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
+            self.edge_mask.gain = self.mask_gain
 
     def _signed_edge_mask(self) -> SignedEdgeMask:
         if self.user_module:
@@ -169,9 +188,20 @@ class Predictor(nn.Module):
     def fold(self) -> Fold:
         return self.feature_mask or unmasked
 
+    def edge_weights(self, batch: Blocks) -> Tensor | None:
+        """Return the edge mask's weights of all the edges that the backbone reads."""
+        mask = self.edge_mask
+        return None if mask is None else mask.amplified(mask(batch, self.architecture.layers - 1))
+
     def embed(self, batch: Blocks) -> Tensor:
-        mask = None if self.edge_mask is None else self.edge_mask(batch, self.architecture.layers - 1)
-        return self.backbone(batch, mask, self.fold)
+        return self.backbone(batch, self.edge_weights(batch), self.fold)
+
+    def node_embeddings(self, embedding: Tensor) -> Tensor:
+        """Return the part of `embed`'s output that a user is given."""
+        return embedding
+
+    def whole_graph_logits(self, batch: Blocks) -> Tensor:
+        return self(batch)
 
     def classify(self, embedding: Tensor, labels: Tensor | None = None) -> Tensor:
         """Neighbours' `labels` enter only here: through the backbone, a node's own would come back to it."""
@@ -250,7 +280,29 @@ class Predictor(nn.Module):
         if self.user_module and self.user_module.reach.hops is None:
             return None
         reads_degrees = self.user_module is None  # the probe has counted those that a user's module reads
-        return subgraph_radius(self.schema, self.hops, reads_degrees, HOPS[-1] * self.reads_labels)
+        return subgraph_radius(self.schema, self.hops, reads_degrees, self.label_hops)
+
+    @property
+    def label_hops(self) -> int:
+        return HOPS[-1] * self.reads_labels
+
+    def label_inputs(self, view: View, nodes: Tensor, known: KnownLabels | None, group: Group) -> NodeRows | None:
+        return NodeRows(nodes, known.inputs(view, nodes, group)) if known and self.reads_labels else None
+
+    def training_inputs(self, view: View, known: KnownLabels, group: Group) -> NodeRows | None:
+        """Return the `label_inputs` of the training nodes, whose labels are the `known` ones."""
+        return self.label_inputs(view, torch.as_tensor(known.nodes, device=view.device), known, group)
+
+    def fit_inputs(self, view: View, known: KnownLabels, batches: Iterable[Blocks], group: Group) -> None:
+        """Fit whatever is fixed before training. Every worker gives the same `batches` of training nodes."""
+
+    def validation_tables(self, view: View, nodes: Tensor, query: Query) -> State:
+        """Return what `fit_to_validation` needs, with a row for each of `nodes`."""
+        return self.predict(view, nodes, query)
+
+    def fit_to_validation(self, tables: State, targets: np.ndarray, weight: np.ndarray | None, group: Group) -> Tensor:
+        """Set whatever validation chooses besides the epoch, and return validation's predictions."""
+        return tables[0]
 
     @property
     def network(self) -> Self:
@@ -268,24 +320,6 @@ class Predictor(nn.Module):
         if (outputs := self.example_outputs()) is not None:
             record["example_outputs"] = outputs
         return dict(self.state_dict()), record
-
-    @staticmethod
-    def from_record(tensors: dict[str, Tensor], record: Record) -> Predictor:
-        with torch.random.fork_rng(devices=[]):
-            model = new_predictor(Architecture(**record["architecture"]), Schema.model_validate(record["schema"]))
-        if name := misfit(tensors, model.state_dict()):
-            raise InputError(
-                f"the saved weights do not fit this network, as at '{name}': pass --model or --plugins as in training"
-            )
-        model.load_state_dict(tensors)
-        expected = record.get("example_outputs")
-        found = expected and model.example_outputs()
-        if expected and found and not np.allclose(found, expected, rtol=0, atol=1e-3 * np.abs(expected).max()):
-            raise InputError(
-                "the saved weights fit this --model, but it computes something else with them than the trained "
-                "network did: pass the model as it was in training"
-            )
-        return model.eval()
 
     def example_outputs(self) -> list[float] | None:
         """Of a user's own network on a fixed graph. Its code is not saved, so these tell whether it is the same."""
@@ -311,8 +345,3 @@ class Predictor(nn.Module):
     def invariant_between(self, batch: Blocks, pairs: Pattern) -> Tensor:
         assert self.edge_mask is not None
         return self.edge_mask.weigh(self.edge_mask.between_seeds(batch, pairs))
-
-
-def new_predictor(architecture: Architecture, schema: Schema) -> Predictor:
-    """Build the network for a plain graph, or the one that the schema's kind of store supplies."""
-    return store_kind().new_model(architecture, schema) if schema.extension else Predictor(architecture, schema)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
@@ -32,5 +33,5 @@ class Query:
     group: Group = field(default_factory=Group)  # its workers share the work, and each gets all the rows
     fanout: tuple[int, ...] = ()  # with none, every neighbour counts
     embeddings: bool = False  # a table of them then follows the predictions
-    labels: Tensor | None = None  # the known ones around each node of the view, for a model that reads them
+    labels: NodeRows | None = None  # the model's `label_inputs`
     summaries: SummaryCache = field(default_factory=SummaryCache)

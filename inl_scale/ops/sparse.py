@@ -256,6 +256,13 @@ def first(rows: Tensor, count: int) -> Tensor:
     return rows if rows.shape[0] == count else rows[:count]
 
 
+def first_rows(x: Rows, count: int) -> Rows:
+    if isinstance(x, Tensor):
+        return first(x, count)
+    kept = (x.pattern.row < count).nonzero().flatten()
+    return SparseRows(Pattern(x.pattern.row[kept], x.pattern.col[kept], (count, x.pattern.shape[1])), x.values[kept])
+
+
 def as_matrix(x: Rows) -> np.ndarray | sp.csr_matrix:
     """For NumPy's and SciPy's linear algebra."""
     if isinstance(x, SparseRows):

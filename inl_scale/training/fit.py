@@ -34,6 +34,7 @@ from inl_scale.utils.errors import TrainingError
 from inl_scale.utils.tensor_file import prefixed
 
 STEPS_BETWEEN_CHECKS = 10  # the host reads the loss and the clock only this often
+LEARNING = 0.98  # of a constant answer's loss
 
 
 def propose(trainer: Trainer, store: Store) -> Proposal:
@@ -69,6 +70,7 @@ class Fit:
         self.proposer = proposer_of(METHODS[config.method])
         self.position = Position()
         self.best = Best()
+        self.constant_loss = self.group.share_object(trainer.context.node_loss.of_a_constant_answer())
         self.out_of_time = False
         self.saved_at = time.monotonic()
 
@@ -136,8 +138,15 @@ class Fit:
         return (
             done < self.config.epochs
             and not self.out_of_time
-            and done - best.epoch < (self.config.patience or math.inf)
+            and (
+                done - (best.rose_at or best.epoch) < (self.config.patience or math.inf) or not self._has_begun_to_learn
+            )
         )
+
+    @property
+    def _has_begun_to_learn(self) -> bool:
+        """Whether the training loss has left the plateau of a constant answer, where validation is only noise."""
+        return any(line["loss"] < LEARNING * self.constant_loss for line in self.position.history)
 
     def goes_on(self) -> bool:
         self.running = {name: self.trainers[name] for name, best in self.bests.items() if self.has_patience(best)}

@@ -59,7 +59,8 @@ class Trainer:
         self.objective = OBJECTIVES[str(config.objective)](config, self.source.count).to(self.group.device, model.dtype)
         decay = config.weight_decay / model.schema.task.terms_in_the_loss
         self.optimization = Optimization(
-            [each | {"weight_decay": decay} for each in model.parameter_groups(config.lr)], config
+            [{"weight_decay": decay * each.pop("decay_scale", 1)} | each for each in model.parameter_groups(config.lr)],
+            config,
         )
         self.optimizer = self.optimization.optimizer
         self.average = WeightAverage(model, config.average_steps)

@@ -15,17 +15,20 @@ from inl_scale.graph.known_labels import KnownLabels
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
+from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import open_view
 from inl_scale.loader.padded import can_be_padded
+from inl_scale.loader.plan import plan_pass
 from inl_scale.methods.context import Context
 from inl_scale.methods.known_shares import with_even_shares
-from inl_scale.methods.method import Candidate
+from inl_scale.methods.method import PLAIN, Candidate
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, SOURCES, architecture_of, can_be_stacked
+from inl_scale.models.building import new_predictor
 from inl_scale.models.growing import take_weights
-from inl_scale.models.predictor import BACKBONES, Architecture, Predictor, new_predictor
+from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of
 from inl_scale.ops.layers import seed_torch
@@ -34,17 +37,19 @@ from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.executor import Executor, RecomputingExecutor
 from inl_scale.training.fixed_shapes import FixedShapeExecutor
 from inl_scale.training.loop import Trainer
-from inl_scale.training.sizes import sized_for
+from inl_scale.training.sizes import ensemble_shape, is_ensemble
 from inl_scale.training.threaded import ThreadedExecutor
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.registry import MODULE, recipe_part
 from inl_scale.utils.start_up import importing
+from inl_scale.utils.tensor_file import section
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
     from inl_scale.loader.views import ViewSource
 
 _OF_THE_MASKS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths"}
+FITTED_NODES = 4096  # on which the inputs' quantiles are measured
 LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
 
 
@@ -99,15 +104,12 @@ def _source(store: Store, view: View, model: Predictor, config: Config, group: G
     with importing():  # PyG is slow to import, and a driver of Ray's workers has no need of it
         from inl_scale.loader.views import ViewSource
 
-    nodes = store.labelled(TRAIN)
     if store.extension:
         source: ViewSource = store_kind().new_source(store, view, model, group.device)
     else:
         source = ViewSource(view, group.device, config.sampler, by_layer=sampling_for(view, config, group) == "layer")
         source.padded_fanout = config.fanout[: config.layers] if takes_fixed_shapes(model, view, config, group) else ()
         source.with_edge_attr = model.reads_edge_attr
-    if model.reads_labels:
-        source.labels = KnownLabels.of(store, view, nodes).inputs(view, torch.as_tensor(nodes).to(view.device), group)
     return source
 
 
@@ -141,20 +143,42 @@ def new_trainer(
 
     The model has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
     """
-    config = sized_for(store, config)
     seed_torch(key_of(config.seed, "weights"), group.device)
     architecture = architecture_of(config)
+    if is_ensemble(store, config):
+        shape = ensemble_shape(store, schema, config)
+        if inherited:  # its weights fix all but the number of values in each column
+            categories = {
+                name: max(count, shape["categories"].get(name, 0)) for name, count in inherited.categories.items()
+            }
+            shape = inherited.model_dump(include=set(shape)) | {"categories": categories}
+        architecture = architecture.model_copy(update=shape)
     if inherited:
         masks = inherited.model_dump(include=_OF_THE_MASKS)
         architecture = architecture.model_copy(update={name: value for name, value in masks.items() if value})
     model = new_predictor(architecture, schema).to(group.device)
-    if earlier:
-        take_weights(model, earlier)
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
     nodes = store.labelled(TRAIN)
     source = _source(store, view, model, config, group)
     loader = _loader(source, nodes, config, group)
+    known = KnownLabels.of(store, view, nodes) if model.reads_labels or architecture.members else None
+    if known and not snapshot:
+        plan = plan_pass(at_most(nodes, FITTED_NODES), 512, config.seed, "inputs")
+        model.fit_inputs(view, known, map(loader.blocks_of, plan), group)
+    if earlier:
+        take_weights(model, earlier)
+    if snapshot:  # the labels are spread by the fitted inputs that it holds
+        buffers = dict(model.named_buffers())
+        model.load_state_dict(
+            {
+                name: each
+                for name, each in section(snapshot.tensors, f"{PLAIN}.model.").items()
+                if name in buffers and each.shape == buffers[name].shape
+            },
+            strict=False,
+        )
+    source.labels = model.training_inputs(view, known, group) if known else None
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     node_loss.users = recipe_part("loss", config.loss)

@@ -22,6 +22,7 @@ from inl_scale.training.selection import Standing
 class Best(Standing):
     epoch: int = 0
     model: bytes = b""
+    rose_at: int = 0  # the epoch that first reached this score
 
 
 class Validator:
@@ -30,7 +31,8 @@ class Validator:
     ) -> None:
         self.evaluator = evaluator
         self.weight = weight
-        self.targets = schema.targets(evaluator.store, evaluator.store.labelled(VALID))
+        self.nodes = evaluator.store.labelled(VALID)
+        self.targets = schema.targets(evaluator.store, self.nodes)
         self.has_rivals = has_rivals
 
     def judge(self, trainer: Trainer, epoch: int, best: Best) -> tuple[float | None, Best]:
@@ -41,16 +43,25 @@ class Validator:
         share = evaluator.group.share_object
         score = None
         by_fold = []
+        rose_at = epoch
         if len(self.targets):
-            predictions = evaluator.predictions(model, VALID)
+            tables = evaluator.over_subgraphs(
+                model,
+                VALID,
+                self.nodes,
+                lambda part: model.validation_tables(part.view, part.wanted, part.query(model)),
+            )
+            predictions = model.fit_to_validation(tables, self.targets, self.weight, evaluator.group).cpu().numpy()
             if not np.isfinite(predictions).all():
                 raise DivergenceError("the predictions")
             task = model.schema.task
             if task.scores_decisions:
                 task = task.tuned(predictions, self.targets)
             score = share(task.score(predictions, self.targets, self.weight))
-            if best.score is not None and merit(score, task.metric) <= merit(best.score, task.metric):
+            if best.score is not None and merit(score, task.metric) < merit(best.score, task.metric):
                 return score, best
+            if score == best.score:  # the later weights win a tie, but it earns no more patience
+                rose_at = best.rose_at or best.epoch
             if self.has_rivals:
                 by_fold = share(fold_scores(task, predictions, self.targets, self.weight))
             model.schema = model.schema.with_task(task.tuned(predictions, self.targets))
@@ -62,4 +73,4 @@ class Validator:
             environments=trainer.source.distinct_table,
             eval_fanout=evaluator.fanout,
         )
-        return score, Best(score, by_fold, epoch, saved.to_bytes())
+        return score, Best(score, by_fold, epoch, saved.to_bytes(), rose_at)

@@ -1,4 +1,4 @@
-"""The rounds of `auto`: all candidates, shifts made in the labelled data, and the chosen ones with validation too."""
+"""The rounds of `auto`: all candidates, held-out communities, and the chosen ones with validation too."""
 
 from __future__ import annotations
 
@@ -16,14 +16,12 @@ from torch import Tensor
 from inl_scale.apps.auto.communities import can_stand_in, with_communities_held_out
 from inl_scale.apps.auto.ensemble import Ensemble, Finished
 from inl_scale.apps.auto.kept_model import KeptModel
-from inl_scale.apps.auto.made_shifts import MOST_LABELLED, known_nodes, made_shifts, share_moved
 from inl_scale.apps.auto.portfolio import ADAPTING, candidates, without_validation
 from inl_scale.apps.auto.tabular_models import TabularModel
 from inl_scale.apps.auto.trials import Trial, outcomes
 from inl_scale.apps.commands.printing import fraction
 from inl_scale.apps.commands.run_folder import read_history
 from inl_scale.apps.commands.settings import AutoOptions
-from inl_scale.apps.diagnostics.profile import MadeShift
 from inl_scale.config.resources import Resources
 from inl_scale.config.run import Config
 from inl_scale.config.training import Budget
@@ -51,6 +49,7 @@ _NOT_FOR_CANDIDATES = {"minutes", "workers", "min_workers", "storage", "start_fr
 SHARE_FOR_TRAINING = 0.95
 SHARE_FOR_RETRAINING = 0.45
 FEWEST_TO_ADAPT_TO = 100  # nodes
+MOST_PREDICTED = 6000  # nodes, for their class shares
 NO_TIME = "no time was left"
 
 
@@ -99,22 +98,17 @@ class Search:
             )
         return {name: found[name] for name in choices or found}
 
-    def _made_shifts(self) -> list[MadeShift]:
-        if time.time() >= self.deadline:
-            return []
-        return made_shifts(Evaluator(self.store, self.group, self.options.transductive), self.schema, self.options.seed)
-
     def _moved_shares(self) -> float | None:
         """How far the classes that self-training gives the target lie from training's, in total variation."""
         store = self.store
-        target = np.setdiff1d(np.arange(store.num_nodes), known_nodes(store))
+        target = np.setdiff1d(np.arange(store.num_nodes), np.union1d(store.labelled(TRAIN), store.labelled(VALID)))
         if store.test_sets:
             target = np.sort(np.concatenate([store.members(name) for name in store.test_sets]))
         if ADAPTING not in self.ensemble.candidates or len(target) < FEWEST_TO_ADAPT_TO:
             return None
         evaluator = Evaluator(store, self.group, self.options.transductive)
-        predictions = evaluator.rows(self.ensemble.candidates[ADAPTING].model, None, at_most(target, MOST_LABELLED))[0]
-        return share_moved(predictions.cpu().numpy().mean(axis=0), self.schema.task.constant_answer())
+        predictions = evaluator.rows(self.ensemble.candidates[ADAPTING].model, None, at_most(target, MOST_PREDICTED))[0]
+        return float(np.abs(predictions.cpu().numpy().mean(axis=0) - self.schema.task.constant_answer()).sum() / 2)
 
     def run(self) -> dict[str, Any]:
         """The result of the model that the folder then holds."""
@@ -128,7 +122,6 @@ class Search:
             raise TrainingError(f"every candidate failed. The first: {self.left_out[0]}")
         if ensemble.needs_communities:
             self._judge_apart([name for name in label_free if name in ensemble.candidates])
-        shifts = self._made_shifts()
         ensemble.moved_shares = self._moved_shares()
         # Which fit carries over to another domain is partly luck, and only validation there can tell.
         if not ensemble.validates_elsewhere:
@@ -137,8 +130,7 @@ class Search:
         saved, choice = self._verdict()
         evaluator = Evaluator.of(saved, self.store, self.group)
         finish(saved, evaluator, self.options.seed)
-        added = {"score_apart": choice["validation"]["score_apart"], "shifts": [each.model_dump() for each in shifts]}
-        saved.attachments["profile"]["validation"] |= added
+        saved.attachments["profile"]["validation"]["score_apart"] = choice["validation"]["score_apart"]
         # The first look at the test nodes.
         result = evaluator.results(saved.model) | choice | {"left_out": self.left_out}
         return self.kept.offer_final(saved, result | {"seconds": time.time() - self.started})

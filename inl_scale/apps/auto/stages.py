@@ -51,7 +51,7 @@ def _problem(kind: type[TabularModel], evaluator: Evaluator, schema: Schema, con
     store = evaluator.store
     view = View(store, schema, store.tier_of(TRAIN, config.transductive), getattr(torch, config.dtype))
     narrower = Narrower.fit(view, kind.components)
-    model = kind(schema, narrower, config.neighbour_labels, {})
+    model = kind(schema, narrower, bool(config.neighbour_labels), {})
 
     cells = model.width + 4 * len(schema.task.classes)
     nodes = at_most(store.labelled(TRAIN), MOST_CELLS // cells)

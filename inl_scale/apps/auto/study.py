@@ -13,10 +13,10 @@ import pyarrow as pa
 from inl_scale.apps.auto.ranges import trial_settings
 from inl_scale.apps.auto.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.apps.auto.trials import Trial, run_trials
-from inl_scale.apps.commands.defaults import methods_to_compare, suited_to
 from inl_scale.apps.commands.run_folder import read_history
 from inl_scale.apps.commands.settings import CompareOptions
 from inl_scale.apps.commands.spreadsheets import write_table
+from inl_scale.apps.relational.methods import methods_to_compare, suited_to
 from inl_scale.config.run import Config
 from inl_scale.engines.launch import wants_ray
 from inl_scale.graph.manifest import VALID

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize as unit_length
 
-from inl_scale.graph.known_labels import HOPS, label_width
-from inl_scale.graph.node_tables import full_block, map_nodes, neighbour_means, rows_at
+from inl_scale.graph.known_labels import HOPS, KnownLabels, label_width
+from inl_scale.graph.node_tables import NodeRows, full_block, map_nodes, neighbour_means
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
@@ -109,11 +109,11 @@ class Examples:
 class Summaries:
     """Of every node of one view."""
 
-    def __init__(self, view: View, model: TabularModel, labels: Tensor | None, group: Group) -> None:
+    def __init__(self, view: View, model: TabularModel, labels: NodeRows | None, group: Group) -> None:
         self.view = view
         self.narrower = narrower = model.narrower
         (own,) = map_nodes(view, view.all_nodes(), lambda chunk: (narrower(view.features(chunk)),), group)
-        self.tables = model.tables(view, own, group)
+        self.tables: list[Tensor | NodeRows] = [*model.tables(view, own, group)]
         if labels is not None:
             self.tables.append(labels)
 
@@ -149,8 +149,7 @@ class TabularModel:
         def predictions(chunk: Tensor) -> tuple[Tensor]:
             return (self.schema.task.predictions(self.outputs(summaries.of(chunk))),)
 
-        (table,) = map_nodes(view, nodes, predictions, query.group)
-        return (rows_at(table, nodes),)
+        return map_nodes(view, nodes, predictions, query.group, compact=True)
 
     def takes_whole_view(self, view: View) -> bool:
         return False
@@ -187,7 +186,14 @@ class TabularModel:
 
     @property
     def hops_needed(self) -> int | None:
-        return subgraph_radius(self.schema, self.hops, self.reads_degrees, HOPS[-1] * self.reads_labels)
+        return subgraph_radius(self.schema, self.hops, self.reads_degrees, self.label_hops)
+
+    @property
+    def label_hops(self) -> int:
+        return HOPS[-1] * self.reads_labels
+
+    def label_inputs(self, view: View, nodes: Tensor, known: KnownLabels | None, group: Group) -> NodeRows | None:
+        return NodeRows(nodes, known.inputs(view, nodes, group)) if known and self.reads_labels else None
 
     def rows(self, evaluator: Any, split: str | None, nodes: np.ndarray, embeddings: bool) -> tuple[Tensor, ...]:
         return evaluator.local_rows(self, split, nodes, embeddings)

@@ -13,13 +13,13 @@ from typing import Any
 from inl_scale.apps.auto.auto import Search, config_of
 from inl_scale.apps.auto.kept_model import finished_result
 from inl_scale.apps.commands.applying import point_out_chance
-from inl_scale.apps.commands.defaults import suited_to
 from inl_scale.apps.commands.leaderboard import leaderboard
 from inl_scale.apps.commands.loaded import load_model
 from inl_scale.apps.commands.preflight import prepare
 from inl_scale.apps.commands.run_folder import RUN_FILES, SCHEMA_FILE, reading_to_resume
 from inl_scale.apps.commands.settings import AutoOptions
 from inl_scale.apps.commands.starting import point_out_unread
+from inl_scale.apps.relational.methods import suited_to
 from inl_scale.apps.tables.opening import opened
 from inl_scale.apps.tables.recipe import Reading
 from inl_scale.config.base import flag
@@ -125,7 +125,7 @@ def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun
         if reading and choices:
             reading.schema.check_split(store)
             point_out_unread(None, store)
-        schema = prepare(store, plain)
+        _, schema = prepare(store, plain)
         stack.enter_context(exclusive(out / ".lock", f"{out} is in use by a run in progress: wait for it"))
         stack.enter_context(limited_threads(options.cpus_per_worker))
         summarised = bool(store.manifest.origin.get("options", {}).get("edge_summaries"))

@@ -9,13 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from inl_scale.apps.commands.defaults import suited_to
 from inl_scale.apps.commands.preflight import check_backbone, prepare
 from inl_scale.apps.commands.progress import Display
 from inl_scale.apps.commands.settings import BenchmarkOptions
 from inl_scale.apps.commands.user_model import checked_for_user_model
 from inl_scale.apps.datasets.catalog import GENERATORS
 from inl_scale.apps.diagnostics.report.pages import REPORT_FILE, has_our_report, write_benchmark_page
+from inl_scale.apps.relational.methods import suited_to
 from inl_scale.apps.tables.opening import opened
 from inl_scale.config.resources import Resources
 from inl_scale.config.run import Config
@@ -87,7 +87,7 @@ def run_benchmark(data: Any, out: Path, base: Config, options: BenchmarkOptions)
         opened(placed_data, None, base) as store,
     ):
         base = resolve(suited_to(store, base))
-        schema = prepare(store, base)
+        base, schema = prepare(store, base)
         base = checked_for_user_model(base, schema)
         rows: list[dict[str, Any]] = []
         result = {"rows": rows} | _description(store, base, options)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from inl_scale.apps.auto.made_shifts import Structure, expected_change, signature_of
 from inl_scale.apps.commands.applying import opened_for
 from inl_scale.apps.commands.settings import CheckOptions
 from inl_scale.apps.diagnostics.attachment import attached_share, profile_of
@@ -84,13 +83,8 @@ def _judged_group(
     if validation.score is None or len(nodes) < FEWEST_NODES:
         return columns, others, []
     is_shifted = any(finding.shift > SHIFTED for finding in columns + others)
-    change = 0.0
-    if validation.shifts:
-        store = evaluator.store
-        signature = signature_of(Structure(store, store.last_tier), store, nodes, predictions, task)
-        change = expected_change(validation.shifts, signature)
     is_apart = attached is not None and attached < 0.5
-    return columns, others, expected_range(task, validation, predictions, is_shifted, is_apart, change)
+    return columns, others, expected_range(task, validation, predictions, is_shifted, is_apart)
 
 
 def judged(saved: SavedModel, profile: Profile, store: Store, groups: list[np.ndarray], group: Group) -> dict[str, Any]:

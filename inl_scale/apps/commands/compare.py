@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.apps.auto.study import STUDY_FILE, Study
-from inl_scale.apps.commands.defaults import suited_before_import
 from inl_scale.apps.commands.preflight import check_backbone, prepare
 from inl_scale.apps.commands.run_folder import reading_to_resume
 from inl_scale.apps.commands.settings import CompareOptions
 from inl_scale.apps.commands.user_model import checked_for_user_model
 from inl_scale.apps.diagnostics.report.pages import REPORT_FILE, write_comparison_page
+from inl_scale.apps.relational.methods import suited_before_import
 from inl_scale.apps.tables.opening import opened
 from inl_scale.config.run import Config
 from inl_scale.engines.placing import placed

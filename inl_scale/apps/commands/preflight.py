@@ -9,13 +9,14 @@ from inl_scale.apps.tables.data_warnings import data_warnings
 from inl_scale.config.base import flag
 from inl_scale.config.run import Config
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.schema import Schema, fit_schema, has_classes
+from inl_scale.graph.schema import Schema, has_classes
 from inl_scale.graph.store import Store
 from inl_scale.loader.extensions import require_extension
 from inl_scale.loader.plan import FEWEST_SEEDS, MOST_RARE, step_count
 from inl_scale.methods.environments import known_environments
 from inl_scale.methods.table import METHODS, needs_second_derivatives, resolve, splits_steps, unused_settings
 from inl_scale.models.predictor import BACKBONES
+from inl_scale.training.sizes import settle
 from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.machine import usable_memory
@@ -71,11 +72,10 @@ def _check_model_fits(config: Config, schema: Schema) -> None:
         )
 
 
-def prepare(store: Store, config: Config) -> Schema:
-    """Fit the schema, refuse what cannot be trained, and point out what will hurt."""
+def _check_trainable(store: Store, config: Config, schema: Schema) -> None:
+    """Refuse what cannot be trained, and point out what will hurt."""
     if config.sampler != "compiled":
         require_extension(config.sampler)
-    schema = fit_schema(store, config, config.transductive, config.reads_x_as_given)
     nodes = store.labelled(TRAIN)
     _check_model_fits(config, schema)
     if METHODS[config.method] is SELF_TRAINING and not has_classes(schema):
@@ -102,4 +102,10 @@ def prepare(store: Store, config: Config) -> Schema:
             f"Without validation and test nodes, the training nodes keep {seen / all_edges:.0%} of their edges. "
             "--transductive lets training see those nodes' features and edges, never their labels."
         )
-    return schema
+
+
+def prepare(store: Store, config: Config) -> tuple[Config, Schema]:
+    """Settle the defaults that follow the data, and check the result."""
+    config, schema = settle(store, config)
+    _check_trainable(store, config, schema)
+    return config, schema

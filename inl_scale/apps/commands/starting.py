@@ -21,7 +21,7 @@ from inl_scale.utils.registry import import_plugins
 
 # A new optimiser's first steps shake the weights, and without a mean so short a run could end below where it began.
 _SHORT_RUN = {"patience": 3, "average_steps": 20}
-_OF_THE_MODEL = ("backbone", "hidden", "layers", "heads", "neighbour_labels", "mask_network", "mask_hidden")
+_OF_THE_MODEL = ("backbone", "members", "hidden", "layers", "heads", "neighbour_labels", "mask_network", "mask_hidden")
 
 
 def earlier_model(config: Config) -> Predictor:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.apps.commands.applying import point_out_chance
-from inl_scale.apps.commands.defaults import suited_before_import, suited_to
 from inl_scale.apps.commands.loaded import load_model
 from inl_scale.apps.commands.mirror import Mirror
 from inl_scale.apps.commands.preflight import check_backbone, point_out_unused, prepare
@@ -19,6 +18,7 @@ from inl_scale.apps.commands.progress import Display
 from inl_scale.apps.commands.run_folder import CONFIG_FILE, RunFolder
 from inl_scale.apps.commands.starting import earlier_model, going_on, paced, point_out_unread
 from inl_scale.apps.commands.user_model import check_recipe, checked_for_user_model
+from inl_scale.apps.relational.methods import suited_before_import, suited_to
 from inl_scale.apps.tables.opening import opened
 from inl_scale.apps.tables.recipe import Reading
 from inl_scale.config.resources import Resources
@@ -27,13 +27,12 @@ from inl_scale.config.training import Budget
 from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
-from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve, with_user_model
 from inl_scale.training.events import EpochsDone, Event
 from inl_scale.training.job import TrainingJob
-from inl_scale.training.sizes import sized_for
+from inl_scale.training.sizes import settle
 from inl_scale.utils.console import notice
 from inl_scale.utils.machine import is_follower
 from inl_scale.utils.registry import USER_MODEL, using_model
@@ -74,14 +73,11 @@ def run_training(
     local = part_of_study is not None
     config = resolve(config)
     check_recipe(config)
-    schema = (
-        fit_schema(store, config, config.transductive, config.reads_x_as_given) if local else prepare(store, config)
-    )
+    config, schema = (settle if local else prepare)(store, config)
     config = checked_for_user_model(config, schema, is_quiet=local)
     if part_of_study and part_of_study.retraining_epochs:  # after the schema, so that both runs read alike
         store = store.with_validation_in_training()
         config = config.changed(epochs=part_of_study.retraining_epochs)
-    config = sized_for(store, config)
     folder = RunFolder(out)
     with folder.claimed(resume):
         mirror = Mirror(config.storage, folder) if config.storage else None

@@ -25,13 +25,13 @@ def promised_score(task: Task, predictions: np.ndarray) -> float | None:
 
 
 def expected_range(
-    task: Task, validation: Validation, predictions: np.ndarray, is_shifted: bool, is_apart: bool, made_change: float
+    task: Task, validation: Validation, predictions: np.ndarray, is_shifted: bool, is_apart: bool
 ) -> list[float]:
     """Around validation's score, moved by half of the change in the promised score.
 
     The promise tends to overstate a change, so the other half counts as doubt, beside the noise of the two samples
     and what a shift can cost without leaving a trace. For nodes apart from the labels, the range also takes in the
-    score on held-out communities, and it always takes in the `made_change` of the made shifts that are like them.
+    score on held-out communities.
     """
     assert validation.score is not None
     promised = promised_score(task, predictions)
@@ -42,7 +42,7 @@ def expected_range(
     half_width = math.hypot(noise, untraced, half_change)
     centre = validation.score + half_change
     lowest = -math.inf if task.metric == "r2" else 0.0
-    ends = [centre - half_width, centre + half_width, validation.score + made_change]
+    ends = [centre - half_width, centre + half_width]
     if is_apart and validation.score_apart is not None:
         ends.append(validation.score_apart)
     return np.clip([min(ends), max(ends)], lowest, math.inf if is_an_error else 1).tolist()

@@ -15,7 +15,6 @@ from inl_scale.apps.diagnostics.omission import Omission, redrawn
 from inl_scale.apps.relational.network import LinkedPredictor
 from inl_scale.apps.relational.occlusion import TreeOcclusion
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
-from inl_scale.graph.known_labels import HOPS
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.subgraph import Subgraph
@@ -50,7 +49,7 @@ class _GraphOcclusion:
         self, evaluator: Evaluator, model: LocalModel, split: str | None, nodes: np.ndarray, fanout: tuple[int, ...]
     ) -> None:
         view = evaluator.view_for(model, split)
-        hops = max(model.hops, HOPS[-1] * model.reads_labels)
+        hops = max(model.hops, model.label_hops)
         wanted = torch.as_tensor(nodes, device=view.device)
         excerpt = _surroundings(view, wanted, hops, fanout)
         self.model = model

@@ -67,14 +67,6 @@ class DegreeProfile(BaseModel):
         )
 
 
-class MadeShift(BaseModel):
-    """Some labelled nodes that were held out, and a quick linear model's scores on them."""
-
-    name: str
-    signature: list[float]
-    score: float
-
-
 class Validation(BaseModel):
     """How the model did there, and how its predictions looked."""
 
@@ -85,7 +77,6 @@ class Validation(BaseModel):
     mean: list[float]  # of the predictions
     attached: float | None  # the share with known labels within reach, for a model that reads them
     score_apart: float | None = None  # on communities that were held out, where `auto` did that
-    shifts: list[MadeShift] = []  # the first is the random one
 
 
 class Profile(BaseModel):

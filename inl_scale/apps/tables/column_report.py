@@ -41,6 +41,8 @@ def edge_reports(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnRe
         roles[edges.weight] = ("the weight", "--weight, --ignore")
     if edges.time:
         roles[edges.time] = ("the time", "--edge-time")
+    if edges.kind_column:
+        roles[edges.kind_column] = (f"{len(edges.kinds)} kinds of edge", "--ignore")
     numeric = edges.numeric_columns()
     reports = []
     overlooked = []
@@ -57,7 +59,7 @@ def edge_reports(edges: EdgeTable, summarised: list[str]) -> tuple[list[ColumnRe
             reports.append(unused_report("edges", name, why))
             overlooked.append(name)
         else:
-            reports.append(unused_report("edges", name, Unused("no quantity", "--edge-time")))
+            reports.append(unused_report("edges", name, Unused("no quantity or kind", "--categorical, --edge-time")))
     if not overlooked:
         return reports, []
     listed = ", ".join(f"'{name}'" for name in overlooked[:8])

@@ -15,13 +15,15 @@ from inl_scale.apps.tables.kinds import is_named_like_an_id, is_row_index
 from inl_scale.apps.tables.numbers import decimal_mark, looks_numeric, read_numbers
 from inl_scale.apps.tables.options import TableOptions
 from inl_scale.apps.tables.reader import read_sheets
-from inl_scale.apps.tables.sheet import Sheet, mask_of, matches
+from inl_scale.apps.tables.sheet import Sheet, is_text, mask_of, matches
 from inl_scale.apps.tables.shifts import Times, edge_tiers, tier_ends
-from inl_scale.graph.adjacency import Edges
+from inl_scale.graph.adjacency import MOST_KINDS, Edges
 from inl_scale.graph.ids import id_order
 from inl_scale.graph.splits import Splits
 from inl_scale.utils.errors import InputError
 
+_MOST_VALUES = 1000  # of a column that gives kinds; more are names, dates or free text
+_FEWEST_OF_A_KIND = 5  # edges, on average
 _WIDEST_LIST = 20  # columns; a wider table of bare numbers is a matrix
 
 
@@ -43,6 +45,8 @@ class EdgeTable:
         if not options.weight and self.weight in self.ignored:
             self.weight = None
         taken = {*self.ends, self.weight, self.time, *self.ignored}
+        self.kind_column: str | None = None
+        self.kinds: list[str] = []  # as column=value
         self.others = [name for name in sample.names if name not in taken and not is_row_index(name)]
 
     def _find_ends(self, sample: Sheet) -> list[str]:
@@ -133,7 +137,55 @@ class EdgeTable:
         """Those that are no end, weight, time or id. A headerless list's columns could be anything."""
         sample = self.sample
         named = [] if sample.headerless and not self.options.edge_summaries else self.others
+        named = [name for name in named if name not in self._named_as_categories]
         return [name for name in named if not is_named_like_an_id(name) and looks_numeric(sample.cells(name))]
+
+    @property
+    def _named_as_categories(self) -> list[str]:
+        return [name for name in map(self.sample.find, self.options.categorical) if name in self.others]
+
+    def _kinds_in(self, sheet: Sheet, column: str) -> pa.Array:
+        return pc.binary_join_element_wise(column, sheet.text(sheet.require(column, "a header")).cast(pa.string()), "=")
+
+    def _holds_words(self, name: str) -> bool:
+        cells = self.sample.cells(name)
+        is_plain = is_text(cells.type) or pa.types.is_dictionary(cells.type)
+        return is_plain and not is_named_like_an_id(name) and not looks_numeric(cells)
+
+    def find_kinds(self, splits: Splits) -> None:
+        """Choose the column of kinds and its commonest values, from the edges that training sees."""
+        asked = self._named_as_categories
+        if len(asked) > 1:
+            raise InputError(
+                f"--categorical names {len(asked)} columns of {self.options.edges}, and an edge has one kind: join them"
+            )
+        candidates = asked or [name for name in self.others if not self.sample.headerless and self._holds_words(name)]
+        counts: dict[str, Counter[str]] = {name: Counter() for name in candidates}
+        seen = splits.seen_in_training()
+        for sheet, source, target in self._sheets_and_ends() if candidates else ():
+            visible = seen[source] & seen[target]
+            if self.time:
+                visible &= self._tiers(Times.read(sheet, self.time, self.options.decimal), splits) == 0
+            for name in list(counts):
+                found = self._kinds_in(sheet, name).filter(visible).drop_null().value_counts()
+                counts[name].update(dict(zip(*(found.field(part).to_pylist() for part in (0, 1)))))
+                if not asked and len(counts[name]) > _MOST_VALUES:
+                    del counts[name]
+        for name, own in counts.items():
+            if asked or 1 < len(own) <= own.total() / _FEWEST_OF_A_KIND:
+                ranked = sorted(own, key=lambda kind: (-own[kind], kind))
+                self.kind_column = name
+                self.kinds = sorted(ranked[:MOST_KINDS])
+                if rare := ranked[MOST_KINDS:]:
+                    share = sum(own[kind] for kind in rare) / own.total()
+                    self.warnings.append(
+                        f"{self.options.edges}: {len(rare):,} rare values of '{name}', in {share:.1%} of the rows, "
+                        f"are read as one, since there may be {MOST_KINDS} kinds of edge."
+                    )
+                return
+
+    def _tiers(self, times: Times, splits: Splits) -> np.ndarray:
+        return edge_tiers(times, tier_ends(self.options, splits), splits.tier_count - 1)
 
     def unknown_ids(self) -> pa.Array:
         """The ends that the node table lacks, sorted so that the order of the edges does not matter."""
@@ -172,12 +224,15 @@ class EdgeTable:
                 sheet.refuse(~(edges.weight >= 0), self.weight, problem)
             if self.time:
                 times = Times.read(sheet, self.time, options.decimal)
-                edges.tier = edge_tiers(times, tier_ends(options, splits), splits.tier_count - 1)
+                edges.tier = self._tiers(times, splits)
                 if not times.known().all():
                     problem = f"the edge has no time in '{self.time}', so no split sees it"
                     self.warnings.append(sheet.complaint(~times.known(), self.time, problem) + ".")
                 own_tiers.update(np.unique(edges.tier[times.known()]).tolist())
                 reaches_later_nodes |= bool(node_tier[source].any() or node_tier[target].any())
+            if self.kind_column and self.kinds:
+                kinds = pc.index_in(self._kinds_in(sheet, self.kind_column), pa.array(self.kinds))
+                edges.kind = kinds.fill_null(-1).to_numpy()
             if features:
                 edges.features = np.stack([read_numbers(sheet, name, mark) for name in features], axis=1)
             yield edges

@@ -99,6 +99,11 @@ class _Import:
         nodes.x, nodes.features = side_by_side(self._column_features(kinds, seen) + self._matrix_features(seen))
         edge_features = self._edge_features(nodes_have_features=nodes.x is not None)
 
+        if self.earlier:
+            self.edges.kind_column = self.earlier.kind_column
+            self.edges.kinds = self.earlier.edge_kinds
+        else:
+            self.edges.find_kinds(splits)
         rules = self.sheet.rules
         unsaid = _OF_THESE_FILES if options.edge_summaries else {*_OF_THESE_FILES, "edge_summaries"}
         recipe = Recipe(
@@ -112,6 +117,8 @@ class _Import:
             format=self.earlier.format if self.earlier else rules.format,
             split=self.split_rule,
             spelling=self.spelling,
+            kind_column=self.edges.kind_column,
+            edge_kinds=self.edges.kinds,
         )
         edge_reports, edge_warnings = column_report.edge_reports(self.edges, edge_features)
         self.report.columns = [
@@ -130,6 +137,7 @@ class _Import:
             edge_features=edge_features,
             edge_attr=[name for name in edge_features if name != self.edges.weight],
             edge_summaries=bool(options.edge_summaries),
+            edge_kinds=self.edges.kinds,
             rules=rules,
             origin=recipe.model_dump(mode="json"),
             report=self.report,
@@ -223,7 +231,10 @@ class _Import:
         return kinds
 
     def _judged_kinds(self, seen: np.ndarray) -> dict[str, ColumnKind]:
-        judge = ColumnJudge(self.sheet, self.options, seen)
+        of_the_nodes = [
+            name for name in self.options.categorical if self.sheet.find(name) or not self.edges.sample.find(name)
+        ]
+        judge = ColumnJudge(self.sheet, self.options.changed(categorical=of_the_nodes), seen)
         kinds = {}
         for name in self.sheet.names:
             if name in self.reports:

@@ -25,7 +25,9 @@ class TableOptions(ReadingSettings):
     split: str | None = setting(None, "column of train, valid or a test set's name (default: split)")
     env: str | None = setting(None, "column of known domains (default: env)")
     ignore: Names = setting((), "columns that are not features")
-    categorical: Names = setting((), "columns to read as categories, though they look like numbers")
+    categorical: Names = setting(
+        (), "columns to read as categories, though they look like numbers; in the edge table, as kinds of edge"
+    )
     numeric: Names = setting((), "columns to read as numbers, though they look like ids or row numbers")
     text: Names = setting((), "columns to read as free text")
     max_categories: int = setting(

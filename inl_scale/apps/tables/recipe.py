@@ -29,6 +29,8 @@ class Recipe(BaseModel):
     format: int = added(2)
     split: SplitRule | None = added(None)  # if it was invented
     spelling: dict[str, Spelling] = added({})  # of 'nodes' and of 'edges'
+    kind_column: str | None = added(None)  # of the edge table
+    edge_kinds: list[str] = added([])
 
     @property
     def rules(self) -> ReadingRules:

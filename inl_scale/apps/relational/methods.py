@@ -1,4 +1,4 @@
-"""The defaults that depend on the data, and the methods that linked tables do not take."""
+"""The methods and settings that apply to linked tables."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from inl_scale.apps.relational.importing.opening import holds_linked_tables
 from inl_scale.config.base import flag
 from inl_scale.config.run import Config
 from inl_scale.graph.store import Store
-from inl_scale.graph.summary import summary_width
 from inl_scale.methods.table import METHODS, SOURCES
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.registry import MODULE
 
-MOST_SUMMARY_BYTES = 1 << 30
 _NOT_FOR_LINKED_TABLES = ("backbone", "compile", "directed", "neighbour_labels", "sampler", "transductive")
 
 
@@ -34,7 +32,7 @@ def _for_linked_tables(config: Config) -> Config:
         raise InputError("--sampling layer does not apply to linked tables: use latest or uniform")
     for name in _NOT_FOR_LINKED_TABLES:
         default = Config.default_of(name)
-        if getattr(config, name) not in (default, MODULE):
+        if getattr(config, name) not in (default, False, "gcn", MODULE):
             raise InputError(f"{flag(name)} does not apply to linked tables: drop it")
     return config.changed(environment_source=source)
 
@@ -54,12 +52,4 @@ def suited_to(store: Store, config: Config) -> Config:
         return _for_linked_tables(config)
     if config.sampling == "latest":
         raise InputError(f"--sampling latest needs linked tables, and {store.name} is one graph: use uniform or layer")
-    is_unnamed = "backbone" not in config.model_fields_set and not METHODS.named(config.method).fitter
-    if is_unnamed and store.manifest.edge_attr:
-        config = config.changed(
-            backbone="edge-gated", hidden=config.hidden if "hidden" in config.model_fields_set else 64
-        )
-    summary_bytes = 4 * summary_width(store.features.width) * store.num_nodes
-    if "mask_network" not in config.model_fields_set and summary_bytes > MOST_SUMMARY_BYTES:
-        return config.changed(mask_network="own")
     return config
