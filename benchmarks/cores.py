@@ -8,11 +8,11 @@ import os
 import time
 
 import torch
-from harness.trainers import train_epoch, trainer_for
 
 from benchmarks import steps
 from benchmarks.common import PROTEINS, markdown, publish, race, saved, store_of, with_machine
 from benchmarks.processes import in_new_process
+from harness.trainers import train_epoch, trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.utils.machine import usable_cores

@@ -7,11 +7,10 @@ import json
 import sys
 from collections import Counter
 
-from harness.trainers import trainer_for
-
 from benchmarks.common import PROTEINS
 from benchmarks.steps import EXACT
 from harness import mock_gpu
+from harness.trainers import trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 

@@ -15,13 +15,13 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from harness.trainers import never_waits, take_steps, trainer_for
 from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 import inl_scale
 from benchmarks import steps
 from benchmarks.common import PROTEINS, markdown
+from harness.trainers import never_waits, take_steps, trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 

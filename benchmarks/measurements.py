@@ -15,12 +15,12 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from harness.trainers import trainer_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inl_scale
 from benchmarks import steps
 from benchmarks.common import PROTEINS, ROOT, WORK, race
+from harness.trainers import trainer_for
 from inl_scale.apps.commands.run_folder import read_history
 from inl_scale.apps.commands.train import run_training
 from inl_scale.config.run import Config

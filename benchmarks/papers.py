@@ -6,13 +6,13 @@ python -m benchmarks.papers table6 --size full                 # any other, by n
 
 import numpy as np
 import torch
-from harness.trainers import train_epoch, trainer_for
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 from torch_geometric.explain import Explainer, GNNExplainer
 
 import inl_scale
 from benchmarks.common import markdown, publish
 from benchmarks.studies import SEVEN, main
+from harness.trainers import train_epoch, trainer_for
 from inl_scale.apps.auto.statistics import spread_of
 from inl_scale.apps.commands.printing import comparison_rows, difference, points
 

@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness.trainers import trainer_for
 
 import inl_scale
 from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, with_machine
 from benchmarks.processes import in_new_process
+from harness.trainers import trainer_for
 from inl_scale.apps.commands.run_folder import read_history
 from inl_scale.graph.store import Store
 

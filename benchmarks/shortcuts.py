@@ -19,8 +19,7 @@ import inl_scale
 from benchmarks.auto import METRICS, UNEVEN, data_of, mean_test
 from benchmarks.common import DOCS, PROTEINS, interval, markdown, publish, saved
 from benchmarks.studies import main
-from inl_scale.invariance import corrections, guard
-from inl_scale.methods.inl_plus import method as gating
+from inl_scale.invariance import corrections
 
 FIRST_SEED = 20  # the rules were developed on lower ones
 GAPS = {f"{base}, r = {ratio}": {"base": base, "ratio": ratio} for base in ("cora", "citeseer") for ratio in (0.7, 0.9)}
@@ -75,7 +74,7 @@ PARTS = {
     "inl, no penalty": (INL | {"penalty": 0}, None),
     "inl-plus": VARIANTS["inl-plus"],
     "inl-plus, no feature gate": ({"feature_mask": False}, None),
-    "inl-plus, no projection": ({}, _altered("fit_feature_gate", _no_projection)),
+    "inl-plus, no projection": ({}, _altered("fit_fixed_features", _no_projection)),
     "inl-plus, no edge gate": ({"edge_mask": False}, None),
 }
 

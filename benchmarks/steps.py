@@ -3,10 +3,10 @@
 import time
 
 import torch
-from harness.trainers import batches_by_environment, trainer_for
 
 from benchmarks.common import race
 from harness.pyg_peer import PygPeer
+from harness.trainers import batches_by_environment, trainer_for
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 

@@ -126,7 +126,7 @@ def predict(run: Location, data: Any, out: Location | None = None, **options: An
         from inl_scale.apps.commands.predict import prediction_table, write_predictions
 
     if out is None:
-        return prediction_table(load_saved(Path(run), parsed), data, parsed)
+        return prediction_table(load_saved(Path(run), parsed.changed(shortcuts="auto")), data, parsed)
     write_predictions(Path(run), data, out, parsed)
     return out if "://" in str(out) else Path(out)
 

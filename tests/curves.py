@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 from harness.trainers import trained_by_the_core
-
 from inl_scale.graph.store import Store
 from tests.graphs import shifted_store, toy_store
 

@@ -11,7 +11,6 @@ import torch
 import inl_scale
 from harness.processes import run
 from inl_scale.apps.auto import trials
-from inl_scale.apps.auto.communities import some_communities
 from inl_scale.apps.auto.tabular_models import lightgbm_threads
 from inl_scale.config.run import Config
 from inl_scale.engines.job import usable_gpus

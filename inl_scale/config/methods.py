@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from inl_scale.config.base import Among, Settings, setting
 from inl_scale.utils import applications
+
+Shortcuts = Literal["auto", "keep", "remove"]
 
 
 class MethodSettings(Settings):
     method: str = setting(
-        "inl-plus", f"erm, irm, vrex, groupdro, eerm, gil, inl, inl-plus, {', '.join(applications.METHODS)}"
+        "inl", f"erm, irm, vrex, groupdro, eerm, gil, inl, inl-plus, {', '.join(applications.METHODS)}"
     )
-    environments: int = setting(
-        3, "K, the number of environments; inl-plus finds its own", ge=1, search=Among((2, 3, 4))
-    )
+    environments: int = setting(3, "K, the number of environments", ge=1, search=Among((2, 3, 4)))
     environment_source: str | None = setting(
         None, "class-conditional, modularity, kmeans, known, random or single (default: the method's)"
     )
@@ -21,14 +23,18 @@ class MethodSettings(Settings):
         None, "lambda; eerm's beta; groupdro's step (default: the method's; see --penalty-share)", ge=0
     )
     even_shares: bool | None = setting(
-        None, "take the class shares of env out of the loss (default: inl-plus does where they differ)"
+        None, "take the label priors of env out of the loss (default: in the robust model, where they differ)"
+    )
+    shortcuts: Shortcuts = setting(
+        "auto",
+        "where a shortcut is found: auto trains a model that uses it and one that does not; keep or remove trains one",
     )
     edge_mask: bool = setting(True, "use the method's edge mask")
     feature_mask: bool = setting(True, "use the method's feature mask")
 
 
 class InlSettings(Settings):
-    as_published: bool = setting(False, "inl as in the paper, with no guard and no corrections")
+    as_published: bool = setting(False, "inl as in the paper, with no shortcut detector")
     penalty_share: float = setting(
         0.1,
         "with no --penalty, lambda adapts so that the penalty's gradient is this share of the risk's",

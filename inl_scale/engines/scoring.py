@@ -43,8 +43,9 @@ class PredictionJob(EvaluationJob):
         nodes = chosen_nodes(store, (), None) if self.nodes is None else self.nodes
         chunks = in_chunks(evaluator, saved.model, np.array_split(nodes, group.size)[group.rank], self.embeddings)
         if self.parts:
-            task = saved.model.schema.task
-            self.parts.write(attempt, group.rank, (prediction_rows(store, task, own, rows[0]) for own, rows in chunks))
+            self.parts.write(
+                attempt, group.rank, (prediction_rows(store, saved.model, own, rows[0]) for own, rows in chunks)
+            )
             group.any(False)  # waits for every part
             return attempt
         start = 0

@@ -21,7 +21,7 @@ from inl_scale.utils.files import exclusive
 _DRAFT = ".inl-scale-draft"
 _INCOMING = ".inl-scale-incoming"
 _ARRAY_FILE = (
-    r"(ind(ptr|ices)|degree|weight|strength|row|split|domain|y|x|x_\w+|truth_\w+|entity\w*|time)\.bin"
+    r"(ind(ptr|ices)|degree|weight|edge_\w+|strength|row|split|domain|y|x|x_\w+|truth_\w+|entity\w*|time)\.bin"
     r"|(table|link)\d+_\w+\.(bin|arrow)"
 )
 

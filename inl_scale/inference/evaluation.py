@@ -17,6 +17,7 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View, home_for
 from inl_scale.inference.domains import DomainStandardiser
+from inl_scale.inference.pair import by_model
 from inl_scale.inference.saved import SavedModel
 from inl_scale.inference.subgraph import Subgraph, in_pieces
 from inl_scale.models.backbone import State
@@ -157,6 +158,7 @@ class Evaluator:
         result: dict[str, Any] = {"metric": task.metric, "scores": {}, "chance": {}, "no_better_than_chance": []}
         by_split = self._predictions_by_split(model, scored)
         for split, nodes in scored.items():
+            task = by_model(model, store, nodes)[0][0].schema.task
             targets = schema.targets(store, nodes)
             predictions = by_split[split]
             result["scores"][split] = task.score(predictions, targets)
@@ -168,4 +170,4 @@ class Evaluator:
             if only is None and split != TRAIN and store.extension:
                 for name, score in store_kind().more_scores(self, model, split).items():
                     result.setdefault(name, {})[split] = score
-        return result | task.decision_rule()
+        return result | schema.task.decision_rule()

@@ -15,33 +15,51 @@ from inl_scale.utils import applications
 
 
 @dataclass
+class Validated:
+    """A model's calibrated predictions on validation. For a robust model, the nodes are drawn by their weights."""
+
+    model: Model
+    predictions: np.ndarray
+    targets: np.ndarray
+
+
+@dataclass
 class Fitted:
     """What the callbacks that run after a fit are given. They add to `saved.attachments`."""
 
     saved: SavedModel
     evaluator: Evaluator
     seed: int
-    valid_predictions: np.ndarray | None  # calibrated
+    validated: list[Validated]  # for a pair, of the ordinary model and then of the robust one
 
 
-def calibrate(model: Model, evaluator: Evaluator, is_member: bool = False) -> np.ndarray | None:
-    """Fit the model's calibration and thresholds on validation, in place, and return its predictions there."""
-    nodes = evaluator.store.labelled(VALID)
-    if not len(nodes):
-        return None
-    targets = model.schema.targets(evaluator.store, nodes)
-    raw = evaluator.predictions(model, VALID)
+def calibrate(
+    model: Model, evaluator: Evaluator, raw: np.ndarray, weight: np.ndarray | None, is_member: bool
+) -> Validated:
+    """Fit the model's calibration and thresholds in place, from its `raw` predictions on validation."""
+    targets = model.schema.targets(evaluator.store, evaluator.store.labelled(VALID))
+    if weight is not None:  # systematic resampling
+        rows = np.searchsorted(weight.cumsum() / weight.sum(), (np.arange(len(weight)) + 0.5) / len(weight))
+        raw = raw[rows]
+        targets = targets[rows]
     task = model.schema.task.as_member() if is_member else model.schema.task
     task = task.calibrated(raw, targets)
     predictions = task.recalibrate(torch.from_numpy(raw).double()).numpy()
     # One worker's figures decide for all.
     model.schema = model.schema.with_task(evaluator.group.share_object(task.tuned(predictions, targets)))
-    return predictions
+    return Validated(model, predictions, targets)
+
+
+def attach(saved: SavedModel, evaluator: Evaluator, seed: int, validated: list[Validated]) -> None:
+    """Let the applications add what they need to a finished model."""
+    for entry in applications.AFTER_FIT if applications.are_installed() else ():
+        applications.load(entry)(Fitted(saved, evaluator, seed, validated))
 
 
 def finish(saved: SavedModel, evaluator: Evaluator, seed: int, is_member: bool = False) -> None:
-    """Calibrate the model, and let the applications attach what they need, unless it is only part of a larger one."""
-    predictions = calibrate(saved.model, evaluator, is_member)
-    if applications.are_installed() and not is_member:
-        for entry in applications.AFTER_FIT:
-            applications.load(entry)(Fitted(saved, evaluator, seed, predictions))
+    """Calibrate a single model. Unless it is only part of a larger one, it then gets its attachments."""
+    validated = []
+    if len(evaluator.store.labelled(VALID)):
+        validated.append(calibrate(saved.model, evaluator, evaluator.predictions(saved.model, VALID), None, is_member))
+    if not is_member:
+        attach(saved, evaluator, seed, validated)

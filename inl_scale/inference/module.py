@@ -25,10 +25,13 @@ class GraphModule(nn.Module):
     Edges are cleaned as at import. With `edge_attr`, `x` may leave out the summaries of the edges, which come last.
     """
 
-    def __init__(self, predictor: Predictor, predict: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, predictor: Predictor, predict: Callable[..., Any] | None = None, hops: int | None = None
+    ) -> None:
         super().__init__()
         self.predict = predict  # from tables, for a model that was loaded from a run
         self.predictor = predictor
+        self.hops = hops  # within which the nodes must lie for `predict` to give the whole graph's answer
         self.features = predictor.schema.features.names
         self.classes = predictor.schema.task.classes
         edges = predictor.schema.edges
@@ -52,10 +55,6 @@ class GraphModule(nn.Module):
         with self.predictor.user_module.recorded_embeddings() as recorded:
             self.predictor.embed(batch)
         return recorded[0]
-
-    @property
-    def hops(self) -> int | None:
-        return self.predictor.hops_needed
 
     def _inputs(self, x: Tensor) -> Tensor:
         """Scaled in float64, so that large numbers keep their precision."""

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from inl_scale.graph.known_labels import UNSCORED, are_unscored
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.pair import by_model
 from inl_scale.models.backbone import State
 from inl_scale.models.model import Model
 from inl_scale.ops.memory import scratch
-from inl_scale.tasks.task import Task, listing
+from inl_scale.tasks.task import listing
 from inl_scale.utils.errors import InputError
 
 _ROWS_AT_ONCE = 1 << 15
@@ -90,8 +91,12 @@ def in_chunks(
         yield chunk, [table[rows].cpu().numpy() for table in tables]
 
 
-def prediction_rows(store: Store, task: Task, nodes: np.ndarray, predictions: np.ndarray) -> pa.Table:
-    return pa.table(store.keys_of(nodes) | task.columns(predictions))
+def prediction_rows(store: Store, model: Model, nodes: np.ndarray, predictions: np.ndarray) -> pa.Table:
+    parts = by_model(model, store, nodes)
+    tables = [pa.table(store.keys_of(nodes[mask]) | own.schema.task.columns(predictions[mask])) for own, mask in parts]
+    if len(tables) == 1:
+        return tables[0]
+    return pa.concat_tables(tables).take(np.argsort(np.concatenate([np.flatnonzero(mask) for _, mask in parts])))
 
 
 def embedding_rows(store: Store, nodes: np.ndarray, embeddings: np.ndarray) -> pa.Table:

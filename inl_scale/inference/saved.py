@@ -9,12 +9,15 @@ from typing import Any
 from torch import Tensor
 
 from inl_scale.graph.schema import Schema
+from inl_scale.inference.evidence import Contrasts
+from inl_scale.inference.pair import ORDINARY, ROBUST, ModelPair
+from inl_scale.invariance.detector import LinearAssignment
 from inl_scale.models.building import predictor_from
 from inl_scale.models.model import Model, Record
 from inl_scale.utils import applications
 from inl_scale.utils.compat import FORMAT
 from inl_scale.utils.errors import InputError
-from inl_scale.utils.tensor_file import pack, unpack
+from inl_scale.utils.tensor_file import pack, section, unpack
 
 MODEL_FILE = "model.safetensors"
 _ENVIRONMENTS = "training_environments"
@@ -23,6 +26,13 @@ _FIX = "copy it again, or restore it from a checkpoint with `inl-scale train --r
 
 def model_from(tensors: dict[str, Tensor], record: Record) -> Any:
     """Rebuild a `Model` of any kind from what its `to_record` gave."""
+    if "pair" in record:
+        ordinary, robust = (
+            model_from(section(tensors, f"{name}."), record["pair"][name]) for name in (ORDINARY, ROBUST)
+        )
+        arrays = {name: each.numpy() for name, each in section(tensors, "assignment.").items()}
+        assignment = LinearAssignment(**arrays) if arrays else None
+        return ModelPair(ordinary, robust, Contrasts(**record["contrasts"]), assignment, record["robust_groups"])
     for key, entry in applications.MODEL_KINDS.items():
         if key in record:
             return applications.load(entry).from_record(tensors, record)

@@ -19,7 +19,7 @@ def principal_components(
 ) -> np.ndarray:
     """[features, at most `width`]: reads the leading ones, by subspace iteration.
 
-    They are those of the gated and scaled features, once the directions in `without` are projected out.
+    They are those of the masked and scaled features, once the directions in `without` are projected out.
     """
     mean = seeds.mean
     units = seeds.units
@@ -55,7 +55,8 @@ class SearchSample:
     def __init__(self, seeds: Seeds) -> None:
         self.seeds = seeds
         width = max(1, min(MOST_COMPONENTS, seeds.total_count // NODES_PER_COMPONENT))
-        self.components = principal_components(seeds, width)
+        # LAPACK fixes no eigenvector's sign, so unlike processors could disagree.
+        self.components = seeds.group.share_object(principal_components(seeds, width))
         self.positions = _even_sample(seeds.labels, stream(seeds.key, "sample"))
         self.x = seeds.rows(lambda x, y: x @ self.components, self.positions)
         self.y = seeds.label_columns(self.positions)

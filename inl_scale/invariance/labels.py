@@ -11,6 +11,7 @@ from torch import Tensor
 
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import peers_in
+from inl_scale.tasks.task import MOST_INDICATORS, commonest
 from inl_scale.utils.errors import InputError
 
 CANDIDATES = 32  # for a classmate, in a task with many labels
@@ -55,6 +56,7 @@ class PygLabels:
 
     classes: range
     cuts: np.ndarray | None = None
+    shown: np.ndarray | None = None  # the commonest classes, where there are too many for a column each
 
     @classmethod
     def fit(cls, y: np.ndarray, group: Group) -> PygLabels:
@@ -67,7 +69,9 @@ class PygLabels:
             raise InputError("some input nodes have no label: give the loader only the labelled training nodes")
         if is_number:
             return cls(range(1), group.share_object(np.quantile(y, np.arange(1, QUANTILE_BINS) / QUANTILE_BINS)))
-        return cls(range(max(2, 1 + max(group.gather_objects(int(y.max(initial=0)))))))
+        classes = range(max(2, 1 + max(group.gather_objects(int(y.max(initial=0))))))
+        counts = np.bincount(y.astype(np.int64), minlength=len(classes))
+        return cls(classes, shown=group.share_object(commonest(counts)) if len(classes) > MOST_INDICATORS else None)
 
     def as_classes(self, targets: np.ndarray) -> np.ndarray:
         if self.cuts is not None:
@@ -77,5 +81,8 @@ class PygLabels:
     def indicators(self, targets: np.ndarray) -> np.ndarray:
         labels = self.as_classes(targets)
         if labels.ndim > 1:
-            return np.hstack([labels.clip(min=0), np.ones((len(labels), 1))])
+            return np.hstack([labels[:, :MOST_INDICATORS].clip(min=0), np.ones((len(labels), 1))])
+        if self.shown is not None:
+            columns = labels[:, None] == self.shown
+            return np.hstack([columns, ~columns.any(axis=1, keepdims=True)]).astype(float)
         return (labels[:, None] == np.arange(len(self.classes) if self.cuts is None else QUANTILE_BINS)).astype(float)

@@ -97,15 +97,6 @@ class Likeness(nn.Module):
 class Masks(Protocol):
     """A model behind learned masks: `Masked`, or the trainer's predictor. None stands for every edge in full."""
 
-    @property
-    def learned_feature_mask(self) -> SoftFeatureMask | None: ...
-
-    def sign_edges(self) -> Likeness | None:
-        """Let the edge mask, if there is one, count likeness against an edge."""
-
-    def invariant_between(self, blocks: Blocks, pairs: Pattern) -> Tensor:
-        """The weights of some edges between seeds."""
-
     def variant_part(self, blocks: Blocks, layers: int) -> tuple[Tensor | None, Fold]:
         """Eq. 3, as constants: what is left out of the edges that `layers` rounds read, and of the features."""
 
@@ -148,21 +139,28 @@ class Masked(nn.Module):
             nn.Linear(in_channels, hidden_channels), nn.ReLU(), edge_mask_output(hidden_channels)
         )
         self.likeness: Likeness | None = None  # with it, the mask has its signs too
+        self.directions: nn.Parameter | None = None  # that are projected out of the features
         self.is_probed = False
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         if f"{prefix}likeness.reader" in state:
             self.sign_edges()
+        if f"{prefix}directions" in state:
+            self.project_out(state[f"{prefix}directions"])
         super()._load_from_state_dict(state, prefix, *args)
-
-    @property
-    def learned_feature_mask(self) -> SoftFeatureMask:
-        return self.features
 
     def sign_edges(self) -> Likeness:
         if self.likeness is None:
             self.likeness = Likeness(len(self.features.logits)).to(self.features.logits)
         return self.likeness
+
+    def project_out(self, directions: Tensor) -> None:
+        """From now on, remove these orthonormal columns from the masked features."""
+        self.directions = nn.Parameter(directions.to(self.features.logits, copy=True), requires_grad=False)
+
+    def _masked_features(self, x: Tensor) -> Tensor:
+        projected = x if self.directions is None else x - x @ self.directions @ self.directions.T
+        return self.features.masked(projected)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edges, lr)
@@ -202,7 +200,7 @@ class Masked(nn.Module):
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
             raise InputError("no edge mask can weigh a sparse matrix: give the model edge_index")
         # A missing value stays missing for the model to fill in, and must not reach the mask's gradient.
-        masked = torch.where(x.isnan(), x, self.features.masked(x.nan_to_num()))
+        masked = torch.where(x.isnan(), x, self._masked_features(x.nan_to_num()))
         if not self.is_probed and len(x) and torch.is_grad_enabled() and not torch.compiler.is_exporting():
             run = partial(self.model, masked.detach().requires_grad_(), edge_index, *args, **kwargs)
             torch.compiler.disable(self._probe)(run, edge_index)  # a decorator would load the compiler at import

@@ -21,7 +21,7 @@ PRICE = 3.0
 
 def _edges_between(seeds: Seeds) -> np.ndarray:
     """[2, some]: uniformly drawn edges whose ends are both seeds, as positions among those."""
-    order = np.argsort(seeds.nodes)
+    order = seeds.order
     graph = seeds.loader.own_source().graph
     into = torch.as_tensor(seeds.nodes, device=graph.degree.device).long()
     count = DRAWN_EDGES * bool(graph.degree[into].any())

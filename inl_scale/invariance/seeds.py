@@ -46,6 +46,11 @@ class Seeds:
         y = as_labels(loader.own_source().labels_of(loader.input_data.node.long()))
         return cls(loader, y, PygLabels.fit(y, group), group)
 
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The positions that sort `nodes`."""
+        return np.argsort(self.nodes)
+
     def label_columns(self, positions: np.ndarray) -> np.ndarray:
         return self.coding.indicators(self.y[positions])
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from inl_scale.invariance.components import SearchSample
+from inl_scale.invariance.detector import search_mixture
 from inl_scale.methods.context import Context
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.ops.keys import stream
@@ -47,3 +49,24 @@ class Known(Random):
             self.keeps_rare_environments = True
             self.count = int(table.max()) + 1
             self.table.copy_(torch.from_numpy(table))
+
+
+class ClassConditional(EnvironmentSource):
+    """The detector's mixture, with the class held fixed. It chooses K itself,
+    and is a single environment where it finds no clear set of them.
+    """
+
+    keeps_rare_environments = False
+    reads_one_graph = True
+    settings_read = ()
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        earlier = context.earlier_environments
+        self.table.copy_(torch.from_numpy(self._search()) if earlier is None else earlier)
+        self.count = int(self.table.max()) + 1
+
+    def _search(self) -> np.ndarray:
+        sample = SearchSample(self.context.seeds)
+        mixture = search_mixture(sample)
+        return np.zeros(len(self.table), np.int32) if mixture is None else sample.table_of(mixture)

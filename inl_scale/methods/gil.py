@@ -27,7 +27,6 @@ _CUT_RANGE = 8.0
 class KMeans(EnvironmentSource):
     """Each worker keeps the embeddings of its own nodes, and centroids come from all-reduced sums."""
 
-    follows_the_model = True
     reads_one_graph = True
     keeps_rare_environments = False
     settings_read = ("environments", "cluster_steps")

@@ -9,15 +9,13 @@ import torch
 from torch import Tensor
 
 from inl_scale.config.run import Config
-from inl_scale.invariance.corrections import Correction
-from inl_scale.invariance.guard import Verdict, look_for_a_shortcut
 from inl_scale.invariance.modularity import ModularityEnvironments
 from inl_scale.invariance.penalty import flat_gradient, variance_over_environments
-from inl_scale.methods.context import Context, HeldOut
-from inl_scale.methods.method import Proposal, Proposer
+from inl_scale.methods.context import Context
+from inl_scale.methods.method import Method
 from inl_scale.methods.objective import Objective
 from inl_scale.methods.source import EnvironmentSource
-from inl_scale.models.predictor import Architecture, Predictor
+from inl_scale.models.predictor import Predictor
 
 FIRST_WEIGHT = 0.01
 MOST_WEIGHT = 1e4  # where the environments agree, no weight reaches the share
@@ -67,7 +65,6 @@ class GradientVariance(Objective):
 
 
 class Modularity(EnvironmentSource):
-    follows_the_model = True
     reads_one_graph = True
     keeps_rare_environments = False
     settings_read = ("environments", "cluster_steps", "balance", "mask_hidden", "as_published")
@@ -84,28 +81,10 @@ class Modularity(EnvironmentSource):
         vars(self)["clustering"] = found.to(context.group.device, context.view.dtype)  # its state is in the next two
         self.network = found.network
         self.optimizer = found.optimizer
-        self.corrections: Correction | None = None
         self.can_cluster = self.count > 1 and context.view.num_entries > 0
 
-    def correct(self, model: Predictor) -> None:
-        context = self.context
-        if context.config.as_published or not self.can_cluster:
-            return
-        earlier = context.earlier_findings
-        if context.earlier_environments is None:
-            verdict = look_for_a_shortcut(context.seeds, self.count)
-        elif earlier["on"]:
-            verdict = Verdict.resumed(context.seeds, earlier["reason"], context.earlier_environments.numpy())
-        else:
-            verdict = Verdict(earlier["reason"])
-        self.corrections = Correction(context.seeds, verdict, model)
-        if shortcut := verdict.shortcut:
-            self.count = len(shortcut.shares.offsets)
-            self.table.copy_(torch.from_numpy(shortcut.table))
-            context.node_loss = context.node_loss.with_logit_adjustment(shortcut.shares, shortcut.table)
-
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
-        if not self.can_cluster or (self.corrections and self.corrections.are_on):
+        if not self.can_cluster:
             return {}
         clustering = self.clustering
         clustering.refreshes = epoch - 1  # a resumed run has made none
@@ -113,28 +92,5 @@ class Modularity(EnvironmentSource):
         self.table.copy_(clustering.infer(self.context.loader, model, config.cluster_steps, config.batch_size))
         return clustering.figures
 
-    def price(self) -> Tensor | None:
-        return self.corrections.price() if self.corrections and self.corrections.shares else None
 
-
-class Guard(Proposer):
-    """It reports the guard's verdict, and keeps validation from rewarding a shortcut."""
-
-    def propose(self, plain: Architecture, source: EnvironmentSource, context: Context, valid: HeldOut) -> Proposal:
-        if not isinstance(source, Modularity) or source.corrections is None:
-            return super().propose(plain, source, context, valid)
-        verdict = source.corrections.verdict
-        findings = {"on": verdict.is_shortcut, "reason": verdict.reason}
-        if not (verdict.is_shortcut and len(valid.nodes)):
-            return Proposal({}, super().propose(plain, source, context, valid).valid_weight, findings)
-        weight = context.group.share_object(verdict.weights_of(valid.read, valid.label_columns))
-        return Proposal({}, weight, findings)
-
-    def outcome(
-        self, proposal: Proposal, chosen: str, scores: dict[str, float | None], plain_result: dict[str, Any]
-    ) -> dict[str, Any]:
-        return {"corrections": proposal.findings} if proposal.findings else {}
-
-    def describe(self, result: dict[str, Any]) -> str | None:
-        found = result.get("corrections")
-        return found and Verdict.in_words(found["reason"], found["on"])
+INL = Method("modularity", "gradient-variance", "soft", "soft", penalties=(1e-4, 1e-2, 1), shortcuts="auto")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.stored_features import some_of
-from inl_scale.invariance.shares import ClassShares
+from inl_scale.invariance.label_priors import LabelPriors
 from inl_scale.ops.blocks import Blocks
 from inl_scale.tasks.task import Task
 from inl_scale.utils.errors import InputError
@@ -38,7 +38,7 @@ class NodeLoss:
         self.offsets: Tensor | None = None  # of each environment's logits
         self.node_weights: Tensor | None = None
 
-    def with_logit_adjustment(self, shares: ClassShares, table: np.ndarray) -> NodeLoss:
+    def with_logit_adjustment(self, shares: LabelPriors, table: np.ndarray) -> NodeLoss:
         """The same loss, with the class shares of the environments in `table` taken out."""
         loss = copy.copy(self)
         device = self.y.device

@@ -21,7 +21,6 @@ class EnvironmentSource(nn.Module):
     table: Tensor
     optimizer: torch.optim.Optimizer | None = None
     splits_seeds = True  # False when every environment sees all the seeds
-    follows_the_model = False  # its environments mean nothing until the model has learned
     reads_one_graph = False  # its features or edges, and so needs a store of one graph
     keeps_rare_environments = True  # by repeating their seeds; otherwise they are merged into others
     settings_read: tuple[str, ...] = ("environments",)
@@ -31,13 +30,6 @@ class EnvironmentSource(nn.Module):
         self.context = context
         self.count = context.config.environments
         self.register_buffer("table", torch.zeros(len(context.nodes), dtype=torch.int32))
-
-    def correct(self, model: Predictor) -> None:
-        """Called once before training, for a method that is `guarded`. It may change the masks and the loss."""
-
-    def price(self) -> Tensor | None:
-        """A term of each step's loss that needs no batch, and is the same on every worker."""
-        return None
 
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
         """Update the table before an epoch. Returns figures for `metrics.jsonl`."""

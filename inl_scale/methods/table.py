@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -14,12 +15,10 @@ from inl_scale.config.run import IMPLIED_BY, Config
 from inl_scale.methods.baselines import GROUP_DRO, IRM, VREX, GroupDro, Irm, Vrex
 from inl_scale.methods.context import Context
 from inl_scale.methods.eerm import EERM, Editors, Eerm
-from inl_scale.methods.environments import Known, Random, Single
+from inl_scale.methods.environments import ClassConditional, Known, Random, Single
 from inl_scale.methods.gil import GIL, KMeans, place_cut
-from inl_scale.methods.inl import GradientVariance, Guard, Modularity
-from inl_scale.methods.inl_plus.class_conditional import ClassConditional
-from inl_scale.methods.inl_plus.method import INL_PLUS, Gates
-from inl_scale.methods.method import Method, Proposer
+from inl_scale.methods.inl import INL, GradientVariance, Modularity
+from inl_scale.methods.method import Method
 from inl_scale.methods.objective import MeanRisk, Objective
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.backbone import Backbone
@@ -54,8 +53,8 @@ _METHODS = {
     "groupdro": GROUP_DRO,
     "eerm": EERM,
     "gil": GIL,
-    "inl": Method("modularity", "gradient-variance", "soft", "soft", penalties=(1e-4, 1e-2, 1), guarded=True),
-    "inl-plus": INL_PLUS,
+    "inl": INL,
+    "inl-plus": replace(INL, shortcuts="remove"),
 }
 OBJECTIVES = Registry("objective", _OBJECTIVES)
 SOURCES = Registry("source of environments", _SOURCES)
@@ -70,10 +69,7 @@ def resolve(config: Config) -> Config:
     source = config.environment_source or method.environments
     objective = config.objective or method.objective
     default_penalty = OBJECTIVES.named(objective).default_penalty
-    if SOURCES.named(source).follows_the_model and proposer_of(method).needs_settled_environments:
-        raise InputError(
-            f"{config.method} needs its environments before training: use --environment-source known, or drop it"
-        )
+    SOURCES.named(source)
     layers = (
         len(config.fanout) if backbone is UserModule else config.layers or backbone.default_layers or len(config.fanout)
     )
@@ -110,7 +106,7 @@ def as_asked(config: Config, flags: Collection[str]) -> Config:
 
 
 def architecture_of(config: Config) -> Architecture:
-    """Of the plain candidate. `config` is resolved."""
+    """Return that of the ordinary model. `config` is resolved."""
     method = METHODS[config.method]
     backbone = BACKBONES[config.backbone]
     learns_edges = config.edge_mask and backbone.reads_edge_weights and backbone.trains_on_edges
@@ -125,15 +121,11 @@ def architecture_of(config: Config) -> Architecture:
     return Architecture.model_validate(config.model_dump(include=set(Architecture.model_fields)) | own)
 
 
-def proposer_of(method: Method) -> Proposer:
-    if method.gated:
-        return Gates()
-    return Guard() if method.guarded else Proposer()
-
-
-def splits_steps(config: Config) -> bool:
-    """Environments that only serve to fit gates leave the steps as ERM's, unless an objective compares them."""
-    return not METHODS[config.method].gated or OBJECTIVES[str(config.objective)] is not MeanRisk
+def shortcut_rule(config: Config) -> str:
+    """Return what the run does about a shortcut: keep it, remove it, or train both models (auto)."""
+    if config.shortcuts != "auto":
+        return config.shortcuts
+    return "keep" if config.as_published else METHODS[config.method].shortcuts
 
 
 def needs_second_derivatives(config: Config) -> bool:
@@ -159,9 +151,9 @@ def unused_settings(config: Config) -> list[str]:
     if any(name in table.added for name, table in zip(names, tables)):  # a user's part may read any
         return []
     read = {setting for name, table in zip(names, tables) for setting in table[name].settings_read}
-    if method.edge_mask or method.gated:
+    if method.edge_mask or shortcut_rule(config) != "keep":
         read.add("edge_mask")
-    if method.feature_mask or method.gated:
+    if method.feature_mask or shortcut_rule(config) != "keep":
         read.add("feature_mask")
     if architecture_of(config).edge_mask:
         read |= {"mask_network", "mask_hidden"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -84,6 +85,17 @@ class Ensemble(Predictor):
         rest, of_the_edge_mask = super().parameter_groups(lr)
         rest["params"] = list(self.feature_mask.parameters()) if self.feature_mask else []
         return [*(group | {"lr": lr} for group in groups), rest, of_the_edge_mask]
+
+    def class_axes(self) -> dict[str, tuple[int, ...]]:
+        has_a_column_each = self.schema.task.centred_width == len(self.schema.task.classes)
+        axes = {}
+        for name in self.state_dict():
+            of_outputs = re.search(
+                r"members\.[^.]+\.(bias|output|numbers|skip|plus_labels)|members\.linear.*words", name
+            )
+            of_labels = has_a_column_each and re.search(r"members\..*_labels\.", name)
+            axes[name] = (-1,) * bool(of_outputs) + (-2,) * bool(of_labels)
+        return {name: own for name, own in axes.items() if own} | {"prior": (-1,)}
 
     @property
     def reads_labels(self) -> bool:

@@ -1,22 +1,22 @@
-"""Masks that are fitted before training and then held, as `inl-plus` does."""
+"""Masks that are fitted before training and then held."""
 
 from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
 
+from inl_scale.invariance.fixed_edges import SIMILARITY_BINS
 from inl_scale.invariance.masks import FeatureMask
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.masks import EdgeMask
 from inl_scale.ops.layers import Fold
 from inl_scale.ops.sparse import Pattern, Rows, sddmm
 
-SIMILARITY_BINS = 101
 SHARPNESS = 3  # a wrong edge costs more than a right one brings, so a doubtful one is worth less than its chance
 
 
 class FixedFeatureMask(FeatureMask):
-    """Scales each feature by its gate, then projects out a few directions."""
+    """Scales each feature by a fixed factor, then projects out a few directions."""
 
     gate: Tensor
     directions: Tensor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -13,23 +14,23 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.models.user_module import user_model
 from inl_scale.utils.errors import InputError
 
-_SEVERAL = -2  # in the place of an axis: the classes lie along more than one
 
-
-def _class_axes(model: Predictor) -> dict[str, int]:
-    """For each tensor that has an axis of classes, which it is. A user's network shows it by growing with them."""
-    axes = {name: -1 for name in model.state_dict() if name.startswith("head_output.")}
+def _class_axes(model: Predictor) -> dict[str, tuple[int, ...]]:
+    """Return the axes of classes in each tensor that has any. A user's network shows them by growing."""
+    axes = model.class_axes()
     if model.user_module is None:
         return axes
     shape = model.user_module.shape
     with torch.random.fork_rng(devices=[]):
         larger = build(user_model(), replace(shape, outputs=shape.outputs + 1)).state_dict()
     for name, tensor in model.user_module.module.state_dict().items():
-        grown = [axis for axis, sizes in enumerate(zip(tensor.shape, larger[name].shape)) if sizes[0] != sizes[1]]
-        if len(grown) > 1 or (grown and tensor.shape[grown[0]] % shape.outputs):
-            axes[f"backbone.module.{name}"] = _SEVERAL
-        elif grown:
-            axes[f"backbone.module.{name}"] = grown[0]
+        grown = tuple(axis for axis, sizes in enumerate(zip(tensor.shape, larger[name].shape)) if sizes[0] != sizes[1])
+        if len(grown) > 1 or (grown and tensor.shape[grown[0]] % shape.outputs) or model.reads_labels:
+            raise InputError(
+                "the classes have changed, and --model mixes them in its layers: train without --start-from"
+            )
+        if grown:
+            axes[f"backbone.module.{name}"] = grown
     return axes
 
 
@@ -45,25 +46,23 @@ def _in_order_of(classes: list[str], old: Tensor, old_classes: list[str], axis: 
 
 
 @torch.no_grad()
-def take_weights(model: Predictor, earlier: Predictor) -> None:
-    """Classes are matched by name. New inputs come last, and start with no say."""
+def take_weights(model: Predictor, earlier: Predictor, spared: Collection[str] = ()) -> None:
+    """Classes are matched by name. New inputs come last, and start with no say. The `spared` tensors stay."""
     classes = model.schema.task.classes
     old_classes = earlier.schema.task.classes
     class_axes = _class_axes(model) if classes != old_classes else {}
-    if classes != old_classes and (earlier.reads_labels and model.user_module or _SEVERAL in class_axes.values()):
-        raise InputError("the classes have changed, and --model mixes them in its layers: train without --start-from")
     old_state = earlier.state_dict()
     for name, tensor in model.state_dict().items():
         old = old_state.get(name)
-        if old is None:
+        if old is None or name in spared or name.startswith("statistics."):
             continue
-        if tensor.ndim > 1:
+        if tensor.ndim > 1 and not name.startswith("backbone.aggregates."):  # new inputs keep their quantiles
             tensor.zero_()
-        if name in class_axes:
-            old = _in_order_of(classes, old, old_classes, class_axes[name], tensor)
+        for axis in class_axes.get(name, ()):
+            old = _in_order_of(classes, old, old_classes, axis, tensor)
         corner = tuple(slice(min(sizes)) for sizes in zip(tensor.shape, old.shape))
         tensor[corner] = old[corner].to(tensor)
-    biases = [name for name in class_axes if name.endswith("bias")]
+    biases = [name for name in class_axes if name.endswith(("bias", "prior"))]
     if biases and len(bias := model.state_dict()[biases[-1]]) == len(classes):
         _keep_calibration(bias, model, earlier)
 

@@ -17,7 +17,7 @@ from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
-from inl_scale.invariance.masks import FeatureMask, Likeness, SoftFeatureMask, parameter_groups
+from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask, parameter_groups
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.edge_gated import EdgeGated
 from inl_scale.models.fixed_masks import FixedFeatureMask, SimilarityMask
@@ -76,6 +76,7 @@ class Architecture(BaseModel):
     # For a network that is sampled in prediction too.
     fanout: tuple[int, ...] = ()
     latest: bool = False
+    is_robust: bool = False  # it was trained against a shortcut
     # Of the default network.
     members: tuple[str, ...] = ()
     has_words: bool = False
@@ -163,18 +164,12 @@ class Predictor(nn.Module):
             self.user_module.weighted_means = True
         return SignedEdgeMask(self.schema.width, self.architecture.mask_hidden)
 
-    def sign_edges(self) -> Likeness | None:
-        if self.edge_mask and self.architecture.edge_mask == "soft":
-            self.architecture = self.architecture.model_copy(update={"edge_mask": "signed"})
-            self.edge_mask = self._signed_edge_mask().to(next(self.edge_mask.parameters()))
-        return self.edge_mask.network.likeness if isinstance(self.edge_mask, SignedEdgeMask) else None
-
-    @property
-    def learned_feature_mask(self) -> SoftFeatureMask | None:
-        return self.feature_mask if isinstance(self.feature_mask, SoftFeatureMask) else None
-
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edge_mask, lr)
+
+    def class_axes(self) -> dict[str, tuple[int, ...]]:
+        """Return the axes of classes in each of its own tensors that has any. The bias of the logits comes last."""
+        return {name: (-1,) for name in self.state_dict() if name.startswith("head_output.")}
 
     @property
     def summariser(self) -> Summariser | None:

@@ -98,15 +98,6 @@ def _sum_bucket(group: Group, bucket: dist.GradBucket) -> torch.futures.Future[T
 _sum_bucket.__annotations__ = {"bucket": dist.GradBucket, "return": torch.futures.Future[Tensor]}
 
 
-def add_gradient(term: Tensor, parameters: Sequence[Tensor]) -> None:
-    """Of a term that is the same on every worker. `backward` would set off DDP's exchange."""
-    if not term.requires_grad:
-        return
-    for parameter, gradient in zip(parameters, torch.autograd.grad(term, parameters, allow_unused=True)):
-        if gradient is not None:
-            parameter.grad = gradient if parameter.grad is None else parameter.grad.add_(gradient)
-
-
 def summing_ddp(model: torch.nn.Module, group: Group) -> torch.nn.Module:
     """DDP that sums the gradients, where by default it averages them."""
     # Workers run unequal numbers of forward passes, so a buffer broadcast in each would hang.

@@ -263,9 +263,9 @@ def first_rows(x: Rows, count: int) -> Rows:
     return SparseRows(Pattern(x.pattern.row[kept], x.pattern.col[kept], (count, x.pattern.shape[1])), x.values[kept])
 
 
-def as_matrix(x: Rows) -> np.ndarray | sp.csr_matrix:
+def as_matrix(x: Rows, dtype: type = np.float64) -> np.ndarray | sp.csr_matrix:
     """For NumPy's and SciPy's linear algebra."""
     if isinstance(x, SparseRows):
-        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values.double()))
-        return sp.csr_matrix((values, (row, col)), x.pattern.shape)
-    return x.double().cpu().numpy()
+        row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values))
+        return sp.csr_matrix((values, (row, col)), x.pattern.shape, dtype)
+    return x.cpu().numpy().astype(dtype, copy=False)

@@ -13,7 +13,8 @@ from inl_scale.config.base import flag
 from inl_scale.config.run import Config
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.methods.method import PLAIN, Candidate, Proposal
+from inl_scale.invariance.detector import LinearAssignment
+from inl_scale.methods.shortcuts import Proposal
 from inl_scale.models.predictor import Architecture
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import Position
@@ -24,70 +25,80 @@ from inl_scale.utils.errors import InputError
 from inl_scale.utils.tensor_file import misfit, pack, prefixed, section, unpack
 
 _BEST = "best_model_file."
-_VALID_WEIGHT = "valid_weight"
+_PROPOSAL = "proposal."
+_NOT_IN_THE_SETTINGS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths", "is_robust"}
+_NOT_IN_THE_SETTINGS |= {"has_words", "knots", "reach", "categories"}
+
+
+def masks_of(architecture: Architecture) -> dict[str, Any]:
+    """Return the fields of an architecture that the settings and the data do not give."""
+    return architecture.model_dump(include=_NOT_IN_THE_SETTINGS)
 
 
 @dataclass
 class Snapshot:
     tensors: dict[str, Tensor]
     position: Position
-    bests: dict[str, Best]  # by candidate
-    proposal: Proposal
+    bests: dict[str, Best]  # by model, as are `masks`
+    masks: dict[str, dict[str, Any]]
+    proposal: Proposal | None
     settings: dict[str, Any]
     trained_on: str
     schema: Schema | None
-    inherited: Architecture | None = None  # of the model that the run started from
     format: int = compat.FORMAT
 
     @property
     def environments(self) -> Tensor:
-        return self.tensors[f"{PLAIN}.source.table"]
+        return self.tensors[f"{next(iter(self.bests))}.source.table"]
 
     def to_bytes(self) -> bytes:
-        files = {
-            _BEST + name: torch.from_numpy(np.frombuffer(best.model, np.uint8).copy())
-            for name, best in self.bests.items()
-        }
-        if self.proposal.valid_weight is not None:
-            files[_VALID_WEIGHT] = torch.from_numpy(self.proposal.valid_weight)
+        arrays = {_BEST + name: np.frombuffer(best.model, np.uint8).copy() for name, best in self.bests.items()}
+        if proposal := self.proposal:
+            own = {"table": proposal.table, "valid_weight": proposal.valid_weight}
+            own |= vars(proposal.assignment) if proposal.assignment else {}
+            arrays |= {_PROPOSAL + name: each for name, each in own.items() if each is not None}
         record = {
             "position": asdict(self.position),
             "bests": {name: asdict(best) | {"model": None} for name, best in self.bests.items()},
-            "others": [(name, each.architecture.model_dump()) for name, each in self.proposal.others.items()],
-            "findings": self.proposal.findings,
+            "masks": self.masks,
+            "findings": self.proposal and self.proposal.findings,
             "settings": self.settings,
             "trained_on": self.trained_on,
             "schema": self.schema and self.schema.model_dump(),
-            "inherited": self.inherited and self.inherited.model_dump(),
         }
-        return pack(self.tensors | files, record, compat.FORMAT)
+        return pack(
+            self.tensors | {name: torch.from_numpy(each) for name, each in arrays.items()}, record, compat.FORMAT
+        )
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the checkpoint") -> Snapshot:
         tensors, record = unpack(payload, compat.FORMAT, where, "delete it to resume from the one before")
+        tensors, record = compat.upgraded_checkpoint(tensors, record)
         bests = {
             name: Best(**best | {"model": tensors.pop(_BEST + name).numpy().tobytes()})
             for name, best in record["bests"].items()
         }
-        weight = tensors.pop(_VALID_WEIGHT).numpy() if _VALID_WEIGHT in tensors else None
-        others = {name: Candidate(Architecture(**each)) for name, each in record["others"]}
-        proposal = Proposal(others, weight, record["findings"])
+        proposal = None
+        if record["findings"] is not None:
+            own = {name: each.numpy() for name, each in section(tensors, _PROPOSAL).items()}
+            assignment = LinearAssignment(own["reader"], own["bias"]) if "reader" in own else None
+            proposal = Proposal({}, {}, own.get("table"), own.get("valid_weight"), assignment, record["findings"])
         schema = Schema.model_validate(record["schema"]) if "schema" in record else None
-        inherited = Architecture(**record["inherited"]) if record.get("inherited") else None
+        position = Position(**record["position"])
         return cls(
             tensors,
-            Position(**record["position"]),
+            position,
             bests,
+            record["masks"],
             proposal,
             record["settings"],
             record["trained_on"],
             schema,
-            inherited,
             record["format"],
         )
 
-    def state_of(self, candidate: str, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
-        return compat.upgraded_state(section(self.tensors, f"{candidate}."), fresh, self.format)
+    def state_of(self, model: str, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+        return compat.upgraded_state(section(self.tensors, f"{model}."), fresh, self.format)
 
     def check_continues(self, config: Config, store: Store, where: object) -> None:
         check_same_data(store, self.trained_on, where)

@@ -1,34 +1,25 @@
-"""Fitting one network: its epochs, its validation, its checkpoints, and at last its scores."""
+"""Fitting a run's networks: their epochs, its validation, its checkpoints, and at last its scores."""
 
 from __future__ import annotations
 
 import math
 import time
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from inl_scale.config.training import Budget
-from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
-from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
 from inl_scale.loader.plan import Step
-from inl_scale.methods.context import HeldOut
-from inl_scale.methods.method import PLAIN, Proposal
-from inl_scale.methods.table import METHODS, proposer_of
-from inl_scale.models.predictor import Architecture
-from inl_scale.training.checkpoint import Snapshot, restore, state_of
+from inl_scale.training.checkpoint import Snapshot, masks_of, restore, state_of
+from inl_scale.training.concluding import Conclusion, describe_shortcuts
 from inl_scale.training.events import BestModel, Channel, Checkpoint, EpochsDone, Event, Notice, Stepped
-from inl_scale.training.loop import Trainer
+from inl_scale.training.models import Models
 from inl_scale.training.progress import DivergenceError, Position, epoch_figures
-from inl_scale.training.selection import choose
-from inl_scale.training.setup import sibling
 from inl_scale.training.validation import Best, Validator
 from inl_scale.utils.errors import TrainingError
 from inl_scale.utils.tensor_file import prefixed
@@ -37,66 +28,46 @@ STEPS_BETWEEN_CHECKS = 10  # the host reads the loss and the clock only this oft
 LEARNING = 0.98  # of a constant answer's loss
 
 
-def propose(trainer: Trainer, store: Store) -> Proposal:
-    """What the method settles before training, with validation in view."""
-    config = trainer.config
-    schema = trainer.model.schema
-    nodes = store.labelled(VALID)
-    view = partial(View, store, schema, store.tier_of(VALID, config.transductive), trainer.model.dtype)
-    domains = None if store.domains is None else store.domains[nodes]
-    valid = HeldOut(view, schema.task, nodes, schema.targets(store, nodes), domains)
-    proposer = proposer_of(METHODS[config.method])
-    if proposer.needs_settled_environments:
-        trainer.refresh(1)
-    return proposer.propose(trainer.model.architecture, trainer.source, trainer.context, valid)
-
-
 class Fit:
-    """Trains a list of models on the same batches, each until its patience runs out. `best` is that of the leader."""
+    """Trains a list of models on the same batches, each until its patience runs out."""
 
-    def __init__(
-        self, trainer: Trainer, store: Store, channel: Channel, budget: Budget, inherited: Architecture | None
-    ) -> None:
-        self.trainer = trainer
+    def __init__(self, models: Models, store: Store, channel: Channel, budget: Budget) -> None:
+        self.trainers = models.trainers
+        self.proposal = models.proposal
         self.store = store
         self.channel = channel
         self.budget = budget
-        self.inherited = inherited
-        self.config = config = trainer.config
-        self.group = trainer.group
+        # The first model's masks decide the environments, and so the batches of all.
+        self.first_name, self.trainer = next(iter(self.trainers.items()))
+        self.config = config = self.trainer.config
+        self.group = self.trainer.group
         self.evaluator = Evaluator(
             store, self.group, config.transductive, resident=config.resident, fanout=config.eval_fanout
         )
-        self.proposer = proposer_of(METHODS[config.method])
+        schema = self.trainer.model.schema
+        self.validators = {
+            name: Validator(self.evaluator, schema, weight) for name, weight in models.valid_weights.items()
+        }
+        self.bests = {name: Best() for name in self.trainers}
+        self.running = self.trainers
         self.position = Position()
-        self.best = Best()
-        self.constant_loss = self.group.share_object(trainer.context.node_loss.of_a_constant_answer())
+        self.constant_loss = self.group.share_object(self.trainer.context.node_loss.of_a_constant_answer())
         self.out_of_time = False
         self.saved_at = time.monotonic()
 
-    def begin(self, snapshot: Snapshot | None) -> None:
-        self.take_up(snapshot.proposal if snapshot else propose(self.trainer, self.store))
-        if snapshot is None:
-            return
-        self.restore(snapshot)
+    @property
+    def best(self) -> Best:
+        return self.bests[self.first_name]
+
+    def resume(self, snapshot: Snapshot) -> None:
+        for name, trainer in self.trainers.items():
+            restore(trainer, snapshot.state_of(name, state_of(trainer)))
+        self.bests = snapshot.bests
         self.position = snapshot.position
         if self.best.model:
             SavedModel.from_bytes(self.best.model)  # which refuses another network with weights of the same shapes
             self.send(BestModel(self.best.model))
         self.send(EpochsDone(self.position.history))
-
-    def take_up(self, proposal: Proposal) -> None:
-        self.proposal = proposal
-        schema = self.trainer.model.schema
-        self.validator = Validator(self.evaluator, schema, proposal.valid_weight, has_rivals=bool(proposal.others))
-        others = {name: sibling(self.trainer, each, proposal.evens_shares) for name, each in proposal.others.items()}
-        self.trainers = {PLAIN: self.trainer} | others
-        self.bests = {name: Best() for name in self.trainers}
-
-    def _leader(self) -> str:
-        return choose(
-            {name: self.bests[name] for name in self.proposal.preference}, self.trainer.model.schema.task.metric
-        )
 
     def run(self) -> None:
         try:
@@ -113,25 +84,14 @@ class Fit:
             ) from None
 
     def result(self) -> dict[str, Any]:
-        """The kept model's scores. This is the first look at the test nodes."""
-        saved = SavedModel.from_bytes(self.best.model)
-        finish(saved, self.evaluator, self.config.seed, is_member=self.budget.splits is not None)
+        """Send the model that the run keeps, and return its scores."""
+        weights = {name: validator.weight for name, validator in self.validators.items()}
+        conclusion = Conclusion(self.bests, weights, self.evaluator, is_member=self.budget.splits is not None)
+        saved, result = conclusion.model_and_result(self.proposal, self.config.seed, self.budget.splits)
         self.send(BestModel(saved.to_bytes()))
-        selection = {"score": self.best.score, "reweighted": self.validator.weight is not None}
-        result = self.evaluator.results(saved.model, self.budget.splits)
-        result |= {"best_epoch": self.best.epoch, "selection": selection}
-        result |= self.outcome(result)
-        if not self.config.quiet and (text := self.proposer.describe(result)):
-            self.send(Notice(text))
+        if "shortcuts" in result and not self.config.quiet:
+            self.send(Notice(describe_shortcuts(result["shortcuts"])))
         return result
-
-    def outcome(self, result: dict[str, Any]) -> dict[str, Any]:
-        of_plain = result
-        leader = self._leader()
-        if leader != PLAIN:
-            of_plain = self.evaluator.results(SavedModel.from_bytes(self.bests[PLAIN].model).model, self.budget.splits)
-        scores = {name: each.score for name, each in self.bests.items()}
-        return self.proposer.outcome(self.proposal, leader, scores, of_plain)
 
     def has_patience(self, best: Best) -> bool:
         done = self.position.epoch - 1
@@ -161,28 +121,17 @@ class Fit:
             self.position.add(name, trainer, figures)
 
     def validate(self) -> dict[str, Any]:
+        """Return the figures for the epoch's line, which are those of the first model that is still training."""
         scores = {}
         for name, trainer in self.running.items():
-            scores[name], self.bests[name] = self.validator.judge(trainer, self.position.epoch, self.bests[name])
-        leader = self._leader()
-        self.best = self.bests[leader]
-        shown = leader if leader in self.running else list(self.running)[-1]
-        line = epoch_figures(self.trainers[shown], self.position.losses[shown]) | {"valid": scores[shown]}
+            scores[name], self.bests[name] = self.validators[name].judge(trainer, self.position.epoch, self.bests[name])
+        shown = next(iter(self.running))
+        line: dict[str, Any] = epoch_figures(self.running[shown], self.position.losses[shown]) | {
+            "valid": scores[shown]
+        }
         for name, trainer in self.running.items():
             trainer.optimization.end_epoch(scores[name])
-        return line | self.proposer.epoch_figures(shown, scores) if len(self.trainers) > 1 else line
-
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Best]]:
-        tensors: dict[str, Tensor] = {}
-        for name, trainer in self.trainers.items():
-            tensors |= prefixed(state_of(trainer), f"{name}.")
-        return tensors, self.bests
-
-    def restore(self, snapshot: Snapshot) -> None:
-        for name, trainer in self.trainers.items():
-            restore(trainer, snapshot.state_of(name, state_of(trainer)))
-        self.bests = snapshot.bests
-        self.best = self.bests[self._leader()]
+        return line | {"model": shown, "valid_by_model": scores} if len(self.trainers) > 1 else line
 
     def _train_epoch(self) -> None:
         """Or the rest of one. It may stop early, if time is up."""
@@ -228,16 +177,18 @@ class Fit:
     def _save(self) -> None:
         checkpoint = None
         if self.group.rank == 0:
-            tensors, bests = self.state()
+            tensors: dict[str, Tensor] = {}
+            for name, trainer in self.trainers.items():
+                tensors |= prefixed(state_of(trainer), f"{name}.")
             snapshot = Snapshot(
                 tensors=tensors,
                 position=self.position,
-                bests=bests,
+                bests=self.bests,
                 proposal=self.proposal,
                 settings=self.config.identity(),
                 trained_on=self.store.fingerprint,
                 schema=self.trainer.model.schema,
-                inherited=self.inherited,
+                masks={name: masks_of(trainer.model.architecture) for name, trainer in self.trainers.items()},
             )
             checkpoint = Checkpoint(self.position.total_steps, snapshot.to_bytes())
         self.channel.save(checkpoint)

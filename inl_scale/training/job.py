@@ -15,13 +15,12 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
-from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable, tf32_products
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.events import Channel
 from inl_scale.training.fit import Fit
-from inl_scale.training.setup import new_trainer
+from inl_scale.training.models import new_models, resumed_models
 
 
 @contextmanager
@@ -54,11 +53,13 @@ class TrainingJob:
             return fitter.fit(store, self.schema, self.config, group, channel, self.budget)
         checkpoint = channel.restart_point() or self.checkpoint
         snapshot = Snapshot.from_bytes(checkpoint) if checkpoint else None
-        earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
-        assert earlier is None or isinstance(earlier, Predictor)
-        inherited = earlier.architecture if earlier else snapshot.inherited if snapshot else None
-        trainer = new_trainer(store, self.schema, self.config, group, snapshot, inherited, earlier)
-        fit = Fit(trainer, store, channel, self.budget, inherited)
-        fit.begin(snapshot)
+        if snapshot:
+            models = resumed_models(store, self.schema, self.config, group, snapshot)
+        else:
+            earlier = SavedModel.from_bytes(self.earlier).model if self.earlier else None
+            models = new_models(store, self.schema, self.config, group, earlier)
+        fit = Fit(models, store, channel, self.budget)
+        if snapshot:
+            fit.resume(snapshot)
         fit.run()
         return fit.result()

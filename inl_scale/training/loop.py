@@ -22,9 +22,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from inl_scale.invariance.penalty import Cells, environment_means
 from inl_scale.loader.plan import Step, StepBatches
 from inl_scale.methods.context import Context
-from inl_scale.methods.table import METHODS, OBJECTIVES, SOURCES, refresh_masks, splits_steps
+from inl_scale.methods.table import OBJECTIVES, SOURCES, refresh_masks
 from inl_scale.models.predictor import Predictor
-from inl_scale.ops.collectives import add_gradient
 from inl_scale.ops.keys import key_of
 from inl_scale.ops.layers import seed_torch
 from inl_scale.ops.sparse import sent
@@ -46,8 +45,6 @@ class Trainer:
         self.loader = context.loader
         # By default for this method: ModularityEnvironments, which clusters what the masks leave out.
         self.source = SOURCES[str(self.config.environment_source)](context).to(self.group.device)
-        if METHODS[self.config.method].guarded:
-            self.source.correct(model)
         self.use(model)
 
     def use(self, model: Predictor) -> None:
@@ -77,10 +74,8 @@ class Trainer:
         return figures
 
     def plan(self, epoch: int) -> list[Step]:
-        """The epoch's steps. Each is a list of micro-batches, and each of those has seeds of one environment."""
-        if splits_steps(self.config):
-            return self.source.plan(epoch)
-        return self.loader.plan(torch.zeros(len(self.context.nodes), dtype=torch.int32), epoch)
+        """Return the epoch's steps. Each is a list of micro-batches, and each of those has seeds of one environment."""
+        return self.source.plan(epoch)
 
     def train(self, steps: list[Step], first_number: int) -> Iterator[Tensor]:
         """Take `steps`, and yield the `FIGURES` of each. The workers' figures add up to the step's."""
@@ -92,8 +87,6 @@ class Trainer:
         self.model.zero_grad()
         with merged_statistics(self.model, self.group), self.executor.conditions():
             figures = self.backward(self.source.edit(self.model, batches), number)
-        if (price := self.source.price()) is not None:
-            add_gradient(price, self.parameters)
         self.optimizer.step()
         self.average.update()
         return figures

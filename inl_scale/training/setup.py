@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from inl_scale.config.run import Config
 from inl_scale.graph.kinds import store_kind
@@ -21,8 +23,7 @@ from inl_scale.inference.evaluation import open_view
 from inl_scale.loader.padded import can_be_padded
 from inl_scale.loader.plan import plan_pass
 from inl_scale.methods.context import Context
-from inl_scale.methods.known_shares import with_even_shares
-from inl_scale.methods.method import PLAIN, Candidate
+from inl_scale.methods.label_priors import with_even_shares
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, SOURCES, architecture_of, can_be_stacked
@@ -33,7 +34,6 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import key_of
 from inl_scale.ops.layers import seed_torch
 from inl_scale.ops.threads import thread_count
-from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.executor import Executor, RecomputingExecutor
 from inl_scale.training.fixed_shapes import FixedShapeExecutor
 from inl_scale.training.loop import Trainer
@@ -42,13 +42,11 @@ from inl_scale.training.threaded import ThreadedExecutor
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.registry import MODULE, recipe_part
 from inl_scale.utils.start_up import importing
-from inl_scale.utils.tensor_file import section
 
 if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
     from inl_scale.loader.views import ViewSource
 
-_OF_THE_MASKS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths"}
 FITTED_NODES = 4096  # on which the inputs' quantiles are measured
 LARGE = 20_000  # nodes; on smaller graphs, layer sampling reaches a score no sooner
 
@@ -130,79 +128,83 @@ def _loader(source: ViewSource, nodes: np.ndarray, config: Config, group: Group)
     )
 
 
+@dataclass
+class Start:
+    """Where a model starts, if not from its settings and fresh weights."""
+
+    masks: dict[str, Any] = field(default_factory=dict)  # changes to its architecture
+    buffers: Mapping[str, Tensor] = field(default_factory=dict)
+    earlier: Predictor | None = None  # whose weights it takes
+    is_resumed: bool = False  # so `buffers` holds all that is fitted before training
+
+
+def _new_model(store: Store, schema: Schema, config: Config, group: Group, start: Start) -> Predictor:
+    seed_torch(key_of(config.seed, "weights"), group.device)
+    shape = ensemble_shape(store, schema, config) if is_ensemble(store, config) else {}
+    changes = shape | start.masks
+    if start.earlier and shape:  # its weights fix all but the number of values in each column
+        earlier = start.earlier.architecture
+        counts = {name: max(count, shape["categories"].get(name, 0)) for name, count in earlier.categories.items()}
+        changes |= earlier.model_dump(include=set(shape)) | {"categories": counts}
+    model = new_predictor(Architecture(**architecture_of(config).model_dump() | changes), schema).to(group.device)
+    for name, buffer in model.named_buffers():
+        if name in start.buffers and start.buffers[name].shape == buffer.shape:
+            buffer.copy_(start.buffers[name])
+    return model
+
+
+def _fit_inputs(model: Predictor, context: Context, known: KnownLabels | None, start: Start) -> None:
+    if known and not start.is_resumed:
+        plan = plan_pass(at_most(context.nodes, FITTED_NODES), 512, context.config.seed, "inputs")
+        model.fit_inputs(context.view, known, map(context.loader.blocks_of, plan), context.group)
+    if start.earlier:
+        take_weights(model, start.earlier, spared=start.buffers)
+
+
+def _known_labels(store: Store, view: View, model: Predictor) -> KnownLabels | None:
+    is_needed = model.reads_labels or model.architecture.members
+    return KnownLabels.of(store, view, store.labelled(TRAIN)) if is_needed else None
+
+
 def new_trainer(
     store: Store,
     schema: Schema,
     config: Config,
     group: Group,
-    snapshot: Snapshot | None = None,
-    inherited: Architecture | None = None,
-    earlier: Predictor | None = None,
+    start: Start | None = None,
+    environments: Tensor | None = None,
 ) -> Trainer:
-    """Build the model, loader and trainer that a resolved `config` describes.
-
-    The model has any masks of the `inherited` architecture, and starts from the weights of the `earlier` model.
-    """
-    seed_torch(key_of(config.seed, "weights"), group.device)
-    architecture = architecture_of(config)
-    if is_ensemble(store, config):
-        shape = ensemble_shape(store, schema, config)
-        if inherited:  # its weights fix all but the number of values in each column
-            categories = {
-                name: max(count, shape["categories"].get(name, 0)) for name, count in inherited.categories.items()
-            }
-            shape = inherited.model_dump(include=set(shape)) | {"categories": categories}
-        architecture = architecture.model_copy(update=shape)
-    if inherited:
-        masks = inherited.model_dump(include=_OF_THE_MASKS)
-        architecture = architecture.model_copy(update={name: value for name, value in masks.items() if value})
-    model = new_predictor(architecture, schema).to(group.device)
+    """Build the model, loader and trainer that a settled `config` describes. A resumed run gives its `environments`."""
+    start = start or Start()
+    model = _new_model(store, schema, config, group, start)
     resident = config.resident if config.sampler == "compiled" else False  # the extensions sample on the host
     view = open_view(store, model, store.tier_of(TRAIN, config.transductive), group, resident)
     nodes = store.labelled(TRAIN)
     source = _source(store, view, model, config, group)
-    loader = _loader(source, nodes, config, group)
-    known = KnownLabels.of(store, view, nodes) if model.reads_labels or architecture.members else None
-    if known and not snapshot:
-        plan = plan_pass(at_most(nodes, FITTED_NODES), 512, config.seed, "inputs")
-        model.fit_inputs(view, known, map(loader.blocks_of, plan), group)
-    if earlier:
-        take_weights(model, earlier)
-    if snapshot:  # the labels are spread by the fitted inputs that it holds
-        buffers = dict(model.named_buffers())
-        model.load_state_dict(
-            {
-                name: each
-                for name, each in section(snapshot.tensors, f"{PLAIN}.model.").items()
-                if name in buffers and each.shape == buffers[name].shape
-            },
-            strict=False,
-        )
-    source.labels = model.training_inputs(view, known, group) if known else None
     balanced = config.class_weight == "balanced"
     node_loss = NodeLoss(schema.task, nodes, schema.targets(store, nodes), balanced, model.dtype, group.device)
     node_loss.users = recipe_part("loss", config.loss)
     domains = None if store.domains is None else store.domains[nodes]
     node_loss = with_even_shares(node_loss, domains) if config.even_shares else node_loss
-    context = Context(config, view, nodes, domains, loader, node_loss, group)
-    if snapshot:
-        context.earlier_environments = snapshot.environments
-        context.earlier_findings = snapshot.proposal.findings
-    trainer = Trainer(model, context, _executor_for(source, config, group))
-    source.summary = model.summaries(view, group)  # only now, since the guard may bring a mask that reads none
-    return trainer
+    context = Context(
+        config, view, nodes, domains, _loader(source, nodes, config, group), node_loss, group, environments
+    )
+    known = _known_labels(store, view, model)
+    _fit_inputs(model, context, known, start)
+    source.labels = model.training_inputs(view, known, group) if known else None
+    source.summary = model.summaries(view, group)
+    return Trainer(model, context, _executor_for(source, config, group))
 
 
-def sibling(plain: Trainer, candidate: Candidate, even_shares: bool = False) -> Trainer:
-    """Of another model, from the same initial weights, with the same loader and environments."""
-    device = plain.group.device
-    seed_torch(key_of(plain.config.seed, "weights"), device)
-    model = Predictor(candidate.architecture, plain.model.schema).to(device)
-    for name, values in candidate.buffers.items():
-        model.get_buffer(name).copy_(torch.from_numpy(values.copy()))
-    trainer = copy.copy(plain)
-    if even_shares:
-        context = plain.context
-        trainer.context = replace(context, node_loss=with_even_shares(context.node_loss, context.domains))
+def sibling(first: Trainer, store: Store, start: Start) -> Trainer:
+    """Build the trainer of another model, which shares the first one's loader, environments and initial weights."""
+    context = first.context
+    # The batches carry what the first model derived from the labels, so this one must derive the same.
+    shared = {name: each for name, each in first.model.named_buffers() if name.startswith("statistics.")}
+    start = replace(start, buffers={**shared, **start.buffers})
+    model = _new_model(store, first.model.schema, first.config, first.group, start)
+    _fit_inputs(model, context, _known_labels(store, context.view, model), start)
+    trainer = copy.copy(first)
+    trainer.context = copy.copy(context)
     trainer.use(model)
     return trainer

@@ -12,28 +12,24 @@ from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from inl_scale.tasks.noise import fold_scores
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import DivergenceError
-from inl_scale.training.selection import Standing
 
 
 @dataclass
-class Best(Standing):
+class Best:
+    score: float | None = None
     epoch: int = 0
     model: bytes = b""
     rose_at: int = 0  # the epoch that first reached this score
 
 
 class Validator:
-    def __init__(
-        self, evaluator: Evaluator, schema: Schema, weight: np.ndarray | None = None, has_rivals: bool = False
-    ) -> None:
+    def __init__(self, evaluator: Evaluator, schema: Schema, weight: np.ndarray | None = None) -> None:
         self.evaluator = evaluator
         self.weight = weight
         self.nodes = evaluator.store.labelled(VALID)
         self.targets = schema.targets(evaluator.store, self.nodes)
-        self.has_rivals = has_rivals
 
     def judge(self, trainer: Trainer, epoch: int, best: Best) -> tuple[float | None, Best]:
         """The score, and the best so far. With no validation, that is the last."""
@@ -42,7 +38,6 @@ class Validator:
         # One worker's figures decide for all, so that rounding can never send them different ways.
         share = evaluator.group.share_object
         score = None
-        by_fold = []
         rose_at = epoch
         if len(self.targets):
             tables = evaluator.over_subgraphs(
@@ -62,8 +57,6 @@ class Validator:
                 return score, best
             if score == best.score:  # the later weights win a tie, but it earns no more patience
                 rose_at = best.rose_at or best.epoch
-            if self.has_rivals:
-                by_fold = share(fold_scores(task, predictions, self.targets, self.weight))
             model.schema = model.schema.with_task(task.tuned(predictions, self.targets))
         saved = SavedModel(
             model=model,
@@ -73,4 +66,4 @@ class Validator:
             environments=trainer.source.distinct_table,
             eval_fanout=evaluator.fanout,
         )
-        return score, Best(score, by_fold, epoch, saved.to_bytes(), rose_at)
+        return score, Best(score, epoch, saved.to_bytes(), rose_at)

@@ -13,6 +13,8 @@ Record = dict[str, Any]
 
 FORMAT = 5  # of the stores, checkpoints and models that this release writes
 _BUILT_IN = "built-in:"  # formats 3 and 4 put it before a name that a user's entry might hide
+RETIRED_CANDIDATES = dict.fromkeys(("residual", "residual+labels", "inl-plus", "smoothed", "edge-gated"), "network")
+_MASKS = ("edge_mask", "feature_mask", "projected_directions", "similarity_widths")
 _FIRST_BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr")
 _FIRST_MANIFEST = (
     "format tier_sizes splits features classes multilabel domains directed metric positive dropped origin arrays files"
@@ -89,11 +91,44 @@ def upgraded_record(record: Record, tensors: Record, format: int) -> Record:
         name = each["backbone"]
         each["is_registered"] = not name.startswith(_BUILT_IN) and (format >= 3 or name not in _FIRST_BACKBONES)
         each["backbone"] = _plain_name(name)
+        each["is_robust"] = each["feature_mask"] == "fixed" or each["edge_mask"] in ("signed", "similarity")
     rankers = {
         name: {"features": features, "text": tensors.pop(f"ranker.{name}").numpy().tobytes().decode()}
         for name, features in record.get("rankers", {}).items()
     }
     return record | {"attachments": {"profile": record.get("profile"), "rankers": rankers}}
+
+
+def upgraded_checkpoint(tensors: Record, record: Record) -> tuple[Record, Record]:
+    """Before format 5, a checkpoint could hold several candidates. The run goes on with the one that was leading."""
+    if record["format"] >= 5:
+        return tensors, record
+    position = record["position"]
+    findings = record["findings"]
+    leader = position["history"][-1].get("strength", "none") if position["history"] else "none"
+    own = {name.removeprefix(f"{leader}."): each for name, each in tensors.items() if name.startswith(f"{leader}.")}
+    masks = dict(record["others"]).get(leader) or record.get("inherited") or {}
+    masks = {name: masks[name] for name in _MASKS if masks.get(name)}
+    if record["settings"]["method"] == "inl-plus":
+        masks = {"edge_mask": None, "feature_mask": None} | masks
+    if findings.get("on") and "model.edge_mask.network.likeness.reader" in own:
+        masks["edge_mask"] = "signed"
+    is_robust = leader != "none" or bool(findings.get("on"))
+    name = "robust" if is_robust else "ordinary"
+    upgraded = {f"{name}.{key}": each for key, each in own.items()}
+    upgraded[f"best_model_file.{name}"] = tensors[f"best_model_file.{leader}"]
+    if findings.get("on"):
+        upgraded["proposal.table"] = own["source.table"].clone()
+    if "valid_weight" in tensors:
+        upgraded["proposal.valid_weight"] = tensors["valid_weight"]
+    found = {"label_priors": {"groups": 0}} if is_robust and findings.get("uneven_shares") else {}
+    losses = {name: position["losses"][leader]} if leader in position.get("losses", {}) else {}
+    return upgraded, record | {
+        "position": position | {"losses": losses},
+        "bests": {name: {key: record["bests"][leader][key] for key in ("score", "epoch")}},
+        "masks": {name: masks | {"is_robust": is_robust}},
+        "findings": found if is_robust or "valid_weight" in tensors else None,
+    }
 
 
 def format_of_settings(settings: Record) -> int | None:
@@ -112,6 +147,8 @@ def upgraded_settings(settings: Record) -> Record:
         for name in ("method", "backbone", "objective", "environment_source")
         if name in kept
     }
+    if "shortcuts" not in kept and (kept.get("method"), kept.get("objective")) == ("inl-plus", "mean-risk"):
+        kept["environment_source"] = "single"  # its environments only served to fit the masks
     return {"as_published": True} | kept
 
 

@@ -1,6 +1,6 @@
 import numpy as np
-from harness.trainers import trainer_for
 
+from harness.trainers import trainer_for
 from inl_scale.inference.evaluation import Evaluator
 from tests.graphs import toy_store
 

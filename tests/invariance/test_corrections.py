@@ -5,19 +5,19 @@ import json
 import numpy as np
 import pytest
 import torch
-from harness.trainers import trainer_for
 from torch_geometric.data import Data
 from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv
 
 import inl_scale
 from examples.own_loop import fit
+from harness.trainers import trainer_for
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.splits import Splits
 from inl_scale.inference.saved import SavedModel
 from inl_scale.invariance.anova import unstable_features
+from inl_scale.invariance.label_priors import LabelPriors
 from inl_scale.invariance.seeds import Seeds
-from inl_scale.invariance.shares import ClassShares
 from tests import oracle
 from tests.graphs import assert_same_run
 
@@ -91,7 +91,7 @@ def test_class_shares_leave_nothing_for_the_environment_to_tell(kind):
     data = shortcut(30_000)
     env, one_hot = data.truth.numpy(), np.eye(3)[data.y]
     y = {"classes": data.y, "labels": one_hot, "numbers": data.y + 0.3 * torch.randn(30_000)}[kind]
-    shares = ClassShares.of(seeds_of(data.x, y), env, 3)
+    shares = LabelPriors.of(seeds_of(data.x, y), env, 3)
     assert shares.are_uneven
     for each in range(3):
         own = env == each

@@ -4,8 +4,8 @@ import importlib.util
 
 import pytest
 import torch
-from harness.trainers import trainer_for
 
+from harness.trainers import trainer_for
 from inl_scale.loader.extensions import ExtensionSampler
 from tests.graphs import assert_same_run, history, toy_store
 from tests.loader.test_samplers import check_sample

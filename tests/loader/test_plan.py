@@ -1,6 +1,6 @@
 import numpy as np
-from harness.trainers import trainer_for
 
+from harness.trainers import trainer_for
 from inl_scale.graph.build import write_store
 from tests.graphs import toy_parts
 

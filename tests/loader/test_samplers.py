@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from harness.trainers import trainer_for
 from scipy import stats
 from torch_geometric.loader import NeighborLoader
 
 import inl_scale
+from harness.trainers import trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.loader.plan import MicroBatch, merge_small, plan_epoch, share_out
 from inl_scale.loader.samplers import CompiledSampler, DeviceSampler

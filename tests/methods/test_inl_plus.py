@@ -3,21 +3,20 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from harness.trainers import trainer_for
 from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 from sklearn.metrics import normalized_mutual_info_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import inl_scale
+from harness.trainers import trainer_for
+from inl_scale.apps.auto.selection import Standing, choose
 from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.invariance.components import _even_sample, principal_components
-from inl_scale.methods.inl_plus.class_conditional import ClassConditional
-from inl_scale.methods.inl_plus.feature_gate import fit_feature_gate
-from inl_scale.methods.method import PLAIN, Proposal
-from inl_scale.training.fit import propose
-from inl_scale.training.selection import Standing, choose
+from inl_scale.invariance.fixed_features import fit_fixed_features
+from inl_scale.methods.environments import ClassConditional
+from inl_scale.methods.shortcuts import Proposal, propose
 from inl_scale.training.setup import sibling
 from tests.graphs import assert_same_run, history, shifted_parts, shifted_store, toy_parts
 from tests.oracle import BACKBONES
@@ -157,7 +156,7 @@ def test_a_resumed_run_does_not_search_again(tmp_path, monkeypatch):
     store = shifted_store(tmp_path / "store", 900)
     calm = inl_scale.train(store, tmp_path / "calm", epochs=3, quiet=True)
     inl_scale.train(store, tmp_path / "run", epochs=1, quiet=True)
-    monkeypatch.setattr("inl_scale.methods.inl_plus.class_conditional.search", lambda *arguments: None)
+    monkeypatch.setattr("inl_scale.methods.environments.search", lambda *arguments: None)
     assert gating_of(inl_scale.train(store, tmp_path / "run", epochs=3, resume=True)) == gating_of(calm)
     assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
 
@@ -240,7 +239,7 @@ def test_the_gate_is_the_dense_analysis_of_variance(tmp_path, monkeypatch):
     nodes, edges = shifted_parts(1500)
     nodes.x = nodes.x @ np.linalg.qr(np.random.default_rng(0).normal(size=(14, 14)))[0]
     trainer = trainer_for(write_store(tmp_path / "store", nodes, edges), method="inl-plus", environment_source="known")
-    fitted = fit_feature_gate(trainer.context.seeds, nodes.domain[:900], 3)
+    fitted = fit_fixed_features(trainer.context.seeds, nodes.domain[:900], 3)
     design = np.hstack([np.eye(3)[nodes.domain[:900]], np.eye(3)[nodes.y[:900]]])
     offsets = np.linalg.lstsq(design, nodes.x[:900].astype(np.float32), rcond=None)[0][:3]
     np.testing.assert_allclose(fitted.offsets, offsets[1:] - offsets[0], atol=1e-8)

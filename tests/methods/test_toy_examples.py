@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from harness.trainers import train_epoch, trainer_for
 
+from harness.trainers import train_epoch, trainer_for
 from inl_scale.config.run import Config
 from inl_scale.methods.table import OBJECTIVES
 from inl_scale.ops.sparse import Pattern, spmm

@@ -1,9 +1,9 @@
 import numpy as np
 import torch
-from harness.trainers import trainer_for
 from torch_geometric.data import Data
 
 import inl_scale
+from harness.trainers import trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from tests import oracle

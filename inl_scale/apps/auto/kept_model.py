@@ -45,10 +45,8 @@ def _is_better(result: dict[str, Any], earlier: dict[str, Any]) -> bool:
     """A search that left out less, and whose candidates are each at least as good as they were."""
     metric = result["metric"]
     scores = {line["name"]: merit(line["valid"], metric) for line in result["candidates"]}
-    is_reweighted_alike = result["validation"]["reweighted_by"] == earlier["validation"]["reweighted_by"]
     lost_ground = any(
-        line["name"] not in scores
-        or (is_reweighted_alike and scores[line["name"]] < merit(line["valid"], metric) - 1e-6)
+        line["name"] not in scores or (scores[line["name"]] < merit(line["valid"], metric) - 1e-6)
         for line in earlier["candidates"]
     )
     return not lost_ground and _progress(result) > _progress(earlier)

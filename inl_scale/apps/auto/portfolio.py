@@ -14,7 +14,7 @@ from inl_scale.graph.store import Store
 from inl_scale.models.predictor import Predictor
 from inl_scale.utils.registry import MODULE, USER_MODEL
 
-STIFF = ("linear", "smoothed")  # the candidates that are least free to follow the training data
+NETWORK = "network"
 ADAPTING = "self-training"
 MOST_PAIRS_SEEN = 400_000  # by a network, over all its epochs
 STEPS_AN_EPOCH = 6  # at least, so that a small graph is not fitted in a handful of steps
@@ -42,54 +42,38 @@ def _linked_candidates(training_nodes: int, of_pairs: bool) -> dict[str, dict[st
     return found | {"network+inl": network | {"method": "inl", "environment_source": "known"}}
 
 
-def candidates(store: Store, schema: Schema, with_labels: bool, adapts: bool = False) -> dict[str, dict[str, Any]]:
+def candidates(
+    store: Store, schema: Schema, with_labels: bool, adapts: bool = False, shortcuts: str = "auto"
+) -> dict[str, dict[str, Any]]:
     """Their settings, the most needed first."""
     nodes = len(store.labelled(TRAIN))
     if store.extension:
         found = _linked_candidates(nodes, bool(tables_of(store).info.target))
     else:
-        found = _graph_candidates(nodes, schema, with_labels, adapts)
+        found = _graph_candidates(schema, with_labels, adapts, shortcuts)
         if store.has_only_degrees:
             found = {name: each | {"degree_features": "relative"} for name, each in found.items()}
     if not USER_MODEL.get():
         return found
-    return {"model": found.get("network", network_settings(nodes)) | {"backbone": MODULE}} | found
+    own = found[NETWORK] if store.extension else network_settings(nodes)
+    return {"model": own | {"backbone": MODULE}} | found
 
 
-def _graph_candidates(nodes: int, schema: Schema, with_labels: bool, adapts: bool) -> dict[str, dict[str, Any]]:
-    network = network_settings(nodes)
-    residual = network | {
-        "backbone": "residual",
-        "degree_features": "relative",
-        "dropout": 0.3,
-        "fanout": (15, 10),
-        "weight_decay": 0.01,
-    }
-    smoothed = network | {"backbone": "smoothed", "dropout": 0.5, "fanout": (1,), "weight_decay": 5e-3}
-    if "accuracy" in schema.task.metrics:  # smoothing pulls every node towards the commonest class
-        smoothed["class_weight"] = "balanced"
+def _graph_candidates(schema: Schema, with_labels: bool, adapts: bool, shortcuts: str) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {
-        "linear": {"method": "linear"},
-        "residual": residual,
+        NETWORK: {"method": "inl", "shortcuts": shortcuts},
         "trees": {"method": "trees"},
-        "inl-plus": {"method": "inl-plus", "backbone": "gcn"},
-        "smoothed": smoothed,
     }
-    if schema.edges:
-        found["edge-gated"] = network | {"backbone": "edge-gated", "scaling": "standard", "dropout": 0.3}
+    found["linear"] = {"method": "linear"}
+    if with_labels:
+        found |= {f"{name}+labels": found[name] | {"neighbour_labels": True} for name in ("trees", "linear")}
     if adapts and has_classes(schema):
         found[ADAPTING] = {"method": "self-training"}
-    if with_labels:
-        found |= {
-            f"{name}+labels": found[name] | {"neighbour_labels": True} for name in ("linear", "trees", "residual")
-        }
     return found
 
 
 def without_validation(settings: dict[str, Any], model: Predictor | TabularModel) -> dict[str, Any] | None:
-    """The settings that train a candidate's `model` again. None if it has gates, since only validation can set them."""
-    if settings["method"] != "inl-plus":
-        return settings
-    assert isinstance(model, Predictor)
-    is_gated = model.architecture.feature_mask or model.architecture.edge_mask
-    return None if is_gated else settings | {"method": "erm"}
+    """Return the settings that train a candidate's `model` again, or None for a robust one, which needs validation."""
+    if model.network and model.network.architecture.is_robust:
+        return None
+    return settings | {"shortcuts": "keep"}

@@ -23,7 +23,7 @@ from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.known_shares import validation_weight, with_even_shares
+from inl_scale.methods.label_priors import validation_weight, with_even_shares
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import BestModel, Channel, EpochsDone

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from inl_scale.apps.auto.ranges import trial_settings
+from inl_scale.apps.auto.selection import Standing, best_first, choose
 from inl_scale.apps.auto.statistics import BASELINE, against_baselines, summarise, verdict
 from inl_scale.apps.auto.trials import Trial, run_trials
 from inl_scale.apps.commands.run_folder import read_history
@@ -23,7 +24,6 @@ from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.methods.table import METHODS, resolve, with_user_model
 from inl_scale.training.checkpoint import check_same_data, check_same_settings
-from inl_scale.training.selection import Standing, best_first, choose
 from inl_scale.utils.errors import InputError, TrainingError
 from inl_scale.utils.files import read_json, write_whole
 from inl_scale.utils.registry import RECIPE

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from inl_scale.apps.auto.selection import Standing, best_first, clearly_better
 from inl_scale.tasks.noise import fold_scores
 from inl_scale.tasks.task import Task
-from inl_scale.training.selection import Standing, best_first, choose, clearly_better
 
 MOST_ERRORS_BEHIND = 2  # standard errors; a mean can hide a poor member on validation, and not under a shift
 ERRORS_ON_ANOTHER_DOMAIN = 6  # its own noise leaves out how much the next domain will differ
@@ -21,21 +21,17 @@ class ValidationSet:
 
     task: Task
     targets: np.ndarray
-    weight: np.ndarray | None = None
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
 
     def part(self, rows: np.ndarray) -> ValidationSet:
-        weight = None if self.weight is None else self.weight[rows]
-        return ValidationSet(
-            self.task, self.targets[rows], weight, {name: own[rows] for name, own in self.predictions.items()}
-        )
+        return ValidationSet(self.task, self.targets[rows], {name: own[rows] for name, own in self.predictions.items()})
 
     def standing(self, *names: str) -> Standing:
         """Of the mean of these candidates."""
         mean = np.mean([self.predictions[name] for name in names], axis=0)
         task = self.task.tuned(mean, self.targets) if self.task.scores_decisions else self.task
-        score = task.score(mean, self.targets, self.weight)
-        return Standing(score, fold_scores(task, mean, self.targets, self.weight))
+        score = task.score(mean, self.targets)
+        return Standing(score, fold_scores(task, mean, self.targets))
 
     def near_the_best(self, eligible: list[str], readers_of_labels: Collection[str], errors: float) -> list[str]:
         """Those within so many standard `errors` of the best, the best first.
@@ -49,11 +45,3 @@ class ValidationSet:
         leader, best = next(iter(ranked.items()))
         names = [name for name in ranked if not clearly_better(best, ranked[name], self.task.metric, errors)]
         return [name for name in names if name in readers_of_labels or leader not in readers_of_labels]
-
-    def chosen(self, near_the_best: list[str], favourite: str | None = None) -> tuple[str, ...]:
-        """All of them: a choice among near equals would follow validation's quirks, and a wide mean is the safer.
-
-        A `favourite` stands alone unless their mean clearly beats it.
-        """
-        choices = [(favourite,), tuple(near_the_best)] if favourite else [tuple(near_the_best)]
-        return choose({chosen: self.standing(*chosen) for chosen in choices}, self.task.metric)

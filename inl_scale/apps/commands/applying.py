@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from inl_scale.apps.auto.blend import Blend
 from inl_scale.apps.auto.tabular_models import TabularModel
@@ -29,11 +32,14 @@ from inl_scale.engines.scoring import EvaluationJob
 from inl_scale.graph.known_labels import UNSCORED, may_be_inputs
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
+from inl_scale.graph.view import CPU
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.pair import ORDINARY, ROBUST, ModelPair, both_of, describe_choices
 from inl_scale.inference.saved import SavedModel
+from inl_scale.models.model import Model
 from inl_scale.ops.collectives import Group
 from inl_scale.tasks.table import has_label
-from inl_scale.tasks.task import listing
+from inl_scale.tasks.task import Task, listing
 from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.machine import is_follower
@@ -48,8 +54,49 @@ def load_saved(run: Path, options: EvaluateOptions) -> SavedModel:
     return as_asked(SavedModel.load(run), options)
 
 
+def pinned(saved: SavedModel, shortcuts: str) -> SavedModel:
+    """Return the run with just the model that `--shortcuts keep` or `remove` names."""
+    model = saved.model
+    if shortcuts == "auto":
+        return saved
+    if not isinstance(model, ModelPair):
+        is_robust = bool(model.network and model.network.architecture.is_robust)
+        if is_robust != (shortcuts == "remove"):
+            kind = "a robust" if is_robust else "an ordinary"
+            notice(
+                f"The run kept only {kind} model, so that is used. `train --shortcuts {shortcuts}` trains the other."
+            )
+        return saved
+    notice(f"Using the {ORDINARY if shortcuts == 'keep' else ROBUST} model, as --shortcuts {shortcuts} asks.")
+    if shortcuts == "keep":
+        return replace(saved, model=model.ordinary)
+    profile = saved.attachments.get("profile")
+    attachments = saved.attachments | {"profile": profile and profile | {"validation": profile["robust_validation"]}}
+    return replace(saved, model=model.robust, attachments=attachments)
+
+
 def as_asked(saved: SavedModel, options: EvaluateOptions) -> SavedModel:
-    return replace(saved, eval_fanout=options.eval_fanout or saved.eval_fanout)
+    """Return a copy, whose settings and choices the caller may change."""
+    saved = pinned(saved, options.shortcuts)
+    model = copy.copy(saved.model)
+    if isinstance(model, ModelPair):
+        model.ordinary = copy.copy(model.ordinary)
+        model.robust = copy.copy(model.robust)
+    return replace(saved, model=model, eval_fanout=options.eval_fanout or saved.eval_fanout)
+
+
+def change_task(model: Model, change: Callable[[Task], Task]) -> None:
+    for each in both_of(model):
+        each.schema = each.schema.with_task(change(each.schema.task))
+
+
+def choose_models(saved: SavedModel, store: Store, device: torch.device = CPU) -> dict[str, dict[str, Any]]:
+    """In a run with two models, let the data choose between them, and say how it did."""
+    if not isinstance(saved.model, ModelPair):
+        return {}
+    choices = saved.model.choose(Evaluator.of(saved, store, Group(device=device)))
+    notice(describe_choices(choices))
+    return choices
 
 
 def _point_out_shifts(findings: list[Finding]) -> None:
@@ -59,7 +106,7 @@ def _point_out_shifts(findings: list[Finding]) -> None:
 
 
 def _check_earlier_labels(saved: SavedModel, store: Store) -> None:
-    model = saved.model
+    model = both_of(saved.model)[0]
     reads_summaries = any(
         isinstance(each, TabularModel) for each in (model.models if isinstance(model, Blend) else [model])
     )
@@ -115,17 +162,19 @@ def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
     saved = load_saved(run, options)
     schema = saved.model.schema
     if options.metric:
-        task = schema.task.model_copy(update={"metric": schema.task.checked_metric(options.metric)})
-        saved.model.schema = schema.with_task(task)
-    job = EvaluationJob(saved.to_bytes(), options.resident)
+        metric = schema.task.checked_metric(options.metric)
+        change_task(saved.model, lambda task: task.model_copy(update={"metric": metric}))
     with opened_for(saved, data, options) as store:
         schema.check_split(store)
-        of_lists = {}
+        more = {}
+        if choices := choose_models(saved, store):
+            more["shortcuts"] = {"used": choices}
+        job = EvaluationJob(saved.to_bytes(), options.resident)
         if options.recommend:
             from inl_scale.apps.relational.recommend import scores_of_lists  # pandas is slow to import
 
-            of_lists["recommendations"] = scores_of_lists(saved, store, options, Group(device=local_device(options)))
-        result = run_job(job, store, options, lambda event: None, run) | of_lists
+            more["recommendations"] = scores_of_lists(saved, store, options, Group(device=local_device(options)))
+        result = run_job(job, store, options, lambda event: None, run) | more
     if undefined := [name for name, score in result["scores"].items() if score is None]:
         notice(
             f"{result['metric']} is undefined on {listing(undefined)}, where the labels are all alike or all unseen."

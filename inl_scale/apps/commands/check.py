@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inl_scale.apps.commands.applying import opened_for
+from inl_scale.apps.commands.applying import opened_for, pinned
 from inl_scale.apps.commands.settings import CheckOptions
 from inl_scale.apps.diagnostics.attachment import attached_share, profile_of
 from inl_scale.apps.diagnostics.columns import SHIFTED, Finding, chance_gap
@@ -23,10 +23,12 @@ from inl_scale.engines.job import local_device
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.pair import ROBUST, ModelPair, both_of, by_model, describe_choices
 from inl_scale.inference.predictions import chosen_nodes, group_by_visible_graph, predict_nodes
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
 from inl_scale.tasks.task import Task
+from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.files import write_whole
 from inl_scale.utils.outputs import check_replaceable, list_files
@@ -51,6 +53,18 @@ def _lost_reach(validation: Validation, attached: float, nodes: int) -> Finding:
     return Finding("known labels", before - attached - chance_gap(validation.nodes, nodes), text)
 
 
+def _broken_shortcuts(choices: dict[str, dict[str, Any]]) -> list[Finding]:
+    return [
+        Finding(
+            "the shortcut",
+            min(1.0, 1 - choice["share_left"]),
+            f"has broken in '{group}': {choice['share_left']:.0%} of it is left, so the robust model predicts there",
+        )
+        for group, choice in choices.items()
+        if choice["model"] == ROBUST
+    ]
+
+
 def _as_record(finding: Finding) -> dict[str, Any]:
     flags = {"counts": finding.shift > SHIFTED, "fault": bool(finding.is_fault), "use": finding.use}
     return {"name": finding.name, "shift": finding.shift, "finding": finding.text} | flags
@@ -68,9 +82,9 @@ def _judged_group(
     saved: SavedModel, profile: Profile, evaluator: Evaluator, nodes: np.ndarray
 ) -> tuple[list[Finding], list[Finding], list[float]]:
     """Findings of the columns, those of the model, and the range of the score to expect, if there is one."""
-    model = saved.model
+    model = by_model(saved.model, evaluator.store, nodes[:1])[0][0]
     task = model.schema.task
-    validation = profile.validation
+    validation = profile.validation if model is both_of(saved.model)[0] else profile.robust_validation
     columns = weighed_findings(profile, evaluator, model, nodes)
     if validation is None:
         return columns, [], []
@@ -90,9 +104,12 @@ def _judged_group(
 def judged(saved: SavedModel, profile: Profile, store: Store, groups: list[np.ndarray], group: Group) -> dict[str, Any]:
     """What `check.json` holds. Each group of nodes is judged alone, so that a large one cannot hide a small one."""
     evaluator = Evaluator.of(saved, store, group)
+    choices = saved.model.choose(evaluator) if isinstance(saved.model, ModelPair) else {}
+    groups = [nodes[mask] for nodes in groups for _, mask in by_model(saved.model, store, nodes)]
     by_group = [_judged_group(saved, profile, evaluator, nodes) for nodes in groups]
     columns = gravest([finding for own, _, _ in by_group for finding in own])
     others = [max(alike, key=lambda each: each.shift) for alike in zip(*(own for _, own, _ in by_group))]
+    others += _broken_shortcuts(choices)
     ends = [end for _, _, own in by_group for end in own]
     verdict = "shifted" if any(finding.shift > SHIFTED for finding in columns + others) else "familiar"
     reason = _why_no_score(columns, profile.validation, max(map(len, groups)))
@@ -105,12 +122,13 @@ def judged(saved: SavedModel, profile: Profile, store: Store, groups: list[np.nd
         "valid": profile.validation.score if profile.validation else None,
         "expected_score": None if reason else [min(ends), max(ends)],
         "reason": reason,
+        "shortcuts": choices,
     }
 
 
 def check_data(run: Path, data: Any, out: Path, options: CheckOptions) -> dict[str, Any]:
     import_plugins(options.plugins)
-    saved = SavedModel.load(run)
+    saved = pinned(SavedModel.load(run), options.shortcuts)
     profile = profile_of(saved)
     if profile is None:
         raise InputError(
@@ -123,6 +141,8 @@ def check_data(run: Path, data: Any, out: Path, options: CheckOptions) -> dict[s
         groups = [np.sort(chosen_nodes(store, (), options.split))] if options.split else groups_to_judge(store)
         group = Group(device=local_device(Resources(device=options.device)))
         result = judged(saved, profile, store, groups, group)
+        if result["shortcuts"]:
+            notice(describe_choices(result["shortcuts"]))
         list_files(out, (REPORT_FILE, CHECK_FILE))
         write_whole(out / CHECK_FILE, json.dumps(result, indent=1) + "\n")
         write_page(out, "check.html", run=run.resolve().name, data=store.name, result=result, shifted=SHIFTED)

@@ -6,17 +6,13 @@ from typing import Any
 
 from inl_scale.apps.commands.printing import aligned, fraction
 from inl_scale.config.tasks import merit
+from inl_scale.training.concluding import describe_shortcuts
 
 _KINDS = {
-    "linear": "a linear model of each node and summaries of its neighbours",
-    "trees": "boosted trees on each node and summaries of its neighbours",
-    "residual": "a residual graph network",
-    "edge-gated": "a graph network whose messages follow the features of the edges",
-    "self-training": "a linear model of spread features, which also learned from its surest predictions",
+    "linear": "a linear model of each node and aggregates of its neighbours",
+    "trees": "boosted trees on each node and aggregates of its neighbours",
+    "self-training": "a linear model of propagated features, which also learned from its surest predictions",
     "model": "your own network",
-    "network": "a graph network over the linked tables",
-    "smoothed": "a model of each node alone, smoothed over the graph",
-    "inl-plus": "a graph convolution that may gate out shortcuts",
 }
 _EXTRAS = {"": "", "labels": ", with the known labels around it", "inl": ", trained with INL"}
 
@@ -24,13 +20,13 @@ _EXTRAS = {"": "", "labels": ", with the known labels around it", "inl": ", trai
 def leaderboard_rows(result: dict[str, Any]) -> list[list[str]]:
     metric = result["metric"]
     lines = sorted(result["candidates"], key=lambda line: -merit(line["valid"] or 0, metric))
-    rows = [["candidate", f"valid {metric}", "valid apart", "weight attached", "weight apart", "seconds"]]
+    rows = [["candidate", f"valid {metric}", "valid without labels", "weight with labels", "weight without", "seconds"]]
     for line in lines:
         apart = "-" if line["valid_apart"] is None else fraction(line["valid_apart"])
         weights = [f"{line[key]:.2f}" if line[key] else "-" for key in ("weight_attached", "weight_apart")]
         rows.append([line["name"], fraction(line["valid"]), apart, *weights, f"{line['seconds']:.1f}"])
     return (
-        [[row[0], row[1], row[3].removesuffix(" attached"), row[5]] for row in rows]
+        [[row[0], row[1], row[3].removesuffix(" with labels"), row[5]] for row in rows]
         if result["validation"]["linked"]
         else rows
     )
@@ -41,7 +37,7 @@ def _choice(result: dict[str, Any], regime: str) -> str:
     if len(names) > 1:
         return f"the mean of {', '.join(names[:-1])} and {names[-1]}"
     kind, _, extra = names[0].partition("+")
-    return f"{names[0]}, {_KINDS[kind]}{_EXTRAS[extra]}"
+    return f"{names[0]}, {_KINDS.get(kind, 'a graph network')}{_EXTRAS[extra]}"
 
 
 def reasons(result: dict[str, Any]) -> list[str]:
@@ -50,31 +46,17 @@ def reasons(result: dict[str, Any]) -> list[str]:
     apart = _choice(result, "apart")
     lines = [f"Chose {attached}."]
     if attached != apart:
-        lines = [
-            f"A node with known labels within reach (attached) gets {attached}.",
-            f"Any other (apart) gets {apart}.",
-        ]
+        lines = [f"A node with known labels within reach gets {attached}.", f"Any other gets {apart}."]
     if (moved := validation.get("moved_shares")) is not None:
         lines.append(f"By self-training, {moved:.0%} of the target's class shares have moved. It counts only from 35%.")
-    if validation.get("even_shares"):
-        lines.append("The groups in env differ in their class shares, which were taken out of training and validation.")
     if validation.get("kept_choices"):
         lines.append("The choice is that of the run in --start-from.")
-    elif name := validation["reweighted_by"]:
-        lines.append(
-            f"{name} found a shortcut that validation shares with training. So validation was reweighted against it, "
-            f"and {name} was to be kept unless clearly beaten."
-        )
-    elif name := validation.get("hedged_by"):
-        lines.append(f"{name} found what may be a shortcut, with nothing to confirm it, so it has half of the weight.")
     else:
         lines.append("A choice is the mean of the candidates that the best did not clearly beat.")
-    share = f"{validation['attached_share']:.0%} of the validation nodes are attached"
-    if validation["held_out_communities"]:
-        lines.append(f"{share}, so the choice for the others was made by training again with communities held out.")
-        lines.append("Those have training's features and a separate graph has not, so it includes a simple model.")
-    elif not validation["linked"]:
-        lines.append(f"{share}.")
+    if not validation["linked"]:
+        lines.append(f"{validation['attached_share']:.0%} of the validation nodes have known labels within reach.")
+    if "shortcuts" in result:
+        lines.append(describe_shortcuts(result["shortcuts"]))
     if retrained := [line["name"] for line in result["candidates"] if line.get("retrained")]:
         lines.append(f"Trained again with validation's labels too, for half of the weight: {', '.join(retrained)}.")
         lines.append("Validation's nodes are predicted without those runs, so their score stays a fair one.")

@@ -8,6 +8,7 @@ from typing import Any
 from inl_scale.apps.commands.predict import prediction_table
 from inl_scale.apps.commands.settings import PredictOptions
 from inl_scale.inference.module import GraphModule
+from inl_scale.inference.pair import both_of
 from inl_scale.inference.saved import SavedModel
 from inl_scale.models.predictor import Predictor
 from inl_scale.utils.registry import USER_MODEL, using_model
@@ -35,7 +36,7 @@ class Pipeline:
 def load_model(run: str | Path) -> GraphModule | Pipeline:
     """An `nn.Module` too, where the model is one network that reads nothing but `x` and the edges."""
     saved = SavedModel.load(run)
-    model = saved.model
+    model = both_of(saved.model)[0]
     if not isinstance(model, Predictor) or not model.is_a_plain_module:
         return Pipeline(saved)
-    return GraphModule(model, Pipeline(saved).predict)
+    return GraphModule(model, Pipeline(saved).predict, saved.model.hops_needed)

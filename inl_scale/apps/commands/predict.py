@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inl_scale.apps.commands.applying import as_asked, load_saved, opened_for, run_job
+from inl_scale.apps.commands.applying import as_asked, change_task, choose_models, load_saved, opened_for, run_job
 from inl_scale.apps.commands.settings import PredictOptions
 from inl_scale.apps.commands.spreadsheets import table_writer
 from inl_scale.apps.tables.in_memory import like
@@ -35,14 +35,18 @@ from inl_scale.utils.uris import is_uri
 
 def _job(saved: SavedModel, store: Store, options: PredictOptions, parts: Parts | None = None) -> PredictionJob:
     nodes = chosen_nodes(store, options.nodes, options.split) if options.nodes or options.split else None
+    choose_models(saved, store)
     return PredictionJob(saved.to_bytes(), options.resident, nodes, options.embeddings is not None, parts)
 
 
 def _deciding_task(saved: SavedModel, options: PredictOptions) -> Task:
+    """Give the model any threshold that was asked for, and return its task."""
     task = saved.model.schema.task
     if options.top and task.flagged_output is None:
         raise InputError(f"--top needs a binary task, and this one is {task.kind}: drop it, and sort the predictions")
-    return task if options.threshold is None else task.with_threshold(options.threshold)
+    if (threshold := options.threshold) is not None:
+        change_task(saved.model, lambda own: own.with_threshold(threshold))
+    return saved.model.schema.task
 
 
 def _with_top_flagged(table: pa.Table, task: Task, top: int | None) -> pa.Table:
@@ -79,7 +83,7 @@ def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> Non
             f"--embeddings, --top and --recommend need one file, and {out} is a folder of parts: give --out a file"
         )
     saved = load_saved(run, options)
-    saved.model.schema = saved.model.schema.with_task(_deciding_task(saved, options))
+    _deciding_task(saved, options)
     with opened_for(saved, data, options) as store:
         if not is_uri(out):
             check_spares_the_data(Path(out), data, store)
@@ -119,7 +123,7 @@ def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> Non
             nodes = event.nodes[new]
             written += len(nodes)
             write = held.append if options.top else writers[0]
-            write(prediction_rows(store, task, nodes, event.rows[0][new]))
+            write(prediction_rows(store, saved.model, nodes, event.rows[0][new]))
             if options.embeddings:
                 writers[1](embedding_rows(store, nodes, event.rows[1][new]))
 
@@ -137,7 +141,8 @@ def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> A
     with opened_for(saved, data, options) as store:
         if options.recommend:
             return like(pa.concat_tables(_recommendations(saved, store, options)), data)
+        choose_models(saved, store)
         evaluator = Evaluator.of(saved, store, Group(device=local_device(options)), options.resident)
         chunks = in_chunks(evaluator, saved.model, chosen_nodes(store, options.nodes, options.split))
-        tables = [prediction_rows(store, task, nodes, rows[0]) for nodes, rows in chunks]
+        tables = [prediction_rows(store, saved.model, nodes, rows[0]) for nodes, rows in chunks]
         return like(_with_top_flagged(pa.concat_tables(tables), task, options.top), data)

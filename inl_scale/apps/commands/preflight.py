@@ -14,7 +14,7 @@ from inl_scale.graph.store import Store
 from inl_scale.loader.extensions import require_extension
 from inl_scale.loader.plan import FEWEST_SEEDS, MOST_RARE, step_count
 from inl_scale.methods.environments import known_environments
-from inl_scale.methods.table import METHODS, needs_second_derivatives, resolve, splits_steps, unused_settings
+from inl_scale.methods.table import METHODS, needs_second_derivatives, resolve, unused_settings
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.training.sizes import settle
 from inl_scale.utils.console import notice
@@ -36,7 +36,7 @@ def check_backbone(config: Config) -> None:
             f"the second derivatives of '{config.backbone}' are wrong or missing, and {config.objective} needs them: "
             "pass its messages over a plain edge_index, not a sparse matrix, or use --method erm"
         )
-    if config.edge_mask and (method.edge_mask or method.gated) and not backbone.reads_edge_weights:
+    if config.edge_mask and method.edge_mask and not backbone.reads_edge_weights:
         notice(f"'{config.backbone}' takes no edge_weight, so the edge mask cannot reach it, and is left out.")
     elif config.edge_mask and method.edge_mask and not backbone.trains_on_edges:
         notice(f"'{config.backbone}' trains without the edges, so it learns no edge mask.")
@@ -55,7 +55,7 @@ def _point_out_environments(store: Store, config: Config) -> None:
     rare = np.count_nonzero(np.bincount(table) < FEWEST_SEEDS * step_count(len(table), config.batch_size))
     if rare > MOST_RARE:
         notice(f"{rare:,} values of 'env' are too rare to be in every step, so the rarest are merged into {MOST_RARE}.")
-    elif rare and splits_steps(config):
+    elif rare:
         notice(
             f"Too rare to be in every step, and so repeated within an epoch: the nodes of {rare} of the 'env' values."
         )

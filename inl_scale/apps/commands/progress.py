@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import time
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from inl_scale.config.run import Config
-from inl_scale.methods.table import METHODS, proposer_of
 from inl_scale.training.events import EpochsDone, Event, Notice, Stepped
 from inl_scale.utils.console import console, notice
 
@@ -20,7 +19,6 @@ class Display:
     def __init__(self, config: Config, metric: str) -> None:
         self.config = config
         self.metric = metric
-        self.proposer = proposer_of(METHODS[config.method])
         self.printed_at = time.monotonic()
         self.plain = not config.quiet and not console.is_terminal
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
@@ -46,7 +44,9 @@ class Display:
         elif isinstance(event, EpochsDone) and event.history:
             line = event.history[-1]
             valid = "" if line["valid"] is None else f", valid {self.metric} {line['valid']:.4f}"
-            text = f"epoch {line['epoch']}: loss {line['loss']:.4f}{valid}{self.proposer.describe_epoch(line)}"
+            text = f"epoch {line['epoch']}: loss {line['loss']:.4f}{valid}"
+            if "model" in line:
+                text += _about_the_robust_model(line)
             self.bar.update(self.task, description=f"{self.config.method} {text}")
             rate = f", {line['nodes_per_second']:,.0f} nodes/s" if "nodes_per_second" in line else ""
             self._line(f"{text}, {line['train_seconds']:.1f} s{rate}")
@@ -55,3 +55,10 @@ class Display:
         self.printed_at = time.monotonic()
         if self.plain:
             console.print(text)
+
+
+def _about_the_robust_model(line: dict[str, Any]) -> str:
+    score = line["valid_by_model"].get("robust")
+    if line["model"] == "robust":
+        return " (robust model)"
+    return "" if score is None else f" (robust model {score:.4f})"

@@ -8,13 +8,21 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from inl_scale.config.base import Counts, Names, Settings, setting
+from inl_scale.config.methods import Shortcuts
 from inl_scale.config.resources import Resources, UserCode
 from inl_scale.config.sampling import Fanout
 from inl_scale.config.schema import ReadingSettings
 from inl_scale.config.tasks import MetricName, TaskSettings
 
 
-class EvaluateOptions(Resources):
+class Choosing(Settings):
+    shortcuts: Shortcuts = setting(
+        "auto",
+        "in a run with two models: auto lets the data choose; keep uses the ordinary one, and remove the robust one",
+    )
+
+
+class EvaluateOptions(Resources, Choosing):
     eval_fanout: Fanout = setting((), "neighbours at each hop; -1 takes all (default: as trained)")
 
 
@@ -62,12 +70,15 @@ class AutoOptions(Resources, ReadingSettings, TaskSettings):
         None, "stop by then, with the best so far (default: no limit, and repeatable)", gt=0
     )
     seed: int = setting(0, "seed of everything random", ge=0, lt=2**63)
+    shortcuts: Shortcuts = setting(
+        "auto", "where a shortcut is found: auto keeps a robust model too; keep or remove keeps one"
+    )
     transductive: bool = setting(False, "use the features and edges of every node, and try adapting to them")
     start_from: Path | None = setting(None, "keep this run's choice of candidates, and train them on DATA")
 
 
 class CompareOptions(Escaping):
-    methods: Names = setting(("erm", "inl-plus"), "methods to compare; erm is always one", min_length=1)
+    methods: Names = setting(("erm", "inl"), "methods to compare; erm is always one", min_length=1)
     seeds: int = setting(5, "fresh seeds that each method's chosen settings run on", ge=1)
     trials: int = setting(8, "settings that each method may try; the first is its defaults", ge=1)
 
@@ -84,7 +95,7 @@ class BenchmarkOptions(Settings):
         return self
 
 
-class InProcess(UserCode):
+class InProcess(UserCode, Choosing):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute")
 
 

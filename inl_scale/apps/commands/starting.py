@@ -11,8 +11,10 @@ from inl_scale.config.resources import Resources
 from inl_scale.config.run import Config, load_config, overlaid
 from inl_scale.graph.schema import Schema, training_task
 from inl_scale.graph.store import Store
+from inl_scale.inference.pair import both_of
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
+from inl_scale.models.model import Model
 from inl_scale.models.predictor import Predictor
 from inl_scale.tasks.task import listing
 from inl_scale.utils.console import notice
@@ -24,10 +26,10 @@ _SHORT_RUN = {"patience": 3, "average_steps": 20}
 _OF_THE_MODEL = ("backbone", "members", "hidden", "layers", "heads", "neighbour_labels", "mask_network", "mask_hidden")
 
 
-def earlier_model(config: Config) -> Predictor:
+def earlier_model(config: Config) -> Model:
     import_plugins(config.plugins)
     model = SavedModel.load(str(config.start_from)).model
-    if not isinstance(model, Predictor):
+    if not all(isinstance(each, Predictor) for each in both_of(model)):
         raise InputError(
             f"--start-from needs a single network, and {config.start_from} is a blend, trees or a linear model: "
             "name a run of `train`, or a network in the `candidates` folder of a run of `auto`"
@@ -35,13 +37,15 @@ def earlier_model(config: Config) -> Predictor:
     return model
 
 
-def going_on(config: Config, earlier: Predictor, out: Path) -> Config:
+def going_on(config: Config, earlier: Model, out: Path) -> Config:
     """The earlier run's settings, under those that are given now."""
     run = Path(str(config.start_from))
     if run.resolve() in (out.resolve(), out.resolve() / "model.safetensors"):
         raise InputError(f"--start-from and --out both name {out}: choose a new --out, or pass --resume alone")
     given = config.model_dump(exclude_unset=True)
-    fixed = earlier.architecture.model_dump(include=set(_OF_THE_MODEL))
+    fixed = earlier.network.architecture.model_dump(include=set(_OF_THE_MODEL))
+    if fixed["members"]:  # they decide what it reads
+        del fixed["neighbour_labels"]
     for name, value in fixed.items():
         if given.get(name, value) != value:
             raise InputError(f"{run} has {flag(name)} {value}, which its weights fix: drop {flag(name)}")
@@ -52,8 +56,6 @@ def going_on(config: Config, earlier: Predictor, out: Path) -> Config:
     method = METHODS.named(config.method)
     if method.fitter:
         raise InputError(f"--method {config.method} cannot go on from a network: drop it, or --start-from")
-    if method.gated:  # the model keeps the gates that it has
-        return config.changed(method="erm", environment_source=None, objective=None, penalty=None)
     return config
 
 
@@ -67,7 +69,7 @@ def point_out_unread(earlier: Schema | None, store: Store) -> None:
         notice(f"The earlier run does not read {listed}. Train without --start-from to use all.")
 
 
-def paced(config: Config, earlier: Predictor, store: Store) -> Config:
+def paced(config: Config, earlier: Model, store: Store) -> Config:
     """A short run, since the model begins near its best. A new class begins from nothing, and needs a full one."""
     classes = training_task(store, config).classes
     if not set(classes) <= set(earlier.schema.task.classes):

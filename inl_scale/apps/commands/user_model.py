@@ -63,18 +63,23 @@ def checked_for_user_model(config: Config, schema: Schema, is_quiet: bool = Fals
             "add the reversed edges and drop --directed, or use a layer that reads incoming edges alone"
         )
     method = METHODS[config.method]
-    masked = config.edge_mask and bool(method.edge_mask or method.gated)
+    is_asked_for = bool({"method"} & config.model_fields_set)  # the default makes do with what the model allows
+    masked = config.edge_mask and bool(method.edge_mask)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         fault = found.why_unmaskable() if masked else None
-        if fault and not method.gated:
+        if fault and is_asked_for:
             raise InputError(f"{fault}, or pass --no-edge-mask")
         if masked and (fault or not message_layers(found.module)):
             config = config.changed(edge_mask=False)
             masked = False
             if not is_quiet:
                 notice("No MessagePassing layer takes the model's edges as given, so the edge mask is left out.")
-        if needs_second_derivatives(config) and (layer := found.layer_with_false_second_derivative(masked)):
+        layer = needs_second_derivatives(config) and found.layer_with_false_second_derivative(masked)
+        if layer and not is_asked_for:
+            notice(f"The second derivatives of {layer} are wrong or missing, so INL's penalty is left out.")
+            config = config.changed(objective="mean-risk", penalty=0.0)
+        elif layer:
             raise InputError(
                 f"the second derivatives of {layer} are wrong or missing, and {config.method} needs them: "
                 "pass its messages over a plain edge_index, not a sparse matrix, or use --method erm"

@@ -37,7 +37,10 @@ def regions(options: ShiftOptions, real: np.ndarray, y: np.ndarray, adjacency: s
     x = real[node]
     names = [f"real_{index}" for index in range(real.shape[1])]
     if options.signal != "none":
-        unstable = STRENGTHS[region, None] * random.normal(size=(y.max() + 1, UNSTABLE))[y[node]]
+        strengths = (
+            np.where(np.arange(len(STRENGTHS)) < 4, STRENGTHS, STRENGTHS[:4].mean()) if options.lasting else STRENGTHS
+        )
+        unstable = strengths[region, None] * random.normal(size=(y.max() + 1, UNSTABLE))[y[node]]
         hints = 0.7 * random.normal(size=(len(STRENGTHS), HINTS))[region]
         x = np.hstack([x, np.hstack([unstable, hints]) + random.normal(size=(len(node), UNSTABLE + HINTS))])
         names += [f"variant_{index}" for index in range(UNSTABLE)] + [f"hint_{index}" for index in range(HINTS)]

@@ -110,7 +110,11 @@ def shift(options: ShiftOptions, out: Path) -> Store:
     held_out = random.permutation(count) < HELD_OUT * count
     kept = np.flatnonzero(~held_out)
     validating = random.permutation(len(kept)) < VALIDATION * len(kept)
-    test_law = (y + 1, options.ratio) if options.reverse else (y, 1 / options.environments)
+    test_law = (
+        (y + 1, options.ratio)
+        if options.reverse
+        else (y, options.ratio if options.lasting else 1 / options.environments)
+    )
     features = []
     environments = []
     edges = []

@@ -42,9 +42,8 @@ def attach_profile(fitted: Fitted) -> None:
     saved = fitted.saved
     store = fitted.evaluator.store
     profile = Profile.of(saved.model.schema, store, saved.transductive)
-    if fitted.valid_predictions is not None:
-        targets = saved.model.schema.targets(store, store.labelled(VALID))
-        profile.validation = _validation(saved.model, fitted.evaluator, fitted.valid_predictions, targets)
+    found = [_validation(each.model, fitted.evaluator, each.predictions, each.targets) for each in fitted.validated]
+    profile.validation, profile.robust_validation, *_ = *found, None, None
     saved.attachments["profile"] = profile.model_dump()
 
 

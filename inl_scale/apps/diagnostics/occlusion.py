@@ -17,6 +17,7 @@ from inl_scale.apps.relational.occlusion import TreeOcclusion
 from inl_scale.graph.excerpt import Excerpt, excerpt_around
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.pair import by_model
 from inl_scale.inference.subgraph import Subgraph
 from inl_scale.models.model import LocalModel, Model
 from inl_scale.ops.sparse import Rows, SparseRows
@@ -95,6 +96,7 @@ class Occlusion:
     def __init__(
         self, evaluator: Evaluator, model: Model, split: str | None, nodes: np.ndarray, fanout: tuple[int, ...]
     ) -> None:
+        model = by_model(model, evaluator.store, nodes[:1])[0][0]
         models = model.models if isinstance(model, Blend) else [cast(LocalModel, model)]
         weights = (
             model.member_weights(evaluator, split, nodes) if isinstance(model, Blend) else torch.ones(1, len(nodes))

@@ -84,6 +84,7 @@ class Profile(BaseModel):
     degrees: dict[str, dict[str, DegreeProfile]]  # of 'all' that validation sees, of 'valid', and of 'train'
     training_nodes: int
     validation: Validation | None = None
+    robust_validation: Validation | None = None  # of the second model, in a run that has two
     digest: str = ""  # as the import reported it
 
     @classmethod

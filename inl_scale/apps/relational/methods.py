@@ -23,7 +23,12 @@ def _for_linked_tables(config: Config) -> Config:
         config = config.changed(sampling="latest")
     method = METHODS.named(config.method)
     source = config.environment_source or method.environments.replace("modularity", "known")
-    if method.gated or method.edge_mask == "top" or SOURCES.named(source).reads_one_graph:
+    if (
+        method.shortcuts == "remove"
+        or config.shortcuts == "remove"
+        or method.edge_mask == "top"
+        or SOURCES.named(source).reads_one_graph
+    ):
         what = f"--environment-source {source}" if config.environment_source else f"--method {config.method}"
         raise InputError(f"{what} does not apply to linked tables: use erm, inl, irm, vrex, groupdro, linear or trees")
     if method is SELF_TRAINING:

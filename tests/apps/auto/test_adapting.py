@@ -8,7 +8,7 @@ import torch
 
 import inl_scale
 from inl_scale.apps.auto.auto import Search, config_of
-from inl_scale.apps.auto.ensemble import Ensemble, Finished
+from inl_scale.apps.auto.blender import Finished
 from inl_scale.apps.auto.stages import examples
 from inl_scale.apps.commands.settings import AutoOptions
 from inl_scale.config.run import Config
@@ -18,6 +18,7 @@ from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.splits import Splits
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
+from inl_scale.models.ensemble import Ensemble
 from tests import oracle
 from tests.graphs import toy_parts
 

@@ -15,7 +15,6 @@ from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.inl_plus.method import Gates, ShortcutRule
 from tests.graphs import shifted_parts, shifted_store, toy_store, village_parts
 from tests.interruptions import interrupt, stop_at
 from tests.tables import separable, write_tables

@@ -4,10 +4,10 @@ from unittest.mock import patch
 import pandas as pd
 import pytest
 import torch
-from harness.trainers import trainer_for
 
 import inl_scale
 from benchmarks.trust import without
+from harness.trainers import trainer_for
 from inl_scale.apps.diagnostics import occlusion
 from inl_scale.apps.relational.network import LinkedPredictor
 from tests.apps.commands.test_check import accounts

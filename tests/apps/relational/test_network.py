@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from harness.trainers import trainer_for
 from safetensors.torch import load_file
 
 import inl_scale
+from harness.trainers import trainer_for
 from inl_scale.apps.auto.portfolio import candidates
 from inl_scale.apps.relational.stores import tables_of
 from inl_scale.graph.store import Store

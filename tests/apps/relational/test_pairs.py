@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from harness.trainers import trainer_for
 
 import inl_scale
+from harness.trainers import trainer_for
 from inl_scale.apps.relational.link_scores import PARTNER, POPULAR, POSITIVE, RANDOM, ranking_scores
 from inl_scale.apps.relational.pair_history import pair_figures
 from inl_scale.apps.relational.stores import tables_of

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
 
-from inl_scale.apps.commands.applying import opened_for
+from inl_scale.apps.commands.applying import choose_models, opened_for, pinned
 from inl_scale.apps.commands.leaderboard import leaderboard_rows, reasons
 from inl_scale.apps.commands.run_folder import CONFIG_FILE, RESULT_FILE, read_history
 from inl_scale.apps.commands.settings import ExplainOptions
@@ -32,11 +32,11 @@ from inl_scale.engines.job import local_device
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.pair import by_model
 from inl_scale.inference.predictions import nodes_with_ids, predict_nodes
 from inl_scale.inference.saved import SavedModel
-from inl_scale.methods.inl import Guard
-from inl_scale.methods.inl_plus.method import Gates
 from inl_scale.ops.collectives import Group
+from inl_scale.training.concluding import describe_shortcuts
 from inl_scale.utils.console import notice
 from inl_scale.utils.files import read_json
 from inl_scale.utils.outputs import check_replaceable, list_files
@@ -67,7 +67,9 @@ class Explanation:
         self.store = store
         self.out = out
         self.options = options
-        self.network = saved.model.network
+        # The masks that are shown are those of the model that predicts the first group of new nodes.
+        self.shown = replace(saved, model=by_model(saved.model, store, groups_to_judge(store)[0][:1])[0][0])
+        self.network = self.shown.model.network
         self.group = Group(device=local_device(Resources(device=options.device)))
         self.evaluator = Evaluator.of(saved, store, self.group)
         self.truth: dict[str, float] = {}
@@ -104,7 +106,7 @@ class Explanation:
         return {"links": shown, "edge_picture": None}
 
     def graph_edges(self) -> dict[str, Any]:
-        self.edges = EdgeInvariance(self.saved, self.store, self.group.device)
+        self.edges = EdgeInvariance(self.shown, self.store, self.group.device)
         with table_writer(self.out / _file_of("edges", self.options), self.options.escape) as write:
             weights = self.edges.stream(write)
         if not self.network or not self.network.edge_mask:
@@ -131,7 +133,7 @@ class Explanation:
         return {"crossings": crossings(store, nodes, environment), "defining": defining}
 
     def _case(self, node: int) -> Case:
-        model = self.saved.model
+        model = by_model(self.saved.model, self.store, np.array([node]))[0][0]
         task = model.schema.task
         predictions = predict_nodes(self.evaluator, model, np.array([node]))[0].cpu().numpy()
         output = int(predictions[0].argmax()) if task.flagged_output is None else task.flagged_output
@@ -164,7 +166,7 @@ def _chosen_nodes(store: Store, ids: tuple[str, ...]) -> list[int]:
 
 def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) -> dict[str, float]:
     import_plugins(options.plugins)
-    saved = SavedModel.load(run)
+    saved = pinned(SavedModel.load(run), options.shortcuts)
     tables = [_file_of(name, options) for name in _TABLES if options.nodes or name != "reasons"]
     check_replaceable(out, [*tables, REPORT_FILE], has_our_report)
     with opened_for(saved, data) as store:
@@ -172,6 +174,7 @@ def write_explanation(run: Path, data: Any, out: Path, options: ExplainOptions) 
             check_spares_the_data(out / file, data, store)
         nodes = _chosen_nodes(store, options.nodes)
         list_files(out, [*tables, REPORT_FILE])
+        choose_models(saved, store)
         explanation = Explanation(saved, store, out, options)
         evaluator = explanation.evaluator
         page = explanation.features()
@@ -199,7 +202,8 @@ def _training_story(run: Path, saved: SavedModel, evaluator: Evaluator) -> dict[
     scores = result.get("scores") if store.has_fingerprint(saved.trained_on) else None
     if scores is None and any(len(store.labelled(split)) for split in store.manifest.splits):
         scores = evaluator.results(saved.model)["scores"]
-    history = Gates().own_history(history, result)
+    findings = [describe_shortcuts(result["shortcuts"])] if "shortcuts" in result else []
+    findings = reasons(result) if "candidates" in result else findings
     titles = {"loss": "Loss", "valid": f"Validation {metric}", "penalty": "Penalty", "modularity": "Modularity"}
     panels = {name: title for name, title in titles.items() if any(line.get(name) for line in history)}
     return {
@@ -209,9 +213,7 @@ def _training_story(run: Path, saved: SavedModel, evaluator: Evaluator) -> dict[
         "leaderboard": leaderboard_rows(result) if "candidates" in result else None,
         "metric": metric,
         "scores": scores,
-        "finding": " ".join(reasons(result))
-        if "candidates" in result
-        else Gates().describe(result) or Guard().describe(result),
+        "finding": " ".join(findings) or None,
         "panels": panels,
         "curves": figures.curves(history, panels, result.get("best_epoch")) if panels else None,
     }

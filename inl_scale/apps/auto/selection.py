@@ -1,4 +1,4 @@
-"""The one rule by which validation chooses: among a method's candidates, `compare`'s trials, or `auto`'s models."""
+"""The one rule by which validation chooses: among `compare`'s trials or `auto`'s models."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The edge gate of `inl-plus`, from how edges differ from other pairs of the same classes.
+"""A fixed edge mask, from how edges differ from other pairs of the same classes.
 
 In the variant features, a real edge's ends are no more alike than such a pair's. In the invariant features,
 a variant edge's are not. Each gives the chance that an edge is real, and Bayes' rule joins the two.
@@ -6,16 +6,64 @@ a variant edge's are not. Each gives the chance that an edge is real, and Bayes'
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.special import logit
 
+from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.components import principal_components
+from inl_scale.invariance.fixed_features import FixedFeatures
+from inl_scale.invariance.labels import classmates_in
 from inl_scale.invariance.seeds import Seeds
-from inl_scale.methods.inl_plus.edge_pairs import DRAWS, EDGES_A_DRAW, Ends, edge_count, own_draws
-from inl_scale.methods.inl_plus.feature_gate import FeatureGate
-from inl_scale.models.fixed_masks import SIMILARITY_BINS
+from inl_scale.loader.samplers import draw_edges
+from inl_scale.ops.keys import stream
+from inl_scale.ops.sparse import as_matrix
+
+SIMILARITY_BINS = 101
+DRAWS = 16
+EDGES_A_DRAW = 1 << 12
+
+
+@dataclass
+class Ends:
+    nodes: np.ndarray
+    training: Seeds
+
+    def features(self) -> Matrix:
+        return as_matrix(self.training.loader.alone(self.nodes).x)
+
+    def look_up(self, table: np.ndarray) -> np.ndarray:
+        """Each node's entry in a table of the labelled training nodes, or -1 if it is not one."""
+        labelled = self.training.nodes
+        order = self.training.order
+        place = order[np.searchsorted(labelled, self.nodes, sorter=order).clip(max=len(labelled) - 1)]
+        return np.where(labelled[place] == self.nodes, table[place], -1)
+
+
+def edge_count(training: Seeds) -> int:
+    """How many edges there are to draw, each way."""
+    degree = training.loader.own_source().graph.degree
+    return int(training.label_total(lambda at: np.array([int(degree[training.nodes[at]].sum())]))[0])
+
+
+def own_draws(training: Seeds) -> Iterator[tuple[Ends, Ends, Ends]]:
+    """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
+    graph = training.loader.own_source().graph
+    classmates = classmates_in(training.labels)
+    positions = np.arange(training.count)
+    labelled = torch.as_tensor(training.nodes, device=graph.degree.device).long()
+    for draw in range(training.group.rank, DRAWS, training.group.size):
+        random = stream(training.key, "edge pairs", draw)
+        ends = torch.stack(draw_edges(graph, EDGES_A_DRAW, random, labelled)[:2]).cpu().numpy()
+        second_is_labelled = Ends(ends[1], training).look_up(positions) >= 0
+        ends = np.where(second_is_labelled, ends, ends[::-1])
+        labelled_end = Ends(ends[1], training)
+        classmate = training.nodes[classmates(labelled_end.look_up(positions), random)]
+        yield Ends(ends[0], training), labelled_end, Ends(classmate, training)
+
 
 WIDEST_MIXED = 512
 INVARIANT_COMPONENTS = 64
@@ -24,7 +72,7 @@ BEYOND_CHANCE = 3  # standard errors
 
 
 @dataclass
-class EdgeGate:
+class FixedEdges:
     """Each has two parts: for the variant features, and for the invariant ones."""
 
     readers: tuple[np.ndarray, np.ndarray]  # [features, some]
@@ -42,14 +90,14 @@ def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np
     return known & (ours != theirs), known & (ours == theirs)
 
 
-def _variant_subspace(training: Seeds, table: np.ndarray, gate: FeatureGate) -> np.ndarray:
+def _variant_subspace(training: Seeds, table: np.ndarray, features: FixedFeatures) -> np.ndarray:
     """Where no column is variant by itself: the directions in which edges inside an environment agree,
     and edges between environments, which are real, do not."""
     mean = training.mean
-    width = len(gate.kept_share)
-    offsets = np.linalg.qr(gate.offsets.T)[0]
+    width = len(features.kept_share)
+    offsets = np.linalg.qr(features.offsets.T)[0]
     rest = np.linalg.svd(offsets)[0][:, offsets.shape[1] :]
-    covariance = training.total(lambda _, x, y: x.T @ (x @ rest)).T @ rest / training.count - np.outer(
+    covariance = training.total(lambda _, x, y: x.T @ (x @ rest)).T @ rest / training.total_count - np.outer(
         mean @ rest, mean @ rest
     )
     values, vectors = np.linalg.eigh(covariance)
@@ -102,15 +150,16 @@ def _monotone(chance: np.ndarray, edges: np.ndarray, increasing: bool) -> np.nda
     return np.interp(np.arange(len(edges)), seen, fitted)
 
 
-def fit_edge_gate(training: Seeds, table: np.ndarray, gate: FeatureGate) -> EdgeGate | None:
+def fit_fixed_edges(training: Seeds, table: np.ndarray, features: FixedFeatures) -> FixedEdges | None:
     """None if no edge would be cut."""
-    if not edge_count(training) or not gate.variant.shape[1]:
+    if not edge_count(training) or not features.variant.shape[1]:
         return None
-    variant = gate.variant
-    removed = gate.directions
-    if gate.mixed and len(gate.kept_share) <= WIDEST_MIXED:
-        variant = removed = _variant_subspace(training, table, gate)
-    readers = variant, principal_components(training, INVARIANT_COMPONENTS, gate.kept_share, removed)
+    variant = features.variant
+    removed = features.directions
+    if features.mixed and len(features.kept_share) <= WIDEST_MIXED:
+        variant = removed = _variant_subspace(training, table, features)
+    readers = variant, principal_components(training, INVARIANT_COMPONENTS, features.kept_share, removed)
+    readers = training.group.share_object(readers)  # their signs may differ among processors
     bins, crossing = _similarities(training, table, readers)
     variant_counts, invariant_counts = np.apply_along_axis(np.bincount, -1, bins, minlength=SIMILARITY_BINS)
 
@@ -132,4 +181,4 @@ def fit_edge_gate(training: Seeds, table: np.ndarray, gate: FeatureGate) -> Edge
     log_odds = [logit(by_variant.clip(1e-4, 1 - 1e-4)), logit(by_invariant.clip(0.05, 0.95)) - logit(real_share)]
     (variant_bin, _), (edge_bin, pair_bin) = bins
     cuts_real = _cuts_real_edges(by_variant[variant_bin], edge_bin - pair_bin, edge_count(training) // 2)
-    return EdgeGate(readers, np.stack(log_odds), training.mean, float(real_share), cuts_real)
+    return FixedEdges(readers, np.stack(log_odds), training.mean, float(real_share), cuts_real)

@@ -1,7 +1,7 @@
 """From finished candidates to one blend, by validation that mirrors use.
 
-A node is attached if it has known labels within reach, and otherwise apart. What does best differs between the two,
-so each has its own validation nodes and its own choice, and a predicted node's own reach picks between them.
+What does best differs between nodes with known labels within reach (`attached`) and nodes without (`apart`). So each
+has its own choice, and a predicted node's own reach picks between them.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from inl_scale.apps.auto.blend import Blend, Member
-from inl_scale.apps.auto.portfolio import ADAPTING, STIFF
+from inl_scale.apps.auto.portfolio import ADAPTING, NETWORK
 from inl_scale.apps.auto.tabular_models import TabularModel
 from inl_scale.apps.auto.validation_set import ERRORS_ON_ANOTHER_DOMAIN, MOST_ERRORS_BEHIND, ValidationSet
 from inl_scale.graph.known_labels import KnownLabels
@@ -22,12 +22,11 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.methods.known_shares import validation_weight
+from inl_scale.models.ensemble import Ensemble
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 
 FEWEST_TO_CHOOSE_BY = 50  # validation nodes, for a choice of their own
-FEWEST_FOR_COMMUNITIES = 300  # labelled nodes
 LEAST_MOVED_SHARES = 0.35  # self-training wins where the target's classes are rare in training, and hardly elsewhere
 MOST_BEHIND_ON_VALIDATION = 0.1
 
@@ -40,14 +39,7 @@ class Finished:
     retrained: Predictor | TabularModel | None = None
 
 
-def _shares_a_bias(store: Store, schema: Schema) -> bool:
-    """Whether validation has training's groups of `env`, and their class shares differ."""
-    if store.domains is None or store.extension or validation_weight(store, schema) is None:
-        return False
-    return np.isin(store.domains[store.labelled(VALID)], store.domains[store.labelled(TRAIN)]).mean().item() > 0.5
-
-
-class Ensemble:
+class Blender:
     def __init__(self, store: Store, schema: Schema, group: Group, transductive: bool = False) -> None:
         self.store = store
         self.transductive = transductive
@@ -56,29 +48,15 @@ class Ensemble:
         self.schema = schema
         self.group = group
         self.candidates: dict[str, Finished] = {}
-        self.favourite: str | None = None
-        self.hedge: str | None = None  # it gates what may be a shortcut, and gets half of the weight
-        self.evens_shares = _shares_a_bias(store, schema)
-        self.own = self._validation_of(store)
-        self.held_out: ValidationSet | None = None
+        self.own = ValidationSet(schema.task, schema.targets(store, store.labelled(VALID)))
         view = View(store, schema, store.tier_of(VALID, transductive), torch.float32)
         self.attached = (
             KnownLabels.of(store, view, store.labelled(TRAIN)).attached(view, Group()).numpy()[store.labelled(VALID)]
         )
 
-    def _validation_of(self, store: Store) -> ValidationSet:
-        weight = validation_weight(store, self.schema) if self.evens_shares else None
-        return ValidationSet(self.schema.task, self.schema.targets(store, store.labelled(VALID)), weight)
-
     @property
     def can_judge_labels(self) -> bool:
         return self.attached.sum() >= min(FEWEST_TO_CHOOSE_BY, len(self.attached) / 2)
-
-    @property
-    def needs_communities(self) -> bool:
-        """Where most validation nodes are attached, the rest are stragglers, and not like a separate graph."""
-        labelled = len(self.store.labelled(TRAIN)) + len(self.attached)
-        return self.attached.mean() > 0.5 and labelled >= FEWEST_FOR_COMMUNITIES and not (self.favourite or self.fixed)
 
     @property
     def validates_elsewhere(self) -> bool:
@@ -95,53 +73,39 @@ class Ensemble:
         )
 
     def enter_retrained(self, name: str, model: Predictor | TabularModel) -> None:
-        """It had no validation, so it takes the calibration of its first run."""
+        """It had no validation, so it takes the calibration and the members' weights of its first run."""
         model.schema = self.candidates[name].model.schema
+        if isinstance(first := self.candidates[name].model, Ensemble) and isinstance(model, Ensemble):
+            model.mixture.copy_(first.mixture)
+            model.prior_share.copy_(first.prior_share)
         self.candidates[name].retrained = model
-
-    def reweigh(self, weight: np.ndarray | None, by: str) -> None:
-        """Validation holds a shortcut, and still rewards it in part, so the candidate that gates it wins a draw."""
-        self.own.weight = weight
-        self.favourite = by
-
-    def enter_held_out(self, name: str, model: Predictor | TabularModel, communities: Store) -> None:
-        """`model` is the same candidate, trained without those communities."""
-        if self.held_out is None:
-            self.held_out = self._validation_of(communities)
-        self.held_out.predictions[name] = Evaluator(communities, self.group, self.transductive).predictions(
-            model, VALID
-        )
 
     def _validation_sets(self) -> dict[str, ValidationSet]:
         own = self.own
-        splits = self.favourite is None and min(self.attached.sum(), (~self.attached).sum()) >= FEWEST_TO_CHOOSE_BY
-        sets = {"attached": own.part(self.attached) if splits else own, "apart": own}
-        if self.held_out and len(self.held_out.predictions.keys() - {ADAPTING}) > 1:
-            sets["apart"] = self.held_out
-        elif splits and self.attached.mean() <= 0.5:
-            sets["apart"] = own.part(~self.attached)
-        return sets
+        splits = min(self.attached.sum(), (~self.attached).sum()) >= FEWEST_TO_CHOOSE_BY
+        return {
+            "attached": own.part(self.attached) if splits else own,
+            "apart": own.part(~self.attached) if splits and self.attached.mean() <= 0.5 else own,
+        }
 
     def _members(self) -> dict[str, tuple[str, ...]]:
+        """Near equals are all averaged, since a choice among them would follow validation's noise."""
         sets = self._validation_sets()
         # Sorted, so that the order in which they finished decides nothing.
         names = sorted(self.candidates.keys() - {ADAPTING}) or [ADAPTING]
         readers = [name for name in names if self.candidates[name].model.reads_labels]
-        judged_apart = [name for name in names if name not in readers and name in sets["apart"].predictions]
+        without_labels = [name for name in names if name not in readers or name == NETWORK] or names
         errors = ERRORS_ON_ANOTHER_DOMAIN if self.validates_elsewhere else MOST_ERRORS_BEHIND
-        choices = {}
-        for regime, eligible in (("attached", names), ("apart", judged_apart or names)):
-            others = [name for name in eligible if name != self.hedge] or eligible
-            choices[regime] = sets[regime].chosen(sets[regime].near_the_best(others, readers, errors), self.favourite)
-        # Held-out communities still have training's features. A separate graph has not, and there a flexible model
-        # loses more than validation can show.
-        if sets["apart"] is self.held_out and not set(STIFF) & set(choices["apart"]) and STIFF[0] in judged_apart:
-            choices["apart"] += (STIFF[0],)
-        return choices
+        attached = tuple(sets["attached"].near_the_best(names, readers, errors))
+        # Where most validation nodes are attached, the rest are stragglers, and say nothing of a separate graph.
+        # The default network has members for that case.
+        if self.attached.mean() > 0.5 and NETWORK in names:
+            return {"attached": attached, "apart": (NETWORK,)}
+        return {"attached": attached, "apart": tuple(sets["apart"].near_the_best(without_labels, (), errors))}
 
     def _adapted_share(self, chosen: tuple[str, ...], validation: ValidationSet) -> float:
         """None without clear evidence: class shares that have moved far, and no collapse on validation."""
-        if (self.moved_shares or 0) < LEAST_MOVED_SHARES or self.favourite or self.hedge:
+        if (self.moved_shares or 0) < LEAST_MOVED_SHARES:
             return 0.0
         if not validation.predictions.keys() >= {ADAPTING, *chosen}:  # time ran out
             validation = self.own
@@ -152,9 +116,9 @@ class Ensemble:
         earlier = {name: self.fixed[name][regime] for name in self.candidates if name in self.fixed}
         if total := sum(earlier.values()):
             return {name: weight / total for name, weight in earlier.items()}
-        apart, share = (self.hedge, 0.5) if self.hedge else (ADAPTING, self._adapted_share(chosen, validation))
+        share = self._adapted_share(chosen, validation)
         return {
-            name: (1 - share) * (name in chosen) / len(chosen) + share * (name == apart) for name in self.candidates
+            name: (1 - share) * (name in chosen) / len(chosen) + share * (name == ADAPTING) for name in self.candidates
         }
 
     def blend(self) -> tuple[Blend, dict[str, Any]]:
@@ -187,12 +151,7 @@ class Ensemble:
         task = self.schema.task.tuned(np.asarray(mean), self.own.targets)
         validation = {
             "attached_share": float(self.attached.mean()),
-            "held_out_communities": sets["apart"] is self.held_out,
-            "score_apart": sets["apart"].standing(*choices["apart"]).score if sets["apart"] is self.held_out else None,
-            "reweighted_by": self.favourite,
-            "hedged_by": self.hedge,
             "moved_shares": self.moved_shares,
-            "even_shares": self.evens_shares,
             "kept_choices": bool(self.fixed),
             "linked": self.store.extension is not None,
         }

@@ -1,4 +1,4 @@
-"""The feature gate of `inl-plus`, from a table of environments and with no training."""
+"""A fixed feature mask and a projection, from an environment assignment and with no training."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.invariance.anova import Anova, analyse_variance
-from inl_scale.invariance.seeds import Seeds
+from inl_scale.invariance.anova import Anova
 
-MOST_VARIANT_COLUMNS = 256  # that the edge gate reads
+MOST_VARIANT_COLUMNS = 256  # that the edge mask reads
 
 
 @dataclass
-class FeatureGate:
+class FixedFeatures:
     kept_share: np.ndarray  # [features], from 0 to 1
     directions: np.ndarray  # [features, few], orthonormal: the environments' offsets that get past that
-    variant: np.ndarray  # [features, some]: reads what was gated out
+    variant: np.ndarray  # [features, some]: reads what was masked out
     offsets: np.ndarray  # [K - 1, features]: they span the environments' offsets
     mixed: bool  # no columns hold the environments' signal by themselves, so all are kept
 
@@ -46,10 +45,9 @@ def _column_reader(kept_share: np.ndarray, most: int) -> np.ndarray:
     return reader
 
 
-def fit_feature_gate(nodes: Seeds, table: np.ndarray, count: int) -> FeatureGate:
-    anova = analyse_variance(nodes, table, count)
+def fit_fixed_features(anova: Anova) -> FixedFeatures:
     mixed = not anova.has_variant_columns
     kept_share = anova.kept_share
     directions = remaining_directions(anova, kept_share, mixed)
     variant = np.hstack([_column_reader(kept_share, MOST_VARIANT_COLUMNS), kept_share[:, None] * directions])
-    return FeatureGate(kept_share, directions, variant, anova.offsets[1:] - anova.offsets[0], mixed)
+    return FixedFeatures(kept_share, directions, variant, anova.offsets[1:] - anova.offsets[0], mixed)

@@ -1,1 +1,0 @@
-"""`inl-plus`: environments found once, before training, and fixed gates fitted from them."""

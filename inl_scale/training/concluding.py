@@ -1,0 +1,109 @@
+"""The end of a run: which of its models it keeps, their calibration, and the first look at the test nodes."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from inl_scale.config.tasks import merit
+from inl_scale.graph.manifest import VALID
+from inl_scale.graph.stored_features import some_of
+from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.evidence import Contrasts, logits_of
+from inl_scale.inference.finishing import Validated, attach, calibrate
+from inl_scale.inference.pair import ORDINARY, ROBUST, ModelPair, describe_choices, environments_of, with_choices
+from inl_scale.inference.saved import SavedModel
+from inl_scale.invariance.detector import LinearAssignment
+from inl_scale.methods.shortcuts import Proposal, describe_findings
+from inl_scale.models.predictor import Predictor
+from inl_scale.training.validation import Best
+
+MOST_CONTRASTED = 20_000  # validation nodes
+
+
+def contrasts_of(
+    evaluator: Evaluator, robust: Predictor, assignment: LinearAssignment | None, raw: np.ndarray
+) -> Contrasts | None:
+    """Measure the difference among the environments on validation, from the calibrated model's `raw` predictions."""
+    nodes = evaluator.store.labelled(VALID)
+    rows = some_of(len(nodes), MOST_CONTRASTED)
+    task = robust.schema.task
+    predictions = task.recalibrate(torch.from_numpy(raw[rows]).double()).numpy()
+    environments = environments_of(evaluator, robust, assignment, VALID, nodes[rows])
+    return evaluator.group.share_object(Contrasts.fit(logits_of(task, predictions), environments))
+
+
+class Conclusion:
+    """Validation decides where it can. Otherwise the run keeps both models, and the data to be predicted decides."""
+
+    def __init__(
+        self, bests: dict[str, Best], weights: dict[str, np.ndarray | None], evaluator: Evaluator, is_member: bool
+    ) -> None:
+        self.bests = bests
+        self.evaluator = evaluator
+        self.saved = {name: SavedModel.from_bytes(best.model) for name, best in bests.items()}
+        self.raw: dict[str, np.ndarray] = {}
+        self.validated: dict[str, Validated] = {}
+        self.scores: dict[str, float | None] = {}  # on validation as it is
+        nodes = evaluator.store.labelled(VALID)
+        for name, saved in self.saved.items() if len(nodes) else ():
+            model = saved.model
+            self.raw[name] = raw = evaluator.predictions(model, VALID)
+            score = model.schema.task.score(raw, model.schema.targets(evaluator.store, nodes))
+            self.scores[name] = evaluator.group.share_object(score)
+            self.validated[name] = calibrate(model, evaluator, raw, weights[name], is_member)
+
+    def _kept(self, proposal: Proposal | None) -> tuple[list[str], Contrasts | None]:
+        if len(self.saved) == 1 or proposal is None or not self.scores:
+            return list(self.saved)[:1], None
+        robust = self.saved[ROBUST].model
+        assert isinstance(robust, Predictor)
+        merits = {name: merit(score or 0.0, robust.schema.task.metric) for name, score in self.scores.items()}
+        if merits[ROBUST] >= merits[ORDINARY]:
+            return [ROBUST], None
+        contrasts = contrasts_of(self.evaluator, robust, proposal.assignment, self.raw[ROBUST])
+        return [ORDINARY, ROBUST] if contrasts else [ORDINARY], contrasts
+
+    def model_and_result(
+        self, proposal: Proposal | None, seed: int, splits: tuple[str, ...] | None
+    ) -> tuple[SavedModel, dict[str, Any]]:
+        """Score the kept model on `splits`, or on all. With `splits` it is part of a search, with no attachments."""
+        kept, contrasts = self._kept(proposal)
+        saved = self.saved[kept[0]]
+        if contrasts and proposal:
+            saved.model = ModelPair(
+                saved.model, cast(Predictor, self.saved[ROBUST].model), contrasts, proposal.assignment
+            )
+        if splits is None:
+            attach(saved, self.evaluator, seed, [self.validated[name] for name in kept if name in self.validated])
+        scored, choices = with_choices(saved.model, self.evaluator) if splits is None else (saved.model, {})
+        best = self.bests[kept[0]]
+        result = self.evaluator.results(scored, splits)
+        result |= {"best_epoch": best.epoch, "selection": {"score": best.score, "reweighted": kept == [ROBUST]}}
+        if proposal:
+            result["shortcuts"] = {"found": proposal.findings, "valid": self.scores, "kept": kept, "used": choices}
+        return saved, result
+
+
+def describe_shortcuts(report: dict[str, Any]) -> str:
+    """Put the `shortcuts` of a result into words."""
+    sentences = [describe_findings(report["found"])]
+    scores = report["valid"]
+    if len(scores) == 2:
+        listed = ", and the robust one, which ignores this, ".join(
+            f"{scores[name] or 0:.4f}" for name in (ORDINARY, ROBUST)
+        )
+        sentences.append(f"On validation the ordinary model scores {listed}.")
+    if len(report["kept"]) == 2:
+        sentences.append(f"The run keeps both. {describe_choices(report['used'])}")
+    elif report["kept"] == [ORDINARY]:
+        sentences.append("The run keeps the ordinary model, since new data could not show that this has changed.")
+        sentences.append("--shortcuts remove trains the robust one alone.")
+    else:
+        why = "loses nothing there" if len(scores) == 2 else "ignores this"
+        sentences.append(
+            f"The run keeps the robust model, which {why}. --shortcuts keep trains the ordinary one alone."
+        )
+    return " ".join(filter(None, sentences))
