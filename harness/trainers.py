@@ -5,7 +5,7 @@ import torch
 
 from inl_scale.config.run import Config
 from inl_scale.engines.job import DirectChannel
-from inl_scale.loader.plan import MicroBatch
+from inl_scale.loader.plan import MicroBatch, step_count
 from inl_scale.methods.table import resolve
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import EpochsDone
@@ -21,8 +21,8 @@ def trainer_for(store, group=None, **settings):
 
 def train_epoch(trainer, epoch):
     """An epoch's steps, with their sampling."""
-    steps = trainer.plan(epoch)
-    return list(trainer.train(steps, (epoch - 1) * len(steps)))
+    first_number = (epoch - 1) * step_count(len(trainer.context.nodes), trainer.config.batch_size)
+    return list(trainer.train(trainer.plan(epoch, first_number), first_number))
 
 
 def take_steps(trainer):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         predict,
         train,
     )
+    from inl_scale.inference.layer_by_layer import infer
     from inl_scale.invariance.corrections import Corrections
     from inl_scale.invariance.masks import Masked
     from inl_scale.invariance.modularity import ModularityEnvironments
@@ -39,7 +40,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Backbone", "Corrections", "EnvironmentSource", "InputError", "Masked", "Method", "ModularityEnvironments",
     "NeighborLoader", "Objective", "TrainingError", "auto", "benchmark", "check", "compare", "evaluate", "explain",
-    "generate", "gradient_variance", "import_graph", "info", "load_model", "mean_risk", "predict", "register", "train",
+    "generate", "gradient_variance", "import_graph", "infer", "info", "load_model", "mean_risk", "predict", "register",
+    "train",
 ]  # fmt: skip
 
 _HOMES = {
@@ -51,6 +53,7 @@ _HOMES = {
     "ModularityEnvironments": "invariance.modularity",
     "NeighborLoader": "loader.neighbor_loader",
     "gradient_variance": "invariance.penalty",
+    "infer": "inference.layer_by_layer",
     "mean_risk": "invariance.penalty",
     "Method": "methods.method",
     "Objective": "methods.objective",

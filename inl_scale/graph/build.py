@@ -22,7 +22,8 @@ from inl_scale.graph.manifest import IDS, MANIFEST, ArrayInfo, ImportReport, Man
 from inl_scale.graph.splits import Splits
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import new_store
-from inl_scale.graph.stored_features import Matrix, offsets_for
+from inl_scale.graph.stored_features import offsets_for
+from inl_scale.ops.sparse import Matrix
 from inl_scale.tasks.table import task_storing
 from inl_scale.utils.compat import ReadingRules
 

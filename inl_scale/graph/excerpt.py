@@ -19,6 +19,8 @@ class Excerpt(View):
     The outermost nodes have no edges here, but keep their `weighted_degree`.
     """
 
+    nodes_within: list[int]  # [h]: the number of its nodes at most h hops from a chosen one
+
     def __init__(
         self,
         whole: View,
@@ -114,4 +116,6 @@ def excerpt_around(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes:
         position[members] = -1
     weight = _joined(weights, position.new_empty(0, dtype=view.dtype)) if is_weighted else None
     kept = _joined(whole_entries, nodes[:0]) if keeps_entries else None
-    return Excerpt(view, members, torch.cat(degrees), _joined(indices, position[:0]), weight, kept)
+    excerpt = Excerpt(view, members, torch.cat(degrees), _joined(indices, position[:0]), weight, kept)
+    excerpt.nodes_within = np.cumsum(list(map(len, hops))).tolist()
+    return excerpt

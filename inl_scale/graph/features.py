@@ -11,8 +11,9 @@ from torch import Tensor
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.ops import kernels
 from inl_scale.ops.paging import read_ahead
-from inl_scale.ops.sparse import Pattern, Rows, SparseRows, expand_ranges
+from inl_scale.ops.sparse import Pattern, Rows, SparseRows, as_array, expand_ranges, uses_kernels
 
 _CACHED_CELLS = 1 << 17
 
@@ -54,6 +55,15 @@ class Scaler:
         high = self.knots.gather(1, above)
         share = ((values - low) / (high - low).clamp(min=1e-12)).clamp(0, 1)
         return self.scores.gather(1, above - 1).lerp(self.scores.gather(1, above), share)
+
+    def take(self, table: Tensor, rows: Tensor) -> Tensor:
+        """Return some rows of a table on the CPU, scaled, in one pass over them."""
+        out = self.center.new_empty(len(rows), table.shape[1])
+        values = table.view(torch.uint16) if table.dtype == torch.float16 else table
+        scale = self.scale if self.standardises else torch.ones_like(self.scale)
+        scaling = torch.stack([self.center, scale, self.lower, self.upper])
+        kernels.take_scaled(values.numpy(), as_array(rows), scaling.numpy(), out.numpy())
+        return out
 
     def __call__(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
         return self.bound(self.standardise(x, inputs), inputs)
@@ -119,10 +129,14 @@ class FeatureReader:
         return SparseRows(Pattern(row, col, (len(nodes), self.width)), values)
 
     def _dense_inputs(self, nodes: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:
-        """On a CPU, a few rows at a time: every pass over them but the first then stays in the cache."""
         for matrix in self.matrices if self.is_paged else ():
             read_ahead(matrix.numpy(), nodes.numpy())
         fetched = [torch.from_numpy(self.shared_out[nodes.numpy()])] if self.shared_out else []
+        is_one_table = len(fetched) + len(self.matrices) == 1 and not self.selects
+        if is_one_table and scale is self.scaler and self.scaler.ranked is None and uses_kernels(nodes):
+            table, places = (fetched[0], torch.arange(len(nodes))) if fetched else (self.matrices[0], nodes)
+            return self.scaler.take(table, places)
+        # A few rows at a time, so that every pass over them but the first stays in the cache.
         step = max(256, _CACHED_CELLS // self.width)
         if len(nodes) <= 2 * step or nodes.device.type != "cpu":
             return scale(self._dense_values(nodes, fetched))

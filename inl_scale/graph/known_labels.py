@@ -16,7 +16,7 @@ from torch import Tensor
 
 from inl_scale.graph.ids import id_hashes
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.node_tables import full_block, map_nodes
+from inl_scale.graph.node_tables import full_block, map_nodes, receptive_fields
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
@@ -73,10 +73,9 @@ class Walks:
         """For each of `hops`, yield the wanted nodes' means over their walks, where only `nodes` have `values`."""
         h = scratch((view.num_nodes, values.shape[1]), view.dtype, view.device).zero_()
         h[nodes] = values
-        for hop in range(1, self.hops[-1] + 1):
+        for hop, targets in enumerate(reversed(receptive_fields(view, wanted, self.hops[-1] - 1)), 1):
             is_last = hop == self.hops[-1]
-            targets = wanted if is_last else view.all_nodes()
-            (h,) = map_nodes(view, targets, partial(self._step, view, h), group, takes_threads=True, compact=True)
+            (h,) = map_nodes(view, targets, partial(self._step, view, h), group, takes_threads=True, compact=is_last)
             if hop in self.hops:
                 yield h if is_last else h[wanted]
             if self.stop_at_labels and not is_last:

@@ -11,6 +11,7 @@ from torch import Tensor
 from inl_scale.graph.view import View
 from inl_scale.ops.blocks import Block
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.layers import WIDE
 from inl_scale.ops.memory import scratch
 from inl_scale.ops.sparse import Pattern, widened
 from inl_scale.ops.threads import in_parallel, thread_count
@@ -26,21 +27,38 @@ def full_block(view: View, targets: Tensor, most: int = -1, with_edge_attr: bool
     return replace(block, weight=block.weight * view.sample_scale(targets, most)[block.pattern.row])
 
 
-class NodeRows:
-    """A table with a row for each of some nodes, indexed by the nodes' own numbers. Any other node gets some row."""
-
-    def __init__(self, nodes: Tensor, table: Tensor) -> None:
-        self.nodes, self.order = nodes.sort()
-        self.table = table
-
-    def __getitem__(self, nodes: Tensor) -> Tensor:
-        places = torch.searchsorted(self.nodes, nodes.contiguous()).clamp(max=len(self.nodes) - 1)
-        return self.table[self.order[places]]
-
-
 def block_of(view: View, targets: Tensor, target: Tensor, source: Tensor, entries: Tensor) -> Block:
     pattern = Pattern(target, source, (len(targets), view.num_nodes))
     return Block(pattern, view.weights(entries), view.weighted_degree, targets)
+
+
+def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
+    """[h]: the nodes within h hops of `nodes`, or more when finding just those would not pay."""
+    reached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device).index_fill_(0, nodes, True)
+    fields = [nodes]
+    frontier = nodes
+    for _ in range(hops):
+        before = reached.clone()
+        if 2 * len(fields[-1]) > view.num_nodes:
+            reached[:] = True
+        else:
+            for chunk in view.chunks(frontier):
+                reached.index_fill_(0, view.incoming(chunk)[1], True)
+        frontier = (reached & ~before).nonzero().flatten()
+        fields.append(reached.nonzero().flatten())
+    return fields
+
+
+def _held_as(rows: Tensor, narrow: bool) -> torch.dtype:
+    is_wide = rows.dtype == torch.float32 and rows.ndim == 2 and rows.shape[1] >= WIDE
+    return torch.bfloat16 if narrow and is_wide else rows.dtype
+
+
+def _write(table: Tensor, places: Tensor, rows: Tensor) -> None:
+    if table.is_cpu and table.dtype != torch.bfloat16:  # NumPy moves rows several times faster
+        table.numpy()[places.numpy()] = rows.numpy(force=True)
+    else:
+        table.index_copy_(0, places, rows)
 
 
 def map_nodes(
@@ -50,15 +68,16 @@ def map_nodes(
     group: Group,
     takes_threads: bool = False,
     compact: bool = False,
+    narrow: bool = False,
 ) -> tuple[Tensor, ...]:
     """Tables with a row for each node of the view, of which the rows of `nodes` are filled, on every worker.
 
-    `compact` tables have just those rows, in the order of `nodes`.
+    `compact` tables have just those rows, in the order of `nodes`. Wide `narrow` ones are held in bfloat16.
     Workers take a chunk for each of their threads and then exchange them, so none waits longer than that takes.
     """
     shapes = [widened(part) for part in compute(nodes[:0])]
     tables = tuple(
-        scratch((len(nodes) if compact else view.num_nodes, *part.shape[1:]), part.dtype, view.device)
+        scratch((len(nodes) if compact else view.num_nodes, *part.shape[1:]), _held_as(part, narrow), view.device)
         for part in shapes
     )
     chunks = list(view.chunks(nodes))
@@ -71,10 +90,12 @@ def map_nodes(
             owner = position % group.size
             own = next(computed) if owner == group.rank else ()
             for index, table in enumerate(tables):
-                rows = widened(own[index]) if owner == group.rank else table.new_empty(len(chunk), *table.shape[1:])
+                rows = (
+                    own[index].to(table.dtype) if owner == group.rank else table.new_empty(len(chunk), *table.shape[1:])
+                )
                 if group.size > 1:
                     rows = group.share(rows.contiguous().to(group.device), owner)
-                table.index_copy_(0, places[start + position], rows.to(table.device))
+                _write(table, places[start + position], rows.to(table.device))
     return tables
 
 

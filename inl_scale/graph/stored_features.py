@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from inl_scale.graph.feature_names import Features
 from inl_scale.ops.paging import read_ahead
+from inl_scale.ops.sparse import Matrix
 
-Matrix: TypeAlias = np.ndarray | sp.csr_matrix
 _CELLS_AT_ONCE = 1 << 22
 
 

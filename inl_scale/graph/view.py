@@ -20,6 +20,7 @@ from inl_scale.ops.sparse import Rows, expand_ranges
 CPU = torch.device("cpu")
 CHUNK_EDGES = 1 << 20
 CHUNK_NODES = 1 << 13
+SMALLER_ON_A_CPU = 4  # so that a chunk's rows stay in the cache
 
 
 class View:
@@ -135,7 +136,8 @@ class View:
 
     def chunks(self, nodes: Tensor) -> Iterator[Tensor]:
         """`nodes` in pieces with a bounded number of nodes and of edges. One hub may exceed the bound."""
-        cost = (self.degree[nodes].long() + CHUNK_EDGES // CHUNK_NODES).cumsum(0) // CHUNK_EDGES
+        most = max(1, CHUNK_EDGES // SMALLER_ON_A_CPU) if self.device.type == "cpu" else CHUNK_EDGES
+        cost = (self.degree[nodes].long() + CHUNK_EDGES // CHUNK_NODES).cumsum(0) // most
         return iter(nodes.split(torch.unique_consecutive(cost, return_counts=True)[1].tolist()) if len(nodes) else ())
 
 

@@ -23,6 +23,7 @@ from inl_scale.inference.subgraph import Subgraph, in_pieces
 from inl_scale.models.backbone import State
 from inl_scale.models.model import LocalModel, Model
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.layers import bfloat16_products, numpy_products
 from inl_scale.ops.memory import scratch
 from inl_scale.tasks.noise import against_chance
 from inl_scale.utils.errors import InputError
@@ -46,13 +47,17 @@ class Evaluator:
     standardize_domains: bool = False
     resident: bool | None = None
     fanout: tuple[int, ...] = ()
+    precision: str = "full"
+    hides_labels: bool = False  # so that every node is predicted as if no label were known
     _view: View | None = field(default=None, init=False)  # the last ones, which validation reuses
     _subgraph: tuple[object, Subgraph] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, saved: SavedModel, store: Store, group: Group, resident: bool | None = None) -> Evaluator:
         """As the model was validated."""
-        return cls(store, group, saved.transductive, saved.standardize_domains, resident, saved.eval_fanout)
+        return cls(
+            store, group, saved.transductive, saved.standardize_domains, resident, saved.eval_fanout, saved.precision
+        )
 
     def tier_for(self, split: str | None) -> int:
         return self.store.last_tier if not split else self.store.tier_of(split, self.transductive)
@@ -70,7 +75,7 @@ class Evaluator:
         return view
 
     def known_labels(self, view: View, split: str | None) -> KnownLabels:
-        return KnownLabels.of(self.store, view, may_be_inputs(self.store, split))
+        return KnownLabels.of(self.store, view, may_be_inputs(self.store, split)[: 0 if self.hides_labels else None])
 
     def over_subgraphs(
         self,
@@ -120,7 +125,8 @@ class Evaluator:
     @torch.no_grad()
     def rows(self, model: Model, split: str | None, nodes: np.ndarray, embeddings: bool = False) -> State:
         """Predict `nodes` from what `split` may see. A table of embeddings follows if it is asked for."""
-        return model.rows(self, split, nodes, embeddings)
+        with numpy_products(), bfloat16_products(self.precision == "bfloat16"):
+            return model.rows(self, split, nodes, embeddings)
 
     def local_rows(self, model: LocalModel, split: str | None, nodes: np.ndarray, embeddings: bool) -> State:
         return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
@@ -146,8 +152,11 @@ class Evaluator:
             found |= {name: rows[np.searchsorted(nodes, scored[name])] for name in names}
         return found
 
-    def results(self, model: Model, only: Collection[str] | None = None) -> dict[str, Any]:
-        """The metric, and its score on every split that has labels."""
+    def results(
+        self, model: Model, only: Collection[str] | None = None, known: dict[str, np.ndarray] | None = None
+    ) -> dict[str, Any]:
+        """Return the metric, and its score on every split that has labels. Some splits' predictions may be `known`."""
+        known = known or {}
         schema = model.schema
         store = self.store
         scored = {name: self._scored_nodes(name) for name in store.manifest.splits if only is None or name in only}
@@ -156,7 +165,9 @@ class Evaluator:
             raise InputError(f"{store.name} has no labelled node in any split: use `inl-scale predict` on it")
         task = schema.task
         result: dict[str, Any] = {"metric": task.metric, "scores": {}, "chance": {}, "no_better_than_chance": []}
-        by_split = self._predictions_by_split(model, scored)
+        by_split = known | self._predictions_by_split(
+            model, {name: own for name, own in scored.items() if name not in known}
+        )
         for split, nodes in scored.items():
             task = by_model(model, store, nodes)[0][0].schema.task
             targets = schema.targets(store, nodes)

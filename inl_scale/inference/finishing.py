@@ -11,6 +11,7 @@ from inl_scale.graph.manifest import VALID
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.models.model import Model
+from inl_scale.ops.collectives import Group
 from inl_scale.utils import applications
 
 
@@ -34,10 +35,9 @@ class Fitted:
 
 
 def calibrate(
-    model: Model, evaluator: Evaluator, raw: np.ndarray, weight: np.ndarray | None, is_member: bool
+    model: Model, group: Group, raw: np.ndarray, targets: np.ndarray, weight: np.ndarray | None, is_member: bool
 ) -> Validated:
     """Fit the model's calibration and thresholds in place, from its `raw` predictions on validation."""
-    targets = model.schema.targets(evaluator.store, evaluator.store.labelled(VALID))
     if weight is not None:  # systematic resampling
         rows = np.searchsorted(weight.cumsum() / weight.sum(), (np.arange(len(weight)) + 0.5) / len(weight))
         raw = raw[rows]
@@ -46,8 +46,14 @@ def calibrate(
     task = task.calibrated(raw, targets)
     predictions = task.recalibrate(torch.from_numpy(raw).double()).numpy()
     # One worker's figures decide for all.
-    model.schema = model.schema.with_task(evaluator.group.share_object(task.tuned(predictions, targets)))
+    model.schema = model.schema.with_task(group.share_object(task.tuned(predictions, targets)))
     return Validated(model, predictions, targets)
+
+
+def calibrate_exactly(model: Model, evaluator: Evaluator, is_member: bool = False) -> Validated:
+    """Calibrate a model on all of validation, with no sampling."""
+    targets = model.schema.targets(evaluator.store, evaluator.store.labelled(VALID))
+    return calibrate(model, evaluator.group, evaluator.predictions(model, VALID), targets, None, is_member)
 
 
 def attach(saved: SavedModel, evaluator: Evaluator, seed: int, validated: list[Validated]) -> None:
@@ -58,8 +64,6 @@ def attach(saved: SavedModel, evaluator: Evaluator, seed: int, validated: list[V
 
 def finish(saved: SavedModel, evaluator: Evaluator, seed: int, is_member: bool = False) -> None:
     """Calibrate a single model. Unless it is only part of a larger one, it then gets its attachments."""
-    validated = []
-    if len(evaluator.store.labelled(VALID)):
-        validated.append(calibrate(saved.model, evaluator, evaluator.predictions(saved.model, VALID), None, is_member))
+    validated = [calibrate_exactly(saved.model, evaluator, is_member)] if len(evaluator.store.labelled(VALID)) else []
     if not is_member:
         attach(saved, evaluator, seed, validated)

@@ -48,6 +48,7 @@ class SavedModel:
     environments: Tensor | None  # of that store's labelled training nodes
     eval_fanout: tuple[int, ...] = ()
     attachments: Record = field(default_factory=dict)  # JSON that applications add after the fit
+    precision: str = "full"  # of one command's predictions; a run's own file never asks for less
 
     def to_bytes(self) -> bytes:
         tensors, record = self.model.to_record()
@@ -57,6 +58,7 @@ class SavedModel:
             "trained_on": self.trained_on,
             "eval_fanout": self.eval_fanout,
             "attachments": self.attachments,
+            "precision": self.precision,
         }
         extra = {} if self.environments is None else {_ENVIRONMENTS: self.environments}
         return pack(tensors | extra, record, FORMAT)
@@ -73,6 +75,7 @@ class SavedModel:
             environments=environments,
             eval_fanout=tuple(record.get("eval_fanout", ())),
             attachments=record["attachments"],
+            precision=record.get("precision", "full"),
         )
 
     @classmethod

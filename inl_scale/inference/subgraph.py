@@ -10,13 +10,13 @@ from torch import Tensor
 
 from inl_scale.graph.excerpt import excerpt_around
 from inl_scale.graph.known_labels import KnownLabels
-from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.loader.plan import cut
 from inl_scale.models.backbone import State
 from inl_scale.models.model import LocalModel
 from inl_scale.models.query import Query, SummaryCache
+from inl_scale.ops.blocks import NodeRows
 from inl_scale.ops.collectives import Group
 
 NODES_IN_A_PIECE = 1 << 16  # about; its tables then stay in memory

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.anova import Anova, analyse_variance, unstable_features
 from inl_scale.invariance.components import SearchSample
 from inl_scale.invariance.fixed_edges import FixedEdges, fit_fixed_edges
 from inl_scale.invariance.fixed_features import FixedFeatures, fit_fixed_features
 from inl_scale.invariance.mixture import Mixture
 from inl_scale.invariance.mixture_search import search
-from inl_scale.invariance.regions import class_effects, lost_on_validation, regions_of
+from inl_scale.invariance.regions import LEAST_SIGNAL, ClassEffects, regions_of
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.ops.keys import stream
+from inl_scale.ops.sparse import Matrix
 
 FEWEST_NODES = 100
 # How much more often a node's environment must be guessed when its class is known.
@@ -125,18 +125,25 @@ def find_unstable_features(
     `known` is each seed's `env`, if there are several. `valid` holds validation's features and label columns.
     """
     unstable = np.zeros(len(seeds.mean), bool)
+    if seeds.total_count < FEWEST_NODES:
+        return unstable
+    effects = ClassEffects.of(seeds)
     regions = regions_of(seeds, known)
     if regions is not None and len(np.unique(regions)) > 1:
-        unstable |= unstable_features(seeds, regions, int(regions.max()) + 1)
-    if valid and seeds.total_count >= FEWEST_NODES:
-        unstable |= lost_on_validation(seeds, *valid)
+        by_region = unstable_features(seeds, regions, int(regions.max()) + 1)
+        # In a real graph, many features differ a little by region. A shortcut is a few that a model would lean on.
+        unstable |= by_region & effects.stand_out(by_region)
+    if valid:
+        lost = effects.lost_on_validation(*valid)
+        unstable |= lost & (effects.share_of(lost) >= LEAST_SIGNAL)
     return seeds.group.share_object(unstable)
 
 
 def assignment_by(seeds: Seeds, features: np.ndarray) -> LinearAssignment:
     """Return two environments: the two sides of the direction in which a mask's features tell the labels apart."""
-    effects, noise = class_effects(seeds)
-    contrasts = (effects - effects.mean(axis=0)) * features / np.sqrt(noise)
-    direction = np.linalg.svd(contrasts, full_matrices=False)[2][0] / np.sqrt(noise)
+    effects = ClassEffects.of(seeds)
+    deviation = np.sqrt(effects.noise)
+    contrasts = (effects.coefficients - effects.coefficients.mean(axis=0)) * features / deviation
+    direction = np.linalg.svd(contrasts, full_matrices=False)[2][0] / deviation
     reader = np.stack([direction, -direction], axis=1)
     return seeds.group.share_object(LinearAssignment(reader, -seeds.mean @ reader))

@@ -13,14 +13,13 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.components import principal_components
 from inl_scale.invariance.fixed_features import FixedFeatures
 from inl_scale.invariance.labels import classmates_in
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.keys import stream
-from inl_scale.ops.sparse import as_matrix
+from inl_scale.ops.sparse import Matrix, as_matrix
 
 SIMILARITY_BINS = 101
 DRAWS = 16

@@ -18,7 +18,7 @@ from inl_scale.invariance.messages import (
 )
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.layers import Fold
-from inl_scale.ops.sparse import Pattern, Rows, dense
+from inl_scale.ops.sparse import Pattern, Rows, dense, sddmm, uses_kernels
 from inl_scale.utils.errors import InputError
 
 # At the model's own rate, a product of two learned vectors drives every edge to 1 within a few steps.
@@ -31,6 +31,8 @@ EdgeWeights = Callable[[Blocks, Pattern], Tensor]  # of some edges between a bat
 
 class FeatureMask(nn.Module):
     """M^X: one weight for each feature, shared by all nodes. Calling it folds it into a first layer's weights."""
+
+    is_held = False  # as a constant, for one step
 
     def invariance(self) -> Tensor:
         raise NotImplementedError
@@ -57,7 +59,8 @@ class SoftFeatureMask(FeatureMask):
         self.logits = nn.Parameter(torch.zeros(features))
 
     def scales(self) -> Tensor:
-        return self.invariance() if self.gain == 1 else self.gain * self.invariance()
+        scales = self.invariance() if self.gain == 1 else self.gain * self.invariance()
+        return scales.detach() if self.is_held else scales
 
     def invariance(self) -> Tensor:
         return self.logits.sigmoid()
@@ -158,9 +161,11 @@ class Masked(nn.Module):
         """From now on, remove these orthonormal columns from the masked features."""
         self.directions = nn.Parameter(directions.to(self.features.logits, copy=True), requires_grad=False)
 
-    def _masked_features(self, x: Tensor) -> Tensor:
-        projected = x if self.directions is None else x - x @ self.directions @ self.directions.T
-        return self.features.masked(projected)
+    def masked_features(self, x: Tensor) -> Tensor:
+        """Return M^X x. A missing value stays missing for the model to fill in, and reaches no gradient."""
+        filled = x.nan_to_num()
+        projected = filled if self.directions is None else filled - filled @ self.directions @ self.directions.T
+        return torch.where(x.isnan(), x, self.features.masked(projected))
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edges, lr)
@@ -180,7 +185,15 @@ class Masked(nn.Module):
     def _edge_weights(self, z: Tensor, edge_index: Tensor) -> Tensor:
         source, target = edge_index[0], edge_index[1]
         signed = z if self.likeness is None else self.likeness.signed(z)
-        mask = (z.index_select(0, source) * signed.index_select(0, target)).sum(dim=1).sigmoid()
+        if edge_index.numel() and uses_kernels(z) and not 0 <= edge_index.min() <= edge_index.max() < len(z):
+            raise InputError(f"edge_index names nodes outside the {len(z)} rows of x")
+        pairs = Pattern(
+            target.as_subclass(Tensor).long(),
+            source.as_subclass(Tensor).long(),
+            (z.shape[0], z.shape[0]),
+            may_repeat=True,
+        )
+        mask = sddmm(pairs, signed, z).sigmoid()
         return mask.masked_fill(source == target, 1)
 
     @torch.no_grad()
@@ -199,8 +212,7 @@ class Masked(nn.Module):
     def forward(self, x: Tensor, edge_index: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
             raise InputError("no edge mask can weigh a sparse matrix: give the model edge_index")
-        # A missing value stays missing for the model to fill in, and must not reach the mask's gradient.
-        masked = torch.where(x.isnan(), x, self._masked_features(x.nan_to_num()))
+        masked = self.masked_features(x)
         if not self.is_probed and len(x) and torch.is_grad_enabled() and not torch.compiler.is_exporting():
             run = partial(self.model, masked.detach().requires_grad_(), edge_index, *args, **kwargs)
             torch.compiler.disable(self._probe)(run, edge_index)  # a decorator would load the compiler at import

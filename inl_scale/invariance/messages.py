@@ -15,6 +15,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
+from inl_scale.ops.sparse import Pattern, spmm, uses_kernels, widened
 from inl_scale.utils.errors import InputError
 
 EdgeWeights = Callable[[Tensor], Tensor]  # from an `edge_index` to a weight for each of its edges
@@ -38,14 +39,16 @@ def layer_name(path: str, layer: nn.Module) -> str:
     return f"'{path}' ({type(layer).__name__})" if path else type(layer).__name__
 
 
-def by_position(mask: Tensor, given: Tensor) -> EdgeWeights:
-    """For layers that keep the order of the `given` edges, which have no self-loops. Those that a layer adds get 1."""
+def by_position(mask: Tensor, given: Tensor, has_loops: bool = False) -> EdgeWeights:
+    """Return the weights for layers that keep the order of the `given` edges. A self-loop that a layer adds gets 1."""
 
     def weights(edge_index: Tensor) -> Tensor:
         if edge_index is given:
             return mask
         is_given = edge_index[0] != edge_index[1]
-        return nn.functional.pad(mask, (1, 0), value=1).index_select(0, is_given.cumsum(0) * is_given)
+        return nn.functional.pad(mask[given[0] != given[1]] if has_loops else mask, (1, 0), value=1).index_select(
+            0, is_given.cumsum(0) * is_given
+        )
 
     return weights
 
@@ -54,6 +57,47 @@ def _takes_the_mean(layer: Any) -> bool:
     from torch_geometric.nn import MeanAggregation, MessagePassing
 
     return type(layer).aggregate is MessagePassing.aggregate and type(layer.aggr_module) is MeanAggregation
+
+
+def is_a_sparse_product(layer: Any) -> bool:
+    """Return whether a layer's messages are its sources' rows, perhaps weighted, which it sums or averages."""
+    from torch_geometric import nn as pyg
+
+    plain = (pyg.MessagePassing, pyg.SAGEConv, pyg.GINConv, pyg.GraphConv, pyg.GCNConv, pyg.GCN2Conv, pyg.SGConv)
+    kind = type(layer)
+    return (
+        any(kind.message is each.message for each in (*plain, pyg.APPNP, pyg.TAGConv, pyg.LGConv))
+        and (kind.aggregate, kind.update) == (pyg.MessagePassing.aggregate, pyg.MessagePassing.update)
+        and type(layer.aggr_module) in (pyg.SumAggregation, pyg.MeanAggregation)
+        and layer.flow == "source_to_target"
+        and not (layer._propagate_forward_pre_hooks or layer._propagate_forward_hooks or layer.explain)
+    )
+
+
+def _as_sparse_product(
+    layer: Any, otherwise: Callable[..., Any], weights_of: EdgeWeights | None, weighted_means: bool
+) -> Callable[..., Any]:
+    """Return a `propagate` that holds no message for each edge, and has exact second derivatives all the same."""
+
+    def propagate(edge_index: Any, size: Any = None, **inputs: Any) -> Any:
+        x = inputs.get("x")
+        sources, targets = x if isinstance(x, tuple) else (x, x)
+        fits = isinstance(sources, Tensor) and sources.ndim == 2 and sources.layout == torch.strided
+        if not (fits and _is_an_edge_index(edge_index) and edge_index.numel() and uses_kernels(sources)):
+            return otherwise(edge_index, size=size, **inputs)
+        count = (size and size[1]) or len(sources if targets is None else targets)
+        col, row = edge_index.as_subclass(Tensor).long()
+        if edge_index.min() < 0 or col.max() >= len(sources) or row.max() >= count:
+            raise IndexError(f"edge_index names nodes outside the {len(sources)} rows of x")
+        pattern = Pattern(row, col, (count, len(sources)), may_repeat=True)
+        ones = widened(sources[:0]).new_ones(len(row))
+        mask = ones if weights_of is None else weights_of(edge_index).to(ones.dtype)
+        weight = mask if inputs.get("edge_weight") is None else mask * inputs["edge_weight"].flatten().to(ones.dtype)
+        if _takes_the_mean(layer):
+            weight = weight / pattern.row_sums(mask if weighted_means else ones).clamp(min=1).index_select(0, row)
+        return spmm(pattern, weight, sources)
+
+    return propagate
 
 
 def _weighed_methods(path: str, layer: Any, weights_of: EdgeWeights, weighted_means: bool) -> dict[str, Any]:
@@ -88,15 +132,22 @@ def _weighed_methods(path: str, layer: Any, weights_of: EdgeWeights, weighted_me
 
 
 @contextmanager
-def masked_messages(model: nn.Module, weights_of: EdgeWeights, weighted_means: bool = False) -> Iterator[None]:
-    """Meanwhile, every `MessagePassing` layer of `model` multiplies each edge's message by its weight.
+def masked_messages(
+    model: nn.Module, weights_of: EdgeWeights | None, weighted_means: bool = False, fuses: bool = True
+) -> Iterator[None]:
+    """Meanwhile, every `MessagePassing` layer of `model` multiplies each edge's message by its weight, if it has one.
 
     With `weighted_means`, a layer that averages divides by the sum of the weights, taken as at least 1. Otherwise a
     dropped edge still counts, and the size of a node's mean tells how many were dropped.
+    With `fuses`, a layer that is a sparse product runs as one.
     """
     with ExitStack() as undo:
         for path, layer in message_layers(model).items():
-            for name, value in _weighed_methods(path, layer, weights_of, weighted_means).items():
+            methods = {} if weights_of is None else _weighed_methods(path, layer, weights_of, weighted_means)
+            if fuses and not torch.compiler.is_compiling() and is_a_sparse_product(layer):
+                otherwise = methods.get("propagate", layer.propagate)
+                methods["propagate"] = _as_sparse_product(layer, otherwise, weights_of, weighted_means)
+            for name, value in methods.items():
                 undo.enter_context(patch.object(layer, name, value))
         yield
 

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 CLUSTER_LR = 0.01
+CLUSTER_FANOUT = (5, 3)  # at most; a few neighbours tell a node's community
 FEWEST_DRAWN = 512  # seeds of a clustering step, for a user's loader of small batches
 
 
@@ -128,8 +130,15 @@ class ModularityEnvironments(nn.Module):
 
     @torch.enable_grad()
     @threads_for_tasks()
-    def infer(self, loader: NeighborLoader, masks: nn.Module | None, steps: int, draw_size: int) -> Tensor:
-        """Take `steps` clustering steps on `draw_size` seeds each, and return each input node's environment."""
+    def infer(
+        self, loader: NeighborLoader, masks: nn.Module | None, steps: int, draw_size: int, mask_hops: int = 0
+    ) -> Tensor:
+        """Take `steps` clustering steps on `draw_size` seeds each, and return each input node's environment.
+
+        It samples only the hops that its network reads, and the `mask_hops` that the edge mask reads beyond those.
+        """
+        fanout = loader.node_sampler.num_neighbors[: len(self.network.weight) + mask_hops]
+        loader = loader.with_fanout([min(count, most) for count, most in zip(fanout, cycle(CLUSTER_FANOUT))])
         variant = None if masks is None else masks_in(masks)
         device = self.network.mean.device
         sharing, seed = loader.group_and_seed()

@@ -14,8 +14,8 @@ from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import as_matrix
 
 if TYPE_CHECKING:
-    from inl_scale.graph.stored_features import Matrix
     from inl_scale.loader.neighbor_loader import NeighborLoader
+    from inl_scale.ops.sparse import Matrix
 
 CHUNK_CELLS = 1 << 21
 

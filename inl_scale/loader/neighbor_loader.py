@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -105,6 +106,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             raise InputError("distributed=True shares the batches out itself: drop it, or your own sampler")
         else:
             options |= {"batch_size": batch_size, "shuffle": shuffle, "drop_last": drop_last}
+        _refuse_a_mask_of_integers(input_nodes, data)
         is_an_array = input_nodes is not None and not isinstance(input_nodes, Tensor | str | tuple)
         super().__init__(
             data, num_neighbors, torch.as_tensor(np.array(input_nodes)) if is_an_array else input_nodes, **options
@@ -280,6 +282,18 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
     def _has_users_transform(self) -> bool:
         return bool(self.transform) and not isinstance(self.transform, ToBlocks)
 
+    def with_fanout(self, num_neighbors: Sequence[int]) -> NeighborLoader:
+        """Return a loader over the same nodes that samples other numbers of neighbours, for passes of its blocks."""
+        other = copy.copy(self)
+        other.node_sampler = KeyedSampler(self.own_source(), list(num_neighbors), "directional", disjoint=False)
+        return other
+
+    def batch_around(self, seeds: Tensor) -> Data:
+        """Return one batch for any nodes of the graph, with no transform."""
+        out = self.node_sampler.sample(seeds, 0)
+        out.metadata = (seeds, None, out.metadata)
+        return self._batch(out)
+
     def alone(self, nodes: np.ndarray) -> Any:
         """The blocks of some nodes with no neighbours."""
         return self.blocks_of(MicroBatch(nodes, 0), with_edges=False)
@@ -333,6 +347,18 @@ def _source_of(data: Any, input_nodes: Any, options: dict[str, Any]) -> Source |
         what = asked[0] if asked else f"a {type(data).__name__}"
         raise InputError(f"only PyG's compiled sampler takes {what}: pip install 'inl-scale[pyg]'")
     return None
+
+
+def _refuse_a_mask_of_integers(input_nodes: Any, data: Any) -> None:
+    """PyG would read its zeros and ones as the nodes 0 and 1."""
+    if (
+        isinstance(input_nodes, Tensor | np.ndarray | list)
+        and isinstance(data, Data)
+        and len(input_nodes) == data.num_nodes > 2
+    ):
+        values = torch.as_tensor(input_nodes)
+        if values.dtype != torch.bool and ((values == 0) | (values == 1)).all():
+            raise InputError(f"input_nodes looks like a mask, but holds {values.dtype}: pass input_nodes.bool()")
 
 
 def _subgraph_type(options: dict[str, Any]) -> str:

@@ -94,6 +94,12 @@ def plan_epoch(
     return steps
 
 
+def pooled(step: Step, micro_batch: int) -> Step:
+    """Return the same seeds as one environment, in as few micro-batches as will hold them."""
+    pieces = cut(np.concatenate([micro.seeds for micro in step]), micro_batch)
+    return [MicroBatch(seeds, micro.key) for seeds, micro in zip(pieces, step)]
+
+
 def repeat_for_each(step: Step, environments: int) -> Step:
     """The same seeds and samples once for every environment, which then edits them."""
     return [replace(micro, environment=index) for index in range(environments) for micro in step]

@@ -17,7 +17,6 @@ from torch_geometric.sampler import SamplerOutput
 
 from inl_scale.config.schema import SchemaSettings
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
@@ -28,7 +27,7 @@ from inl_scale.loader.plan import MicroBatch, Step
 from inl_scale.loader.samplers import CompiledSampler, DeviceSampler
 from inl_scale.loader.sources import Sample, Source, edge_index_of, sampled_by
 from inl_scale.ops import sparse
-from inl_scale.ops.blocks import Blocks
+from inl_scale.ops.blocks import Blocks, NodeRows
 from inl_scale.ops.memory import shared_tensor
 from inl_scale.ops.sparse import dense, sent
 from inl_scale.utils import applications

@@ -24,6 +24,9 @@ _CUT_BINS = 1 << 16
 _CUT_RANGE = 8.0
 
 
+KMEANS_STEPS = 20
+
+
 class KMeans(EnvironmentSource):
     """Each worker keeps the embeddings of its own nodes, and centroids come from all-reduced sums."""
 
@@ -40,7 +43,7 @@ class KMeans(EnvironmentSource):
         if epoch == 1:
             self.table.copy_(torch.from_numpy(stream(config.seed, "kmeans").permutation(len(self.table)) % self.count))
         own = self.table[positions].long()
-        for _ in range(config.cluster_steps):
+        for _ in range(KMEANS_STEPS if config.cluster_steps is None else config.cluster_steps):
             sums = points.new_zeros(self.count, points.shape[1]).index_add_(0, own, points)
             sizes = own.bincount(minlength=self.count).to(sums)[:, None]
             sums, sizes = context.group.sum_(torch.cat([sums, sizes], dim=1)).split([points.shape[1], 1], dim=1)

@@ -11,12 +11,15 @@ from torch import Tensor
 from inl_scale.config.run import Config
 from inl_scale.invariance.modularity import ModularityEnvironments
 from inl_scale.invariance.penalty import flat_gradient, variance_over_environments
+from inl_scale.loader.plan import step_count
 from inl_scale.methods.context import Context
 from inl_scale.methods.method import Method
 from inl_scale.methods.objective import Objective
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.predictor import Predictor
 
+FIRST_CLUSTER_STEPS = 20
+STEPS_FOR_ONE_OF_CLUSTERING = 16
 FIRST_WEIGHT = 0.01
 MOST_WEIGHT = 1e4  # where the environments agree, no weight reaches the share
 MOST_GROWTH = 2.0  # in a step, which warms the penalty up
@@ -66,6 +69,7 @@ class GradientVariance(Objective):
 
 class Modularity(EnvironmentSource):
     reads_one_graph = True
+    is_inferred = True
     keeps_rare_environments = False
     settings_read = ("environments", "cluster_steps", "balance", "mask_hidden", "as_published")
     clustering: ModularityEnvironments
@@ -83,13 +87,24 @@ class Modularity(EnvironmentSource):
         self.optimizer = found.optimizer
         self.can_cluster = self.count > 1 and context.view.num_entries > 0
 
+    def _steps_in(self, epoch: int) -> int:
+        """After the first epoch, the clustering has only to follow the masks."""
+        config = self.context.config
+        if config.cluster_steps is not None:
+            return config.cluster_steps
+        following = step_count(len(self.context.nodes), STEPS_FOR_ONE_OF_CLUSTERING * config.batch_size)
+        return FIRST_CLUSTER_STEPS if epoch == 1 else min(following, FIRST_CLUSTER_STEPS)
+
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
         if not self.can_cluster:
             return {}
         clustering = self.clustering
         clustering.refreshes = epoch - 1  # a resumed run has made none
         config = self.context.config
-        self.table.copy_(clustering.infer(self.context.loader, model, config.cluster_steps, config.batch_size))
+        mask_hops = model.edge_mask.network.shape.layers if model.edge_mask else 0
+        self.table.copy_(
+            clustering.infer(self.context.loader, model, self._steps_in(epoch), config.batch_size, mask_hops)
+        )
         return clustering.figures
 
 

@@ -17,6 +17,7 @@ from inl_scale.config.run import Config
 class Objective(nn.Module):
     default_penalty: float | None = 1.0  # None if it finds its own
     settings_read: tuple[str, ...] = ("penalty",)
+    every = 1  # steps from one penalty to the next
 
     def __init__(self, config: Config, environments: int) -> None:
         super().__init__()

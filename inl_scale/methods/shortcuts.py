@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from inl_scale.graph.stored_features import Matrix
 from inl_scale.invariance.detector import (
     LatentEnvironments,
     LinearAssignment,
@@ -21,6 +20,7 @@ from inl_scale.methods.context import Context
 from inl_scale.methods.environments import known_environments
 from inl_scale.methods.label_priors import known_priors
 from inl_scale.models.predictor import BACKBONES
+from inl_scale.ops.sparse import Matrix
 from inl_scale.tasks.task import listing
 
 MOST_NAMED = 20  # features

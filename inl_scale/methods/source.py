@@ -22,6 +22,7 @@ class EnvironmentSource(nn.Module):
     optimizer: torch.optim.Optimizer | None = None
     splits_seeds = True  # False when every environment sees all the seeds
     reads_one_graph = False  # its features or edges, and so needs a store of one graph
+    is_inferred = False  # anew in each epoch, from the model
     keeps_rare_environments = True  # by repeating their seeds; otherwise they are merged into others
     settings_read: tuple[str, ...] = ("environments",)
 

@@ -52,6 +52,7 @@ class Backbone(nn.Module):
     needs_hidden_head = True  # otherwise the head is one linear layer
     twice_differentiable = True
     has_fixed_shapes = False  # it runs on a GPU's trees
+    reads_bfloat16_tables = False  # its `step` reads a state only through its block
     settings_read: tuple[str, ...] = ()
 
     def __init__(self, shape: Shape) -> None:
@@ -63,6 +64,11 @@ class Backbone(nn.Module):
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
         raise NotImplementedError
+
+    @property
+    def transforms_first(self) -> bool:
+        """In prediction each source serves many targets, so it pays whenever the first layer narrows."""
+        return self.shape.wide or (not self.training and self.shape.features > max(32, self.shape.hidden))
 
     @property
     def dropout_in_force(self) -> float:

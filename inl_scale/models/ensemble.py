@@ -14,22 +14,21 @@ from torch import Tensor, nn
 from inl_scale.config.tasks import ERROR_METRICS, merit
 from inl_scale.graph.categories import TargetStatistics
 from inl_scale.graph.known_labels import HOPS, KnownLabels, Walks
-from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import State
-from inl_scale.models.encoding import Encoder
 from inl_scale.models.members import DEGREE_COLUMNS, Sizes
 from inl_scale.models.mixing import NEAR_WITH_LABELS, margin_for, member_weights
 from inl_scale.models.predictor import Predictor, shape_of
 from inl_scale.models.query import Query
-from inl_scale.models.trunk import Smoothing, Trunk
-from inl_scale.ops.blocks import Blocks
+from inl_scale.models.trunk import Encoder, Smoothing, Trunk
+from inl_scale.ops.blocks import Blocks, NodeRows
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.sparse import dense, first_rows, sent
+from inl_scale.ops.sparse import dense, first, first_rows, sent
 from inl_scale.tasks.task import Task
 
 PRIOR_FREE = ("linear", "smooth")  # the members whose reading of words is weak enough for the label prior to sway it
+MASK_DECAY = 1 / 8  # since they have a gradient in only so many of the steps
 AFFINITY_EDGES = 200_000
 SCORED_CELLS = 1 << 18  # of validation's predictions, when members are compared
 
@@ -38,6 +37,7 @@ class Ensemble(Predictor):
     """In training it gives logits of [seeds, members, outputs]. Validation sets `mixture` and `prior_share`."""
 
     mask_gain = 2.0
+    holds_masks = False
     backbone: Trunk
     prior: Tensor  # the logits of a constant answer, which the members add to
     mixture: Tensor  # [2, members], for nodes with labelled neighbours and for those without
@@ -84,7 +84,18 @@ class Ensemble(Predictor):
         groups.append({"params": [member.bias for member in members], "decay_scale": 0.0})
         rest, of_the_edge_mask = super().parameter_groups(lr)
         rest["params"] = list(self.feature_mask.parameters()) if self.feature_mask else []
-        return [*(group | {"lr": lr} for group in groups), rest, of_the_edge_mask]
+        of_masks = [group | {"decay_scale": MASK_DECAY} for group in (rest, of_the_edge_mask)]
+        return [*(group | {"lr": lr} for group in groups), *of_masks]
+
+    def hold_masks(self, is_between_penalties: bool) -> None:
+        """The masks learn only in the steps that take the penalty. Their gradient would double the cost of the rest."""
+        self.holds_masks = is_between_penalties
+        if self.feature_mask:
+            self.feature_mask.is_held = is_between_penalties
+
+    def edge_weights(self, batch: Blocks) -> Tensor | None:
+        weights = super().edge_weights(batch)
+        return weights.detach() if weights is not None and self.holds_masks else weights
 
     def class_axes(self) -> dict[str, tuple[int, ...]]:
         has_a_column_each = self.schema.task.centred_width == len(self.schema.task.classes)
@@ -142,6 +153,10 @@ class Ensemble(Predictor):
     def label_inputs(self, view: View, nodes: Tensor, known: KnownLabels | None, group: Group) -> NodeRows:
         return self._label_rows(view, nodes, known, group, [each.of_nodes(view, nodes) for each in self.statistics])
 
+    def have_labelled_neighbours(self, subgraph: Any) -> State:
+        """Return a column that marks those of a subgraph's wanted nodes that have known labels within two hops."""
+        return (subgraph.labels(self)[subgraph.wanted][:, :1],)
+
     def training_inputs(self, view: View, known: KnownLabels, group: Group) -> NodeRows:
         nodes = torch.as_tensor(known.nodes, device=view.device)
         return self._label_rows(view, nodes, known, group, [each.cross_fit(view, known) for each in self.statistics])
@@ -166,7 +181,19 @@ class Ensemble(Predictor):
     def forward(self, batch: Blocks) -> Tensor:
         assert batch.labels is not None
         (alone,) = self.smoothing.start(first_rows(batch.x, batch.batch_size), self.fold)
-        return self._member_logits(self.embed(batch), alone, batch.labels)
+        logits = self._member_logits(self.embed(batch), alone, batch.labels)
+        if not self.holds_masks:
+            return logits
+        # DDP waits for a gradient of every parameter, used or not.
+        masks = filter(None, (self.edge_mask, self.feature_mask))
+        return logits + 0 * sum(each.sum() for mask in masks for each in mask.parameters())
+
+    def validation_rows(self, batch: Blocks) -> State:
+        assert batch.labels is not None
+        mask = self.edge_weights(batch)
+        smoothed = first(self.smoothing(batch, mask, self.fold), batch.batch_size)
+        logits = self._member_logits(self.backbone(batch, mask, self.fold), smoothed, batch.labels)
+        return logits.flatten(1), batch.labels[:, :1]
 
     def _with_prior_share(self, logits: Tensor) -> Tensor:
         return logits - (1 - self.prior_share[:, None]).to(logits) * self.prior.to(logits)

@@ -27,17 +27,18 @@ def propagate(block: Block, h: Tensor | ThinLayer) -> Tensor:
 
 class Gcn(Backbone):
     has_fixed_shapes = True
+    reads_bfloat16_tables = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.linear = nn.ModuleList(Affine(width, shape.hidden) for width in shape.widths)
 
     def start(self, x: Rows, fold: Fold) -> State:
-        return (x @ fold(self.get_parameter("linear.0.weight")) if self.shape.wide else dense(x),)
+        return (x @ fold(self.get_parameter("linear.0.weight")) if self.transforms_first else dense(x),)
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
         h = propagate(block, state[0])
-        if layer == 0 and self.shape.wide:
+        if layer == 0 and self.transforms_first:
             return (self.activate(h + self.get_parameter("linear.0.bias")),)
         return (self.activate(self.linear[layer](h, unmasked if layer else fold)),)
 

@@ -8,31 +8,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from inl_scale.graph.node_tables import full_block, map_nodes
+from inl_scale.graph.node_tables import full_block, map_nodes, receptive_fields
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import Backbone, State
 from inl_scale.models.masks import EdgeMask
 from inl_scale.models.query import Query
 from inl_scale.ops.blocks import Block
-from inl_scale.ops.layers import Fold, unmasked
+from inl_scale.ops.layers import Fold, is_narrow, unmasked
 from inl_scale.ops.sparse import Rows, moved, sent
-
-
-def receptive_fields(view: View, nodes: Tensor, hops: int) -> list[Tensor]:
-    """[h]: the nodes within h hops of `nodes`, or more when finding just those would not pay."""
-    reached = torch.zeros(view.num_nodes, dtype=torch.bool, device=view.device).index_fill_(0, nodes, True)
-    fields = [nodes]
-    frontier = nodes
-    for _ in range(hops):
-        before = reached.clone()
-        if 2 * len(fields[-1]) > view.num_nodes:
-            reached[:] = True
-        else:
-            for chunk in view.chunks(frontier):
-                reached.index_fill_(0, view.incoming(chunk)[1], True)
-        frontier = (reached & ~before).nonzero().flatten()
-        fields.append(reached.nonzero().flatten())
-    return fields
 
 
 class Layerwise:
@@ -109,10 +92,17 @@ class Layerwise:
                 state = network.start(moved(inputs(chunk), self.group.device), fold)
             return finish(state[0], chunk) if rounds == network.shape.layers else state
 
+        narrow = compact and is_narrow() and network.reads_bfloat16_tables and self.group.device.type == "cpu"
         state: State = ()
         for rounds, nodes in enumerate(reversed(fields)):
             is_compact = compact and rounds == network.shape.layers
             state = map_nodes(
-                self.view, nodes, partial(advance, rounds, state), self.group, self.is_thread_safe, is_compact
+                self.view,
+                nodes,
+                partial(advance, rounds, state),
+                self.group,
+                self.is_thread_safe,
+                is_compact,
+                narrow and not is_compact,
             )
         return state

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from inl_scale.models.gcn import propagate
 from inl_scale.ops.blocks import Block
-from inl_scale.ops.layers import Affine, LayerNorm, activate_, affine, glorot
+from inl_scale.ops.layers import Affine, LayerNorm, activate_, affine, glorot, product
 from inl_scale.ops.sparse import spmm, widened
 
 DEGREE_COLUMNS = 2  # of the aggregates, before the numbers: the log degree, and that less the neighbours' mean
@@ -63,10 +63,14 @@ class SeedInputs:
     statistics: Tensor
 
 
-def mean_or_own(block: Block, h: Tensor) -> Tensor:
-    """Return the neighbours' weighted mean. A node with no edge stands in for its neighbours."""
+def filled_mean(block: Block, sums: Tensor, own: Tensor) -> Tensor:
+    """Turn weighted sums over the neighbours into means. A node with no edge stands in for its neighbours."""
     degree = block.degree[:, None]
-    return torch.addcmul(block.gather(h), (1 - degree).clamp(min=0), block.own(h)) / degree.clamp(min=1)
+    return torch.addcmul(sums, (1 - degree).clamp(min=0), own) / degree.clamp(min=1)
+
+
+def mean_or_own(block: Block, h: Tensor) -> Tensor:
+    return filled_mean(block, block.gather(h), block.own(h))
 
 
 class Reader(nn.Module):
@@ -78,7 +82,7 @@ class Reader(nn.Module):
         self.weight = nn.Parameter(bound * (2 * torch.rand(*shape, outputs) - 1))
 
     def forward(self, table: Tensor) -> Tensor:
-        return table.flatten(1) @ self.weight.flatten(0, -2)
+        return product(table.flatten(1), self.weight.flatten(0, -2))
 
 
 class LabelReader(nn.Module):
@@ -235,12 +239,14 @@ class Deep(Member):
         return widened(self.activate(h))
 
     def step(self, layer: int, edges: Round, state: Tensor) -> Tensor:
-        if layer == 0:
-            return self._first_layer(edges, state)
-        block = edges.block
-        normalised = self.norm[layer - 1](state)
-        inputs = torch.cat([block.own(normalised), *self._messages(layer, block, normalised)], dim=1)
-        return block.own(state) + self.outer[layer - 1](self.activate(self.inner[layer - 1](inputs)))
+        """Between layers, the state is [LayerNorm(h), h]."""
+        h = self._later_layer(layer, edges.block, state) if layer else self._first_layer(edges, state)
+        return h if layer + 1 == self.sizes.hops else torch.cat([widened(self.norm[layer](h)), h], dim=1)
+
+    def _later_layer(self, layer: int, block: Block, state: Tensor) -> Tensor:
+        normalised, h = block.own(state).chunk(2, dim=1)
+        inputs = torch.cat([normalised, *self._messages(layer, block, state[:, : self.sizes.hidden])], dim=1)
+        return h + self.outer[layer - 1](self.activate(self.inner[layer - 1](inputs)))
 
     def logits(self, seeds: SeedInputs, state: Tensor) -> Tensor:
         return self.plus_labels(affine(self.norm[-1](state), self.output, self.bias), seeds)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from inl_scale.graph.known_labels import KnownLabels
-from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import State
 from inl_scale.models.query import Query
+from inl_scale.ops.blocks import NodeRows
 from inl_scale.ops.collectives import Group
 
 Record = dict[str, Any]

@@ -15,8 +15,6 @@ from inl_scale.invariance.messages import by_position, masked_messages
 from inl_scale.models.backbone import Shape
 from inl_scale.utils.errors import InputError
 
-FAILURES = (RuntimeError, TypeError, ValueError, AssertionError, AttributeError, LookupError, NotImplementedError)
-
 
 class Graph(NamedTuple):
     x: Tensor
@@ -37,11 +35,10 @@ def arguments_of(module: nn.Module, shape: Shape) -> list[str]:
     return [name for name in has if has[name] and name in named and getattr(module, f"supports_{name}", True)]
 
 
-def call(module: nn.Module, graph: Graph, shape: Shape, weighted_means: bool = False) -> Tensor:
+def call(module: nn.Module, graph: Graph, shape: Shape, weighted_means: bool = False, fuses: bool = False) -> Tensor:
     arguments = {name: getattr(graph, name) for name in arguments_of(module, shape)}
-    if graph.mask is None:
-        return module(graph.x, graph.edge_index, **arguments)
-    with masked_messages(module, by_position(graph.mask, graph.edge_index), weighted_means):
+    weights = None if graph.mask is None else by_position(graph.mask, graph.edge_index)
+    with masked_messages(module, weights, weighted_means, fuses):
         return module(graph.x, graph.edge_index, **arguments)
 
 

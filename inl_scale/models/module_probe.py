@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from inl_scale.invariance.messages import are_in_order, layer_name, message_layers, refuse_cached_layers, why_unmaskable
 from inl_scale.models.backbone import Shape
-from inl_scale.models.module_calls import FAILURES, Graph, build, call, random_graph
+from inl_scale.models.module_calls import Graph, build, call, random_graph
 from inl_scale.models.reach import ReceptiveField, measure_reach
+from inl_scale.models.trimming import FAILURES, Trimming, probe_trimming
 from inl_scale.utils.errors import InputError
 
 _NODES = 12
@@ -51,6 +52,7 @@ class Probe:
     shape: Shape
     graph: Graph
     reach: ReceptiveField = ReceptiveField(None, False)
+    trimming: Trimming = field(default_factory=lambda: Trimming(0, "it was not probed"))
 
     def name_of(self, layer: nn.Module) -> str:
         path = next(name for name, each in self.module.named_modules() if each is layer)
@@ -93,7 +95,19 @@ class Probe:
     def measure_reach(self) -> None:
         make_graph = partial(random_graph, shape=self.shape, dtype=self.graph.x.dtype)
         self.reach = measure_reach(partial(call, self.module.eval(), shape=self.shape), make_graph)
+
+        def run(edge_index: Tensor, nodes: int) -> Tensor:
+            with torch.random.fork_rng(devices=[]):  # the same features in each call
+                return call(self.module, make_graph(edge_index, nodes), self.shape)
+
+        self.trimming = probe_trimming(self.module, run, torch.device("cpu"))
         self.module.train()
+
+    @property
+    def why_untrimmed_in_training(self) -> str | None:
+        if any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in self.module.modules()):
+            return self.trimming.fault or "its batch normalisation would see fewer rows"
+        return self.trimming.fault
 
     @torch.no_grad()
     def last_layer(self) -> tuple[str, int] | None:

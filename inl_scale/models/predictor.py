@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 
 from inl_scale.config.models import ENSEMBLE
 from inl_scale.graph.known_labels import HOPS, KnownLabels, label_width
-from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
@@ -35,9 +35,9 @@ from inl_scale.models.smoothed import Smoothed
 from inl_scale.models.trunk import Trunk
 from inl_scale.models.user_module import UserModule
 from inl_scale.models.whole_batches import fitting_fanout, outputs_in_batches, takes_whole_graph
-from inl_scale.ops.blocks import Blocks
+from inl_scale.ops.blocks import Blocks, NodeRows
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.layers import Affine, Fold, activate_, unmasked
+from inl_scale.ops.layers import Affine, Fold, activate_, bfloat16_products, has_bfloat16, unmasked
 from inl_scale.ops.sparse import Pattern, sent, widened
 from inl_scale.utils.registry import MODULE, Registry
 
@@ -188,6 +188,9 @@ class Predictor(nn.Module):
         mask = self.edge_mask
         return None if mask is None else mask.amplified(mask(batch, self.architecture.layers - 1))
 
+    def hold_masks(self, is_between_penalties: bool) -> None:
+        """Prepare the masks for a step. Under a named backbone they learn in every one."""
+
     def embed(self, batch: Blocks) -> Tensor:
         return self.backbone(batch, self.edge_weights(batch), self.fold)
 
@@ -208,6 +211,12 @@ class Predictor(nn.Module):
     def forward(self, batch: Blocks) -> Tensor:
         """The logits of the seeds."""
         return self.classify(self.embed(batch), batch.labels)
+
+    def precision(self, is_bfloat16: bool, device: torch.device) -> AbstractContextManager[Any]:
+        """Return a context for bfloat16. On a CPU, our own layers narrow only their wide products, which alone gain."""
+        if device.type == "cpu" and self.user_module is None and not self.architecture.is_registered:
+            return bfloat16_products(is_bfloat16)
+        return torch.autocast(device.type, torch.bfloat16, is_bfloat16 and (device.type != "cpu" or has_bfloat16()))
 
     def copy_on(self, device: torch.device) -> Self:
         """In evaluation mode. Training may go on with the original."""
@@ -294,6 +303,10 @@ class Predictor(nn.Module):
     def validation_tables(self, view: View, nodes: Tensor, query: Query) -> State:
         """Return what `fit_to_validation` needs, with a row for each of `nodes`."""
         return self.predict(view, nodes, query)
+
+    def validation_rows(self, batch: Blocks) -> State:
+        """Return the rows of `validation_tables` for the seeds of a sampled batch."""
+        return (self.schema.task.predictions(self(batch)),)
 
     def fit_to_validation(self, tables: State, targets: np.ndarray, weight: np.ndarray | None, group: Group) -> Tensor:
         """Set whatever validation chooses besides the epoch, and return validation's predictions."""

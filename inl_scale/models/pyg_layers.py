@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.models.backbone import Backbone, Shape, State
-from inl_scale.models.module_calls import FAILURES
 from inl_scale.models.module_probe import Probe, probe
+from inl_scale.models.trimming import FAILURES
 from inl_scale.ops.blocks import Block
 from inl_scale.ops.layers import Affine, Fold
 from inl_scale.ops.sparse import Rows

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from inl_scale.graph.node_tables import NodeRows
 from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
+from inl_scale.ops.blocks import NodeRows
 from inl_scale.ops.collectives import Group
 
 

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from inl_scale.models.module_calls import FAILURES, Graph
+from inl_scale.models.module_calls import Graph
+from inl_scale.models.trimming import FAILURES
 
 FURTHEST = 24
 _NODES = FURTHEST + 5

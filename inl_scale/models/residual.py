@@ -18,6 +18,7 @@ class Residual(Backbone):
     """The state is (g, h)."""
 
     has_fixed_shapes = True
+    reads_bfloat16_tables = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

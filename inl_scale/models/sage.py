@@ -40,6 +40,7 @@ def own_plus_mean(block: Block, h: Tensor) -> Tensor:
 
 class Sage(Backbone):
     has_fixed_shapes = True
+    reads_bfloat16_tables = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -49,10 +50,10 @@ class Sage(Backbone):
 
     def start(self, x: Rows, fold: Fold) -> State:
         # One pass over wide rows serves both weights.
-        return (x @ fold(torch.cat([self.own[0], self.near[0]], dim=1)) if self.shape.wide else dense(x),)
+        return (x @ fold(torch.cat([self.own[0], self.near[0]], dim=1)) if self.transforms_first else dense(x),)
 
     def step(self, layer: int, block: Block, state: State, fold: Fold) -> State:
-        if layer == 0 and self.shape.wide:
+        if layer == 0 and self.transforms_first:
             return (self.activate(own_plus_mean(block, state[0]) + self.bias[0]),)
         return self.combine(layer, block, state[0], unmasked if layer else fold)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 
 from inl_scale.invariance.masks import FeatureMask
-from inl_scale.invariance.messages import message_layers
+from inl_scale.invariance.messages import is_a_sparse_product, message_layers
 from inl_scale.models.backbone import Backbone, Shape
 from inl_scale.models.module_calls import Graph, arguments_of, build, call, fixed_edges, fixed_values, outputs_of_a_copy
 from inl_scale.models.module_probe import probe
 from inl_scale.models.reach import ReceptiveField
+from inl_scale.models.trimming import Hops, Trimming, trimmed
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.layers import Fold, unmasked
 from inl_scale.ops.sparse import dense
@@ -86,7 +88,24 @@ class UserModule(Backbone):
         widths = [min(each.shape[-2:]) for each in self.module.parameters() if each.ndim > 1]
         return max(32, self.shape.features, *widths)
 
-    def on_graph(self, graph: Graph, fold: Fold) -> Tensor:
+    @cached_property
+    def _found(self) -> tuple[Trimming, bool]:
+        return self._probe().trimming, not self._probe().why_untrimmed_in_training
+
+    @property
+    def is_trimmed(self) -> bool:
+        trimming, in_training = self._found
+        return in_training if self.training else not trimming.fault
+
+    @property
+    def holds_no_messages(self) -> bool:
+        """Whether prediction needs no row for each edge: it goes in chunks, or every layer is a sparse product."""
+        layers = message_layers(self.module).values()
+        is_fused = bool(layers) and all(map(is_a_sparse_product, layers)) and next(self.parameters()).is_cpu
+        return is_fused or not self._found[0].fault
+
+    def on_graph(self, graph: Graph, fold: Fold, hops: Hops | None = None, chunk_edges: int | None = None) -> Tensor:
+        """Return the logits of the graph's nodes. With its `hops`, they may be those of the seeds alone."""
         x = graph.x
         if isinstance(fold, FeatureMask):
             x = fold.masked(x)
@@ -94,7 +113,11 @@ class UserModule(Backbone):
             x = x * fold(x.new_ones(x.shape[1], 1)).T
         if x.shape[0] == 0:  # not every layer takes an idle worker's empty batch
             return x.sum(dim=1, keepdim=True).expand(0, self.shape.outputs)
-        return call(self.module, graph._replace(x=x), self.shape, self.weighted_means)
+        if hops is None or not self.is_trimmed:
+            return call(self.module, graph._replace(x=x), self.shape, self.weighted_means, fuses=True)
+        hops = replace(hops, mask=graph.mask, weighted_means=self.weighted_means)
+        with trimmed(self.module, hops, self._found[0].calls, chunk_edges):
+            return call(self.module, graph._replace(x=x, mask=None), self.shape)
 
     def forward(self, batch: Blocks, mask: Tensor | None = None, fold: Fold = unmasked, hops: int = 0) -> Tensor:
         weight = batch.weight if batch.sample_scale is None else batch.weight / batch.sample_scale
@@ -103,7 +126,9 @@ class UserModule(Backbone):
             if not self.shape.weighted and message_layers(self.module):  # a flip takes part of a sampled edge away
                 graph = graph._replace(mask=weight if mask is None else weight * mask)
             graph = graph.with_edges(weight > 0)
-        logits = self.on_graph(graph, fold)[: batch.batch_size]
+        is_a_sample = len(batch.nodes_within) > 1 and not batch.edited
+        by_hop = Hops(graph.edge_index, batch.nodes_within, batch.edges_within) if is_a_sample else None
+        logits = self.on_graph(graph, fold, by_hop)[: batch.batch_size]
         if not self.training:
             return logits
         # DDP waits for a gradient of every parameter, used or not.

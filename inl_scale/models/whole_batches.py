@@ -1,4 +1,4 @@
-"""Predictions of a user's own module, which takes a whole graph at once and holds a message for each edge."""
+"""Predictions of a user's own module, which takes a whole graph in one call, on as large a subgraph as fits."""
 
 from __future__ import annotations
 
@@ -14,22 +14,28 @@ from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.models.layerwise import Layerwise
 from inl_scale.models.module_calls import Graph
+from inl_scale.models.trimming import CHUNK_EDGES, Hops
 from inl_scale.models.user_module import UserModule
 from inl_scale.ops.layers import Fold
 from inl_scale.ops.sparse import dense, moved
 
-MOST_CELLS = 1 << 27  # of one layer's messages
+MOST_CELLS = 1 << 27  # of one layer's messages; a table of nodes may have twice as many
 FEWEST_AT_ONCE = 64  # nodes whose whole neighbourhoods must fit together
 
 
 def _most_entries(module: UserModule) -> int:
-    return MOST_CELLS // module.widest
+    return MOST_CELLS // (4 if module.holds_no_messages else module.widest)
+
+
+def _excess(module: UserModule, nodes: int, entries: int) -> float:
+    """Return how many times too large a graph is for one call of the module."""
+    return max(entries / _most_entries(module), nodes * module.widest / (2 * MOST_CELLS))
 
 
 def takes_whole_graph(view: View, module: UserModule) -> bool:
     """No excerpt serves a module that reads its whole batch, or the edges that leave a node."""
     is_not_local = module.reach.hops is None or module.reach.reads_outgoing_edges
-    return is_not_local and max(view.num_entries, view.num_nodes) <= _most_entries(module)
+    return is_not_local and _excess(module, view.num_nodes, view.num_entries) <= 1
 
 
 def fitting_fanout(view: View, module: UserModule, trained_with: tuple[int, ...]) -> tuple[int, ...]:
@@ -56,7 +62,11 @@ def _logits(layerwise: Layerwise, module: UserModule, fold: Fold, excerpt: Excer
         mask,
     )
     on_device = Graph(*(None if each is None else moved(each, layerwise.group.device) for each in graph))  # type: ignore[arg-type]
-    return module.on_graph(on_device.with_edges(on_device.edge_weight > 0), fold)
+    is_kept = on_device.edge_weight > 0
+    on_device = on_device if is_kept.all() else on_device.with_edges(is_kept)
+    ends = torch.searchsorted(on_device.edge_index[1], torch.tensor(excerpt.nodes_within, device=is_kept.device))
+    hops = Hops(on_device.edge_index, excerpt.nodes_within, ends.tolist())
+    return module.on_graph(on_device, fold, hops, CHUNK_EDGES * (1 if is_kept.is_cpu else 16))
 
 
 def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[slice, Excerpt, Tensor | slice]]:
@@ -72,7 +82,7 @@ def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[s
         own = nodes[start : start + size]
         excerpt = excerpt_around(view, own, [-1] * module.hops)
         assert excerpt
-        excess = max(len(excerpt.indices), excerpt.num_nodes) / _most_entries(module)
+        excess = _excess(module, excerpt.num_nodes, len(excerpt.indices))
         if excess > 1 and len(own) > 1:
             size = max(1, int(len(own) / max(2, excess)))
             continue

@@ -35,7 +35,7 @@ class Block:
     def own(self, h: Tensor) -> Tensor:
         """The targets' rows of a per-source tensor."""
         if self.own_rows is not None:
-            return h.index_select(0, self.own_rows)
+            return widened(h.index_select(0, self.own_rows))
         return first(h, self.num_targets)
 
     def gather(self, h: Tensor) -> Tensor:
@@ -168,3 +168,15 @@ class Blocks:
         if isinstance(batch.x, SparseRows):
             batch.x.pattern.compress()
         return batch
+
+
+class NodeRows:
+    """A table with a row for each of some nodes, indexed by the nodes' own numbers. Any other node gets some row."""
+
+    def __init__(self, nodes: Tensor, table: Tensor) -> None:
+        self.nodes, self.order = nodes.sort()
+        self.table = table
+
+    def __getitem__(self, nodes: Tensor) -> Tensor:
+        places = torch.searchsorted(self.nodes, nodes.contiguous()).clamp(max=len(self.nodes) - 1)
+        return self.table[self.order[places]]

@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from inl_scale.ops.simd import LANES, STRIP, add_scaled, load, plus_product, prefetch, store
+from inl_scale.ops.simd import LANES, STRIP, add_scaled, load, number_at, plus_product, prefetch, store, zeros
 
 _AHEAD = 12  # entries that are prefetched
 _LINE = 16  # elements in a cache line
@@ -39,37 +39,39 @@ def mix(value: np.uint64) -> np.uint64:
 
 
 @vectorised
-def accumulate(row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
-    """out[row] += weight * x[col]"""
-    width = x.shape[1]
+def accumulate(
+    row: np.ndarray, col: np.ndarray, weight: np.ndarray, x: np.ndarray, stride: int, out: np.ndarray
+) -> None:
+    """out[row] += weight * x[col], where x is flat and its rows start `stride` apart."""
+    width = out.shape[1]
     last = len(row) - 1
-    flat_x = x.reshape(-1)
     flat_out = out.reshape(-1)
     strips = width - width % STRIP
     lanes = width - width % LANES
-    for j in range(0, strips, STRIP):
-        total = load(flat_out, row[0] * width + j)
-        for entry in range(len(row)):
-            soon = np.uint64(min(entry + _AHEAD, last))
-            at = row[entry] * width + j
-            for line in (j, j + _LINE):
-                prefetch(flat_x, col[soon] * width + line)
-                prefetch(flat_out, row[soon] * width + line)
-            if entry and row[entry] != row[np.uint64(entry - 1)]:  # a run of one row stays in registers
-                total = load(flat_out, at)
-            total = plus_product(total, weight[entry], load(flat_x, col[entry] * width + j))
-            store(flat_out, at, total)
-    for entry in range(len(row) if strips < width else 0):
+    total = zeros(flat_out)
+    for entry in range(len(row)):
         at = row[entry] * width
-        start = col[entry] * width
+        start = col[entry] * stride
         soon = np.uint64(min(entry + _AHEAD, last))
-        prefetch(flat_x, col[soon] * width + strips)
-        prefetch(flat_out, row[soon] * width + strips)
+        later_start = col[soon] * stride
+        later_at = row[soon] * width
         factor = weight[entry]
-        for j in range(strips, lanes, LANES):
-            add_scaled(flat_out, at + j, factor, flat_x, start + j)
-        for j in range(lanes, width):
-            flat_out[np.uint64(at + j)] += factor * flat_x[np.uint64(start + j)]
+        is_new_row = entry == 0 or row[entry] != row[np.uint64(entry - 1)]
+        for j in range(0, strips, STRIP):
+            for line in (j, j + _LINE):
+                prefetch(x, later_start + line)
+                prefetch(flat_out, later_at + line)
+            if is_new_row or strips > STRIP:  # otherwise a run of one row stays in registers
+                total = load(flat_out, at + j)
+            total = plus_product(total, factor, load(x, start + j))
+            store(flat_out, at + j, total)
+        if strips < width:
+            prefetch(x, later_start + strips)
+            prefetch(flat_out, later_at + strips)
+            for j in range(strips, lanes, LANES):
+                add_scaled(flat_out, at + j, factor, x, start + j)
+            for j in range(lanes, width):
+                flat_out[np.uint64(at + j)] += factor * number_at(x, start + j)
 
 
 @vectorised
@@ -91,6 +93,39 @@ def row_products(row: np.ndarray, col: np.ndarray, a: np.ndarray, b: np.ndarray,
         for j in range(width):
             total += flat_a[left + np.uint64(j)] * flat_b[right + np.uint64(j)]
         out[entry] = total
+
+
+@compiled
+def _from_half(bits: np.uint32) -> np.float32:
+    """Numba has no float16. Shifted into a float32, its bits lack only the difference in the exponent's bias."""
+    magnitude = np.uint32(np.uint32(bits & np.uint32(0x7FFF)) << np.uint32(13))
+    value = np.uint32(magnitude).view(np.float32) * np.float32(2.0**112)
+    value = np.uint32(magnitude | np.uint32(0x7F800000)).view(np.float32) if magnitude >= 0x0F800000 else value
+    return -value if bits & np.uint32(0x8000) else value
+
+
+@compiled
+def take_scaled(table: np.ndarray, nodes: np.ndarray, scaling: np.ndarray, out: np.ndarray) -> None:
+    """Read rows, standardise them, fill in missing values and clip, in one pass. A uint16 table holds float16.
+
+    The rows of `scaling` are the centres, the scales, and the lower and upper bounds.
+    """
+    width = table.shape[1]
+    flat = table.reshape(-1)
+    center, scale, lower, upper = scaling[0], scaling[1], scaling[2], scaling[3]
+    zero = out.dtype.type(0)
+    for at in range(len(nodes)):
+        soon = nodes[min(at + _AHEAD, len(nodes) - 1)] * width
+        for j in range(0, width, 64 // table.itemsize):
+            prefetch(flat, soon + j)
+        source = table[nodes[at]]
+        target = out[at]
+        for j in range(width):
+            stored = _from_half(np.uint32(source[j])) if isinstance(source[j], np.uint16) else source[j]
+            value = (out.dtype.type(stored) - center[j]) / scale[j]
+            value = value if value == value else zero
+            value = lower[j] if value < lower[j] else value
+            target[j] = upper[j] if value > upper[j] else value
 
 
 @compiled

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from inl_scale.ops import kernels, sparse
@@ -16,6 +19,12 @@ from inl_scale.ops.sparse import Rows, is_traced
 
 GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 _KEYS: ContextVar[Iterator[tuple[Tensor, int]] | None] = ContextVar("dropout keys", default=None)
+
+
+_IS_NARROW: ContextVar[bool] = ContextVar("bfloat16 products", default=False)
+_BLAS_LIMITS: list[Any] = []  # NumPy's threads are the whole process's
+WIDE = 64  # in every dimension; a thinner product is bound by memory
+FEWEST_PRODUCTS = 1 << 23  # that repay a call through Python
 
 
 def _compiled_for(x: Tensor) -> bool:
@@ -129,9 +138,95 @@ def glorot(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
+@cache
+def has_bfloat16() -> bool:
+    """Return whether this CPU multiplies bfloat16 itself. Emulation is many times slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def bfloat16_products(is_on: bool = True) -> Iterator[None]:
+    """Meanwhile, this thread's wide products on a CPU round their factors to bfloat16, where that is faster.
+
+    Layer-wise inference then holds its tables in bfloat16 too, which halves the memory that it reads.
+    """
+    token = _IS_NARROW.set(is_on)
+    try:
+        yield
+    finally:
+        _IS_NARROW.reset(token)
+
+
+def is_narrow() -> bool:
+    return _IS_NARROW.get()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def numpy_products() -> Iterator[None]:
+    """Meanwhile, a thread's wide products go to NumPy's BLAS, on that thread alone.
+
+    torch's MKL reaches as little as 40% of the peak of AMD's cores, and OpenBLAS is near the peak of all.
+    """
+    _BLAS_LIMITS.append(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        _BLAS_LIMITS.pop().restore_original_limits()
+
+
+def _wide_product(a: Tensor, b: Tensor, in_bfloat16: bool) -> Tensor:
+    if in_bfloat16:
+        return (a.bfloat16() @ b.bfloat16()).float()
+    if torch.get_num_threads() > 1:
+        return a @ b
+    out = a.new_empty(len(a), b.shape[1])
+    with np.errstate(all="ignore"):
+        np.matmul(a.detach().numpy(), b.detach().numpy(), out=out.numpy())
+    return out
+
+
+class _WideProduct(torch.autograd.Function):
+    """Its backward pass calls itself, so that second derivatives take the same way."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, in_bfloat16: bool) -> Tensor:
+        ctx.save_for_backward(a, b)
+        ctx.in_bfloat16 = in_bfloat16
+        return _wide_product(a, b, in_bfloat16)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:  # type: ignore[override]
+        a, b = ctx.saved_tensors
+        for_a, for_b, _ = ctx.needs_input_grad
+        grad = grad if 1 in grad.stride() and 0 not in grad.stride() else grad.contiguous()
+        return (
+            _WideProduct.apply(grad, b.T, ctx.in_bfloat16) if for_a else None,
+            _WideProduct.apply(a.T, grad, ctx.in_bfloat16) if for_b else None,
+            None,
+        )
+
+
+def _is_wide(x: Rows, weight: Tensor) -> bool:
+    if not _BLAS_LIMITS or not isinstance(x, Tensor) or not sparse.uses_kernels(x) or x.dtype != torch.float32:
+        return False
+    return min(*weight.shape, len(x)) >= WIDE and len(x) * weight.numel() >= FEWEST_PRODUCTS
+
+
+def product(x: Rows, weight: Tensor) -> Tensor:
+    """Return x @ weight, by the fastest means for their shapes."""
+    return _WideProduct.apply(x, weight, is_narrow() and has_bfloat16()) if _is_wide(x, weight) else x @ weight
+
+
 def affine(x: Rows, weight: Tensor, bias: Tensor) -> Tensor:
     if not isinstance(x, Tensor) or is_traced():
         return x @ weight + bias
+    if _is_wide(x, weight):
+        return product(x, weight).add_(bias)
     if 4 * x.shape[1] <= weight.shape[1]:  # a column of ones is cheaper than passes over the wide output
         # MKL multiplies thin matrices three times faster when the weight is laid out by output.
         return torch.cat([x, x.new_ones(x.shape[0], 1)], dim=1) @ torch.cat([weight.T, bias[:, None]], dim=1).T

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from inl_scale.ops.paging import SPILL_BYTES, scratch_array
-from inl_scale.utils.machine import usable_cores
+from inl_scale.utils.machine import usable_cores, usable_memory
 
+SHARE_FOR_A_TABLE = 1 / 16  # of the memory
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD = -1
 _M_TOP_PAD = -2
@@ -28,11 +29,16 @@ def shared_tensor(array: np.ndarray) -> Tensor:
 
 
 def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """An uninitialised per-node table. A large one lives in a nameless file that the system can page out."""
+    """Return an uninitialised table. One that is large beside the memory lives in a file, which can be paged out."""
     size = int(np.prod(shape)) * dtype.itemsize
     if device.type != "cpu" or size <= SPILL_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
-    return torch.from_numpy(scratch_array((size,), np.uint8)).view(dtype).view(shape)
+    workers = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    fits = size * workers <= SHARE_FOR_A_TABLE * usable_memory()
+    # NumPy asks for huge pages, which make random reads far cheaper.
+    array = np.empty(size + 64, np.uint8) if fits else scratch_array((size + 64,), np.uint8)
+    array = array[-array.ctypes.data % 64 :][:size]  # so that rows begin on cache lines
+    return torch.from_numpy(array).view(dtype).view(shape)
 
 
 @contextmanager
@@ -50,7 +56,8 @@ def reuse_freed_memory() -> None:
     if _HAS_GLIBC:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)  # which glibc before 2.35 refuses
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         # Ray trains in a thread, whose 64 MiB heaps are unmapped whenever they empty, unless the pad is as large.
         libc.mallopt(_M_TOP_PAD, 64 << 20)
 

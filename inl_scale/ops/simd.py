@@ -28,6 +28,20 @@ def vector_at(context: Any, builder: Any, kind: Any, array: Any, offset: Any, la
     return builder.bitcast(_element(context, builder, kind, array, offset), vector.as_pointer())
 
 
+def _widened(builder: Any, address: Any) -> Any:
+    """Load a vector. An int16 array holds bfloat16, which is the upper half of a float32."""
+    value = builder.load(address, align=1)
+    if value.type.element != ir.IntType(16):
+        return value
+    words = ir.VectorType(ir.IntType(32), value.type.count)
+    shifted = builder.shl(builder.zext(value, words), words([16] * words.count))
+    return builder.bitcast(shifted, ir.VectorType(ir.FloatType(), words.count))
+
+
+def _number_type(array: Any) -> Any:
+    return types.float32 if array.dtype == types.int16 else array.dtype
+
+
 def broadcast(builder: Any, number: Any, lanes: int) -> Any:
     lane = ir.IntType(32)
     first = builder.insert_element(ir.VectorType(number.type, lanes)(ir.Undefined), number, lane(0))
@@ -36,15 +50,24 @@ def broadcast(builder: Any, number: Any, lanes: int) -> Any:
 
 @intrinsic
 def add_scaled(_: Any, out: Any, at: Any, weight: Any, x: Any, start: Any) -> Any:
-    """out[at : at + LANES] += weight * x[start : start + LANES], on flat arrays of one type."""
+    """out[at : at + LANES] += weight * x[start : start + LANES]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         total = vector_at(context, builder, out, arguments[0], arguments[1], LANES)
         term = vector_at(context, builder, x, arguments[3], arguments[4], LANES)
-        product = builder.fmul(broadcast(builder, arguments[2], LANES), builder.load(term, align=1), flags=_FAST)
+        product = builder.fmul(broadcast(builder, arguments[2], LANES), _widened(builder, term), flags=_FAST)
         builder.store(builder.fadd(builder.load(total, align=1), product, flags=_FAST), total, align=1)
 
     return types.void(out, types.int64, out.dtype, x, types.int64), generate
+
+
+@intrinsic
+def number_at(_: Any, array: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = _widened(builder, vector_at(context, builder, array, arguments[0], arguments[1], 1))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return _number_type(array)(array, types.int64), generate
 
 
 @intrinsic
@@ -91,7 +114,7 @@ def zeros(_: Any, like: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    return _Strip(array.dtype)(array, types.int64), _in_place(lambda builder, at: builder.load(at, align=1), array)
+    return _Strip(_number_type(array))(array, types.int64), _in_place(_widened, array)
 
 
 @intrinsic

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,12 +20,13 @@ from torch import Tensor
 
 from inl_scale.ops import kernels
 
+Matrix: TypeAlias = np.ndarray | sp.csr_matrix
 _PLAIN: ContextVar[bool] = ContextVar("plain", default=False)
 
 
 def is_traced() -> bool:
     """Whether torch is recording or batching the operations, and so needs plain ones."""
-    return _PLAIN.get() or torch.compiler.is_exporting()
+    return torch.compiler.is_compiling() or _PLAIN.get()
 
 
 @contextmanager
@@ -115,6 +116,13 @@ class Pattern:
             return torch.sparse_csr_tensor(indptr, indices, sorted_values, self.shape, check_invariants=False)
 
 
+def _flat_rows(x: Tensor) -> tuple[np.ndarray, int]:
+    """Return the memory of a matrix and the stride of its rows. Some columns of a wider table are not copied."""
+    x = x if x.stride(1) == 1 else x.contiguous()
+    flat = x.detach().as_strided(((len(x) - 1) * x.stride(0) + x.shape[1],), (1,))
+    return (flat.view(torch.int16) if x.dtype == torch.bfloat16 else flat).numpy(), x.stride(0)
+
+
 def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
     if pattern.may_repeat and not uses_kernels(x):
         return pattern.plain_product(weight, x)
@@ -122,9 +130,9 @@ def _product(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             order = pattern.layout.order
             return pattern.csr(weight.contiguous() if order is None else weight[order]) @ x.contiguous()
-    out = x.new_zeros(pattern.shape[0], x.shape[1])
-    if len(weight):
-        kernels.accumulate(*map(as_array, (pattern.row, pattern.col, weight, x, out)))
+    out = weight.new_zeros(pattern.shape[0], x.shape[1])
+    if len(weight) and x.shape[1]:
+        kernels.accumulate(*map(as_array, (pattern.row, pattern.col, weight)), *_flat_rows(x), as_array(out))
     return out
 
 
@@ -189,6 +197,8 @@ def spmm(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
         return pattern.plain_product(widened(weight), widened(x))
     if len(x) != pattern.shape[1] or weight.shape != pattern.row.shape:
         raise ValueError(f"{tuple(weight.shape)} weights and {len(x)} rows do not fit a {pattern.shape} pattern")
+    if uses_kernels(x) and not torch.is_grad_enabled():  # the kernel reads a table in bfloat16 as it is
+        return _product(pattern, widened(weight), x)
     return _Product.apply(pattern, widened(weight), widened(x))
 
 
@@ -263,7 +273,7 @@ def first_rows(x: Rows, count: int) -> Rows:
     return SparseRows(Pattern(x.pattern.row[kept], x.pattern.col[kept], (count, x.pattern.shape[1])), x.values[kept])
 
 
-def as_matrix(x: Rows, dtype: type = np.float64) -> np.ndarray | sp.csr_matrix:
+def as_matrix(x: Rows, dtype: type = np.float64) -> Matrix:
     """For NumPy's and SciPy's linear algebra."""
     if isinstance(x, SparseRows):
         row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values))

@@ -229,7 +229,7 @@ class _Derivatives(torch.autograd.Function):
 def worth_fusing(inputs: int, outputs: int, pattern: Pattern) -> bool:
     """For a layer of this shape, whose rows `pattern` will read."""
     fits = inputs <= MOST_INPUTS and outputs % STRIP == 0
-    return fits and sparse.uses_kernels(pattern.row) and len(pattern.row) > 0 and not torch.is_autocast_enabled("cpu")
+    return fits and sparse.uses_kernels(pattern.row) and len(pattern.row) > 0
 
 
 @dataclass

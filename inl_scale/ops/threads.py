@@ -6,6 +6,7 @@ A whole micro-batch or chunk on each thread scales better than threads inside ea
 from __future__ import annotations
 
 import contextvars
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -74,6 +75,10 @@ class Pool:
 @cache
 def shared_pool(threads: int) -> Pool:
     return Pool(threads)
+
+
+if hasattr(os, "register_at_fork"):  # a child has the pools, but none of their threads
+    os.register_at_fork(after_in_child=shared_pool.cache_clear)
 
 
 def in_parallel(function: Callable[[A], B], items: Sequence[A], pays: bool = True) -> list[B]:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from inl_scale.config.tasks import merit
+from inl_scale.graph.stored_features import some_of
 from inl_scale.ops.keys import stream
 from inl_scale.tasks.task import Task
 
 FOLDS = 10
+FEWEST_FOR_NOISE = 2000  # nodes
+CELLS_FOR_NOISE = 1 << 18
 
 
 def fold_scores(
@@ -35,5 +38,7 @@ def against_chance(task: Task, predictions: np.ndarray, targets: np.ndarray) -> 
     score = task.score(predictions, targets)
     if chance is None or score is None:
         return None, True
-    noise = standard_error(fold_scores(task, predictions, targets), fold_scores(task, constant, targets))
-    return chance, merit(score, task.metric) - merit(chance, task.metric) > 2 * (noise or 0)
+    rows = some_of(len(targets), max(FEWEST_FOR_NOISE, CELLS_FOR_NOISE // predictions.shape[1]))
+    noise = standard_error(*(fold_scores(task, each[rows], targets[rows]) for each in (predictions, constant)))
+    noise = (noise or 0) * (len(rows) / len(targets)) ** 0.5
+    return chance, merit(score, task.metric) - merit(chance, task.metric) > 2 * noise

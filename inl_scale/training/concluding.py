@@ -9,25 +9,26 @@ import torch
 
 from inl_scale.config.tasks import merit
 from inl_scale.graph.manifest import VALID
+from inl_scale.graph.schema import Schema
 from inl_scale.graph.stored_features import some_of
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.evidence import Contrasts, logits_of
+from inl_scale.inference.evidence import ERRORS, Contrasts, logits_of
 from inl_scale.inference.finishing import Validated, attach, calibrate
 from inl_scale.inference.pair import ORDINARY, ROBUST, ModelPair, describe_choices, environments_of, with_choices
 from inl_scale.inference.saved import SavedModel
 from inl_scale.invariance.detector import LinearAssignment
 from inl_scale.methods.shortcuts import Proposal, describe_findings
 from inl_scale.models.predictor import Predictor
-from inl_scale.training.validation import Best
+from inl_scale.tasks.noise import fold_scores, standard_error
+from inl_scale.training.validation import Best, Validator
 
 MOST_CONTRASTED = 20_000  # validation nodes
 
 
 def contrasts_of(
-    evaluator: Evaluator, robust: Predictor, assignment: LinearAssignment | None, raw: np.ndarray
+    evaluator: Evaluator, robust: Predictor, assignment: LinearAssignment | None, nodes: np.ndarray, raw: np.ndarray
 ) -> Contrasts | None:
     """Measure the difference among the environments on validation, from the calibrated model's `raw` predictions."""
-    nodes = evaluator.store.labelled(VALID)
     rows = some_of(len(nodes), MOST_CONTRASTED)
     task = robust.schema.task
     predictions = task.recalibrate(torch.from_numpy(raw[rows]).double()).numpy()
@@ -39,7 +40,7 @@ class Conclusion:
     """Validation decides where it can. Otherwise the run keeps both models, and the data to be predicted decides."""
 
     def __init__(
-        self, bests: dict[str, Best], weights: dict[str, np.ndarray | None], evaluator: Evaluator, is_member: bool
+        self, bests: dict[str, Best], validators: dict[str, Validator], evaluator: Evaluator, is_member: bool
     ) -> None:
         self.bests = bests
         self.evaluator = evaluator
@@ -47,13 +48,15 @@ class Conclusion:
         self.raw: dict[str, np.ndarray] = {}
         self.validated: dict[str, Validated] = {}
         self.scores: dict[str, float | None] = {}  # on validation as it is
-        nodes = evaluator.store.labelled(VALID)
-        for name, saved in self.saved.items() if len(nodes) else ():
-            model = saved.model
-            self.raw[name] = raw = evaluator.predictions(model, VALID)
-            score = model.schema.task.score(raw, model.schema.targets(evaluator.store, nodes))
-            self.scores[name] = evaluator.group.share_object(score)
-            self.validated[name] = calibrate(model, evaluator, raw, weights[name], is_member)
+        for name, validator in validators.items():
+            self.nodes = validator.nodes
+            self.targets = validator.targets
+            self.is_large = validator.loader is not None
+            if len(self.nodes):
+                model = cast(Predictor, self.saved[name].model)
+                self.raw[name] = raw = validator.exact_predictions(model)
+                self.scores[name] = evaluator.group.share_object(model.schema.task.score(raw, self.targets))
+                self.validated[name] = calibrate(model, evaluator.group, raw, self.targets, validator.weight, is_member)
 
     def _kept(self, proposal: Proposal | None) -> tuple[list[str], Contrasts | None]:
         if len(self.saved) == 1 or proposal is None or not self.scores:
@@ -61,10 +64,18 @@ class Conclusion:
         robust = self.saved[ROBUST].model
         assert isinstance(robust, Predictor)
         merits = {name: merit(score or 0.0, robust.schema.task.metric) for name, score in self.scores.items()}
-        if merits[ROBUST] >= merits[ORDINARY]:
+        lead = merits[ROBUST] - merits[ORDINARY]
+        # A lead within validation's noise could hide a loss of several points where the shortcut lasts.
+        if lead > ERRORS * self._noise_of_the_lead(robust.schema):
             return [ROBUST], None
-        contrasts = contrasts_of(self.evaluator, robust, proposal.assignment, self.raw[ROBUST])
-        return [ORDINARY, ROBUST] if contrasts else [ORDINARY], contrasts
+        contrasts = contrasts_of(self.evaluator, robust, proposal.assignment, self.nodes, self.raw[ROBUST])
+        if contrasts:
+            return [ORDINARY, ROBUST], contrasts
+        return [ROBUST if lead >= 0 else ORDINARY], None
+
+    def _noise_of_the_lead(self, schema: Schema) -> float:
+        by_fold = [fold_scores(schema.task, raw, self.targets) for raw in self.raw.values()]
+        return self.evaluator.group.share_object(standard_error(*by_fold) or 0.0)
 
     def model_and_result(
         self, proposal: Proposal | None, seed: int, splits: tuple[str, ...] | None
@@ -80,7 +91,10 @@ class Conclusion:
             attach(saved, self.evaluator, seed, [self.validated[name] for name in kept if name in self.validated])
         scored, choices = with_choices(saved.model, self.evaluator) if splits is None else (saved.model, {})
         best = self.bests[kept[0]]
-        result = self.evaluator.results(scored, splits)
+        known = {}
+        if self.is_large:  # a second pass would differ only by rounding
+            known[VALID] = scored.schema.task.recalibrate(torch.from_numpy(self.raw[kept[0]]).double()).numpy()
+        result = self.evaluator.results(scored, splits, known)
         result |= {"best_epoch": best.epoch, "selection": {"score": best.score, "reweighted": kept == [ROBUST]}}
         if proposal:
             result["shortcuts"] = {"found": proposal.findings, "valid": self.scores, "kept": kept, "used": choices}

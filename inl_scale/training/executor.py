@@ -42,8 +42,7 @@ class Executor:
     def statistics(self, model: nn.Module, micro: MicroBatch, batch: Any, risk_alone: bool = False) -> Tensor:
         """Sums over a micro-batch's seeds: of their losses, and of whatever else the objective needs."""
         device = self.group.device
-        is_narrow = self.config.precision == "bfloat16"
-        with keyed_draws(micro.key, device), torch.autocast(device.type, torch.bfloat16, is_narrow):
+        with keyed_draws(micro.key, device), self.model.precision(self.config.precision == "bfloat16", device):
             logits = model(batch.blocks)
         risk = self.context.node_loss(logits, batch.blocks).sum()
         return risk[None] if risk_alone else self.objective.statistics(risk, logits, self.parameters)

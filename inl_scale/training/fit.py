@@ -44,9 +44,9 @@ class Fit:
         self.evaluator = Evaluator(
             store, self.group, config.transductive, resident=config.resident, fanout=config.eval_fanout
         )
-        schema = self.trainer.model.schema
         self.validators = {
-            name: Validator(self.evaluator, schema, weight) for name, weight in models.valid_weights.items()
+            name: Validator(self.evaluator, self.trainers[name], weight)
+            for name, weight in models.valid_weights.items()
         }
         self.bests = {name: Best() for name in self.trainers}
         self.running = self.trainers
@@ -85,8 +85,7 @@ class Fit:
 
     def result(self) -> dict[str, Any]:
         """Send the model that the run keeps, and return its scores."""
-        weights = {name: validator.weight for name, validator in self.validators.items()}
-        conclusion = Conclusion(self.bests, weights, self.evaluator, is_member=self.budget.splits is not None)
+        conclusion = Conclusion(self.bests, self.validators, self.evaluator, is_member=self.budget.splits is not None)
         saved, result = conclusion.model_and_result(self.proposal, self.config.seed, self.budget.splits)
         self.send(BestModel(saved.to_bytes()))
         if "shortcuts" in result and not self.config.quiet:
@@ -123,8 +122,8 @@ class Fit:
     def validate(self) -> dict[str, Any]:
         """Return the figures for the epoch's line, which are those of the first model that is still training."""
         scores = {}
-        for name, trainer in self.running.items():
-            scores[name], self.bests[name] = self.validators[name].judge(trainer, self.position.epoch, self.bests[name])
+        for name in self.running:
+            scores[name], self.bests[name] = self.validators[name].judge(self.position.epoch, self.bests[name])
         shown = next(iter(self.running))
         line: dict[str, Any] = epoch_figures(self.running[shown], self.position.losses[shown]) | {
             "valid": scores[shown]
@@ -139,7 +138,7 @@ class Fit:
         started = time.perf_counter()
         if position.step == 0:
             position.line = {"epoch": position.epoch, "train_seconds": 0.0, **self.trainer.refresh(position.epoch)}
-        steps = self.trainer.plan(position.epoch)
+        steps = self.trainer.plan(position.epoch, position.total_steps - position.step)
         if position.total_steps == 0 and len(steps[0]) < self.group.size:
             idle = f"A step has {len(steps[0])} micro-batches for {self.group.size} workers, so some idle"
             self.send(Notice(f"{idle}: lower --micro-batch or raise --batch-size."))

@@ -17,6 +17,7 @@ from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import METHODS
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.cuda_settings import repeatable, tf32_products
+from inl_scale.ops.layers import numpy_products
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.events import Channel
 from inl_scale.training.fit import Fit
@@ -30,6 +31,7 @@ def training_conditions(config: Config, group: Group) -> Iterator[None]:
         repeatable(group.device) if config.deterministic else nullcontext(),
         torch.random.fork_rng([group.device] if group.device.type == "cuda" else []),
         torch.enable_grad(),
+        numpy_products(),
     ):
         yield
 

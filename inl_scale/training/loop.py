@@ -20,8 +20,9 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from inl_scale.invariance.penalty import Cells, environment_means
-from inl_scale.loader.plan import Step, StepBatches
+from inl_scale.loader.plan import Step, StepBatches, pooled
 from inl_scale.methods.context import Context
+from inl_scale.methods.source import EnvironmentSource
 from inl_scale.methods.table import OBJECTIVES, SOURCES, refresh_masks
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.keys import key_of
@@ -45,6 +46,7 @@ class Trainer:
         self.loader = context.loader
         # By default for this method: ModularityEnvironments, which clusters what the masks leave out.
         self.source = SOURCES[str(self.config.environment_source)](context).to(self.group.device)
+        self.source_edits = type(self.source).edit is not EnvironmentSource.edit
         self.use(model)
 
     def use(self, model: Predictor) -> None:
@@ -73,9 +75,19 @@ class Trainer:
             return figures | {"environment_sizes": table.bincount(minlength=self.source.count).tolist()}
         return figures
 
-    def plan(self, epoch: int) -> list[Step]:
-        """Return the epoch's steps. Each is a list of micro-batches, and each of those has seeds of one environment."""
-        return self.source.plan(epoch)
+    def plan(self, epoch: int, first_number: int = 0) -> list[Step]:
+        """Return the epoch's steps. Each is a list of micro-batches, and each of those has seeds of one environment.
+
+        Inferred environments matter only to the penalty, so a step without it pools them, which is cheaper.
+        """
+        steps = self.source.plan(epoch)
+        if not self.source.is_inferred:
+            return steps
+        numbered = enumerate(steps, first_number)
+        return [
+            step if self.objective.multiple_at(number) else pooled(step, self.config.micro_batch)
+            for number, step in numbered
+        ]
 
     def train(self, steps: list[Step], first_number: int) -> Iterator[Tensor]:
         """Take `steps`, and yield the `FIGURES` of each. The workers' figures add up to the step's."""
@@ -85,8 +97,10 @@ class Trainer:
     def take_step(self, batches: StepBatches, number: int = 0) -> Tensor:
         self.model.train()
         self.model.zero_grad()
+        self.model.hold_masks(self.objective.every > 1 and not self.objective.multiple_at(number))
         with merged_statistics(self.model, self.group), self.executor.conditions():
-            figures = self.backward(self.source.edit(self.model, batches), number)
+            figures = self.backward(self.source.edit(self.model, batches) if self.source_edits else batches, number)
+        self.model.hold_masks(False)
         self.optimizer.step()
         self.average.update()
         return figures

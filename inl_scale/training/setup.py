@@ -14,12 +14,12 @@ from torch import Tensor
 from inl_scale.config.run import Config
 from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.known_labels import KnownLabels
-from inl_scale.graph.manifest import TRAIN
+from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
-from inl_scale.inference.evaluation import open_view
+from inl_scale.inference.evaluation import Evaluator, open_view
 from inl_scale.loader.padded import can_be_padded
 from inl_scale.loader.plan import plan_pass
 from inl_scale.methods.context import Context
@@ -86,8 +86,8 @@ def takes_fixed_shapes(model: Predictor, view: View, config: Config, group: Grou
 def takes_threads(config: Config, group: Group) -> bool:
     """Whether micro-batches run side by side. A user's code may hold state, or draw from torch's one generator."""
     is_ours = config.backbone != MODULE and config.backbone not in BACKBONES.added
-    is_ours &= config.objective not in OBJECTIVES.added
-    return is_ours and group.device.type == "cpu" and config.precision != "bfloat16" and thread_count() > 1
+    is_ours &= config.objective not in OBJECTIVES.added and not config.loss
+    return is_ours and group.device.type == "cpu" and thread_count() > 1
 
 
 def _executor_for(source: ViewSource, config: Config, group: Group) -> type[Executor]:
@@ -126,6 +126,21 @@ def _loader(source: ViewSource, nodes: np.ndarray, config: Config, group: Group)
         micro_batch=config.micro_batch,
         transform=ToBlocks(source),
     )
+
+
+def validation_loader(trainer: Trainer, evaluator: Evaluator, nodes: np.ndarray) -> NeighborLoader:
+    """Return a loader that samples the ego-graphs of validation's `nodes` with the fan-out of training."""
+    from inl_scale.loader.views import ViewSource
+
+    model = trainer.model
+    group = trainer.group
+    view = evaluator.view_for(model, VALID)
+    source = ViewSource(view, group.device, by_layer=sampling_for(view, trainer.config, group) == "layer")
+    source.with_edge_attr = model.reads_edge_attr
+    source.summary = model.summaries(view, group)
+    known = evaluator.known_labels(view, VALID) if model.reads_labels else None
+    source.labels = model.label_inputs(view, torch.as_tensor(nodes, device=view.device), known, group)
+    return _loader(source, nodes, trainer.config, group)
 
 
 @dataclass

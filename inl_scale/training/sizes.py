@@ -17,9 +17,9 @@ from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.summary import summary_width
 from inl_scale.loader.plan import step_count
 from inl_scale.methods.table import METHODS
-from inl_scale.models.encoding import MOST_DENSE, dense_inputs
 from inl_scale.models.members import MEMBERS
 from inl_scale.models.predictor import BACKBONES
+from inl_scale.models.trunk import MOST_DENSE, dense_inputs
 from inl_scale.utils.errors import choose
 
 PENALTY_EVERY = 8
@@ -57,6 +57,7 @@ def _ensemble_sizes(store: Store, schema: Schema, batch_size: int | None) -> dic
         "epochs": _within(SEEDS_IN_A_RUN // nodes, 3, 100),
         "patience": _within(math.ceil(STEPS_OF_PATIENCE / steps), 3, 15),
         "mask_network": "own",
+        "mask_hidden": 16,
     }
 
 
@@ -117,10 +118,20 @@ def ensemble_shape(store: Store, schema: Schema, config: Config) -> dict[str, An
     """Return the fields of the default network's architecture that no setting gives."""
     tier = store.tier_of(TRAIN, config.transductive)
     has_words = schema.width > MOST_DENSE
-    entries = store.adjacency.degree[tier].sum(dtype=np.int64)
     return {
         "has_words": has_words,
         "knots": _within(RAMPS // max(1, len(dense_inputs(schema, has_words))), 4, 12),
-        "reach": 8 if entries <= MOST_SPREAD_ENTRIES else 2,
+        "reach": min(2, config.layers or 2) if _is_large(store, config) else 8,
         "categories": many_valued_columns(store, tier),
     }
+
+
+def _is_large(store: Store, config: Config) -> bool:
+    entries = store.adjacency.degree[store.tier_of(TRAIN, config.transductive)].sum(dtype=np.int64)
+    return bool(entries > MOST_SPREAD_ENTRIES)
+
+
+def validates_on_samples(store: Store, config: Config) -> bool:
+    """Return whether the epoch is chosen on sampled ego-graphs, since an exact pass would cost more than its steps."""
+    is_as_in_training = BACKBONES[config.backbone].trains_on_edges and not store.extension
+    return is_as_in_training and not config.eval_fanout and config.sampler == "compiled" and _is_large(store, config)

@@ -30,7 +30,7 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.finishing import Validated, attach, calibrate
+from inl_scale.inference.finishing import Validated, attach, calibrate_exactly
 from inl_scale.inference.pair import ModelPair, both_of, with_choices
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve
@@ -131,7 +131,7 @@ class Search:
     def _finished_result(self, saved: SavedModel) -> dict[str, Any]:
         """Calibrate the blend, set any robust model beside it, and take the first look at the test nodes."""
         evaluator = Evaluator.of(saved, self.store, self.group)
-        validated = [calibrate(saved.model, evaluator, evaluator.predictions(saved.model, VALID), None, False)]
+        validated = [calibrate_exactly(saved.model, evaluator)]
         if self.pair:
             saved.model = replace(self.pair, ordinary=saved.model)
             validated.append(

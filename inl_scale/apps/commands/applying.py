@@ -82,7 +82,9 @@ def as_asked(saved: SavedModel, options: EvaluateOptions) -> SavedModel:
     if isinstance(model, ModelPair):
         model.ordinary = copy.copy(model.ordinary)
         model.robust = copy.copy(model.robust)
-    return replace(saved, model=model, eval_fanout=options.eval_fanout or saved.eval_fanout)
+    return replace(
+        saved, model=model, eval_fanout=options.eval_fanout or saved.eval_fanout, precision=options.precision
+    )
 
 
 def change_task(model: Model, change: Callable[[Task], Task]) -> None:

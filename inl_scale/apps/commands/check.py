@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from inl_scale.utils.outputs import check_replaceable, list_files
 from inl_scale.utils.registry import import_plugins
 
 CHECK_FILE = "check.json"
+HARMLESS_COST = 0.01  # of the score
 HARMLESS_DEVIATIONS = 0.1  # of the label, by which the mean prediction may move
 
 
@@ -50,6 +52,9 @@ def _moved_predictions(task: Task, validation: Validation, predictions: np.ndarr
 def _lost_reach(validation: Validation, attached: float, nodes: int) -> Finding:
     before = validation.attached or 0
     text = f"are within reach of {attached:.0%} of the nodes, against {before:.0%} on validation"
+    cost = math.inf if validation.score_apart is None else abs((validation.score or 0) - validation.score_apart)
+    if cost <= max(HARMLESS_COST, 2 * validation.error):
+        return Finding("known labels", 0, f"{text} (the model hardly needs them)")
     return Finding("known labels", before - attached - chance_gap(validation.nodes, nodes), text)
 
 

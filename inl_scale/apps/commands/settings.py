@@ -24,6 +24,9 @@ class Choosing(Settings):
 
 class EvaluateOptions(Resources, Choosing):
     eval_fanout: Fanout = setting((), "neighbours at each hop; -1 takes all (default: as trained)")
+    precision: Literal["full", "bfloat16"] = setting(
+        "full", "on a CPU, bfloat16 holds layers' tables in half the memory, and is faster"
+    )
 
 
 class Recommending(Settings):

@@ -19,6 +19,8 @@ from inl_scale.utils.registry import MODULE, RECIPE, recipe_part
 
 def _point_out(found: Probe, config: Config) -> None:
     hops = len(config.fanout)
+    if fault := found.why_untrimmed_in_training:
+        notice(f"Every layer of the model runs on the whole batch, which is slower, since {fault}.")
     if found.reach.hops is None:
         notice(
             "The model's output for a node depends on its whole batch. Prediction gives it the whole graph where that "

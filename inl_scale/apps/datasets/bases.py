@@ -11,7 +11,7 @@ from inl_scale.apps.datasets.catalog import BaseOptions
 from inl_scale.apps.datasets.graphs import Graph
 from inl_scale.apps.datasets.unshifted import NAMES, read_unshifted
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import Matrix
+from inl_scale.ops.sparse import Matrix
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.outputs import check_not_an_input
 

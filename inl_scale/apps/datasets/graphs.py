@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes
 from inl_scale.graph.splits import Splits
-from inl_scale.graph.stored_features import Matrix
+from inl_scale.ops.sparse import Matrix
 from inl_scale.utils.errors import InputError
 
 

@@ -31,7 +31,7 @@ def expected_range(
 
     The promise tends to overstate a change, so the other half counts as doubt, beside the noise of the two samples
     and what a shift can cost without leaving a trace. For nodes apart from the labels, the range also takes in the
-    score on held-out communities.
+    range around validation's score with the known labels hidden.
     """
     assert validation.score is not None
     promised = promised_score(task, predictions)
@@ -44,5 +44,5 @@ def expected_range(
     lowest = -math.inf if task.metric == "r2" else 0.0
     ends = [centre - half_width, centre + half_width]
     if is_apart and validation.score_apart is not None:
-        ends.append(validation.score_apart)
+        ends += [end + validation.score_apart - validation.score for end in ends]
     return np.clip([min(ends), max(ends)], lowest, math.inf if is_an_error else 1).tolist()

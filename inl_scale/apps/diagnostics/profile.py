@@ -76,7 +76,7 @@ class Validation(BaseModel):
     promised: float | None  # the score, if its own probabilities were true
     mean: list[float]  # of the predictions
     attached: float | None  # the share with known labels within reach, for a model that reads them
-    score_apart: float | None = None  # on communities that were held out, where `auto` did that
+    score_apart: float | None = None  # with all known labels hidden
 
 
 class Profile(BaseModel):

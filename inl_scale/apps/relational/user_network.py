@@ -18,8 +18,9 @@ from inl_scale.apps.relational.network import LinkedPredictor
 from inl_scale.apps.relational.stores import linked_schema_of
 from inl_scale.apps.relational.trees import Trees
 from inl_scale.models.backbone import Shape
-from inl_scale.models.module_calls import FAILURES, fixed_edges, fixed_values, made_by, outputs_of_a_copy
+from inl_scale.models.module_calls import fixed_edges, fixed_values, made_by, outputs_of_a_copy
 from inl_scale.models.module_probe import has_exact_second_derivative
+from inl_scale.models.trimming import FAILURES
 from inl_scale.models.user_module import user_model
 from inl_scale.utils.errors import InputError
 

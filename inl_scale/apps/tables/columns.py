@@ -20,8 +20,9 @@ from inl_scale.apps.tables.sheet import Sheet, mask_of, without_missing_words
 from inl_scale.apps.tables.spelling import truth_values
 from inl_scale.graph.build import SPARSE_WIDTH, LazyMatrix
 from inl_scale.graph.feature_names import FeatureGroup, Features
-from inl_scale.graph.stored_features import Matrix, offsets_for
+from inl_scale.graph.stored_features import offsets_for
 from inl_scale.ops.paging import scratch_array
+from inl_scale.ops.sparse import Matrix
 from inl_scale.utils.errors import InputError
 
 _CELLS_AT_ONCE = 1 << 22

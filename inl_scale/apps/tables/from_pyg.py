@@ -22,7 +22,7 @@ from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.manifest import TRAIN, VALID, ImportReport
 from inl_scale.graph.splits import SplitRule, Splits
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import Matrix
+from inl_scale.ops.sparse import Matrix
 from inl_scale.tasks.table import has_label
 from inl_scale.utils.compat import FORMAT, ReadingRules
 from inl_scale.utils.errors import InputError

@@ -10,8 +10,9 @@ import scipy.sparse as sp
 
 from inl_scale.apps.tables.columns import Encoded
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.stored_features import Matrix, at_most, offsets_for
+from inl_scale.graph.stored_features import at_most, offsets_for
 from inl_scale.ops.paging import scratch_array
+from inl_scale.ops.sparse import Matrix
 from inl_scale.utils.errors import InputError
 
 MOST_MATRIX_COLUMNS = 10_000_000
