@@ -1,16 +1,20 @@
 """The verbs of the command line, as functions. Keyword arguments are the flags, with underscores.
 
-`data` is the path or URI of a store, a folder of tables, a YAML file, (nodes, edges) in memory, or a PyG `Data`.
 Each function imports what it needs when it is called, so that a bad setting is reported before torch has loaded.
 """
 
 from __future__ import annotations
 
+import inspect
+import textwrap
 from collections.abc import Callable
 from functools import wraps
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast
 
+from inl_scale.apps.commands import keywords
+from inl_scale.apps.commands.results import Benchmark, Check, Comparison, Evaluation, Info
 from inl_scale.apps.commands.settings import (
     AutoOptions,
     BenchmarkOptions,
@@ -19,56 +23,135 @@ from inl_scale.apps.commands.settings import (
     ExplainOptions,
     PredictOptions,
     ScoreOptions,
+    fields_of,
 )
 from inl_scale.apps.datasets.catalog import GENERATORS, IMPORTS
+from inl_scale.config.base import Settings, describe
 from inl_scale.config.run import is_run_config, load_config
 from inl_scale.utils.console import notice
 from inl_scale.utils.errors import choose
+from inl_scale.utils.machine import is_follower, under_torchrun
 from inl_scale.utils.registry import using_model, using_recipe
 from inl_scale.utils.start_up import importing
 
 if TYPE_CHECKING:
     from inl_scale.apps.commands.auto import AutoRun
+    from inl_scale.apps.commands.loaded import Pipeline
     from inl_scale.apps.commands.train import OnEpoch, Run
+    from inl_scale.inference.module import GraphModule
 
-Location = str | Path
+Location = str | PathLike[str]
 P = ParamSpec("P")
 T = TypeVar("T")
+S = TypeVar("S", bound=Settings)
+_UNDER_STORAGE = "and pass the URI of its parent as --storage, which keeps a copy"
 
 
-def _with_user_model(verb: Callable[P, T]) -> Callable[P, T]:
-    """`model` and the recipe may be code, which no settings can hold."""
+def _verb(function: Callable[P, T]) -> Callable[P, T]:
+    """Set aside the arguments that are code, which no settings can hold, and show the settings in `help`."""
 
-    @wraps(verb)
+    @wraps(function)
     def wrapped(*arguments: P.args, **options: P.kwargs) -> T:
         model = options.get("model")
         if not isinstance(model, str):
             options.pop("model", None)
         with using_model(model), using_recipe(options):
-            return verb(*arguments, **options)
+            return function(*arguments, **options)
 
+    fields = fields_of(function.__name__)
+    lines = (
+        textwrap.fill(f"{name}: {describe(field)}.", 112, subsequent_indent="    ") for name, field in fields.items()
+    )
+    wrapped.__doc__ = f"{inspect.getdoc(function)}\n\nKeyword Args:\n{textwrap.indent(chr(10).join(lines), '    ')}"
+    signature = inspect.signature(function)
+    named = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=each.default) for name, each in fields.items()
+    ]
+    vars(wrapped)["__signature__"] = signature.replace(parameters=[*list(signature.parameters.values())[:-1], *named])
     return wrapped
 
 
+def _local(out: Location, instead: str = "and upload it afterwards") -> Path:
+    from inl_scale.utils.uris import local_path
+
+    return local_path(out, "--out", instead)
+
+
+def _fetched(run: Location) -> Path:
+    from inl_scale.utils.uris import local_run
+
+    return local_run(run)
+
+
+def _taken(kind: type[S], settings: dict[str, Any]) -> S:
+    return kind.parse({name: settings.pop(name) for name in kind.model_fields if name in settings})
+
+
+def _when_written(result: T) -> T:
+    """Under torchrun, no rank returns before the first has written its files."""
+    if under_torchrun():
+        from inl_scale.engines.torchrun import wait_for_the_first
+
+        wait_for_the_first()
+    return result
+
+
 def import_graph(name: str, out: Location, **options: Any) -> Path:
-    """Write a store from `tables` or from a named data set, and return its path."""
+    """Write a store, the memory-mapped form of a graph that every other verb reads fastest.
+
+    Args:
+        name: `tables` for your own, `linked` for a YAML file of linked tables, or a data set such as `ogbn-proteins`.
+        out: The folder of the store.
+        **options: The flags of `inl-scale import NAME --help`. `nodes` and `edges` may be tables in memory.
+
+    Returns:
+        The store's path.
+
+    Example:
+        >>> store = inl_scale.import_graph("tables", folder / "store", nodes=nodes, edges=edges)
+    """
     from inl_scale.apps.tables.in_memory import spooled
 
-    with spooled(options) as with_files:
-        store = choose(IMPORTS, name, "data set")(Path(out), with_files)
-    for warning in store.manifest.report.warnings:
-        notice(warning)
-    return Path(out)
+    path = _local(out)
+    if not is_follower():
+        with spooled(options) as with_files:
+            store = choose(IMPORTS, name, "data set")(path, with_files)
+        for warning in store.manifest.report.warnings:
+            notice(warning)
+    return _when_written(path)
 
 
 def generate(name: str, out: Location, **options: Any) -> Path:
-    """Write a generated store, and return its path."""
-    choose(GENERATORS, name, "generator")(Path(out), options)
-    return Path(out)
+    """Write the store of a generated graph, for trying methods and timing hardware with no download.
+
+    Args:
+        name: The generator, such as `shift`, `proteins-like` or `papers-like`.
+        out: The folder of the store.
+        **options: The flags of `inl-scale generate NAME --help`.
+
+    Returns:
+        The store's path.
+    """
+    path = _local(out)
+    if not is_follower():
+        choose(GENERATORS, name, "generator")(path, options)
+    return _when_written(path)
 
 
-def info(data: Any, run: Location | None = None) -> dict[str, Any]:
-    """Sizes, what became of each column, figures by split, and `warnings`. With `run`, tables are read as for it."""
+def info(data: Any, run: Location | None = None) -> Info:
+    """Describe a graph, and warn of whatever in it will hurt training.
+
+    Args:
+        data: A graph, as for `train`.
+        run: A run's folder or URI. Tables are then read as that run's were.
+
+    Returns:
+        Its sizes, what became of each column, figures for each split, and `warnings`.
+
+    Example:
+        >>> inl_scale.info((nodes, edges))["classes"]
+        ['churned', 'stayed']
+    """
     from inl_scale.apps.tables.describe import describe
     from inl_scale.apps.tables.opening import opened
     from inl_scale.apps.tables.recipe import Reading
@@ -77,12 +160,12 @@ def info(data: Any, run: Location | None = None) -> dict[str, Any]:
     if run is not None:
         from inl_scale.inference.saved import load_schema
 
-        reading = Reading(load_schema(run))
+        reading = Reading(load_schema(_fetched(run)))
     with opened(data, reading) as store:
-        return describe(store)
+        return cast(Info, describe(store))
 
 
-@_with_user_model
+@_verb
 def train(
     data: Any,
     out: Location,
@@ -90,115 +173,233 @@ def train(
     config: Location | None = None,
     resume: bool = False,
     on_epoch: OnEpoch | None = None,
-    **settings: Any,
+    **settings: Unpack[keywords.Train],
 ) -> Run:
-    """Train into the folder `out`. The result has `scores` by split, and the `model` as an `nn.Module`.
+    """Train a graph neural network on sampled ego-graphs, by default with INL, and score it on every split.
 
-    `model` builds your own network from (in_channels, out_channels). `on_epoch` gets each line of `metrics.jsonl`.
-    `optimizer` gets the parameter groups, `scheduler` the optimiser, and `loss` the seeds' logits and labels.
+    Args:
+        data: The path or URI of a store, a folder of `nodes` and `edges` tables, `(nodes, edges)` as pandas, Polars
+            or Arrow tables, a PyG `Data` or `HeteroData`, or the YAML file of linked tables.
+        out: The run's folder, which gets the model, its settings, its metrics and its checkpoints.
+        config: A YAML file of settings, which keyword arguments override.
+        resume: Whether to continue the run in `out`, or its copy under `storage`.
+        on_epoch: A function that is called with each line of `metrics.jsonl`.
+        **settings: The flags of `inl-scale train`. Four may be code: `model` builds your own network from
+            (in_channels, out_channels), `optimizer` gets the parameter groups, `scheduler` gets the optimiser, and
+            `loss` gets the seeds' logits and labels.
+
+    Returns:
+        The run, with its `scores` by split and its `model`.
+
+    Example:
+        >>> run = inl_scale.train((nodes, edges), folder / "run", epochs=10, quiet=True)
+        >>> run.metric, list(run.scores)
+        ('roc-auc', ['train', 'valid', 'test'])
     """
-    resolved = load_config(config, settings)
+    resolved = load_config(config, dict(settings))
+    path = _local(out, _UNDER_STORAGE)
     with importing():
         from inl_scale.apps.commands.train import train_on
 
-    return train_on(data, Path(out), resolved, resume, on_epoch)
+    return _when_written(train_on(data, path, resolved, resume, on_epoch))
 
 
-@_with_user_model
-def auto(data: Any, out: Location, *, resume: bool = False, **options: Any) -> AutoRun:
-    """Train several kinds of model into `out`, and keep the best or a blend. The result lists the `candidates` too."""
-    parsed = AutoOptions.parse(options)
+@_verb
+def auto(data: Any, out: Location, *, resume: bool = False, **options: Unpack[keywords.Auto]) -> AutoRun:
+    """Train the default network, boosted trees and linear models, and keep the best or their blend.
+
+    Args:
+        data: A graph, as for `train`.
+        out: The run's folder.
+        resume: Whether to continue the run in `out`, or its copy under `storage`.
+        **options: The flags of `inl-scale auto`.
+
+    Returns:
+        The run, with its `scores` by split, its `candidates` and its `model`.
+    """
+    parsed = AutoOptions.parse(dict(options))
+    path = _local(out, _UNDER_STORAGE)
     with importing():
         from inl_scale.apps.commands.auto import auto_on
 
-    return auto_on(data, Path(out), parsed, resume)
+    return auto_on(data, path, parsed, resume)
 
 
-@_with_user_model
-def predict(run: Location, data: Any, out: Location | None = None, **options: Any) -> Any:
-    """Write every node's prediction to a CSV or Parquet file, or to `folder/` or a URI in parts, and return its path.
+@_verb
+def predict(run: Location, data: Any, out: Location | None = None, **options: Unpack[keywords.Predict]) -> Any:
+    """Predict every node of a graph, or some of them.
 
-    With no `out`, return them as a table: of the same library as the tables in `data`, or else Arrow's.
+    Args:
+        run: The folder or URI of a run of `train` or `auto`.
+        data: A graph, as for `train`. It needs no labels.
+        out: A CSV or Parquet file; or `folder/` or a URI, for Parquet parts from each worker.
+        **options: The flags of `inl-scale predict`.
+
+    Returns:
+        The path that was written. With no `out`, a table of the same library as those in `data`, or else Arrow's.
+
+    Example:
+        >>> inl_scale.predict(trained, (nodes, edges), split="test").columns.tolist()
+        ['id', 'prediction', 'p_churned', 'p_stayed']
     """
-    parsed = PredictOptions.parse(options)
+    parsed = PredictOptions.parse(dict(options))
     with importing():
         from inl_scale.apps.commands.applying import load_saved
         from inl_scale.apps.commands.predict import prediction_table, write_predictions
 
     if out is None:
-        return prediction_table(load_saved(Path(run), parsed.changed(shortcuts="auto")), data, parsed)
-    write_predictions(Path(run), data, out, parsed)
-    return out if "://" in str(out) else Path(out)
+        return prediction_table(load_saved(_fetched(run), parsed.changed(shortcuts="auto")), data, parsed)
+    if "://" not in str(out):
+        _local(out)
+    write_predictions(_fetched(run), data, out if isinstance(out, str) else Path(out), parsed)
+    return _when_written(out if "://" in str(out) else Path(out))
 
 
-@_with_user_model
-def evaluate(run: Location, data: Any, **options: Any) -> dict[str, Any]:
-    """The run's `metric`, and its `scores` on each split of `data` that has labels."""
-    parsed = ScoreOptions.parse(options)
+@_verb
+def evaluate(run: Location, data: Any, **options: Unpack[keywords.Evaluate]) -> Evaluation:
+    """Score a run's model on each split of a graph that has labels.
+
+    Args:
+        run: The folder or URI of a run of `train` or `auto`.
+        data: A graph, as for `train`.
+        **options: The flags of `inl-scale evaluate`.
+
+    Returns:
+        The `metric`, its `scores` by split, and those of a constant answer.
+
+    Example:
+        >>> inl_scale.evaluate(trained, (nodes, edges), metric="accuracy")["scores"]["test"] > 0.8
+        True
+    """
+    parsed = ScoreOptions.parse(dict(options))
     with importing():
         from inl_scale.apps.commands.applying import score_splits
 
-    return score_splits(Path(run), data, parsed)
+    return cast(Evaluation, score_splits(_fetched(run), data, parsed))
 
 
-@_with_user_model
-def compare(data: Any, out: Location, *, config: Location | None = None, **settings: Any) -> dict[str, Any]:
-    """Tune `methods` with equal budgets and compare each with ERM. Returns what `summary.json` holds."""
-    options = CompareOptions.parse(
-        {name: settings.pop(name) for name in CompareOptions.model_fields if name in settings}
-    )
-    base = load_config(config, settings)
+@_verb
+def compare(
+    data: Any, out: Location, *, config: Location | None = None, **settings: Unpack[keywords.Compare]
+) -> Comparison:
+    """Tune several methods with equal budgets, and compare each with ERM over fresh seeds.
+
+    Args:
+        data: A graph with validation and test nodes, as for `train`.
+        out: The study's folder. The same call resumes it.
+        config: A YAML file of settings, which keyword arguments override.
+        **settings: The flags of `inl-scale compare`.
+
+    Returns:
+        What `summary.json` holds.
+    """
+    given: dict[str, Any] = dict(settings)
+    options = _taken(CompareOptions, given)
+    base = load_config(config, given)
+    path = _local(out, _UNDER_STORAGE)
     with importing():
         from inl_scale.apps.commands.compare import run_comparison
         from inl_scale.methods.table import as_asked
 
     with using_model(base.model):
-        return run_comparison(data, Path(out), as_asked(base, settings) if is_run_config(config) else base, options)
+        return cast(
+            Comparison, run_comparison(data, path, as_asked(base, given) if is_run_config(config) else base, options)
+        )
 
 
-@_with_user_model
+@_verb
 def benchmark(
-    data: Any = None, out: Location = "benchmark", *, config: Location | None = None, **settings: Any
-) -> dict[str, Any]:
-    """Time training steps at each count of `workers`. Returns what `benchmark.json` holds."""
-    options = BenchmarkOptions.parse(
-        {name: settings.pop(name) for name in BenchmarkOptions.model_fields if name in settings}
-    )
-    base = load_config(config, settings)
+    data: Any = None,
+    out: Location = "benchmark",
+    *,
+    config: Location | None = None,
+    **settings: Unpack[keywords.Benchmark],
+) -> Benchmark:
+    """Time training steps at several numbers of workers.
+
+    Args:
+        data: A graph, as for `train`. By default it is a generated one with the shape of OGB-Proteins.
+        out: The folder for the report.
+        config: A YAML file of settings, which keyword arguments override.
+        **settings: The flags of `inl-scale benchmark`.
+
+    Returns:
+        What `benchmark.json` holds.
+    """
+    given: dict[str, Any] = dict(settings)
+    options = _taken(BenchmarkOptions, given)
+    base = load_config(config, given)
+    path = _local(out, _UNDER_STORAGE)
     with importing():
         from inl_scale.apps.commands.benchmark import run_benchmark
 
     with using_model(base.model):
-        return run_benchmark(data, Path(out), base, options)
+        return cast(Benchmark, run_benchmark(data, path, base, options))
 
 
-@_with_user_model
-def explain(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
-    """Write the masks, the environments, the reasons for any `nodes`, and `report.html`.
+@_verb
+def explain(run: Location, data: Any, out: Location, **options: Unpack[keywords.Explain]) -> dict[str, float]:
+    """Write a model's masks, its environments, the reasons for the predictions of any `nodes`, and a report.
 
-    Returns the masks' scores where the truth is known.
+    Args:
+        run: The folder or URI of a run of `train` or `auto`.
+        data: A graph, as for `train`.
+        out: The folder for the tables and `report.html`.
+        **options: The flags of `inl-scale explain`.
+
+    Returns:
+        The masks' scores, on a generated graph whose truth is known. Otherwise it is empty.
     """
-    parsed = ExplainOptions.parse(options)
+    parsed = ExplainOptions.parse(dict(options))
+    path = _local(out)
     with importing():
         from inl_scale.apps.diagnostics.report.explain import write_explanation
 
-    return write_explanation(Path(run), data, Path(out), parsed)
+    return write_explanation(_fetched(run), data, path, parsed)
 
 
-@_with_user_model
-def check(run: Location, data: Any, out: Location, **options: Any) -> dict[str, Any]:
-    """Judge `data` against what the run was trained on, with no labels. Returns what `check.json` holds."""
-    parsed = CheckOptions.parse(options)
+@_verb
+def check(run: Location, data: Any, out: Location, **options: Unpack[keywords.Check]) -> Check:
+    """Judge whether a model is safe to use on new data, with no labels.
+
+    Args:
+        run: The folder or URI of a run of `train` or `auto`.
+        data: A graph, as for `train`.
+        out: The folder for `check.json` and `report.html`.
+        **options: The flags of `inl-scale check`.
+
+    Returns:
+        The `verdict`, a finding for each column, and the range of the score to expect.
+
+    Example:
+        >>> inl_scale.check(trained, (nodes.assign(spend=100 * nodes.spend), edges), folder / "checked")["verdict"]
+        'broken'
+    """
+    parsed = CheckOptions.parse(dict(options))
+    path = _local(out)
     with importing():
         from inl_scale.apps.commands.check import check_data
 
-    return check_data(Path(run), data, Path(out), parsed)
+    return cast(Check, check_data(_fetched(run), data, path, parsed))
 
 
-def load_model(run: Location, model: Any = None) -> Any:
-    """A run's model, with `predict(data)`. A plain network is also an `nn.Module` on `x` and `edge_index`."""
+def load_model(run: Location, model: Any = None) -> GraphModule | Pipeline:
+    """Load a run's model, to predict with it again and again in this process.
+
+    Args:
+        run: The folder or URI of a run of `train` or `auto`.
+        model: The function that builds your own network, if the run was trained with one.
+
+    Returns:
+        A model with `predict(data)`. A single network is also an `nn.Module` on `x` and `edge_index`.
+
+    Example:
+        >>> new = nodes[:1].assign(id="new"), edges[:1].assign(source="new")
+        >>> inl_scale.load_model(trained).predict((nodes, edges), added=new).id.tolist()
+        ['new']
+    """
     with importing():
         from inl_scale.apps.commands.loaded import load_model
 
     with using_model(model):
-        return load_model(run)
+        return load_model(_fetched(run))

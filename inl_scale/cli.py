@@ -23,18 +23,19 @@ from inl_scale.apps.commands.settings import (
     ExplainOptions,
     PredictOptions,
     ScoreOptions,
+    grouped_fields,
 )
 from inl_scale.apps.datasets.catalog import GENERATORS, IMPORTS, Maker
 from inl_scale.apps.tables.options import TABLE_NAMES
-from inl_scale.config.base import Settings, as_flag_value, choices_of, flag
+from inl_scale.config.base import Settings, choices_of, describe, flag
 from inl_scale.config.run import Config
-from inl_scale.utils.console import harmless
+from inl_scale.utils.console import harmless, print_notices_plainly
 from inl_scale.utils.errors import InputError, TrainingError
 from inl_scale.utils.machine import is_follower
 from inl_scale.utils.start_up import skip_collection_at_exit
 
 _PATHS = {
-    "run": "folder written by `auto` or `train`",
+    "run": "folder or URI of a run of `train` or `auto`",
     "data": "a store's path or URI, a folder of `nodes` and `edges` tables, or the YAML file of linked tables",
 }
 
@@ -65,10 +66,11 @@ class _Parser(argparse.ArgumentParser):
 
     def add_settings(self, *groups: type[Settings]) -> None:
         """Values stay text here. The settings class converts and checks them, as it does for YAML."""
-        for name, field in {name: field for group in groups for name, field in group.model_fields.items()}.items():
-            text = field.description or ""
-            if not field.is_required() and field.default not in (None, ()):
-                text += f" (default: {as_flag_value(field.default)})"
+        grouped = grouped_fields(*groups)
+        sections = {title: self.add_argument_group(title) if len(grouped) > 2 else self for title in grouped}
+        for section, name, field in (
+            (sections[title], *each) for title, own in grouped.items() for each in own.items()
+        ):
             extra: dict[str, Any] = {"metavar": name.split("_")[-1].upper(), "required": field.is_required()}
             if field.annotation in (bool, bool | None):
                 extra = {"action": argparse.BooleanOptionalAction}
@@ -78,7 +80,7 @@ class _Parser(argparse.ArgumentParser):
                 extra["action"] = _OnlyOnce
             elif choices := choices_of(field.annotation):
                 extra["metavar"] = "|".join(choices)
-            self.add_argument(flag(name), dest=name, help=text.replace("%", "%%"), **extra)
+            section.add_argument(flag(name), dest=name, help=describe(field).replace("%", "%%"), **extra)
 
 
 def build_parser() -> _Parser:
@@ -89,7 +91,8 @@ def build_parser() -> _Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *paths: str, out: str = "") -> _Parser:
-        own = commands.add_parser(name, help=summary, description=summary)
+        usage = " ".join(["%(prog)s", *map(str.upper, paths), *(["--out OUT"] if out else []), "[flags]"])
+        own = commands.add_parser(name, help=summary, description=summary, usage=usage if paths else None)
         for path in paths:
             own.add_argument(path, metavar=path.upper(), help=_PATHS[path])
         if out:
@@ -109,7 +112,7 @@ def build_parser() -> _Parser:
     info.add_argument("--run", help="read the tables as this run's were read")
     auto = command("auto", "train several kinds of model, and keep the best or a blend", "data", out="the run folder")
     auto.add_settings(AutoOptions)
-    train = command("train", "train one model", "data", out="the run folder")
+    train = command("train", "train a graph neural network; start here", "data", out="the run folder")
     for own in (auto, train):
         own.add_argument("--resume", action="store_true", help="continue the run in --out")
     command(
@@ -149,11 +152,11 @@ def _run(command: str, **values: Any) -> str:
     as_json = values.pop("json", False)
     if command in ("import", "generate"):
         store = (api.generate if command == "generate" else api.import_graph)(**values)
-        if not (store / "store.json").exists():  # raw tables
+        if is_follower() or not (store / "store.json").exists():  # raw tables
             return f"Wrote {store}"
         facts = api.info(store)
         unsaid = facts["warnings"][facts["import_warnings"] :]
-        return printing.info_text(facts | {"warnings": unsaid})
+        return printing.info_text({**facts, "warnings": unsaid})
     result = getattr(api, command)(**values)
     if as_json:
         return json.dumps(result, indent=1)
@@ -177,12 +180,12 @@ def _run(command: str, **values: Any) -> str:
 
 def _check(command: str, **values: Any) -> int:
     result = api.check(**values)
-    print(harmless(f"{printing.check_text(result)}\nWrote {values['out']}"), flush=True)
+    print(harmless(f"{printing.check_text(dict(result))}\nWrote {values['out']}"), flush=True)
     return 3 if values.get("strict") and result["verdict"] != "familiar" else 0
 
 
 def _joined_negatives(arguments: Sequence[str]) -> list[str]:
-    """argparse would take the value in `--fanout -1,-1` for a flag."""
+    """Argparse would take the value in `--fanout -1,-1` for a flag."""
     joined: list[str] = []
     for word in arguments:
         if word[:1] == "-" and word[1:2].isdigit() and joined and joined[-1].startswith("--"):
@@ -208,6 +211,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         skip_collection_at_exit()
+        print_notices_plainly()
     values: dict[str, Any] = {}
     try:
         values = vars(build_parser().parse_args(_joined_negatives(sys.argv[1:] if arguments is None else arguments)))

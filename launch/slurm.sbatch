@@ -19,6 +19,7 @@ port=$((6400 + SLURM_JOB_ID % 1000))
 head=$(hostname --ip-address | tr ' ' '\n' | grep -m1 -v :)
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0
+export RAY_TMPDIR=/tmp # Ray's sockets cannot lie under a long TMPDIR
 
 start() { # node, then arguments. Slurm ends these steps when the script does.
   srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --nodelist="$1" \

@@ -14,7 +14,7 @@ from tests.graphs import shifted_store, toy_store
 
 RECORD = Path(__file__).parent / "fixtures" / "curves.json"
 COMMON = {"dtype": "float64", "epochs": 3, "batch_size": 30, "micro_batch": 8, "fanout": (3, 2), "hidden": 8}
-COMMON |= {"cluster_steps": 3, "quiet": True, "device": "cpu"}
+COMMON |= {"backbone": "gcn", "cluster_steps": 3, "quiet": True, "device": "cpu"}
 GATING = {"method": "inl-plus", "data": "shifted", "batch_size": 200, "micro_batch": 100}
 
 CASES = {method: {"method": method} for method in ("erm", "irm", "vrex", "groupdro", "eerm", "gil", "inl")}
@@ -26,6 +26,8 @@ CASES["inl, fused"] = {"method": "inl", "backbone": "sage", "hidden": 32}
 CASES["inl, by default"] = {"method": "inl", "penalty": None, "penalty_every": None}
 CASES["inl, ego mask"] = {"method": "inl", "mask_network": "ego", "class_weight": "balanced"}
 CASES["inl-plus, known"] = GATING | {"environment_source": "known"}
+CASES["inl, the default network"] = {"method": "inl", "backbone": "ensemble", "data": "shifted", "penalty_every": 2}
+CASES["inl, the default network"] |= {"batch_size": 200, "micro_batch": 100}
 
 
 def write_stores(folder):

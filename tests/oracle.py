@@ -83,16 +83,11 @@ def gpr(net, x, a, unmasked):
 
 
 def residual(net, x, a, unmasked):
-    def normalised(h, norm):
-        return (h - h.mean(1, keepdim=True)) / (
-            h.var(1, keepdim=True, correction=0) + 1e-5
-        ).sqrt() * norm.weight + norm.bias
-
     h = (x @ net.entry.weight + net.entry.bias).relu()
     for norm, inner, outer in zip(net.norm, net.inner, net.outer):
-        g = normalised(h, norm)
+        g = _layer_norm(h, norm)
         h = h + (torch.cat([g, mean_matrix(a) @ g], 1) @ inner.weight + inner.bias).relu() @ outer.weight + outer.bias
-    return normalised(h, net.norm[-1])
+    return _layer_norm(h, net.norm[-1])
 
 
 BACKBONES = {"sage": sage, "gcn": gcn, "gat": gat, "gcnii": gcnii, "gpr": gpr, "residual": residual}
@@ -105,6 +100,8 @@ def edge_mask(model, x, a):
         return torch.ones_like(a)
     if model.architecture.mask_network == "ego":
         hidden = sage(mask.network, x, a, a)
+    elif model.architecture.mask_network == "own":
+        hidden = (x @ mask.network.weight).relu()
     else:
         x = x if mask.summariser.projection is None else x @ mask.summariser.projection
         summary = torch.cat([x, mean_matrix(a) @ x, mean_matrix(a) @ mean_matrix(a) @ x, torch.ones(len(x), 1)], 1)
@@ -124,6 +121,71 @@ def logits(model, x, a, stored=None):
     h = backbone(model.backbone, x * feature_mask(model), a * edge_mask(model, x, a), stored)
     h = (h @ model.head_hidden.weight + model.head_hidden.bias).relu()
     return h @ model.head_output.weight + model.head_output.bias
+
+
+def _layer_norm(h, norm):
+    return (h - h.mean(1, keepdim=True)) / (
+        h.var(1, keepdim=True, correction=0) + 1e-5
+    ).sqrt() * norm.weight + norm.bias
+
+
+def member_logits(model, x, a, labels, smooths=False):
+    """Return [nodes, members, outputs] of the default network. `labels` are each node's, as [nodes, hops, classes]."""
+    trunk = model.backbone
+    gain = 1 if model.edge_mask is None else 2
+    masked = a * edge_mask(model, x, a) * gain
+    degree = masked.sum(1, keepdim=True)
+    mean = (masked + torch.diag((1 - degree[:, 0]).clamp(min=0))) / degree.clamp(min=1)
+    kept = gain * feature_mask(model) * torch.ones(x.shape[1]).to(x)
+    has_words = model.architecture.has_words
+    numbers = x[:, :0] if has_words else x
+    words = x * kept * trunk.encoder.word_scales
+    log_degree = a.sum(1, keepdim=True).log1p()
+    first = torch.cat([mean @ log_degree, 0 * log_degree, mean @ numbers], 1)
+    table = torch.stack([torch.cat([log_degree, log_degree - mean @ log_degree, numbers], 1), first, mean @ first], 1)
+    scales = torch.cat([torch.ones(2).to(x), kept[: numbers.shape[1]]])
+    fitted = trunk.aggregates
+    z = ((table - fitted.center) * fitted.inverse_scale).clamp(-4, 4) * scales
+    ramps = (((table[..., None] - fitted.knots) * fitted.slopes).clamp(0, 1) - (fitted.slopes > 0) / 2) * scales[
+        :, None
+    ]
+
+    def read(reader, values):
+        return torch.tensordot(values, reader.weight, values.ndim - 1)
+
+    def of_labels(reader):
+        return 0 if reader.labels is None else read(reader.labels, 4 * labels)
+
+    def hidden(net):
+        return read(net.entry, z[:, 0, 2:]) + net.entry_bias + (words @ net.words if has_words else 0)
+
+    found = []
+    for name, net in trunk.members.items():
+        start = 0 if "degrees" in name else 1
+        if name.startswith("linear"):
+            out = read(net.numbers, z[..., start:]) + of_labels(net.plus_labels)
+            out = out + sum(mean.matrix_power(hop) @ words @ net.words[:, hop] for hop in range(3 * has_words))
+        elif name.startswith("curves"):
+            own = ramps[:, :, start:] / 2
+            h = (read(net.entry, own) + net.entry_bias + of_labels(net.entry_labels)).relu()
+            out = read(net.skip, own) + h @ net.output + of_labels(net.plus_labels)
+        elif name == "deep":
+            h = read(net.entry, z[:, :2, 1:]) + net.entry_bias
+            if has_words:
+                own, near = (words @ net.words).chunk(2, 1)
+                h = h + own + mean @ near
+            h = h.relu()
+            g = _layer_norm(h, net.norm[0])
+            inner = (torch.cat([g, mean @ g], 1) @ net.inner[0].weight + net.inner[0].bias).relu()
+            out = _layer_norm(h + inner @ net.outer[0].weight + net.outer[0].bias, net.norm[1]) @ net.output
+        elif name == "gcn":
+            out = gcn_matrix(masked, a) @ (gcn_matrix(masked, a) @ hidden(net)).relu() @ net.output
+        else:
+            own = (degree / degree.clamp(min=1e-6)).clamp(min=1)
+            spread = (masked + torch.diag(own[:, 0])) / (degree + own)
+            out = (spread.matrix_power(8 * smooths) @ hidden(net)).relu() @ net.output
+        found.append(out + net.bias + model.prior)
+    return torch.stack(found, 1)
 
 
 def losses(scores, y):

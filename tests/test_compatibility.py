@@ -46,10 +46,14 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     inl_scale.train(store, copy, config=copy / "config.yaml", resume=True, epochs=3)
     assert history(copy)[:2] == history(run)
+    expected = json.loads((run / "next-epoch.json").read_text())
+    if expected.get("strength", "none") != "none":  # the recorded loss is that of a candidate that is not resumed
+        assert history(copy)[2]["valid"] == pytest.approx(expected["valid"], abs=0.05)
+        assert SavedModel.load(copy).model.architecture.is_robust
+        return
     # Earlier formats go on with today's sampling and schedule of the penalty.
-    tolerance = {"abs": 1e-4} if run.parent.name >= "format-4" else {"rel": 0.1}
-    expected_loss = json.loads((run / "next-epoch.json").read_text())["loss"]
-    assert history(copy)[2]["loss"] == pytest.approx(expected_loss, **tolerance)
+    tolerance = {"abs": 1e-4} if run.parent.name >= "format-5" else {"rel": 0.1}
+    assert history(copy)[2]["loss"] == pytest.approx(expected["loss"], **tolerance)
 
 
 @pytest.mark.parametrize("run", sorted(FIXTURES.glob("format-*/auto-*")), ids=lambda run: run.name)

@@ -3,9 +3,7 @@
 import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-import scipy.sparse as sp
 import torch
 
 import inl_scale
@@ -108,12 +106,3 @@ def test_deterministic_sums_are_asked_for_and_then_given_up():
     with repeatable(torch.device("cuda")):
         assert torch.are_deterministic_algorithms_enabled()
     assert not torch.are_deterministic_algorithms_enabled()
-
-
-def test_held_out_communities_cut_few_edges():
-    random = np.random.default_rng(0)
-    source = random.integers(2000, size=12_000)
-    target = source // 50 * 50 + random.integers(50, size=12_000)
-    target[:600] = random.integers(2000, size=600)
-    held_out = some_communities(sp.csr_matrix((np.ones(12_000), (source, target))), 0)
-    assert 0.25 < held_out.mean() < 0.36 and (held_out[source] != held_out[target]).mean() < 0.06

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from docs.settings import settings_page
+from docs.settings import KEYWORDS, PAGE, keywords_module, settings_page
 from harness.processes import ROOT, run
 from inl_scale.cli import build_parser
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_settings_page_is_current():
-    assert (ROOT / "docs" / "settings.md").read_text() == settings_page(), "run: python -m docs.settings"
+def test_the_settings_page_and_the_keywords_are_current():
+    assert (PAGE.read_text(), KEYWORDS.read_text()) == (settings_page(), keywords_module()), "python -m docs.settings"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

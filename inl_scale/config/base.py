@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import difflib
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from os import PathLike
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from inl_scale.utils.errors import InputError
 
@@ -18,6 +20,7 @@ def _split_commas(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+PathOrUri = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, PathLike) else value)]
 Counts = Annotated[tuple[int, ...], BeforeValidator(_split_commas)]
 
 
@@ -52,6 +55,7 @@ def flag(name: str) -> str:
 
 
 class Settings(BaseModel):
+    title: ClassVar[str] = ""  # of a class's own settings in the help
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
@@ -97,3 +101,11 @@ def as_flag_value(value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def describe(field: FieldInfo) -> str:
+    """Return a setting's description, with its default."""
+    has_default = (
+        not field.is_required() and field.default not in (None, ()) and "(default" not in str(field.description)
+    )
+    return f"{field.description} (default: {as_flag_value(field.default)})" if has_default else str(field.description)

@@ -11,6 +11,7 @@ Shortcuts = Literal["auto", "keep", "remove"]
 
 
 class MethodSettings(Settings):
+    title = "Method"
     method: str = setting(
         "inl", f"erm, irm, vrex, groupdro, eerm, gil, inl, inl-plus, {', '.join(applications.METHODS)}"
     )
@@ -34,6 +35,7 @@ class MethodSettings(Settings):
 
 
 class InlSettings(Settings):
+    title = "INL and GIL"
     as_published: bool = setting(False, "inl as in the paper, with no shortcut detector")
     penalty_share: float = setting(
         0.1,
@@ -52,6 +54,7 @@ class InlSettings(Settings):
 
 
 class EermSettings(Settings):
+    title = "EERM"
     flips: int = setting(5, "edge flips that an eerm editor draws for a node", ge=1)
     editor_steps: int = setting(1, "steps of eerm's editors before each step of the model", ge=0)
     editor_lr: float = setting(0.005, "learning rate of eerm's editors", gt=0)

@@ -6,10 +6,11 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from inl_scale.config.base import Names, Settings, setting
+from inl_scale.config.base import Names, PathOrUri, Settings, setting
 
 
 class UserCode(Settings):
+    title = "Where it runs"
     model: str | None = setting(None, "your own network, as package.module:function")
     plugins: Names = setting((), "modules to import first, which register backbones or methods")
 
@@ -17,6 +18,7 @@ class UserCode(Settings):
 class Resources(UserCode):
     """Where a job runs. None of this changes the result, so a resumed run may change it."""
 
+    title = "Where it runs"
     workers: int = setting(1, "DDP workers; 1 runs in-process unless RAY_ADDRESS is set", ge=1)
     min_workers: int | None = setting(None, "go on with as few as this many workers when nodes are lost", ge=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "where to compute")
@@ -25,11 +27,13 @@ class Resources(UserCode):
     resident: bool | None = setting(None, "keep the graph on the GPU (default: when it fits)")
     deterministic: bool = setting(False, "on a GPU, repeat a run to the last bit, at the price of many sorts")
     share_features: bool | None = setting(
-        None, "share a URI's features out among a Ray cluster's hosts (default: when they do not fit one)"
+        None, "shard a URI's features over a Ray cluster's hosts (default: when they do not fit one)"
     )
     max_failures: int = setting(3, "times that Ray restarts the workers after a loss", ge=0)
     wait_for_workers: float = setting(0, "seconds to wait for a cluster that autoscales", ge=0)
-    storage: str | None = setting(None, "shared path or URI for Ray's checkpoints and a copy of the run")
+    storage: PathOrUri | None = setting(
+        None, "shared path or URI that keeps a copy of the run, to resume or predict from"
+    )
     quiet: bool = setting(False, "show no progress")
 
     @model_validator(mode="after")

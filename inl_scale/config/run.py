@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -74,7 +75,7 @@ def format_of_run(text: bytes) -> int | None:
     return None
 
 
-def is_run_config(file: str | Path | None) -> bool:
+def is_run_config(file: str | PathLike[str] | None) -> bool:
     return file is not None and Path(file).is_file() and bool(format_of_run(Path(file).read_bytes()))
 
 
@@ -87,7 +88,7 @@ def overlaid(saved: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]
     return {name: value for name, value in saved.items() if name not in outdated} | overrides
 
 
-def load_config(file: str | Path | None, overrides: dict[str, Any]) -> Config:
+def load_config(file: str | PathLike[str] | None, overrides: dict[str, Any]) -> Config:
     """Settings from a YAML file, if any, with `overrides` on top."""
     if file is None:
         return Config.parse(overrides)

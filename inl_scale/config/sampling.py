@@ -19,10 +19,21 @@ Fanout = Annotated[Counts, AfterValidator(_checked)]
 
 
 class SamplingSettings(Settings):
-    batch_size: int = setting(1024, "seed nodes in a step, over all workers", ge=1)
-    micro_batch: int = setting(256, "most seed nodes sampled together", ge=1)
-    fanout: Fanout = setting((25, 10), "neighbours sampled at each hop; -1 takes all", min_length=1)
-    eval_fanout: Fanout = setting((), "neighbours at each hop in validation and prediction (default: all)")
+    title = "Batches and sampling"
+    batch_size: int = setting(
+        1024, "seed nodes in a step, over all workers (default: by the data; 1024 for a named backbone)", ge=1
+    )
+    micro_batch: int = setting(
+        256, "most seed nodes sampled together (default: 256; on a small graph, up to half of a batch)", ge=1
+    )
+    fanout: Fanout = setting(
+        (25, 10),
+        "neighbours sampled at each hop; -1 takes all (default: 15,10; 25,10 for a named backbone)",
+        min_length=1,
+    )
+    eval_fanout: Fanout = setting(
+        (), "neighbours at each hop in validation and prediction (default: all in prediction)"
+    )
     sampling: Literal["auto", "uniform", "layer", "latest"] = setting(
         "auto",
         "layer: a batch's nodes tend to share neighbours, as suits a large, dense graph; latest: for rows with times",

@@ -16,10 +16,12 @@ def merit(score: float, metric: str) -> float:
 
 
 class TaskChoice(Settings):
+    title = "Data and task"
     task: Literal["regression"] | None = setting(None, "take whole-number labels as quantities, not as classes")
 
 
 class TaskSettings(TaskChoice):
+    title = "Data and task"
     metric: MetricName | None = setting(None, "score for selection and results (default: by the task)")
     positive: str | None = setting(None, "the positive class of a binary task")
     class_weight: Literal["none", "balanced"] = setting("none", "weigh classes by their rarity")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+import sys
 from typing import Any
 
 from inl_scale.config.resources import Resources
@@ -17,11 +17,14 @@ from inl_scale.utils.machine import under_torchrun
 
 
 def wants_ray(resources: Resources) -> bool:
-    return resources.workers > 1 or bool(os.environ.get("RAY_ADDRESS"))
+    """One worker stays in a process that Ray itself started, such as a Tune trial, which already holds its CPUs."""
+    ray = sys.modules.get("ray")
+    is_inside_ray = ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+    return resources.workers > 1 or bool(os.environ.get("RAY_ADDRESS") and not is_inside_ray)
 
 
-def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder: Path, local: bool = False) -> Any:
-    """Run `job` on every worker and return the first one's result. Ray may keep files under `folder` meanwhile."""
+def launch(job: Job, store: Store, resources: Resources, handle: Handler, local: bool = False) -> Any:
+    """Run `job` on every worker and return the first one's result."""
     if not local and under_torchrun():
         return torchrun.lead(job, store, resources, handle)
     if not local and wants_ray(resources):
@@ -32,7 +35,7 @@ def launch(job: Job, store: Store, resources: Resources, handle: Handler, folder
         with connected(resources) as cluster:
             from inl_scale.engines.ray_driver import run_on_ray
 
-            return run_on_ray(job, store, resources, handle, folder, cluster)
+            return run_on_ray(job, store, resources, handle, cluster)
     reuse_freed_memory()
     with limited_threads(resources.cpus_per_worker):
         return job(store, Group(device=local_device(resources)), DirectChannel(handle))

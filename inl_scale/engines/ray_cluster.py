@@ -23,6 +23,7 @@ from inl_scale.utils.errors import InputError
 from inl_scale.utils.machine import usable_cores
 
 _SECONDS_TO_SCHEDULE = 5
+_LONGEST_TEMP_FOLDER = 32  # characters; Ray's sockets lie under it, and their paths may have only 107 bytes
 _TOKEN = secrets.token_hex(32)  # one for the process, since Ray keeps the first that it reads
 
 
@@ -118,6 +119,8 @@ def _embedded(resources: Resources) -> Iterator[Path]:
         "RAY_raylet_report_resources_period_milliseconds": "1000",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
+    if len(tempfile.gettempdir()) > _LONGEST_TEMP_FOLDER and "RAY_TMPDIR" not in os.environ and os.name == "posix":
+        on_loopback["RAY_TMPDIR"] = "/tmp"
     for _, interface in socket.if_nameindex():  # Windows has neither, and gloo there needs no name
         if interface in ("lo", "lo0"):
             on_loopback["GLOO_SOCKET_IFNAME"] = interface

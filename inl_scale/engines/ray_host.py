@@ -32,8 +32,8 @@ class Order:
     cpus: int
     gpus: float
     home: Path | None  # of an embedded cluster
-    storage: str
-    name: str
+    folder: str  # for Ray Train's own records
+    variables: dict[str, str]  # of the shell, for the workers
     seconds_between_checks: float  # each takes time from every worker, and each checkpoint may wait for one
 
     @property
@@ -76,9 +76,17 @@ class Host:
     def __init__(self, store: Path) -> None:
         self.store = store
         self.events = queue.Queue[Any](_MAILBOX)
+        self.checkpoint: bytes | None = None
 
     def put(self, event: Any) -> None:
         self.events.put(event)
+
+    def keep(self, checkpoint: Any) -> None:
+        self.checkpoint = checkpoint.payload
+        self.put(checkpoint)
+
+    def last_checkpoint(self) -> bytes | None:
+        return self.checkpoint
 
     def take(self) -> list[Any]:
         """Waits for at least one event. The last of a job is None."""

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
 
 from inl_scale.engines.ray_host import Order
 from inl_scale.utils.start_up import importing
-from inl_scale.utils.uris import file_system
 
-_SECONDS_FOR_A_COLLECTIVE = 1800
+# Workers wait while another copies the store or writes predictions. Ray's health checks notice one that is lost.
+_SECONDS_FOR_A_COLLECTIVE = 24 * 3600
 
 
 def _join_through_file(path: str, backend: str, rank: int, size: int) -> None:
@@ -75,22 +75,26 @@ def fit(order: Order, host: Any) -> Any:
             return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unneeded]
 
     resources = order.resources
-    system, root = file_system(order.storage)
+    # Each such wait for a lost host's replacement counts as one failure of the controller.
+    os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(max(60, resources.wait_for_workers))
     elastic = resources.min_workers not in (None, resources.workers)
     trainer = LeanTrainer(
         lambda: _work(order, host),
-        torch_config=_LoopbackConfig(order.backend, order.home) if order.home else TorchConfig(backend=order.backend),
+        torch_config=_LoopbackConfig(order.backend, order.home)
+        if order.home
+        else TorchConfig(order.backend, timeout_s=_SECONDS_FOR_A_COLLECTIVE),
         scaling_config=ScalingConfig(
             num_workers=(resources.min_workers, resources.workers) if elastic else resources.workers,
             use_gpu=order.gpus > 0,
             resources_per_worker={"CPU": order.cpus} | ({"GPU": order.gpus} if order.gpus else {}),
         ),
         run_config=RunConfig(
-            name=order.name,
-            storage_path=root,
-            storage_filesystem=system,
-            checkpoint_config=CheckpointConfig(num_to_keep=2),
-            failure_config=FailureConfig(max_failures=resources.max_failures, controller_failure_limit=10),
+            name=Path(order.folder).name,
+            storage_path=order.folder,
+            worker_runtime_env={"env_vars": order.variables} if order.variables and not order.home else None,
+            failure_config=FailureConfig(
+                max_failures=resources.max_failures, controller_failure_limit=10 * (1 + resources.max_failures)
+            ),
         ),
     )
     return trainer.fit().return_value

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import pickle
 import re
-import tempfile
+import socket
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -16,16 +15,17 @@ import torch
 import torch.distributed as dist
 from ray.train.torch import get_device
 
+from inl_scale.engines.job import usable_gpus
 from inl_scale.engines.ray_host import Failure, Order, fetch_through
 from inl_scale.methods.table import adopt
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import reuse_freed_memory
 from inl_scale.training.events import Checkpoint, EpochsDone, Event, Notice, Stepped
+from inl_scale.utils.errors import InputError
 from inl_scale.utils.machine import share_of_the_cores
 from inl_scale.utils.registry import import_plugins
 from inl_scale.utils.start_up import importing
 
-_CHECKPOINT_FILE = "checkpoint.safetensors"
 _SECONDS_BETWEEN_STEPS = 1.0
 
 
@@ -45,23 +45,16 @@ class _RayChannel:
         ray.get(self.host.put.remote(event))
 
     def save(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint is None:
-            ray.train.report({})
-            return
-        self.send(checkpoint)
-        with tempfile.TemporaryDirectory() as folder:
-            (Path(folder) / _CHECKPOINT_FILE).write_bytes(checkpoint.payload)
-            ray.train.report(self.metrics | {"step": checkpoint.step}, ray.train.Checkpoint.from_directory(folder))
+        if checkpoint is not None:
+            ray.get(self.host.keep.remote(checkpoint))
+        ray.train.report({} if checkpoint is None else self.metrics | {"step": checkpoint.step})
 
     def restart_point(self) -> bytes | None:
-        checkpoint = ray.train.get_checkpoint()
+        checkpoint = ray.get(self.host.last_checkpoint.remote())
         context = ray.train.get_context()
-        if checkpoint is None:
-            return None
-        if context.get_world_rank() == 0:
+        if checkpoint is not None and context.get_world_rank() == 0:
             self.send(Notice(f"Ray restarted the run from its last checkpoint, on {context.get_world_size()} workers."))
-        with checkpoint.as_directory() as folder:
-            return (Path(folder) / _CHECKPOINT_FILE).read_bytes()
+        return checkpoint
 
 
 def _is_a_lost_peer(error: Exception) -> bool:
@@ -90,6 +83,11 @@ def work(order: Order, host: Any) -> Any:
     torch.set_num_threads(order.resources.cpus_per_worker or max(order.cpus, _share_of_the_node(context)))
     reuse_freed_memory()
     try:
+        if order.gpus and not usable_gpus():
+            raise InputError(
+                f"torch cannot use the GPU of {socket.gethostname()}: install a build for it, or pass --device cpu"
+            )
+        group.agree_on_memory(order.gpus)
         import_plugins(order.resources.plugins)
         with importing():
             job, address, extensions = pickle.loads(order.payload)

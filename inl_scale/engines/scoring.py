@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.parts import Parts
-from inl_scale.inference.predictions import chosen_nodes, in_chunks, prediction_rows
+from inl_scale.inference.predictions import chosen_nodes, embedding_rows, in_chunks, prediction_rows
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
 from inl_scale.training.events import Channel, Predicted
@@ -33,19 +35,22 @@ class PredictionJob(EvaluationJob):
 
     nodes: np.ndarray | None  # in the order to write; None for all
     embeddings: bool = False
-    parts: Parts | None = None  # otherwise the first worker passes all rows on
+    parts: Sequence[Parts] = ()  # for the predictions and any embeddings; otherwise the first worker passes all rows on
 
     def __call__(self, store: Store, group: Group, channel: Channel) -> str:
         """Returns the name of this attempt, which its parts carry."""
         attempt = group.share_object(secrets.token_hex(4))
         saved = SavedModel.from_bytes(self.model)
-        evaluator = Evaluator.of(saved, store, Group(device=group.device), self.resident)
+        evaluator = Evaluator.of(saved, store, group.alone(), self.resident)
         nodes = chosen_nodes(store, (), None) if self.nodes is None else self.nodes
         chunks = in_chunks(evaluator, saved.model, np.array_split(nodes, group.size)[group.rank], self.embeddings)
         if self.parts:
-            self.parts.write(
-                attempt, group.rank, (prediction_rows(store, saved.model, own, rows[0]) for own, rows in chunks)
-            )
+            with ExitStack() as stack:
+                writers = [stack.enter_context(each.writer(attempt, group.rank)) for each in self.parts]
+                for own, rows in chunks:
+                    writers[0](prediction_rows(store, saved.model, own, rows[0]))
+                    if self.embeddings:
+                        writers[1](embedding_rows(store, own, rows[1]))
             group.any(False)  # waits for every part
             return attempt
         start = 0

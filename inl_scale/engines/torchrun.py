@@ -28,9 +28,19 @@ def _join(resources: Resources) -> Group:
     torch.set_num_threads(resources.cpus_per_worker or share_of_the_cores(int(os.environ["LOCAL_WORLD_SIZE"])))
     reuse_freed_memory()
     if not dist.is_initialized():  # kept until exit, so that one program can run several jobs
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
         atexit.register(dist.destroy_process_group)
-    return Group(dist.get_rank(), dist.get_world_size(), device)
+    group = Group(dist.get_rank(), dist.get_world_size(), device)
+    group.agree_on_memory()
+    return group
+
+
+def wait_for_the_first() -> None:
+    """Keep every rank from returning before the first has written all its files."""
+    threads = torch.get_num_threads()
+    uses_nccl = dist.is_initialized() and dist.get_backend() == "nccl"  # a program's own group
+    _join(Resources(device="cuda" if uses_nccl else "cpu")).any(False)
+    torch.set_num_threads(threads)
 
 
 def lead(job: Job, store: Store, resources: Resources, handle: Handler) -> Any:

@@ -143,6 +143,7 @@ def write_store(
         elif nodes.x is None:
             indices = np.memmap(folder / "indices.bin", "<i4", "r") if indptr[-1] else np.empty(0, "<i4")
             names, values = degree_features(indptr, np.asarray(indices), degree)
+            del indices  # Windows cannot rename the folder of a mapped file
             features.append(Features.named(names, "number"))
             arrays.append("x_by_tier", values, "<f4")
         _write_nodes(arrays, nodes, order)

@@ -10,12 +10,17 @@ from torch import Tensor
 
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
+from inl_scale.graph.store_folder import current_file
 from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.graph.sweeps import swept_rows
 from inl_scale.ops import kernels
+from inl_scale.ops.memory import worker_count
 from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.sparse import Pattern, Rows, SparseRows, as_array, expand_ranges, uses_kernels
+from inl_scale.utils.machine import usable_memory
 
 _CACHED_CELLS = 1 << 17
+SHARE_FOR_A_WINDOW = 0.1  # of the memory, for its samples and for rows of two bytes a value
 
 
 class Scaler:
@@ -87,6 +92,9 @@ class FeatureReader:
         self.shared_out = stored.dense if isinstance(stored.dense, SharedOutRows) else None
         matrices = [stored.dense, None if stored.by_tier is None else stored.by_tier[tier]]
         self.matrices = [store.on(device, each)[:visible] for each in matrices if isinstance(each, np.ndarray)]
+        self.stored_rows = stored.dense
+        self.file = current_file(store.path, "x.bin")
+        self.window: tuple[Tensor, Tensor] | None = None  # each node's place among some rows or -1, and those rows
         self.sparse = None
         if stored.sparse is not None:
             self.sparse = [store.on(device, array) for array in stored.sparse]
@@ -128,28 +136,53 @@ class FeatureReader:
         col = torch.cat([col, self.filled.repeat(len(nodes))])
         return SparseRows(Pattern(row, col, (len(nodes), self.width)), values)
 
-    def _dense_inputs(self, nodes: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:
+    @property
+    def window_rows(self) -> int:
+        """How many rows to read ahead at once, where they lie on a disk or on other hosts. Otherwise it is 0."""
+        if self.stored_rows is None or not (self.is_paged or self.shared_out):
+            return 0
+        return int(SHARE_FOR_A_WINDOW * usable_memory() / worker_count() / (2 * len(self.scaler.scale) + 64))
+
+    def hold(self, is_wanted: np.ndarray | None) -> None:
+        """Read the rows in a mask of the nodes in one ordered pass, and serve them from memory until the next call."""
+        self.window = None
+        if is_wanted is None or self.stored_rows is None:
+            return
+        nodes = np.flatnonzero(is_wanted)
+        table = self.stored_rows
+        rows = swept_rows(table, self.file, nodes) if isinstance(table, np.ndarray) else table[nodes]
+        places = np.full(len(is_wanted), -1, np.int32)
+        places[nodes] = np.arange(len(nodes))
+        self.window = torch.from_numpy(places), torch.from_numpy(rows)
+
+    def _tables(self, nodes: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Return each table that holds some of the nodes' columns, and the places of their rows there."""
+        tables = [(matrix, nodes) for matrix in self.matrices]
+        if (window := self.window) and ((places := window[0][nodes].long()) >= 0).all():
+            return [(window[1], places), *(tables if self.shared_out else tables[1:])]
         for matrix in self.matrices if self.is_paged else ():
             read_ahead(matrix.numpy(), nodes.numpy())
-        fetched = [torch.from_numpy(self.shared_out[nodes.numpy()])] if self.shared_out else []
-        is_one_table = len(fetched) + len(self.matrices) == 1 and not self.selects
+        if self.shared_out:
+            tables.insert(0, (torch.from_numpy(self.shared_out[nodes.numpy()]), torch.arange(len(nodes))))
+        return tables
+
+    def _dense_inputs(self, nodes: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:
+        tables = self._tables(nodes)
+        is_one_table = len(tables) == 1 and not self.selects
         if is_one_table and scale is self.scaler and self.scaler.ranked is None and uses_kernels(nodes):
-            table, places = (fetched[0], torch.arange(len(nodes))) if fetched else (self.matrices[0], nodes)
-            return self.scaler.take(table, places)
+            return self.scaler.take(*tables[0])
         # A few rows at a time, so that every pass over them but the first stays in the cache.
         step = max(256, _CACHED_CELLS // self.width)
         if len(nodes) <= 2 * step or nodes.device.type != "cpu":
-            return scale(self._dense_values(nodes, fetched))
+            return scale(self._dense_values(tables, slice(None)))
         x = torch.empty(len(nodes), self.width, dtype=self.dtype)
         for start in range(0, len(nodes), step):
             rows = slice(start, start + step)
-            x[rows] = scale(self._dense_values(nodes[rows], [each[rows] for each in fetched]))
+            x[rows] = scale(self._dense_values(tables, rows))
         return x
 
-    def _dense_values(self, nodes: Tensor, fetched: list[Tensor]) -> Tensor:
-        parts = [
-            each.to(self.dtype) for each in (*fetched, *(matrix.index_select(0, nodes) for matrix in self.matrices))
-        ]
+    def _dense_values(self, tables: list[tuple[Tensor, Tensor]], rows: slice) -> Tensor:
+        parts = [table.index_select(0, places[rows]).to(self.dtype) for table, places in tables]
         x = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         return torch.where(self.columns >= 0, x[:, self.columns], 0) if self.selects else x
 

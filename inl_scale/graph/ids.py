@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,12 +11,19 @@ import pyarrow.compute as pc
 from inl_scale.ops.kernels import compiled, mix
 
 _IDS_AT_ONCE = 1 << 20
+MOST_SHORT_BYTES = 1 << 30
+
+
+def as_text(values: Any) -> Any:
+    """Cast an array to strings, with 64-bit offsets only where 32 bits would not reach."""
+    return values.cast(pa.large_string() if values.nbytes > MOST_SHORT_BYTES else pa.string())
 
 
 def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Where each string starts, and the bytes of all."""
     _, starts, data = text.buffers()
-    return np.frombuffer(starts, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)
+    offset_type = np.int64 if pa.types.is_large_string(text.type) else np.int32
+    return np.frombuffer(starts, offset_type)[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)
 
 
 @compiled
@@ -33,7 +42,7 @@ def id_hashes(ids: pa.Array | pa.ChunkedArray, salt: int = 0) -> np.ndarray:
     """Of the ids as text, so that 7 and "7" agree."""
     parts = [np.empty(0, np.uint64)]
     for start in range(0, len(ids), _IDS_AT_ONCE):
-        text = ids[start : start + _IDS_AT_ONCE].cast(pa.string()).fill_null("")
+        text = ids[start : start + _IDS_AT_ONCE].cast(pa.large_string()).fill_null("")
         text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
         parts.append(hash_strings(*text_buffers(text), salt))
     return np.concatenate(parts)

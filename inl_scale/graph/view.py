@@ -14,6 +14,7 @@ from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.ops.collectives import Group
 from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.sparse import Rows, expand_ranges
 
@@ -141,9 +142,10 @@ class View:
         return iter(nodes.split(torch.unique_consecutive(cost, return_counts=True)[1].tolist()) if len(nodes) else ())
 
 
-def home_for(store: Store, device: torch.device, resident: bool | None, node_bytes: int) -> torch.device:
+def home_for(store: Store, group: Group, resident: bool | None, node_bytes: int) -> torch.device:
     """Where the graph should live: on the GPU if it and `node_bytes` a node leave room there for a step."""
+    device = group.device
     if device.type == "cpu" or resident is False or store.extension or isinstance(store.features.dense, SharedOutRows):
         return CPU
     needed = store.size + node_bytes * store.num_nodes
-    return device if resident or needed < 0.5 * torch.cuda.get_device_properties(device).total_memory else CPU
+    return device if resident or needed < 0.5 * group.gpu_memory else CPU

@@ -34,7 +34,7 @@ SCORED_TRAINING_NODES = 20_000
 
 def open_view(store: Store, model: LocalModel, tier: int, group: Group, resident: bool | None) -> View:
     node_bytes = 16 * model.row_width + 8 * len(model.schema.task.classes) + 2048
-    return View(store, model.schema, tier, model.dtype, home_for(store, group.device, resident, node_bytes))
+    return View(store, model.schema, tier, model.dtype, home_for(store, group, resident, node_bytes))
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Evaluator:
             self._subgraph = asked, Subgraph.around(view, nodes, hops, known, self.group, fanout)
             return compute(self._subgraph[1])
 
-        alone = Group(device=self.group.device)
+        alone = self.group.alone()
         nothing = compute(Subgraph.around(view, nodes[:0], hops, known, alone, fanout))
         tables = tuple(scratch((len(nodes), *each.shape[1:]), each.dtype, each.device).zero_() for each in nothing)
         starts = np.cumsum([0, *map(len, pieces)])

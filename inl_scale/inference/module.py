@@ -42,6 +42,17 @@ class GraphModule(nn.Module):
     def forward(
         self, x: Tensor | None, edge_index: Tensor, edge_weight: Tensor | None = None, edge_attr: Tensor | None = None
     ) -> Tensor:
+        """Compute every node's logits, or a regression's predictions, as for nodes with no known labels nearby.
+
+        Args:
+            x: The unscaled features, in the order of `features`; or None if the nodes had none.
+            edge_index: The edges.
+            edge_weight: Their weights, if the model was trained with any.
+            edge_attr: Their features, in the order of `edge_features`, if the model was trained with any.
+
+        Returns:
+            A row for each node, with a column for each of `classes`.
+        """
         outputs = self.predictor.whole_graph_logits(self._batch(x, edge_index, edge_weight, edge_attr))
         return self.predictor.schema.task.module_outputs(outputs)
 

@@ -27,6 +27,7 @@ ORDINARY = "ordinary"
 ROBUST = "robust"
 UNLABELLED = "unlabelled nodes"  # a group beside the test sets
 TESTED_NODES = 4096
+MOST_REMEMBERED = 16
 
 
 def group_masks(store: Store, nodes: np.ndarray) -> dict[str, np.ndarray]:
@@ -60,6 +61,8 @@ class ModelPair:
     contrasts: Contrasts
     assignment: LinearAssignment | None
     robust_groups: list[str] = field(default_factory=list)
+    choices: dict[str, dict[str, Any]] = field(default_factory=dict)
+    remembered: dict[object, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by store, for a serving process
 
     @property
     def schema(self) -> Schema:
@@ -94,6 +97,16 @@ class ModelPair:
 
     def choose(self, evaluator: Any) -> dict[str, dict[str, Any]]:
         """Test a fixed sample of each group of the evaluator's store. Return each one's model and share left."""
+        key = (evaluator.store.fingerprint, evaluator.fanout)
+        if key not in self.remembered:
+            if len(self.remembered) >= MOST_REMEMBERED:
+                self.remembered.clear()
+            self.remembered[key] = self._tested(evaluator)
+        self.choices = self.remembered[key]
+        self.robust_groups = [group for group, choice in self.choices.items() if choice["model"] == ROBUST]
+        return self.choices
+
+    def _tested(self, evaluator: Any) -> dict[str, dict[str, Any]]:
         store = evaluator.store
         choices = {}
         for group, mask in group_masks(store, np.arange(store.num_nodes)).items():
@@ -101,7 +114,6 @@ class ModelPair:
                 left = evaluator.group.share_object(self.share_left(evaluator, group, nodes))
                 model = ROBUST if left and left.is_broken else ORDINARY
                 choices[group] = {"model": model, "share_left": left and left.share, "error": left and left.error}
-        self.robust_groups = [group for group, choice in choices.items() if choice["model"] == ROBUST]
         return choices
 
     def by_model(self, store: Store, nodes: np.ndarray) -> list[tuple[Model, np.ndarray]]:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pyarrow.parquet
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from inl_scale.utils.errors import InputError
-from inl_scale.utils.uris import file_system, is_uri
+from inl_scale.utils.uris import check_answers, file_system, is_uri
 
 _DONE = "_SUCCESS"
 _PART = re.compile(r"part-\d{5}\.parquet")
@@ -45,6 +44,7 @@ class Parts:
         return False
 
     def prepare(self) -> None:
+        check_answers(self.location)
         system, root = file_system(self.location)
         for file in self._files():
             if not self._is_ours(file):
@@ -55,20 +55,28 @@ class Parts:
                 system.delete_file(file.path)
         system.create_dir(root)
 
-    def write(self, attempt: str, worker: int, chunks: Iterable[pa.Table]) -> None:
+    @contextmanager
+    def writer(self, attempt: str, worker: int) -> Iterator[Callable[[pa.Table], None]]:
+        """Yield a function that adds rows to this worker's drafts."""
         system, root = file_system(self.location)
         if system.get_file_info(root).type != FileType.Directory:
             raise InputError(f"worker {worker} cannot see {self.location}: give --out a shared path or a URI")
-        chunks = iter(chunks)
-        for number, first in enumerate(chunks):
-            path = f"{root}/.inl-scale-part-{attempt}-{worker:05d}-{number:05d}"
-            with pyarrow.parquet.ParquetWriter(path, first.schema.with_metadata(_MARK), filesystem=system) as writer:
+        drafts: list[pyarrow.parquet.ParquetWriter] = []
+        size = MOST_BYTES
+
+        def write(rows: pa.Table) -> None:
+            nonlocal size
+            if size >= MOST_BYTES:
+                open_draft.close()
+                path = f"{root}/.inl-scale-part-{attempt}-{worker:05d}-{len(drafts):05d}"
+                draft = pyarrow.parquet.ParquetWriter(path, rows.schema.with_metadata(_MARK), filesystem=system)
+                drafts.append(open_draft.enter_context(draft))
                 size = 0
-                for chunk in chain([first], chunks):
-                    writer.write_table(chunk)
-                    size += chunk.nbytes
-                    if size >= MOST_BYTES:
-                        break
+            drafts[-1].write_table(rows)
+            size += rows.nbytes
+
+        with ExitStack() as open_draft:
+            yield write
 
     def commit(self, attempt: str) -> None:
         """Drafts of any other attempt are from workers that were lost."""

@@ -91,7 +91,8 @@ def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np
 
 def _variant_subspace(training: Seeds, table: np.ndarray, features: FixedFeatures) -> np.ndarray:
     """Where no column is variant by itself: the directions in which edges inside an environment agree,
-    and edges between environments, which are real, do not."""
+    and edges between environments, which are real, do not.
+    """
     mean = training.mean
     width = len(features.kept_share)
     offsets = np.linalg.qr(features.offsets.T)[0]

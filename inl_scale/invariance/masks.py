@@ -125,10 +125,20 @@ def parameter_groups(model: nn.Module, edge_mask: nn.Module | None, lr: float) -
 
 
 class Masked(nn.Module):
-    """Any PyG model, run on the invariant part of its graph: model(M^X x, edges weighed by M^A).
+    """Any PyG model, run on the invariant part of its graph: model(M^X x, edges weighted by M^A).
 
-    M^X is one weight for each feature. M^A is sigmoid(z_u . z_v), where z is an MLP of a node's own features,
-    so that an edge has the same weight in every batch, and in whatever order a layer takes the edges.
+    These are Eq. 2 and 3 of Li et al. (2023). The feature mask M^X is one weight for each feature. The edge mask M^A
+    is sigmoid(z_u . z_v), where z is an MLP of a node's own features, so an edge has the same weight in every batch.
+
+    Args:
+        model: A module of `MessagePassing` layers that is called as `model(x, edge_index)`.
+        in_channels: The number of node features.
+        hidden_channels: The width of the edge mask's MLP.
+
+    Example:
+        >>> masked = inl_scale.Masked(GraphSAGE(data.num_features, 16, 2, 3), data.num_features)
+        >>> masked(data.x, data.edge_index).shape
+        torch.Size([300, 3])
     """
 
     def __init__(self, model: nn.Module, in_channels: int, hidden_channels: int = 32) -> None:
@@ -168,14 +178,34 @@ class Masked(nn.Module):
         return torch.where(x.isnan(), x, self.features.masked(projected))
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """Group the parameters for an optimiser. The edge mask learns at a tenth of the rate, or it would saturate.
+
+        Args:
+            lr: The learning rate of the model.
+
+        Returns:
+            The groups, as `torch.optim.Adam` takes them.
+        """
         return parameter_groups(self, self.edges, lr)
 
     def feature_mask(self) -> Tensor:
-        """M^X, from 0 to 1 for each feature."""
+        """Compute the feature mask M^X.
+
+        Returns:
+            A weight from 0 to 1 for each feature.
+        """
         return self.features.invariance()
 
     def edge_mask(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        """M^A, from 0 to 1 for each edge. A self-loop keeps 1, whether it is given or a layer adds it."""
+        """Compute the edge mask M^A.
+
+        Args:
+            x: The node features.
+            edge_index: The edges.
+
+        Returns:
+            A weight from 0 to 1 for each edge. A self-loop keeps 1.
+        """
         return self._edge_weights(self._z(x), edge_index)
 
     def _z(self, x: Tensor) -> Tensor:

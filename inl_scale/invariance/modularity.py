@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from inl_scale.loader.neighbor_loader import NeighborLoader
 
 CLUSTER_LR = 0.01
+FIRST_STEPS = 20
+FOLLOWING_STEPS = 2  # once the clustering has only to follow the masks
 CLUSTER_FANOUT = (5, 3)  # at most; a few neighbours tell a node's community
 FEWEST_DRAWN = 512  # seeds of a clustering step, for a user's loader of small batches
 
@@ -77,9 +79,21 @@ class ClusterNetwork(nn.Module):
 
 
 class ModularityEnvironments(nn.Module):
-    """Infers `count` environments for a loader's input nodes. It has its own optimiser, and needs no DDP.
+    """Infers environments for a loader's seeds, by clustering the variant part of the graph for modularity.
 
-    `mean` is that of the features. By default it is measured at the first refresh.
+    These are Eq. 4 and 5 of Li et al. (2023), on mini-batches of edges. It has its own optimiser, and needs no DDP.
+
+    Args:
+        in_channels: The number of node features.
+        count: The number of environments, K.
+        hidden_channels: The width of the clustering network.
+        balance: The weight of the term that keeps clusters filled. 0 gives the paper's loss.
+        layers: The clustering network's rounds of message passing.
+        mean: The mean of the features. By default it is measured at the first refresh.
+
+    Example:
+        >>> inl_scale.ModularityEnvironments(data.num_features).refresh(loader, masked).shape
+        torch.Size([200])
     """
 
     def __init__(
@@ -118,12 +132,20 @@ class ModularityEnvironments(nn.Module):
         self.optimizer.load_state_dict(state.pop("optimizer"))
         vars(self).update(state)
 
-    def refresh(self, loader: NeighborLoader, masks: nn.Module | None = None, steps: int = 20) -> Tensor:
-        """Cluster what `masks`, a `Masked` model, leaves out. Returns each input node's environment.
+    def refresh(self, loader: NeighborLoader, masks: nn.Module | None = None, steps: int | None = None) -> Tensor:
+        """Cluster what the masks leave out. The loader's batches then carry each seed's environment as `env`.
 
-        The loader's batches then carry it as `env`. Every rank must call this. Ranks whose loaders have seeds of
-        their own learn one clustering together, too. Environments that `Corrections` found stay as they are.
+        Every rank must call this. Environments that `Corrections` found stay as they are.
+
+        Args:
+            loader: The `NeighborLoader` of the training nodes.
+            masks: A `Masked` model. Without one, the whole graph is clustered.
+            steps: The number of clustering steps. By default it is 20 in the first call, and 2 in later ones.
+
+        Returns:
+            The environment of each of the loader's input nodes.
         """
+        steps = (FOLLOWING_STEPS if self.refreshes else FIRST_STEPS) if steps is None else steps
         if not loader.holds_environments or loader.environments is None:
             loader.environments = self.infer(loader, masks, steps, max(loader.batch_size or 1, FEWEST_DRAWN))
         return cast(Tensor, loader.environments)

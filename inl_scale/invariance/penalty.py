@@ -98,15 +98,39 @@ def _summed_losses(losses: Parts, env: Parts) -> tuple[list[Tensor], Cells]:
 
 
 def mean_risk(losses: Parts, env: Parts) -> Tensor:
-    """mean_e R_e, from each seed's loss and environment. Every rank must call it, and gets the same value."""
+    """Compute mean_e R_e, the mean over the environments of their mean losses, on all ranks.
+
+    Args:
+        losses: Each seed's loss; or a list of those, with an entry for each batch of a step.
+        env: Each seed's environment, in the same form.
+
+    Returns:
+        A scalar. Every rank must call this, and gets the same value.
+
+    Example:
+        >>> inl_scale.mean_risk(torch.tensor([1.0, 3.0, 8.0]), torch.tensor([0, 0, 1]))
+        tensor(5.)
+    """
     sums, cells = _summed_losses(losses, env)
     return environment_means(torch.stack(sums)[:, None], cells).mean()
 
 
 def gradient_variance(losses: Parts, env: Parts, parameters: Iterable[Tensor]) -> Tensor:
-    """mean_e |g_e - g|^2 by `parameters`. Every rank must call it, and gets the same value.
+    """Compute INL's penalty mean_e |g_e - g|^2, where g_e is the gradient of environment e's risk and g their mean.
 
-    Given lists, with one batch for each environment, each gradient passes through its own batch alone.
+    Args:
+        losses: Each seed's loss. Given a list with a batch for each environment, each gradient passes through its own
+            batch alone, which is much cheaper.
+        env: Each seed's environment, in the same form.
+        parameters: The parameters to differentiate by.
+
+    Returns:
+        A scalar that can be differentiated. Every rank must call this, and gets the same value.
+
+    Example:
+        >>> weight = torch.ones(1, requires_grad=True)
+        >>> inl_scale.gradient_variance(weight * torch.tensor([1.0, 3.0]), torch.tensor([0, 1]), [weight]).item()
+        1.0
     """
     sums, cells = _summed_losses(losses, env)
     learned = [each for each in parameters if each.requires_grad]

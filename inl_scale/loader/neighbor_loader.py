@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from os import PathLike
@@ -59,10 +60,24 @@ class KeyedSampler(BaseSampler):
 
 
 class NeighborLoader(torch_geometric.loader.NeighborLoader):
-    """Takes PyG's arguments, and yields PyG's batches. `data` may also be a store or tables, with a split's name.
+    """PyG's `NeighborLoader`, with a sampler that needs no compiled extension and batches that DDP ranks share.
 
-    With `distributed`, `batch_size` counts all ranks, and each gets its share of every batch, which may be empty.
-    The order and the samples follow `seed`, which by default is drawn from torch's generator.
+    Args:
+        data: A PyG `Data`, or the path of a store or of a folder of tables.
+        num_neighbors: The number of neighbours to sample at each hop; -1 takes all.
+        input_nodes: A mask or the indices of the seed nodes; for a store, the name of a split. By default, all nodes.
+        batch_size: The number of seeds in a batch, over all ranks.
+        shuffle: Whether to shuffle the seeds in each epoch.
+        drop_last: Whether to drop a last batch that is not full.
+        distributed: Whether each rank of the default process group gets its share of every batch, which may be empty.
+        micro_batch: The most seeds that `by_environment` samples together.
+        seed: The seed of the order and the samples. By default it is drawn from torch's generator.
+        **options: Any other argument of PyG's loader.
+
+    Example:
+        >>> loader = inl_scale.NeighborLoader(data, [10, 5], data.train_mask, batch_size=64, shuffle=True)
+        >>> next(iter(loader)).batch_size
+        64
     """
 
     def __init__(
@@ -132,7 +147,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         if isinstance(self.distributed, Group):
             return self.distributed, self._own_seed
         if self._place is None and self.distributed and torch.distributed.is_initialized():
-            group = Group.current(torch.device("cpu"))
+            group = Group.current(self.data.x.device if "x" in self.data else torch.device("cpu"))
             self._place = group, group.share_object(self._own_seed)
         return self._place or (Group(), self._own_seed)
 
@@ -157,7 +172,11 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         self.holds_environments = True
 
     def set_epoch(self, epoch: int) -> None:
-        """The number of the next pass, for a resumed run. Otherwise passes count themselves from 0."""
+        """Set the number of the next epoch, for a resumed run. Otherwise epochs count themselves from 0.
+
+        Args:
+            epoch: That number.
+        """
         self.passes.number = self.passes.begun = epoch
 
     def __iter__(self) -> Iterator[Data]:
@@ -211,9 +230,15 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         )
 
     def by_environment(self, steps: Sequence[Step] | None = None) -> Iterator[StepBatches]:
-        """An epoch whose steps are lists of batches, each of one environment. That makes the penalty much cheaper.
+        """Iterate over an epoch whose steps have separate batches for each environment, which the penalty needs.
 
-        Ranks share out a step's batches, so no sample depends on their number. An idle rank gets one empty batch.
+        Ranks share a step's batches, so no sample depends on their number. An idle rank gets one empty batch.
+
+        Args:
+            steps: The steps to take, from `plan`. By default, those of the next epoch.
+
+        Returns:
+            For each step, a list of this rank's batches.
         """
         if steps is not None:
             return self._of_steps(steps)
@@ -235,19 +260,38 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             costs = source.costs(step, self.node_sampler.num_neighbors[0]) if group.size > 1 else None
             own = [step[position] for position in share_out(step, group.rank, group.size, costs)]
             shares.append(own or [MicroBatch(np.empty(0, np.int64), 0)])
+        micro_batches = [micro for share in shares for micro in share]
         if source.has_fixed_shapes:
-            jobs = [partial(source.stacked, share, step) for share, step in zip(shares, steps)]
+            batches = self._results([partial(source.stacked, share, step) for share, step in zip(shares, steps)])
+        elif source.window_rows:
+            batches = self._by_window(micro_batches)
         else:
-            jobs = [partial(self._of_micro_batch, micro) for share in shares for micro in share]
-        batches = self._results(jobs)
+            batches = self._results([partial(self._of_micro_batch, micro) for micro in micro_batches])
         for share, step in zip(shares, steps):
             yield StepBatches([next(batches) for _ in share[: 1 if source.has_fixed_shapes else None]], share, step)
 
-    def _of_micro_batch(self, micro: MicroBatch) -> Data:
+    def _sample_of(self, micro: MicroBatch) -> SamplerOutput:
         seeds = torch.from_numpy(micro.seeds)
-        return self.filter_fn(
-            self.node_sampler.sample_from_nodes(NodeSamplerInput(self._input_ids(seeds), seeds), micro.key)
-        )
+        return self.node_sampler.sample_from_nodes(NodeSamplerInput(self._input_ids(seeds), seeds), micro.key)
+
+    def _of_micro_batch(self, micro: MicroBatch) -> Data:
+        return self.filter_fn(self._sample_of(micro))
+
+    def _by_window(self, micro_batches: list[MicroBatch]) -> Iterator[Data]:
+        """Sample a window of micro-batches, have the source read all their rows at once, and then make the batches."""
+        source = self.own_source()
+        waiting = deque(micro_batches)
+        while waiting:
+            source.hold(None)
+            is_wanted = np.zeros(self.data.num_nodes, bool)
+            samples: list[SamplerOutput] = []
+            rows = 0
+            while waiting and rows < source.window_rows:
+                samples.append(self._sample_of(waiting.popleft()))
+                is_wanted[samples[-1].node.numpy()] = True
+                rows += len(samples[-1].node)
+            source.hold(is_wanted)
+            yield from self._results([partial(self.filter_fn, sample) for sample in samples])
 
     def _input_ids(self, seeds: Tensor) -> Tensor:
         """As PyG gives them: the nodes themselves if `input_nodes` is a mask, and otherwise their positions in it."""

@@ -49,6 +49,10 @@ class Source:
     is_thread_safe = True
     has_fixed_shapes = False  # a step then has one batch, which `stacked` gives
     holds_test_nodes = False  # so whole-graph statistics keep to the edges into the input nodes
+    window_rows = 0  # with some, the rows of so many sampled nodes are read ahead at once, by `hold`
+
+    def hold(self, is_wanted: np.ndarray | None) -> None:
+        raise NotImplementedError
 
     def sampler(self, num_neighbors: Sequence[int]) -> Sample:
         return partial(sampled_by, CompiledSampler(self.graph, num_neighbors))
@@ -163,10 +167,10 @@ class DataSource(Source):
     def blocks(self, batch: Data, nodes: Tensor) -> Blocks:
         x = batch.x.to_dense()
         x = x.nan_to_num() if x.dtype == torch.float64 else x.float().nan_to_num()
-        degree = self.graph.degree[nodes].to(x)
+        degree = self.graph.degree[nodes].to(batch.edge_index.device, x.dtype)
         blocks = Blocks.of(batch, nodes, x, degree, degree)
         blocks.edited = True  # a user's edges may repeat
-        return blocks
+        return blocks.to(x.device)  # PyG's multi-GPU recipe moves only the features and the labels
 
     def labels_of(self, nodes: Tensor) -> Tensor:
         if "y" not in self.data:

@@ -55,6 +55,10 @@ class ViewSource(Source):
         self.is_thread_safe = sampler == "compiled" and view.device.type == "cpu"
         is_far = view.device != device or view.reader.shared_out is not None or view.reader.is_paged
         self.waits = is_far and sampler == "compiled"
+        self.window_rows = view.reader.window_rows
+
+    def hold(self, is_wanted: np.ndarray | None) -> None:
+        self.graph.reader.hold(is_wanted)
 
     @property
     def has_fixed_shapes(self) -> bool:  # type: ignore[override]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.config.run import Config
-from inl_scale.invariance.modularity import ModularityEnvironments
+from inl_scale.invariance.modularity import FIRST_STEPS, ModularityEnvironments
 from inl_scale.invariance.penalty import flat_gradient, variance_over_environments
 from inl_scale.loader.plan import step_count
 from inl_scale.methods.context import Context
@@ -18,7 +18,6 @@ from inl_scale.methods.objective import Objective
 from inl_scale.methods.source import EnvironmentSource
 from inl_scale.models.predictor import Predictor
 
-FIRST_CLUSTER_STEPS = 20
 STEPS_FOR_ONE_OF_CLUSTERING = 16
 FIRST_WEIGHT = 0.01
 MOST_WEIGHT = 1e4  # where the environments agree, no weight reaches the share
@@ -93,7 +92,7 @@ class Modularity(EnvironmentSource):
         if config.cluster_steps is not None:
             return config.cluster_steps
         following = step_count(len(self.context.nodes), STEPS_FOR_ONE_OF_CLUSTERING * config.batch_size)
-        return FIRST_CLUSTER_STEPS if epoch == 1 else min(following, FIRST_CLUSTER_STEPS)
+        return FIRST_STEPS if epoch == 1 else min(following, FIRST_STEPS)
 
     def refresh(self, model: Predictor, epoch: int) -> dict[str, Any]:
         if not self.can_cluster:

@@ -29,12 +29,25 @@ class Fitter(Protocol):
 
 @dataclass(frozen=True)
 class Method:
-    """A source of environments and an objective, by name, and the masks that the model learns."""
+    """A training method, as a row that names its parts. `register` makes it a choice of `--method`.
+
+    Args:
+        environments: The name of its source of environments, such as `modularity`, `known` or `random`.
+        objective: The name of its objective, such as `gradient-variance`, `vrex` or `mean-risk`.
+        edge_mask: `soft` for INL's edge mask, `top` for GIL's, or None.
+        feature_mask: `soft` for INL's feature mask, or None.
+        penalties: The weights of its penalty that `compare` tries.
+        shortcuts: What `--shortcuts auto` means for it: `auto`, `keep` or `remove`.
+        fitter: What fits its model, if that is no network.
+
+    Example:
+        >>> inl_scale.register("masked-vrex", inl_scale.Method("modularity", "vrex", "soft", "soft"))
+    """
 
     environments: str
     objective: str
     edge_mask: EdgeMaskKind = None
     feature_mask: FeatureMaskKind = None
-    penalties: tuple[float, ...] = ()  # what `compare` tries
-    shortcuts: str = "keep"  # what `--shortcuts auto` means for it
-    fitter: Fitter | None = None  # it fits another kind of model, in the place of training a network
+    penalties: tuple[float, ...] = ()
+    shortcuts: str = "keep"
+    fitter: Fitter | None = None

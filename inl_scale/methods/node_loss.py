@@ -31,6 +31,7 @@ class NodeLoss:
         self.nodes = torch.as_tensor(nodes, device=device)
         self.y = torch.as_tensor(targets, device=device)
         self.task = task
+        self.has_missing_labels = targets.ndim > 1 and targets.dtype.kind != "f" and bool((targets < 0).any())
         self.dtype = dtype
         self.weights = torch.tensor(self.task.class_weights(), dtype=dtype, device=device) if balanced else None
         self.users: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -88,6 +89,11 @@ class NodeLoss:
         losses = self.users(logits, self.task.as_outputs(y, logits))
         if losses.shape[:1] != y.shape[:1] or losses.shape[1:] not in ((), logits.shape[1:]):
             raise InputError(f"--loss gave shape {tuple(losses.shape)}: give one for each seed, with reduction='none'")
+        if losses.ndim == 1 and self.has_missing_labels:
+            raise InputError(
+                "--loss gives one loss for each seed, and some labels are missing, which it would learn as 0: "
+                "give a loss for each seed and label, with reduction='none'"
+            )
         if losses.ndim == 1:
             return losses
         is_known = (y >= 0) if y.ndim > 1 else torch.ones_like(losses)

@@ -15,6 +15,16 @@ from inl_scale.config.run import Config
 
 
 class Objective(nn.Module):
+    """The base class of what a method minimises. A subclass is written as for one process, and is exact on many.
+
+    It defines `forward`, from each environment's mean statistics to the objective and its penalty term. By default
+    the only statistic is the risk. Override `statistics` to add others.
+
+    Args:
+        config: The run's settings. `self.weight` is its `penalty`.
+        environments: The number of environments.
+    """
+
     default_penalty: float | None = 1.0  # None if it finds its own
     settings_read: tuple[str, ...] = ("penalty",)
     every = 1  # steps from one penalty to the next

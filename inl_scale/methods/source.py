@@ -13,9 +13,13 @@ from inl_scale.models.predictor import Predictor
 
 
 class EnvironmentSource(nn.Module):
-    """Splits the seeds by `table`, which holds an environment below `count` for each of `context.nodes`.
+    """The base class of what assigns the training nodes to environments.
 
-    Parameters, buffers and `optimizer` go into checkpoints. Every worker must reach the same table.
+    A subclass fills `table` with an environment below `count` for each of `context.nodes`, at once or in `refresh`.
+    Every worker must reach the same table. Its parameters, buffers and `optimizer` go into checkpoints.
+
+    Args:
+        context: What training may see: its settings, graph, loader and training nodes.
     """
 
     table: Tensor

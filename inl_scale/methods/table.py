@@ -174,9 +174,15 @@ Entry = type[Backbone] | type[Objective] | type[EnvironmentSource] | Method | Ca
 
 
 def register(name: str, entry: Entry) -> None:
-    """Add a backbone, an objective, a source of environments or a method, for settings to name.
+    """Add a backbone, an objective, a source of environments or a method, for the settings to name.
 
-    A PyG convolution, or a function from (inputs, outputs) to one, is a backbone too.
+    Args:
+        name: The name to choose it by, as in `--backbone NAME`.
+        entry: A `Method`; a subclass of `Backbone`, `Objective` or `EnvironmentSource`; or as a backbone, a PyG
+            convolution's class, or a function from (inputs, outputs) to a convolution.
+
+    Returns:
+        None.
     """
     tables: dict[type, Registry[Any]] = {Backbone: BACKBONES, Objective: OBJECTIVES, EnvironmentSource: SOURCES}
     for base, table in tables.items():

@@ -37,10 +37,14 @@ class Shape:
 
 
 class Backbone(nn.Module):
-    """A per-node map, then `shape.layers` rounds of message passing.
+    """The base class of a network that serves both sampled training and exact layer-wise inference.
 
-    A state is a tuple of tensors with a row for each node. `step` turns the state of a block's
-    sources into that of its targets, and the last one's first tensor is the embedding.
+    A subclass defines `start`, a map of each node's features to its state, and `step`, one round of message passing
+    from a block's sources to its targets. A state is a tuple of tensors with a row for each node, and the last
+    state's first tensor is the embedding.
+
+    Args:
+        shape: The numbers of features, hidden units and layers, and the dropout rate.
     """
 
     default_layers = 2  # 0 gives one for each hop

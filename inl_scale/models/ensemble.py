@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -156,6 +156,14 @@ class Ensemble(Predictor):
     def have_labelled_neighbours(self, subgraph: Any) -> State:
         """Return a column that marks those of a subgraph's wanted nodes that have known labels within two hops."""
         return (subgraph.labels(self)[subgraph.wanted][:, :1],)
+
+    def without_statistics(self, rows: NodeRows, columns: Collection[str]) -> NodeRows:
+        """Return `label_inputs` in which these columns' target statistics are those of an unknown value."""
+        sizes = self.backbone.sizes
+        table = rows.table.clone()
+        statistics = table[:, 1 + math.prod(sizes.labels) :].unflatten(1, sizes.statistics)
+        statistics[:, [index for index, each in enumerate(self.statistics) if each.column in columns]] = 0
+        return NodeRows(rows.nodes[rows.order.argsort()], table)
 
     def training_inputs(self, view: View, known: KnownLabels, group: Group) -> NodeRows:
         nodes = torch.as_tensor(known.nodes, device=view.device)

@@ -12,7 +12,7 @@ from inl_scale.ops.sparse import Rows, dense, spmm, widened
 
 
 def attention(row: Tensor, logits: Tensor, weight: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    """weight * exp(logits), shifted for range, and each row's sum of it."""
+    """Weight * exp(logits), shifted for range, and each row's sum of it."""
     with torch.no_grad():  # a masked-out edge must not set the shift, or the others could all underflow
         live = torch.where(weight > 0, logits, -torch.inf)
         shift = logits.new_full((rows,), -torch.inf).scatter_reduce_(0, row, live, "amax").index_select(0, row)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -24,11 +25,29 @@ class Group:
     seconds: float = 0.0  # the host's time in sums, waiting for the slowest worker included
     bytes_summed: int = 0
     while_waiting: Callable[[], bool] | None = None  # does a little other work, and says whether it found any
+    gpu_bytes: float | None = None  # that each worker may count on, once they have agreed
 
     @classmethod
     def current(cls, device: torch.device) -> Group:
-        """torch's default process group, or a lone worker if there is none."""
+        """Torch's default process group, or a lone worker if there is none."""
         return cls(dist.get_rank(), dist.get_world_size(), device) if dist.is_initialized() else cls(device=device)
+
+    def alone(self) -> Group:
+        """Return a lone worker on the same device, for work that is not shared."""
+        return Group(device=self.device, gpu_bytes=self.gpu_bytes)
+
+    @property
+    def gpu_memory(self) -> float:
+        return self.gpu_bytes or torch.cuda.get_device_properties(self.device).total_memory
+
+    def agree_on_memory(self, share: float = 1.0) -> None:
+        """Go by the smallest card, so that all keep the graph in the same place. A worker may have a `share` of one."""
+        if self.device.type == "cuda":
+            self.gpu_bytes = min(self.gather_objects(share * self.gpu_memory))
+
+    def _on_own_gpu(self) -> AbstractContextManager[Any]:
+        """NCCL sends objects through the current device, which a user's loop need not have set."""
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
     def sum_(self, tensor: Tensor) -> Tensor:
         """Replace `tensor` by its sum over the workers."""
@@ -57,14 +76,16 @@ class Group:
         """The first worker's `value`, which must be small."""
         held = [value]
         if self.size > 1:
-            dist.broadcast_object_list(held)
+            with self._on_own_gpu():
+                dist.broadcast_object_list(held)
         return held[0]
 
     def gather_objects(self, value: Any) -> list[Any]:
         """Every worker's `value`, which must be small."""
         held = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(held, value)
+            with self._on_own_gpu():
+                dist.all_gather_object(held, value)
         return held
 
     def share(self, tensor: Tensor, owner: int) -> Tensor:

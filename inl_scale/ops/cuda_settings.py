@@ -22,7 +22,7 @@ def _changed(owner: Any, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def tf32_products() -> Iterator[None]:
-    """torch 2.9 added `fp32_precision`, and raises if the older setting is read once that one is set."""
+    """Torch 2.9 added `fp32_precision`, and raises if the older setting is read once that one is set."""
     name, value = ("fp32_precision", "tf32") if hasattr(torch.backends, "fp32_precision") else ("allow_tf32", True)
     with _changed(torch.backends.cuda.matmul, name, value):
         yield

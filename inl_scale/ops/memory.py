@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 import warnings
 from collections.abc import Iterator
@@ -28,13 +29,18 @@ def shared_tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.asarray(array))
 
 
+def worker_count() -> int:
+    """Return how many workers may share this host's memory. Where the engine does not say, all may."""
+    everywhere = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    return int(os.environ.get("LOCAL_WORLD_SIZE", everywhere))
+
+
 def scratch(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return an uninitialised table. One that is large beside the memory lives in a file, which can be paged out."""
     size = int(np.prod(shape)) * dtype.itemsize
     if device.type != "cpu" or size <= SPILL_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
-    workers = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
-    fits = size * workers <= SHARE_FOR_A_TABLE * usable_memory()
+    fits = size * worker_count() <= SHARE_FOR_A_TABLE * usable_memory()
     # NumPy asks for huge pages, which make random reads far cheaper.
     array = np.empty(size + 64, np.uint8) if fits else scratch_array((size + 64,), np.uint8)
     array = array[-array.ctypes.data % 64 :][:size]  # so that rows begin on cache lines

@@ -127,7 +127,7 @@ def store(_: Any, array: Any, at: Any, strip: Any) -> Any:
 
 @intrinsic
 def plus_product(_: Any, total: Any, factor: Any, strip: Any) -> Any:
-    """total + factor * strip, where `factor` is a number or a strip."""
+    """Total + factor * strip, where `factor` is a number or a strip."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left = arguments[1] if factor == strip else broadcast(builder, arguments[1], STRIP)

@@ -203,7 +203,7 @@ def spmm(pattern: Pattern, weight: Tensor, x: Tensor) -> Tensor:
 
 
 def sddmm(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
-    """out[i] = a[row[i]] . b[col[i]]"""
+    """Return out[i] = a[row[i]] . b[col[i]]."""
     if is_traced():
         return pattern.plain_dots(widened(a), widened(b))
     if (len(a), len(b)) != pattern.shape or a.shape[1] != b.shape[1]:

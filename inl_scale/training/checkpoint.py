@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,8 +58,8 @@ class Snapshot:
             own |= vars(proposal.assignment) if proposal.assignment else {}
             arrays |= {_PROPOSAL + name: each for name, each in own.items() if each is not None}
         record = {
-            "position": asdict(self.position),
-            "bests": {name: asdict(best) | {"model": None} for name, best in self.bests.items()},
+            "position": vars(self.position),
+            "bests": {name: vars(best) | {"model": None} for name, best in self.bests.items()},
             "masks": self.masks,
             "findings": self.proposal and self.proposal.findings,
             "settings": self.settings,
@@ -72,7 +72,7 @@ class Snapshot:
 
     @classmethod
     def from_bytes(cls, payload: bytes, where: object = "the checkpoint") -> Snapshot:
-        tensors, record = unpack(payload, compat.FORMAT, where, "delete it to resume from the one before")
+        tensors, record = unpack(payload, compat.FORMAT, where, "resume from the one before")
         tensors, record = compat.upgraded_checkpoint(tensors, record)
         bests = {
             name: Best(**best | {"model": tensors.pop(_BEST + name).numpy().tobytes()})

@@ -45,6 +45,7 @@ class Conclusion:
         self.bests = bests
         self.evaluator = evaluator
         self.saved = {name: SavedModel.from_bytes(best.model) for name, best in bests.items()}
+        self.is_reweighted = all(each.weight is not None for each in validators.values())
         self.raw: dict[str, np.ndarray] = {}
         self.validated: dict[str, Validated] = {}
         self.scores: dict[str, float | None] = {}  # on validation as it is
@@ -95,7 +96,9 @@ class Conclusion:
         if self.is_large:  # a second pass would differ only by rounding
             known[VALID] = scored.schema.task.recalibrate(torch.from_numpy(self.raw[kept[0]]).double()).numpy()
         result = self.evaluator.results(scored, splits, known)
-        result |= {"best_epoch": best.epoch, "selection": {"score": best.score, "reweighted": kept == [ROBUST]}}
+        # Two models are compared on validation as it is, and so a search compares such runs there too.
+        score = self.scores.get(kept[0]) if len(self.saved) > 1 else best.score
+        result |= {"best_epoch": best.epoch, "selection": {"score": score, "reweighted": self.is_reweighted}}
         if proposal:
             result["shortcuts"] = {"found": proposal.findings, "valid": self.scores, "kept": kept, "used": choices}
         return saved, result

@@ -14,6 +14,7 @@ from inl_scale.loader.plan import StepBatches
 from inl_scale.methods.context import Context
 from inl_scale.methods.objective import Objective
 from inl_scale.models.predictor import Predictor
+from inl_scale.ops.collectives import Group
 from inl_scale.ops.layers import keyed_dropout
 from inl_scale.ops.sparse import plain_operations
 from inl_scale.training.executor import Executor
@@ -27,10 +28,8 @@ PLAIN_COPIES = 8
 SHARE_FOR_A_STEP = 0.3  # of a GPU's memory
 
 
-def room_for_a_step(device: torch.device) -> float:
-    if device.type != "cuda":
-        return SHARE_FOR_A_STEP * usable_memory()
-    return SHARE_FOR_A_STEP * torch.cuda.get_device_properties(device).total_memory
+def room_for_a_step(group: Group) -> float:
+    return SHARE_FOR_A_STEP * (group.gpu_memory if group.device.type == "cuda" else usable_memory())
 
 
 class FixedShapeExecutor(Executor):
@@ -78,7 +77,10 @@ class FixedShapeExecutor(Executor):
         count, slots = batches[0].degree.shape
         width = max(self.config.hidden, self.model.schema.width)
         row_bytes = slots * width * self.model.dtype.itemsize * (PENALISED_COPIES if with_gradients else PLAIN_COPIES)
-        most = max(1, int(room_for_a_step(self.group.device) // row_bytes))
+        most = max(1, int(room_for_a_step(self.group) // row_bytes))
+        if most < count and self.config.compile:  # a first gradient would lie in memory that the next replay reclaims
+            for each in self.parameters:
+                each.grad = torch.zeros_like(each) if each.grad is None else each.grad
         return [slice(start, start + most) for start in range(0, count, most)]
 
     def _stacked_statistics(self, batches: StepBatches, rows: slice, with_gradients: bool) -> Tensor:
@@ -113,7 +115,7 @@ class FixedShapeExecutor(Executor):
 
 
 def _compiled(function: Callable[..., Tensor], *example: Any) -> Callable[..., Tensor]:
-    """torch compiles no second derivative, so the first is traced into plain operations beforehand."""
+    """Torch compiles no second derivative, so the first is traced into plain operations beforehand."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     traced = make_fx(lambda weights, tensors: function(weights, tensors))(*example)

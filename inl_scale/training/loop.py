@@ -60,6 +60,7 @@ class Trainer:
         self.optimization = Optimization(
             [{"weight_decay": decay * each.pop("decay_scale", 1)} | each for each in model.parameter_groups(config.lr)],
             config,
+            model.schema.task.metric,
         )
         self.optimizer = self.optimization.optimizer
         self.average = WeightAverage(model, config.average_steps)

@@ -87,7 +87,7 @@ def takes_threads(config: Config, group: Group) -> bool:
     """Whether micro-batches run side by side. A user's code may hold state, or draw from torch's one generator."""
     is_ours = config.backbone != MODULE and config.backbone not in BACKBONES.added
     is_ours &= config.objective not in OBJECTIVES.added and not config.loss
-    return is_ours and group.device.type == "cpu" and thread_count() > 1
+    return is_ours and group.device.type == "cpu" and min(group.gather_objects(thread_count())) > 1
 
 
 def _executor_for(source: ViewSource, config: Config, group: Group) -> type[Executor]:

@@ -16,5 +16,15 @@ def harmless(text: object) -> str:
     return str(text).translate(_CONTROLS)
 
 
+_LOGGER = logging.getLogger("inl_scale")
+
+
+def print_notices_plainly() -> None:
+    """For the command line. PyG sets up the root logger when a loader is made, and its format has a prefix."""
+    if not _LOGGER.handlers:
+        _LOGGER.addHandler(logging.lastResort or logging.StreamHandler())
+    _LOGGER.propagate = False
+
+
 def notice(text: str) -> None:
-    logging.getLogger("inl_scale").warning(harmless(text))
+    _LOGGER.warning(harmless(text))

@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad data or settings. The message is one line that names the cause and the fix."""
 
 
+class DamagedFileError(InputError):
+    """A file of ours is truncated, or fails its checksum."""
+
+
 class TrainingError(RuntimeError):
     """A run that could not go on, such as one whose loss stopped being finite."""
 

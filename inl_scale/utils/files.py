@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import errno
 import hashlib
 import json
 import os
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 from inl_scale.utils.errors import InputError
 
@@ -75,13 +76,27 @@ def whole_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(aside, ignore_errors=True)
 
 
+def _acquired(lock: Path, timeout: float) -> Any:
+    """On a disk with no locks, such as some NFS mounts, the lock is a file that names its process."""
+    try:
+        return FileLock(lock).acquire(timeout)
+    except OSError as error:
+        if error.errno != errno.ENOLCK:
+            raise
+    if lock.exists() and not lock.stat().st_size:
+        lock.unlink()
+    return SoftFileLock(lock).acquire(timeout)
+
+
 def cached(path: Path, open_: Callable[[], T | None], build: Callable[[], T]) -> T:
     """What `open_` finds at `path` in the cache, or else what `build` makes there. Other processes wait for that."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".building")):
+    with _acquired(path.with_suffix(".building"), timeout=-1):
         with suppress(InputError, OSError):  # a damaged copy is simply made again
             if found := open_():
                 return found
+        for left in path.parent.glob(f".{path.name}.*.partial"):  # by a builder that was killed
+            shutil.rmtree(left, ignore_errors=True)
         return build()
 
 
@@ -89,10 +104,12 @@ def cached(path: Path, open_: Callable[[], T | None], build: Callable[[], T]) ->
 def exclusive(lock: Path, busy: str) -> Iterator[None]:
     """Hold `lock`, or fail at once. The system frees it when a process dies, so it is never stale."""
     lock.parent.mkdir(parents=True, exist_ok=True)
-    if lock.is_file() and lock.stat().st_size:  # locking would empty it
+    if lock.is_file() and not re.fullmatch(
+        rb"(\d+\n\S+\n.*)?", lock.read_bytes()[:500], re.DOTALL
+    ):  # locking empties it
         raise InputError(f"{lock} was not written by inl-scale: move it, or choose another --out")
     try:
-        held = FileLock(lock).acquire(timeout=0)
+        held = _acquired(lock, timeout=0)
     except Timeout:
         raise InputError(busy) from None
     with held:

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from inl_scale.utils import compat
-from inl_scale.utils.errors import InputError, check_format
+from inl_scale.utils.errors import DamagedFileError, check_format
 from inl_scale.utils.files import BLANK_CHECKSUM, is_intact, sealed
 
 _RECORD = "inl_scale"
@@ -31,7 +31,7 @@ def pack(tensors: Mapping[str, Tensor], record: dict[str, Any], version: int) ->
 
 
 def unpack(payload: bytes, version: int, where: object, fix: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    damaged = InputError(f"{where} is truncated or damaged: {fix}")
+    damaged = DamagedFileError(f"{where} is truncated or damaged: {fix}")
     try:
         header = json.loads(payload[8 : 8 + int.from_bytes(payload[:8], "little")])
         record = json.loads(header["__metadata__"][_RECORD])

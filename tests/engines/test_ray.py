@@ -125,7 +125,7 @@ def test_a_submitted_job_trains_on_two_nodes_and_gives_the_in_process_model(alon
 set -e
 launch/submit.sh {train} --out {tmp_path / "run"} --workers 2
 inl-scale {train} --out {tmp_path / "many"} --workers 3 || echo "status $?"
-inl-scale {train} --out {store.parent / "run"} --epochs 1 || true
+inl-scale {train} --out {store.parent / "run"} --epochs 1
 inl-scale compare {store} --out {tmp_path / "study"} --methods erm,vrex --trials 1 --seeds 2 --epochs 2
 inl-scale auto {store} --out {tmp_path / "auto"} --workers 2
 """
@@ -133,7 +133,7 @@ inl-scale auto {store} --out {tmp_path / "auto"} --workers 2
     output = run(CLUSTER, "bash", "-c", script, **variables)
     assert_same_run(tmp_path / "run", alone)
     assert "3 workers of 1 CPU do not fit the Ray cluster, which has 2 CPU" in output and "status 2" in output
-    assert ("127.0.0.3 cannot see" in output) == bool(wrapper)
+    assert (store.parent / "run" / "result.json").exists()  # though the second node cannot see that folder
     # Each node has one CPU. The second could not see the store, so it holds the only copy.
     assert [copy.parts[-4] for copy in tmp_path.glob("cache/*/stores/*/store.json")] == ["second"] * bool(wrapper)
 

@@ -26,8 +26,8 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
     "a worker lacks an environment": {"environment_source": "known", "micro_batch": 100, "penalty": 1},
     "sparse and multi-label": {"data": "sparse", "backbone": "sage"},
     "sparse inl-plus": {"data": "sparse", "method": "inl-plus"},
-    "all three strengths": {"data": "shifted", "method": "inl-plus", "batch_size": 200, "micro_batch": 50},
-    "corrected": {"data": "shifted", "batch_size": 200, "micro_batch": 50, "whole_graph_entries": 0},
+    "one robust model": {"data": "shifted", "method": "inl-plus", "batch_size": 200, "micro_batch": 50},
+    "two models": {"data": "shifted", "batch_size": 200, "micro_batch": 50, "whole_graph_entries": 0},
     "threads and a recipe": {"cpus_per_worker": 2, "optimizer": "torch.optim:AdamW", "penalty": 1},
     "fewer nodes than workers": {"data": "tiny"},
     "fewer nodes than workers, erm": {"data": "tiny", "method": "erm", "backbone": "gat"},
@@ -59,7 +59,7 @@ CASES = {method: {"method": method} for method in NETWORK_METHODS} | {
 
 
 # These take two workers in `make test`. `make test-slow` gives three to all.
-QUICK = ("erm", "inl", "sampled clustering", "all three strengths", "corrected", "threads and a recipe")
+QUICK = ("erm", "inl", "sampled clustering", "one robust model", "two models", "threads and a recipe")
 QUICK += ("a worker lacks an environment", "fewer nodes than workers", "linked tables", "resumed on other workers")
 
 
@@ -118,5 +118,5 @@ def assert_same(folder, name, workers):
     np.testing.assert_allclose(left, right, atol=1e-8)
 
 
-def test_the_gated_case_does_train_three_models(on_two):
-    assert len(history(on_two / "all three strengths 2")[0]["valid_by_strength"]) == 3
+def test_the_case_of_two_models_does_train_both(on_two):
+    assert list(history(on_two / "two models 2")[0]["valid_by_model"]) == ["ordinary", "robust"]

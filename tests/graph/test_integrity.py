@@ -10,7 +10,8 @@ import inl_scale
 from inl_scale.graph import integrity
 from inl_scale.graph.manifest import describe_file
 from inl_scale.graph.store import Store
-from tests.graphs import last_checkpoint, toy_store
+from inl_scale.training.checkpoint import Snapshot
+from tests.graphs import assert_same_run, last_checkpoint, toy_store
 from tests.tables import separable, write_tables
 from tests.test_compatibility import FIXTURES
 
@@ -35,13 +36,23 @@ def test_any_flipped_bit_of_a_store(tmp_path, options):
                 Store(path)
 
 
-def test_any_flipped_bit_of_a_model_or_a_checkpoint(toy, tmp_path, cli):
+def test_any_flipped_bit_of_a_model_or_a_checkpoint(toy, tmp_path):
     run = inl_scale.train(toy.path, tmp_path / "run", method="erm", hidden=2, epochs=1, quiet=True).path
     for _ in flips(run / "model.safetensors", 300):
         with pytest.raises(inl_scale.InputError, match="damaged"):
             inl_scale.load_model(run)
-    for _ in flips(last_checkpoint(run), 20):
-        cli("train", toy.path, "--out", run, "--resume").refused("step-", "damaged")
+    for _ in flips(checkpoint := last_checkpoint(run), 20):
+        with pytest.raises(inl_scale.InputError, match="damaged"):
+            Snapshot.from_bytes(checkpoint.read_bytes())
+
+
+def test_a_run_resumes_from_before_a_damaged_checkpoint(train, tmp_path):
+    train("--epochs", 4, out="calm").ok()
+    train("--epochs", 3).ok()
+    newest = last_checkpoint(tmp_path / "run")
+    newest.write_bytes(newest.read_bytes()[:-9])
+    assert "damaged" in train("--epochs", 4, "--resume").ok().err
+    assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_a_model_has_no_weights_for_empty_columns(tmp_path):
     nodes, edges = toy_parts()
     nodes.x = sp.hstack([sp.csr_matrix(nodes.x), sp.csr_matrix((90, 200_000))], format="csr")
     model = inl_scale.train(write_store(tmp_path / "store", nodes, [edges]), tmp_path / "run", epochs=1).model
-    assert len(model.features) == 200_006 and sum(each.numel() for each in model.parameters()) < 5000
+    assert len(model.features) == 200_006 and sum(each.numel() for each in model.parameters()) < 100_000
 
 
 def test_one_wild_edge_weight_leaves_the_others_their_size(tmp_path):

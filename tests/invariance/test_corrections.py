@@ -1,4 +1,4 @@
-"""The corrections, their guard and the gate on gradient variance: against dense formulas, and in whole runs."""
+"""The corrections, and the features that are unstable by region: against dense formulas, and in whole runs."""
 
 import json
 
@@ -10,16 +10,16 @@ from torch_geometric.nn import GraphConv, GraphSAGE, SAGEConv
 
 import inl_scale
 from examples.own_loop import fit
-from harness.trainers import trainer_for
 from inl_scale.graph.adjacency import Edges
 from inl_scale.graph.build import Nodes, write_store
 from inl_scale.graph.splits import Splits
-from inl_scale.inference.saved import SavedModel
 from inl_scale.invariance.anova import unstable_features
 from inl_scale.invariance.label_priors import LabelPriors
 from inl_scale.invariance.seeds import Seeds
+from inl_scale.loader.plan import MicroBatch
 from tests import oracle
 from tests.graphs import assert_same_run
+from tests.invariance.test_detector import proposed
 
 CPU = torch.device("cpu")
 
@@ -86,6 +86,14 @@ def test_with_no_shortcut_nothing_changes(caplog, kind):
     torch.testing.assert_close(model.state_dict(), before)
 
 
+@pytest.mark.parametrize("columns", [1, 3])
+def test_one_column_or_its_one_hot_block_is_never_taken_for_a_shortcut(columns):
+    data = shortcut()
+    data.x = torch.cat([data.x[:, :8], torch.eye(3)[data.truth][:, :columns]], dim=1)
+    model = inl_scale.Masked(GraphSAGE(data.num_features, 8, 2, 3), data.num_features)
+    assert not inl_scale.Corrections(inl_scale.NeighborLoader(data, [3, 3]), model).are_on
+
+
 @pytest.mark.parametrize("kind", ["classes", "labels", "numbers"])
 def test_class_shares_leave_nothing_for_the_environment_to_tell(kind):
     data = shortcut(30_000)
@@ -105,7 +113,7 @@ def test_class_shares_leave_nothing_for_the_environment_to_tell(kind):
 
 
 @pytest.mark.parametrize("kind", ["labels", "numbers"])
-def test_the_guard_finds_it_in_other_tasks(kind):
+def test_the_detector_finds_it_in_other_tasks(kind):
     data = shortcut()
     data.y = torch.eye(3)[data.y] if kind == "labels" else data.y + 0.2 * torch.randn(900)
     loader = inl_scale.NeighborLoader(data, [3, 3], input_nodes=data.train_mask, batch_size=50)
@@ -128,28 +136,25 @@ def test_the_gate_is_the_same_at_a_hundred_times_the_nodes(count):
     assert unstable_features(seeds_of(x, y), env, 4).tolist() == [False, False, False, True, True, False]
 
 
-def test_the_corrected_step_is_its_dense_objective(tmp_path):
-    data = shortcut(300)
-    settings = {"dtype": "float64", "dropout": 0, "fanout": (-1, -1), "hidden": 8, "micro_batch": 50, "mask_hidden": 4}
-    trainer = trainer_for(store_of(tmp_path / "store", data), method="inl", penalty=0.7, penalty_every=1, **settings)
+def test_the_robust_models_step_is_its_dense_objective(tmp_path):
+    settings = {"dtype": "float64", "dropout": 0, "fanout": (-1, -1), "hidden": 8, "micro_batch": 50, "backbone": "gcn"}
+    proposal, trainer = proposed(store_of(tmp_path / "store", shortcut(300)), penalty=0.7, penalty_every=1, **settings)
     trainer.refresh(1)
-    model, table, loss = trainer.model, trainer.source.table.long(), trainer.context.node_loss
-    view = trainer.context.view
-    target, source, _ = view.incoming(view.all_nodes())
-    a = torch.zeros(240, 240).double().index_put_((target, source), torch.ones(()).double())
-    x = view.features(view.all_nodes())
-    network = model.edge_mask.network
-    z = (x @ network.weight).relu() @ network.output.weight.T
-    variant = torch.nn.functional.normalize((x - x.mean(dim=0))[:, model.feature_mask.invariance() < 0.5])
-    slope, bias = network.likeness.coefficients[[0, -1]]
-    assert slope < 0
-    mask = (z[:, ::2] @ z[:, ::2].T - z[:, 1::2] @ z[:, 1::2].T + bias + slope * variant @ variant.T).sigmoid()
-    h = oracle.BACKBONES["gcn"](model.backbone, x * model.feature_mask.invariance(), a * mask, a)
+    model, loss, view = trainer.model, trainer.context.node_loss, trainer.context.view
+    batch = trainer.loader.blocks_of(MicroBatch(np.arange(240), 0))
+    a, masked = (
+        torch.zeros(240, 240).double().index_put_((batch.target, batch.source), weights)
+        for weights in (batch.weight, model.edge_mask(batch, 1))
+    )
+    directions = model.feature_mask.directions
+    x = view.features(view.all_nodes()) * model.feature_mask.invariance()
+    h = oracle.BACKBONES["gcn"](model.backbone, x - x @ directions @ directions.T, masked, a)
+    table = torch.from_numpy(proposal.table).long()
     counts = torch.eye(3).double()[table].T @ torch.eye(3).double()[loss.y]
     overall = (counts.sum(0) + 0.5) / (counts.sum() + 1.5)
     offset = ((counts + 3 * overall) / (counts.sum(1, keepdim=True) + 3) / overall).log()
-    expected = oracle.objective("gradient-variance", 0.7, model, model.classify(h) + offset[table], loss.y, table)
-
+    logits = model.classify(h) + offset[table]
+    expected = oracle.objective("gradient-variance", 0.7, model, logits, loss.y, trainer.source.table)
     found = trainer.backward(next(trainer.loader.by_environment(trainer.plan(1))))[0]
     gradient = torch.cat([each.grad.flatten() for each in trainer.parameters])
     torch.testing.assert_close(found, expected.detach(), atol=1e-9, rtol=0)
@@ -183,7 +188,7 @@ def test_a_mean_under_the_corrected_mask_is_a_weighted_one(aggr, flow, is_correc
 
 def test_a_users_corrected_model_predicts_and_exports_with_weighted_means(tmp_path):
     store = store_of(tmp_path / "store", shortcut(400))
-    run = inl_scale.train(store, tmp_path / "run", method="inl", model=SAGEConv, dtype="float64", epochs=1)
+    run = inl_scale.train(store, tmp_path / "run", shortcuts="remove", model=SAGEConv, dtype="float64", epochs=1)
     model, later = run.model, shortcut(40)
     sizes = ({0: torch.export.Dim.AUTO}, {1: torch.export.Dim.AUTO})
     program = torch.export.export(model, (later.x, later.edge_index), dynamic_shapes=sizes).module()
@@ -200,11 +205,10 @@ def test_inl_beats_its_published_form_and_resumes(cli, tmp_path):
     store = store_of(tmp_path / "store", shortcut(), shortcut(600, 0, seed=1)).path
     flags = ("--method", "inl", "--dtype", "float64", "--batch-size", 200)
     outcome = cli("train", store, *flags, "--epochs", 12, "--out", tmp_path / "a").ok()
-    assert "corrections are on" in " ".join((outcome.out + outcome.err).split())
+    assert "Found 3 environments" in outcome.err
     cli("train", store, *flags, "--epochs", 12, "--as-published", "--out", tmp_path / "published").ok()
     ours, published = (json.loads((tmp_path / name / "result.json").read_text()) for name in ("a", "published"))
-    assert ours["scores"]["test"] > published["scores"]["test"] + 0.2 and "corrections" not in published
-    assert SavedModel.load(tmp_path / "a").model.architecture.edge_mask == "signed"
+    assert ours["scores"]["test"] > published["scores"]["test"] + 0.2 and "shortcuts" not in published
     assert inl_scale.evaluate(tmp_path / "a", store)["scores"] == ours["scores"]
     for epochs in (5, 12):
         cli("train", store, *flags, "--epochs", epochs, "--out", tmp_path / "b", "--resume").ok()
@@ -218,16 +222,16 @@ def test_the_default_and_auto_do_not_lean_on_the_shares_of_env(tmp_path):
         each.x = torch.cat([each.x[:, :8], torch.eye(3)[each.truth]], dim=1)
         each.edge_index = each.edge_index[:, :0]
     store = store_of(tmp_path / "store", *graphs, env=True)
-    erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=20) for name in ("erm", "inl-plus"))
+    erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=20) for name in ("erm", "inl"))
     auto = inl_scale.auto(store, tmp_path / "auto", metric="accuracy", quiet=True)
     assert min(default.scores["test"], auto.scores["test"]) > erm.scores["test"] + 0.15
-    assert "class shares" in auto.leaderboard
+    assert "label prior" in auto.leaderboard
 
 
 @pytest.mark.slow
 def test_unstable_features_are_gated_for_another_region_and_named(tmp_path):
     store = inl_scale.generate("shift", tmp_path / "store", regions=True)
-    erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=30) for name in ("erm", "inl-plus"))
+    erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=30) for name in ("erm", "inl"))
     assert default.scores["test"] > erm.scores["test"] + 0.1
     inl_scale.explain(default.path, store, tmp_path / "out")
     assert "differs by region" in (tmp_path / "out" / "report.html").read_text()

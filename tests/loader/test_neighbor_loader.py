@@ -7,6 +7,7 @@ import torch_geometric
 from torch_geometric.data import Data
 from torch_geometric.nn import GCN, GraphSAGE
 
+import inl_scale
 from harness.processes import run
 from inl_scale import InputError, NeighborLoader
 from inl_scale.graph.build import write_store
@@ -110,3 +111,9 @@ sys.modules.update(dict.fromkeys(["ray", "pydantic", "pyarrow", "pandas", "duckd
 runpy.run_path("examples/own_loop.py", run_name="__main__")
 """
     assert float(run(sys.executable, "-c", code).split()[-1]) > 0.6
+
+
+def test_a_mask_of_integers_is_refused():
+    data = Data(x=torch.randn(40, 2), edge_index=torch.randint(40, (2, 100)))
+    with pytest.raises(inl_scale.InputError, match="looks like a mask"):
+        inl_scale.NeighborLoader(data, [2], (torch.arange(40) >= 30).to(torch.uint8))

@@ -8,7 +8,7 @@ import inl_scale
 from tests.graphs import assert_same_run, history, toy_store
 from tests.training.test_mathematics import Case, close
 
-SMALL = {"method": "inl", "fanout": (3, 2), "batch_size": 20, "cluster_steps": 2, "quiet": True, "patience": 0}
+SMALL = {"backbone": "gcn", "fanout": (3, 2), "batch_size": 20, "cluster_steps": 2, "quiet": True, "patience": 0}
 
 
 def test_a_cycle_of_steps_has_the_exact_gradient_and_share(tmp_path):

@@ -91,10 +91,10 @@ def test_eerm_variance_of_risks_cuts_the_spurious_weight(environment, objective,
 
 
 def test_editors_raise_the_variance_of_a_frozen_models_risks(toy):
-    trained = trainer_for(toy, method="erm", lr=0.03)
+    trained = trainer_for(toy, method="erm", backbone="gcn", lr=0.03)
     for epoch in range(30):
         train_epoch(trained, epoch)
-    trainer, model = trainer_for(toy, method="eerm", editor_lr=0.02), trained.model.eval()
+    trainer, model = trainer_for(toy, method="eerm", backbone="gcn", editor_lr=0.02), trained.model.eval()
     frozen, variances = {name: value.clone() for name, value in model.state_dict().items()}, []
     for epoch in range(240):
         (step,) = trainer.plan(epoch)

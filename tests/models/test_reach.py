@@ -76,7 +76,8 @@ def long_graph(count=240):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"method": "erm"},
+        {},
+        {"method": "erm", "backbone": "gcn"},
         {"method": "inl", "backbone": "sage", "cluster_steps": 1},
         {"method": "erm", "backbone": "residual", "degree_features": "relative", "neighbour_labels": True},
         {"method": "linear"},
@@ -88,7 +89,7 @@ def long_graph(count=240):
 def test_the_surroundings_within_its_hops_give_the_whole_graphs_answer(settings, tmp_path):
     nodes, edges = long_graph()
     model = inl_scale.train((nodes, edges), tmp_path, **QUICK | {"epochs": 4} | settings).model
-    assert settings != {"method": "erm"} or model.hops == 3
+    assert settings.get("backbone") != "gcn" or model.hops == 3
     whole = model.predict((nodes, edges)).p_1
     for node in (43, 119, 203):
         near = k_hop_subgraph(node, model.hops, to_undirected(torch.tensor(edges.to_numpy().T)))[0].numpy()
@@ -143,8 +144,9 @@ def test_to_hetero_takes_any_names_and_is_known_again(tmp_path):
 def test_start_from_matches_classes_by_name_and_names_a_new_column(model, tmp_path, caplog):
     nodes, edges = long_graph()
     nodes["label"] = np.array(["cat", "dog"])[nodes.label]
+    network = {} if model else {"members": "deep"}  # validation would weigh several members afresh
     before = inl_scale.train(
-        (nodes, edges), tmp_path / "earlier", model=model, method="erm", **QUICK | {"epochs": 20}
+        (nodes, edges), tmp_path / "earlier", model=model, method="erm", **network, **QUICK | {"epochs": 20}
     ).model
     later = nodes.assign(label=nodes.label.mask(nodes.id < 9, "bird"), chargebacks=nodes.a**2), edges
     again = {"start_from": tmp_path / "earlier", "model": model, "lr": 1e-9, "epochs": 1, "quiet": True}

@@ -149,7 +149,7 @@ def test_the_module_derives_the_edge_summaries_as_the_import_does(tmp_path):
     for directed in (False, True):
         data = graph(directed)
         data.edge_attr[::7, 0] = torch.nan
-        settings = SMALL | {"method": "erm", "directed": directed}
+        settings = SMALL | {"method": "erm", "directed": directed, "neighbour_labels": False}
         model = inl_scale.train(data, tmp_path / str(directed), **settings).model
         whole = model(data.x, data.edge_index, edge_attr=data.edge_attr)
         saved = whole.softmax(dim=1)[72:]

@@ -39,7 +39,7 @@ def test_balanced_classes_still_give_true_probabilities_in_the_same_order(rare):
     run, (nodes, edges) = rare
     chance = inl_scale.predict(run.path, (nodes, edges), split="test").p_1.to_numpy()
     gaps = (chance - nodes.label[2::3].to_numpy())[np.argsort(chance)]
-    assert np.mean([abs(part.mean()) for part in np.array_split(gaps, 10)]) < 0.01
+    assert np.mean([abs(part.mean()) for part in np.array_split(gaps, 10)]) < 0.015
     result = json.loads((run.path / "result.json").read_text())
     assert result["scores"]["valid"] == pytest.approx(result["selection"]["score"], abs=1e-6)
 

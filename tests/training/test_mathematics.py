@@ -20,7 +20,7 @@ from tests.graphs import toy_parts
 
 close = partial(torch.testing.assert_close, atol=1e-9, rtol=0)
 EXACT = {"dtype": "float64", "dropout": 0, "fanout": (-1,) * 5, "micro_batch": 7, "hidden": 8, "mask_hidden": 5}
-EXACT |= {"penalty_every": 1}
+EXACT |= {"penalty_every": 1, "backbone": "gcn"}
 BACKBONES = list(oracle.BACKBONES)
 GRAPHS = {
     "plain": {},
@@ -32,7 +32,7 @@ GRAPHS = {
 
 class Case:
     def __init__(self, tmp_path, graph="plain", **settings):
-        options = dict(GRAPHS[graph])
+        options = {"sparse": True, "features": 400} if graph == "words" else dict(GRAPHS[graph])
         self.directed = options.pop("directed", False)
         self.nodes, self.edges = toy_parts(**options)
         self.store = write_store(tmp_path / "store", self.nodes, [self.edges], directed=self.directed)

@@ -1,15 +1,16 @@
 """The user's own optimiser, scheduler and loss; and threads, which change no result."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
-from torch.optim.lr_scheduler import MultiStepLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, MultiStepLR, ReduceLROnPlateau
 
 import inl_scale
 from tests.graphs import assert_same_run, history, toy_store
 
 SMALL = {"dtype": "float64", "batch_size": 30, "micro_batch": 8, "fanout": (3, 2), "hidden": 8, "cluster_steps": 2}
-SMALL |= {"quiet": True, "device": "cpu"}
+SMALL |= {"lr": 0.01, "quiet": True, "device": "cpu"}
 RECIPE = {
     "optimizer": lambda groups: torch.optim.SGD(groups, momentum=0.9),
     "scheduler": lambda optimizer: MultiStepLR(optimizer, [1, 3], 0.5),
@@ -51,15 +52,49 @@ def test_it_resumes_on_ray(toy, tmp_path):
     assert_same_run(whole, tmp_path / "cut")
 
 
-def test_a_plateau_gets_validations_score(toy, tmp_path):
+@pytest.mark.parametrize("mode", ["min", "max"])
+def test_a_plateau_gets_validations_score_in_the_direction_of_its_mode(toy, tmp_path, mode):
     seen = []
 
     class Plateau(ReduceLROnPlateau):
         def step(self, score):
             seen.append(score)
 
-    run = inl_scale.train(toy, tmp_path, method="erm", epochs=3, scheduler=Plateau, **SMALL)
-    assert seen == [line["valid"] for line in history(run.path)]
+    run = inl_scale.train(toy, tmp_path, method="erm", epochs=3, scheduler=lambda each: Plateau(each, mode), **SMALL)
+    assert seen == [line["valid"] if mode == "max" else 1 - line["valid"] for line in history(run.path)]
+
+
+def test_a_schedule_that_uses_numpy_resumes(toy, tmp_path):
+    settings = SMALL | {"scheduler": lambda optimizer: LambdaLR(optimizer, lambda epoch: np.cos(epoch / 4))}
+    inl_scale.train(toy, tmp_path / "whole", epochs=3, **settings)
+    for epochs in (1, 3):
+        inl_scale.train(toy, tmp_path / "cut", epochs=epochs, resume=True, **settings)
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        ({"optimizer": lambda groups: torch.optim.AdamW(groups, lr=1e-5)}, "--lr 1e-05"),
+        ({"optimizer": lambda groups: torch.optim.SGD(groups, weight_decay=0.3)}, "--weight-decay 0.3"),
+        ({"optimizer": torch.optim.LBFGS}, "closure"),
+        ({"loss": lambda logits, y: (logits - y).square().mean(dim=1)}, "labels are missing"),
+    ],
+)
+def test_a_recipe_that_would_not_do_what_it_says_is_refused(tmp_path, recipe, words):
+    with pytest.raises(inl_scale.InputError, match=words):
+        inl_scale.train(toy_store(tmp_path / "store", multilabel=True), tmp_path / "run", **SMALL, **recipe)
+
+
+def test_a_loss_that_draws_random_numbers_is_repeatable_on_threads(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("inl_scale.training.threaded.FEWEST_EDGES", 1)
+
+    def noisy(logits, y):
+        return cross_entropy(logits + torch.randn_like(logits), y, reduction="none")
+
+    for count in (1, 3):
+        inl_scale.train(toy, tmp_path / str(count), loss=noisy, epochs=2, cpus_per_worker=count, **SMALL)
+    assert_same_run(tmp_path / "1", tmp_path / "3")
 
 
 def halving(optimizer):

@@ -24,7 +24,7 @@ def test_test_nodes_change_no_trained_weight(train, tmp_path, method):
         chunks = [edges]
         if name == "after":  # other features, labels, domains and edges, a new class, and ten more nodes
             random = np.random.default_rng(5)
-            nodes.ids, nodes.classes = np.arange(count), [*nodes.classes, "new"]
+            nodes.ids, nodes.classes = np.array([f"n{index}" for index in range(count)]), [*nodes.classes, "new"]
             nodes.x = np.vstack([nodes.x[:72], 50 * random.normal(size=(28, 6))])
             nodes.y, nodes.domain = (
                 np.r_[old[:72], random.integers(top, size=28)] for old, top in ((nodes.y, 4), (nodes.domain, 3))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,8 +23,8 @@ from inl_scale.apps.tables.opening import opened
 from inl_scale.apps.tables.recipe import Reading
 from inl_scale.config.resources import Resources
 from inl_scale.engines import torchrun
-from inl_scale.engines.job import Handler, Job, local_device
-from inl_scale.engines.launch import launch, wants_ray
+from inl_scale.engines.job import local_device
+from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
 from inl_scale.engines.scoring import EvaluationJob
 from inl_scale.graph.known_labels import UNSCORED, may_be_inputs
@@ -151,13 +149,6 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None,
         yield store
 
 
-def run_job(job: Job, store: Store, options: EvaluateOptions, handle: Handler, shared: Path) -> Any:
-    """Every Ray node must see the folder that Ray Train works in, and `shared` is likelier to be on a shared disk."""
-    parent = shared if wants_ray(options) and shared.is_dir() and os.access(shared, os.W_OK) else None
-    with tempfile.TemporaryDirectory(prefix=".inl-scale-", dir=parent) as folder:
-        return launch(job, store, options, handle, Path(folder))
-
-
 def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
     if is_follower():
         return torchrun.follow(options)
@@ -176,7 +167,7 @@ def score_splits(run: Path, data: Any, options: ScoreOptions) -> dict[str, Any]:
             from inl_scale.apps.relational.recommend import scores_of_lists  # pandas is slow to import
 
             more["recommendations"] = scores_of_lists(saved, store, options, Group(device=local_device(options)))
-        result = run_job(job, store, options, lambda event: None, run) | more
+        result = launch(job, store, options, lambda event: None) | more
     if undefined := [name for name, score in result["scores"].items() if score is None]:
         notice(
             f"{result['metric']} is undefined on {listing(undefined)}, where the labels are all alike or all unseen."

@@ -15,6 +15,7 @@ from inl_scale.apps.auto.kept_model import finished_result
 from inl_scale.apps.commands.applying import point_out_chance
 from inl_scale.apps.commands.leaderboard import leaderboard
 from inl_scale.apps.commands.loaded import load_model
+from inl_scale.apps.commands.mirror import mirrored
 from inl_scale.apps.commands.preflight import prepare
 from inl_scale.apps.commands.run_folder import RUN_FILES, SCHEMA_FILE, reading_to_resume
 from inl_scale.apps.commands.settings import AutoOptions
@@ -38,6 +39,7 @@ from inl_scale.utils.files import exclusive, read_json, remove_partial_files, wr
 from inl_scale.utils.machine import under_torchrun
 from inl_scale.utils.outputs import check_replaceable, holds, list_files
 from inl_scale.utils.registry import USER_MODEL, using_model
+from inl_scale.utils.uris import local_run
 
 AUTO_FILE = "auto.json"
 _FIX = "copy it again, or choose a new --out"
@@ -46,7 +48,16 @@ _FILES = (*RUN_FILES, AUTO_FILE)
 
 @dataclass
 class AutoRun:
-    """A finished run of `auto`. `scores` are by split, as fractions."""
+    """A finished run of `auto`.
+
+    Attributes:
+        path: Its folder.
+        metric: The name of its score, such as `accuracy`.
+        scores: That score on each split, as a fraction.
+        candidates: Each candidate's validation score and weight.
+        leaderboard: Those as text, with the reasons for the choice.
+        model: The blend, as `load_model` gives it.
+    """
 
     path: Path
     metric: str
@@ -94,13 +105,14 @@ def _begin(out: Path, store: Store, schema: Schema, options: AutoOptions, choice
 
 def _starting_point(out: Path, options: AutoOptions) -> tuple[AutoOptions, Reading | None, dict[str, list[float]]]:
     """The settings, how to read the tables, and the weights of the candidates, if they are settled."""
-    run = options.start_from
+    run: str | Path | None = options.start_from
     if (out / AUTO_FILE).exists():
         reading = reading_to_resume(out)
         reading = reading and Reading(reading.schema, "continue" if run else "resume")
         return options, reading, read_json(out / AUTO_FILE, _FIX).get("choices", {})
     if run is None:
         return options, None, {}
+    run = local_run(run)
     result = finished_result(run)
     if result is None or not (run / AUTO_FILE).exists():
         raise InputError(f"--start-from {run} is no finished run of `auto`: name one, or use `train --start-from`")
@@ -111,9 +123,14 @@ def _starting_point(out: Path, options: AutoOptions) -> tuple[AutoOptions, Readi
 
 
 def auto_on(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun:
-    started = time.time()
     if under_torchrun():
         raise InputError("`auto` does not run under torchrun: start it once, with --workers for Ray")
+    with mirrored(out, options.storage, resume):
+        return _search(data, out, options, resume)
+
+
+def _search(data: Any, out: Path, options: AutoOptions, resume: bool) -> AutoRun:
+    started = time.time()
     options = _with_earlier_settings(out, options, resume)
     options, reading, choices = _starting_point(out, options)
     with placed(data, options) as placed_data, opened(placed_data, reading, options) as store, ExitStack() as stack:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from inl_scale.apps.commands.mirror import mirrored
 from inl_scale.apps.commands.preflight import check_backbone, prepare
 from inl_scale.apps.commands.progress import Display
 from inl_scale.apps.commands.settings import BenchmarkOptions
@@ -31,7 +32,6 @@ from inl_scale.utils.errors import InputError
 from inl_scale.utils.files import cache_folder, write_whole
 from inl_scale.utils.machine import processor_name, under_torchrun, usable_cores, usable_memory
 from inl_scale.utils.outputs import check_replaceable, list_files
-from inl_scale.utils.uris import file_system
 
 BENCHMARK_FILE = "benchmark.json"
 _FILES = (REPORT_FILE, BENCHMARK_FILE)
@@ -57,17 +57,10 @@ def _description(store: Store, config: Config, options: BenchmarkOptions) -> dic
     }
 
 
-def _save(out: Path, result: dict[str, Any], storage: str | None) -> None:
-    """A job's own folder may go with its cluster, so `storage` gets a copy."""
+def _save(out: Path, result: dict[str, Any]) -> None:
     list_files(out, _FILES)
     write_whole(out / BENCHMARK_FILE, json.dumps(result, indent=1) + "\n")
     write_benchmark_page(out, result)
-    if storage:
-        system, root = file_system(storage)
-        system.create_dir(f"{root}/{out.name}")
-        for name in _FILES:
-            with system.open_output_stream(f"{root}/{out.name}/{name}") as file:
-                file.write((out / name).read_bytes())
 
 
 def run_benchmark(data: Any, out: Path, base: Config, options: BenchmarkOptions) -> dict[str, Any]:
@@ -83,6 +76,7 @@ def run_benchmark(data: Any, out: Path, base: Config, options: BenchmarkOptions)
     if not base.cpus_per_worker and not os.environ.get("RAY_ADDRESS"):  # or a lone worker would have every core
         base = base.changed(cpus_per_worker=max(1, usable_cores() // max(options.workers)))
     with (
+        mirrored(out, base.storage, resume=False),
         placed(_proteins_like() if data is None else data, base) as placed_data,
         opened(placed_data, None, base) as store,
     ):
@@ -95,9 +89,9 @@ def run_benchmark(data: Any, out: Path, base: Config, options: BenchmarkOptions)
             batch_size = base.batch_size * (1 if options.fixed_batch else workers)
             config = base.changed(workers=workers, min_workers=None, batch_size=batch_size)
             with Display(config.changed(epochs=1), schema.task.metric) as display:
-                row = launch(TimingJob(schema, config, options.steps), store, config, display.handle, out)
+                row = launch(TimingJob(schema, config, options.steps), store, config, display.handle)
             first = rows[0] if rows else row
             row["efficiency"] = row["nodes_per_second"] / workers / (first["nodes_per_second"] / first["workers"])
             rows.append(row)
-            _save(out, result, base.storage)
+            _save(out, result)
     return result

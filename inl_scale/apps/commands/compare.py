@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.apps.auto.study import STUDY_FILE, Study
+from inl_scale.apps.commands.mirror import mirrored
 from inl_scale.apps.commands.preflight import check_backbone, prepare
 from inl_scale.apps.commands.run_folder import reading_to_resume
 from inl_scale.apps.commands.settings import CompareOptions
@@ -22,12 +23,20 @@ from inl_scale.graph.schema import fit_schema
 from inl_scale.methods.table import resolve
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.files import exclusive, write_whole
+from inl_scale.utils.machine import under_torchrun
 from inl_scale.utils.outputs import check_replaceable, holds, list_files
 
 _STUDY_FILES = (REPORT_FILE, STUDY_FILE, "summary.json", "results.csv", "comparison.png")
 
 
 def run_comparison(data: Any, out: Path, base: Config, options: CompareOptions) -> dict[str, Any]:
+    if under_torchrun():
+        raise InputError("`compare` does not run under torchrun: start it once, with --workers for Ray")
+    with mirrored(out, base.storage, resume=True):
+        return _compare(data, out, base, options)
+
+
+def _compare(data: Any, out: Path, base: Config, options: CompareOptions) -> dict[str, Any]:
     for method in options.methods:
         if "methods" in options.model_fields_set:
             suited_before_import(data, base.changed(method=method))

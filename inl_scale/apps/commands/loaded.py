@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from inl_scale.apps.commands import keywords
 from inl_scale.apps.commands.predict import prediction_table
 from inl_scale.apps.commands.settings import PredictOptions
 from inl_scale.inference.module import GraphModule
@@ -27,10 +28,20 @@ class Pipeline:
     def hops(self) -> int | None:
         return self._saved.model.hops_needed
 
-    def predict(self, data: Any, **options: Any) -> Any:
-        """As `inl_scale.predict` with no `out`, but always in this process."""
+    def predict(self, data: Any, added: Any = None, **options: Unpack[keywords.Predict]) -> Any:
+        """Predict in this process.
+
+        Args:
+            data: A graph, as for `inl_scale.train`. A store is the fastest.
+            added: The tables `(nodes, edges)` of new nodes, whose edges may end in `data`. They get the answer that
+                they would inside it, and it is not changed.
+            **options: The flags of `inl-scale predict`, such as `nodes`.
+
+        Returns:
+            A table with a row for each of `nodes`, or else for each added node, or else for every node.
+        """
         with using_model(self._user_model):
-            return prediction_table(self._saved, data, PredictOptions.parse(options))
+            return prediction_table(self._saved, data, PredictOptions.parse(dict(options)), added)
 
 
 def load_model(run: str | Path) -> GraphModule | Pipeline:

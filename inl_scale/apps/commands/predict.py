@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inl_scale.apps.commands.applying import as_asked, change_task, choose_models, load_saved, opened_for, run_job
+from inl_scale.apps.commands.adding import rows_with_added
+from inl_scale.apps.commands.applying import as_asked, change_task, choose_models, load_saved, opened_for
 from inl_scale.apps.commands.settings import PredictOptions
 from inl_scale.apps.commands.spreadsheets import table_writer
 from inl_scale.apps.tables.in_memory import like
 from inl_scale.apps.tables.source_tables import check_spares_the_data
 from inl_scale.engines import torchrun
 from inl_scale.engines.job import local_device
+from inl_scale.engines.launch import launch
 from inl_scale.engines.scoring import PredictionJob
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
@@ -33,7 +35,7 @@ from inl_scale.utils.outputs import check_not_an_input
 from inl_scale.utils.uris import is_uri
 
 
-def _job(saved: SavedModel, store: Store, options: PredictOptions, parts: Parts | None = None) -> PredictionJob:
+def _job(saved: SavedModel, store: Store, options: PredictOptions, parts: Sequence[Parts] = ()) -> PredictionJob:
     nodes = chosen_nodes(store, options.nodes, options.split) if options.nodes or options.split else None
     choose_models(saved, store)
     return PredictionJob(saved.to_bytes(), options.resident, nodes, options.embeddings is not None, parts)
@@ -78,29 +80,45 @@ def write_predictions(run: Path, data: Any, out: str | Path, options: PredictOpt
 
 
 def _write_parts(run: Path, data: Any, out: str, options: PredictOptions) -> None:
-    if options.embeddings or options.top or options.recommend:
-        raise InputError(
-            f"--embeddings, --top and --recommend need one file, and {out} is a folder of parts: give --out a file"
-        )
+    if options.top or options.recommend:
+        raise InputError(f"--top and --recommend need one file, and {out} is a folder of parts: give --out a file")
+    if options.embeddings and not names_parts(options.embeddings):
+        raise InputError(f"--out {out} is a folder of parts, so --embeddings must be one too: end it with /")
     saved = load_saved(run, options)
     _deciding_task(saved, options)
+    places = _places(saved, out, options)
     with opened_for(saved, data, options) as store:
-        if not is_uri(out):
-            check_spares_the_data(Path(out), data, store)
-        parts = Parts(out)
+        for flag, place in places.items():
+            if not is_uri(place):
+                check_spares_the_data(Path(place), data, store, flag)
+        parts = [Parts(place) for place in places.values()]
         job = _job(saved, store, options, parts)
-        parts.prepare()
-        parts.commit(run_job(job, store, options, lambda event: None, run if is_uri(out) else Path(out).parent))
+        for each in parts:
+            each.prepare()
+        attempt = launch(job, store, options, lambda event: None)
+        for each in reversed(parts):
+            each.commit(attempt)
+
+
+def _places(saved: SavedModel, out: str, options: PredictOptions) -> dict[str, str]:
+    """Return where the predictions go, and any embeddings, by flag."""
+    if not options.embeddings:
+        return {"--out": out}
+    if Path(options.embeddings).resolve() == Path(out).resolve():
+        raise InputError(f"--out and --embeddings both name {out}: give two places")
+    if saved.model.network is None:
+        raise InputError("--embeddings needs a network, and this model is of trees or linear models alone: drop it")
+    return {"--out": out, "--embeddings": options.embeddings}
 
 
 def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> None:
     saved = load_saved(run, options)
     task = _deciding_task(saved, options)
-    paths = {"--out": out} | ({"--embeddings": options.embeddings} if options.embeddings else {})
-    if options.embeddings and options.embeddings.resolve() == out.resolve():
-        raise InputError(f"--out and --embeddings both name {out}: give two files")
-    if options.embeddings and saved.model.network is None:
-        raise InputError("--embeddings needs a network, and this model is of trees or linear models alone: drop it")
+    if options.embeddings and names_parts(options.embeddings):
+        raise InputError(
+            f"--embeddings {options.embeddings} is a folder of parts, so --out must be one too: end it with /"
+        )
+    paths = {flag: Path(place) for flag, place in _places(saved, str(out), options).items()}
     with ExitStack() as stack:
         store = stack.enter_context(opened_for(saved, data, options))
         for flag, path in paths.items():
@@ -127,21 +145,27 @@ def _write_file(run: Path, data: Any, out: Path, options: PredictOptions) -> Non
             if options.embeddings:
                 writers[1](embedding_rows(store, nodes, event.rows[1][new]))
 
-        run_job(_job(saved, store, options), store, options, handle, out.parent)
+        launch(_job(saved, store, options), store, options, handle)
         if held:
             writers[0](_with_top_flagged(pa.concat_tables(held), task, options.top))
 
 
-def prediction_table(saved: SavedModel, data: Any, options: PredictOptions) -> Any:
-    """Computed in this process."""
+def prediction_table(saved: SavedModel, data: Any, options: PredictOptions, added: Any = None) -> Any:
+    """Predict in this process. `added` holds the tables of new nodes and of their edges."""
+    if added is not None and (options.split or options.recommend):
+        raise InputError("added= takes no split or recommend: name the nodes with nodes=")
     if options.embeddings:
-        raise InputError("embeddings are written beside a file of predictions: give `out`")
+        raise InputError("embeddings are written beside the predictions: give `out`, and a path as `embeddings`")
     saved = as_asked(saved, options)
     task = _deciding_task(saved, options)
     with opened_for(saved, data, options) as store:
         if options.recommend:
             return like(pa.concat_tables(_recommendations(saved, store, options)), data)
         choose_models(saved, store)
+        if added is not None:
+            return like(
+                _with_top_flagged(rows_with_added(saved, store, added, options.nodes), task, options.top), added
+            )
         evaluator = Evaluator.of(saved, store, Group(device=local_device(options)), options.resident)
         chunks = in_chunks(evaluator, saved.model, chosen_nodes(store, options.nodes, options.split))
         tables = [prediction_rows(store, saved.model, nodes, rows[0]) for nodes, rows in chunks]

@@ -102,6 +102,8 @@ def info_text(facts: dict[str, Any]) -> str:
         f"{facts['features']:,} {'sparse' if facts['sparse'] else 'dense'} features, "
         f"{labels}, {facts['bytes'] / 1e6:,.1f} MB"
     ]
+    if facts["edge_kinds"]:
+        lines.append(f"Kinds of edge: {', '.join(facts['edge_kinds'])}")
     if dropped := [f"{count:,} {what}" for what, count in facts["dropped"].items() if count]:
         lines.append(f"Dropped at import: {', '.join(dropped)}")
     rows: list[Sequence[object]] = [

@@ -16,7 +16,8 @@ from inl_scale.graph.schema import Schema
 from inl_scale.inference.saved import MODEL_FILE, SavedModel, load_schema
 from inl_scale.training.checkpoint import Snapshot, check_same_settings
 from inl_scale.training.events import BestModel, Checkpoint, EpochsDone, Event
-from inl_scale.utils.errors import InputError
+from inl_scale.utils.console import notice
+from inl_scale.utils.errors import DamagedFileError, InputError
 from inl_scale.utils.files import exclusive, read_json, remove_partial_files, write_whole
 from inl_scale.utils.outputs import check_replaceable, list_files, listed_files
 from inl_scale.utils.tensor_file import is_tensor_file
@@ -33,7 +34,7 @@ LOCK_FILE = ".lock"
 def read_history(run: Path) -> list[dict[str, Any]]:
     path = run / METRICS_FILE
     try:
-        return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
     except ValueError:
         raise InputError(f"{path} is truncated or damaged: delete it, and --resume writes it again") from None
 
@@ -53,6 +54,7 @@ class RunFolder:
         self.board = Board(path / "tensorboard")
         self.kept_checkpoints = 1
         self.epochs_shown = 0
+        self.is_appending = False
         self.waiting_model: bytes | None = None
         self.history: list[dict[str, Any]] = []
 
@@ -82,11 +84,15 @@ class RunFolder:
         return sorted(file for file in named if not file.stat().st_size or is_tensor_file(file))
 
     def last_checkpoint(self) -> tuple[bytes, Snapshot] | None:
-        if not self.checkpoints():
-            return None
-        last = self.checkpoints()[-1]
-        payload = last.read_bytes()
-        return payload, Snapshot.from_bytes(payload, last)
+        """Return the newest one that is whole. A damaged one is set aside."""
+        for file in reversed(self.checkpoints()):
+            payload = file.read_bytes()
+            try:
+                return payload, Snapshot.from_bytes(payload, file)
+            except DamagedFileError:
+                notice(f"{file} is truncated or damaged, so the run goes on from before it.")
+                file.replace(file.with_suffix(".damaged"))
+        return None
 
     def schema_of(self, snapshot: Snapshot) -> Schema:
         """That of the run so far. A checkpoint of format 1 holds it only once an epoch has ended."""
@@ -116,6 +122,7 @@ class RunFolder:
             self.waiting_model = event.payload
         elif isinstance(event, EpochsDone):
             self.history = event.history
+            self.is_appending &= len(event.history) > self.epochs_shown
             if len(event.history) >= self.epochs_shown:
                 if not self._is_finished:
                     self._write_model()
@@ -137,7 +144,14 @@ class RunFolder:
         self.waiting_model = None
 
     def _write_history(self) -> None:
-        write_whole(self.path / METRICS_FILE, "".join(json.dumps(line) + "\n" for line in self.history))
+        """The next epoch's line is appended, so that a long run does not write its history again and again."""
+        file = self.path / METRICS_FILE
+        if self.is_appending and len(self.history) == self.epochs_shown + 1:
+            with file.open("a") as stream:
+                stream.write(json.dumps(self.history[-1]) + "\n")
+        else:
+            write_whole(file, "".join(json.dumps(line) + "\n" for line in self.history))
+        self.is_appending = True
         self.board.show(self.history)
         self.epochs_shown = len(self.history)
 

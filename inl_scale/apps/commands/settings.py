@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import inspect
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
+from pydantic.fields import FieldInfo
 
-from inl_scale.config.base import Counts, Names, Settings, setting
+from inl_scale.config.base import Counts, Names, PathOrUri, Settings, setting
 from inl_scale.config.methods import Shortcuts
 from inl_scale.config.resources import Resources, UserCode
+from inl_scale.config.run import Config
 from inl_scale.config.sampling import Fanout
 from inl_scale.config.schema import ReadingSettings
 from inl_scale.config.tasks import MetricName, TaskSettings
@@ -49,13 +51,22 @@ class Escaping(Settings):
 
 
 class PredictOptions(EvaluateOptions, Recommending, Escaping):
-    embeddings: Path | None = setting(None, "also write each node's embedding to this CSV or Parquet file")
+    embeddings: PathOrUri | None = setting(
+        None, "also write each node's embedding to this file, or beside parts, to this folder/ or URI"
+    )
     nodes: Names = setting((), "ids of the only nodes to predict")
     split: str | None = setting(None, "the only split to predict")
     threshold: float | None = setting(
         None, "flag a node from this probability up (default: chosen on validation)", ge=0, le=1
     )
     top: int | None = setting(None, "flag just this many nodes, the likeliest first", ge=1)
+
+    @field_validator("embeddings", mode="before")
+    @classmethod
+    def _check_is_a_place(cls, value: object) -> object:
+        if isinstance(value, bool):
+            raise ValueError("give the path to write them to, beside `out`, or call model.embed(x, edge_index)")
+        return value
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
@@ -77,7 +88,7 @@ class AutoOptions(Resources, ReadingSettings, TaskSettings):
         "auto", "where a shortcut is found: auto keeps a robust model too; keep or remove keeps one"
     )
     transductive: bool = setting(False, "use the features and edges of every node, and try adapting to them")
-    start_from: Path | None = setting(None, "keep this run's choice of candidates, and train them on DATA")
+    start_from: PathOrUri | None = setting(None, "keep this run's choice of candidates, and train them on DATA")
 
 
 class CompareOptions(Escaping):
@@ -112,3 +123,34 @@ class CheckOptions(InProcess):
         None, "the split to judge (default: the test sets, and the unlabelled nodes in no split)"
     )
     strict: bool = setting(False, "exit with status 3 unless the data is familiar")
+
+
+SETTINGS_OF: dict[str, tuple[type[Settings], ...]] = {
+    "train": (Config,),
+    "auto": (AutoOptions,),
+    "predict": (PredictOptions,),
+    "evaluate": (ScoreOptions,),
+    "compare": (CompareOptions, Config),
+    "benchmark": (Config, BenchmarkOptions),
+    "explain": (ExplainOptions,),
+    "check": (CheckOptions,),
+}
+COMMON = ("workers", "device", "epochs", "metric", "shortcuts", "method", "model", "start_from", "storage", "seed")
+
+
+def grouped_fields(*kinds: type[Settings]) -> dict[str, dict[str, FieldInfo]]:
+    """Return the settings under the titles of the classes that declare them. The common ones come first."""
+    groups: dict[str, dict[str, FieldInfo]] = {"Common": {}}
+    fields = {name: (kind, field) for kind in kinds for name, field in kind.model_fields.items()}
+    for name, (kind, field) in fields.items():
+        home = next(each for each in kind.__mro__ if name in inspect.get_annotations(each))
+        title = vars(home).get("title")
+        groups.setdefault(title if title and name not in COMMON else "Common", {})[name] = field
+    groups["Common"] = dict(
+        sorted(groups["Common"].items(), key=lambda each: each[0] in COMMON and COMMON.index(each[0]) + 1)
+    )
+    return {title: own for title, own in groups.items() if own}
+
+
+def fields_of(verb: str) -> dict[str, FieldInfo]:
+    return {name: field for own in grouped_fields(*SETTINGS_OF[verb]).values() for name, field in own.items()}

@@ -20,6 +20,7 @@ from inl_scale.tasks.task import listing
 from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.registry import import_plugins
+from inl_scale.utils.uris import local_run
 
 # A new optimiser's first steps shake the weights, and without a mean so short a run could end below where it began.
 _SHORT_RUN = {"patience": 3, "average_steps": 20}
@@ -28,7 +29,7 @@ _OF_THE_MODEL = ("backbone", "members", "hidden", "layers", "heads", "neighbour_
 
 def earlier_model(config: Config) -> Model:
     import_plugins(config.plugins)
-    model = SavedModel.load(str(config.start_from)).model
+    model = SavedModel.load(local_run(str(config.start_from))).model
     if not all(isinstance(each, Predictor) for each in both_of(model)):
         raise InputError(
             f"--start-from needs a single network, and {config.start_from} is a blend, trees or a linear model: "
@@ -39,7 +40,7 @@ def earlier_model(config: Config) -> Model:
 
 def going_on(config: Config, earlier: Model, out: Path) -> Config:
     """The earlier run's settings, under those that are given now."""
-    run = Path(str(config.start_from))
+    run = local_run(str(config.start_from))
     if run.resolve() in (out.resolve(), out.resolve() / "model.safetensors"):
         raise InputError(f"--start-from and --out both name {out}: choose a new --out, or pass --resume alone")
     given = config.model_dump(exclude_unset=True)

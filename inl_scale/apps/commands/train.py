@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from inl_scale.apps.commands.applying import point_out_chance
-from inl_scale.apps.commands.loaded import load_model
-from inl_scale.apps.commands.mirror import Mirror
+from inl_scale.apps.commands.loaded import Pipeline, load_model
+from inl_scale.apps.commands.mirror import mirrored
 from inl_scale.apps.commands.preflight import check_backbone, point_out_unused, prepare
 from inl_scale.apps.commands.progress import Display
 from inl_scale.apps.commands.run_folder import CONFIG_FILE, RunFolder
@@ -28,6 +28,7 @@ from inl_scale.engines import torchrun
 from inl_scale.engines.launch import launch
 from inl_scale.engines.placing import placed
 from inl_scale.graph.store import Store
+from inl_scale.inference.module import GraphModule
 from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve, with_user_model
 from inl_scale.training.events import EpochsDone, Event
@@ -42,7 +43,15 @@ OnEpoch = Callable[[dict[str, Any]], object]
 
 @dataclass
 class Run:
-    """A finished run. `scores` are by split, as fractions, of the model chosen on validation."""
+    """A finished run of `train`.
+
+    Attributes:
+        path: Its folder.
+        metric: The name of its score, such as `accuracy`.
+        scores: That score on each split, as a fraction.
+        best_epoch: The epoch that validation chose.
+        model: The trained model, as `load_model` gives it.
+    """
 
     path: Path
     metric: str
@@ -55,7 +64,7 @@ class Run:
         return cls(path, result["metric"], result["scores"], result["best_epoch"])
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> GraphModule | Pipeline:
         with using_model(self._user_model):
             return load_model(self.path)
 
@@ -80,9 +89,6 @@ def run_training(
         config = config.changed(epochs=part_of_study.retraining_epochs)
     folder = RunFolder(out)
     with folder.claimed(resume):
-        mirror = Mirror(config.storage, folder) if config.storage else None
-        if mirror:
-            mirror.bring_back(resume)
         payload = None
         reported: list[dict[str, Any]] = []
         if checkpoint := folder.last_checkpoint():
@@ -103,24 +109,18 @@ def run_training(
             job.schema = schema = earlier.schema.grown(schema)
             job.earlier = SavedModel(earlier, False, False, "", None).to_bytes()
         folder.begin(config, schema)
-        if mirror:
-            mirror.begin()
         with Display(config, schema.task.metric) as display:
 
             def handle(event: Event) -> None:
                 folder.handle(event)
-                if mirror:
-                    mirror.handle(event)
                 display.handle(event)
                 if on_epoch and isinstance(event, EpochsDone):
                     for line in event.history[len(reported) :]:  # restarted workers repeat some
                         reported.append(line)
                         on_epoch(json.loads(json.dumps(line)))
 
-            result = launch(job, store, config, handle, out, local)
+            result = launch(job, store, config, handle, local)
         result = folder.finish(result | {"seconds": time.perf_counter() - started})
-        if mirror:
-            mirror.finish()
     if not local:
         point_out_chance(result)
     return Run.of(out, result)
@@ -128,18 +128,21 @@ def run_training(
 
 def train_on(data: Any, out: Path, config: Config, resume: bool, on_epoch: OnEpoch | None = None) -> Run:
     folder = RunFolder(out)
-    if not is_follower():
-        folder.check_is_ours()
-    # What is not given again stays as it was, but for where it runs.
-    if resume and (out / CONFIG_FILE).exists():
-        saved = load_config(out / CONFIG_FILE, {}).model_dump(
-            exclude=set(Resources.model_fields) - {"plugins", "model"}
-        )
-        config = Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
-    with using_model(None if USER_MODEL.get() else config.model):
-        if is_follower():
+    if is_follower():
+        config = _as_begun(config, out) if resume and (out / CONFIG_FILE).exists() else config
+        with using_model(None if USER_MODEL.get() else config.model):
             return Run.of(out, torchrun.follow(config))
-        return _train_as_settled(data, folder, with_user_model(config), resume, on_epoch)
+    folder.check_is_ours()
+    with mirrored(out, config.storage, resume):
+        config = _as_begun(config, out) if resume and (out / CONFIG_FILE).exists() else config
+        with using_model(None if USER_MODEL.get() else config.model):
+            return _train_as_settled(data, folder, with_user_model(config), resume, on_epoch)
+
+
+def _as_begun(config: Config, out: Path) -> Config:
+    """Return the run's own settings under those that are given again. Where it runs is not kept."""
+    saved = load_config(out / CONFIG_FILE, {}).model_dump(exclude=set(Resources.model_fields) - {"plugins", "model"})
+    return Config.parse(overlaid(saved, config.model_dump(exclude_unset=True)))
 
 
 def _train_as_settled(data: Any, folder: RunFolder, config: Config, resume: bool, on_epoch: OnEpoch | None) -> Run:

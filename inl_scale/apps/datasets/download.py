@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import http.client
 import pickle
 import shutil
@@ -75,8 +76,10 @@ class Files:
             try:
                 with reading(file), zipfile.ZipFile(file) as packed, whole_folder(path) as folder:
                     packed.extractall(folder)
-            finally:
+            except InputError:  # so that it is fetched again; after any other trouble it may be sound
                 file.unlink()
+                raise
+            file.unlink()
         return path
 
 
@@ -109,5 +112,14 @@ def reading(path: Path) -> Iterator[Path]:
         pa.ArrowException,
         MatReadError,
     ) as error:
+        if getattr(error, "errno", None) in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+            errno.EROFS,
+            errno.EACCES,
+            errno.EIO,
+        ):
+            raise
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise InputError(f"{path} is damaged, or is not in the publisher's format ({cause}): get it again") from None

@@ -91,7 +91,12 @@ class NumberProfile(BaseModel):
         now = np.quantile(present, 0.5, method="lower")
         if self._has_moved_on(present, is_date):
             return [*found, Finding(name, size, f"has moved on to {shown(now)}, from {shown(median)} in training")]
-        found.append(Finding(name, size, f"has a median of {shown(now)}, against {shown(median)} in training"))
+        text = f"has a median of {shown(now)}, against {shown(median)} in training"
+        if shown(now) == shown(median):  # so the change lies elsewhere
+            at = np.abs(shares - self.shares).argmax()
+            text = f"is over {shown(self.knots[at])} in {1 - shares[at]:.0%} of the rows"
+            text += f", against {1 - self.shares[at]:.0%} in training"
+        found.append(Finding(name, size, text))
         ratios = _magnitudes(present) / np.clip(self.magnitudes, 1e-300, None)
         # Another unit scales small and large values alike. Other customers rarely do.
         keeps_its_shape = ratios.max() < SAME_SHAPE * ratios.min() and np.count_nonzero(present) >= FEWEST_TO_JUDGE

@@ -19,6 +19,7 @@ from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.pair import by_model
 from inl_scale.inference.subgraph import Subgraph
+from inl_scale.models.ensemble import Ensemble
 from inl_scale.models.model import LocalModel, Model
 from inl_scale.ops.sparse import Rows, SparseRows
 
@@ -87,6 +88,9 @@ class _GraphOcclusion:
         subgraph = replace(self.subgraph, view=self._without(omission))
         if not omission.all_edges and omission.neighbour is None:
             subgraph.label_inputs = self.subgraph.labels(self.model)
+        if isinstance(self.model, Ensemble) and self.model.statistics and (rows := subgraph.labels(self.model)):
+            columns = {self.model.schema.features.columns[position] for position in omission.features}
+            subgraph.label_inputs = self.model.without_statistics(rows, columns)
         return subgraph.predict(self.model)[0]
 
 
@@ -117,7 +121,7 @@ class Occlusion:
 
     @torch.no_grad()
     def predict(self, omissions: list[Omission]) -> np.ndarray:
-        """[omissions, nodes, outputs]"""
+        """Return the predictions as [omissions, nodes, outputs]."""
         each = torch.stack([occlusion.predict(omissions).double().cpu() for occlusion in self.occlusions])
         mean = (self.weights[:, None, :, None] * each).sum(dim=0)
         if isinstance(self.model, Blend):

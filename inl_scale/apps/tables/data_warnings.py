@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import scipy.sparse as sp
 
+from inl_scale.graph.categories import many_valued_columns
 from inl_scale.graph.columns import beyond_the_commonest, serial_numbers
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.scaling import varies
@@ -74,8 +75,15 @@ def _scaling_hazards(store: Store) -> Iterator[str]:
     if (are_ids := serial_numbers(store, store.tier_of(TRAIN))).any():
         yield f"Switched off, being ids: {listing(features.names_at(np.flatnonzero(are_ids)), _MOST_NAMED)}."
     left_out = beyond_the_commonest(store, store.tier_of(TRAIN)) & (moments.mean > 0)
-    if crowded := [group.column for group, span in features.spans() if left_out[span].any()]:
-        yield f"Only the commonest values are read of {listing(crowded, _MOST_NAMED)}. --max-categories allows more."
+    has_statistics = many_valued_columns(store, store.tier_of(TRAIN))
+    for group, span in features.spans():
+        if dropped := left_out[span].sum():
+            share = min(1.0, moments.mean[span][left_out[span]].sum())
+            rest = "The default network still reads their target statistics. " * (group.column in has_statistics)
+            yield (
+                f"The rarest {dropped:,} values of '{group.column}', on {share:.0%} of the rows in training, have no "
+                f"one-hot feature. {rest}--max-categories allows more."
+            )
 
 
 def _columns(store: Store, x: sp.csc_matrix) -> Iterator[tuple[str, np.ndarray, bool]]:

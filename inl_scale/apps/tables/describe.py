@@ -22,6 +22,7 @@ def describe(store: Store) -> dict[str, Any]:
         "edges": len(store.adjacency.indices) // (1 if manifest.directed else 2),
         "directed": manifest.directed,
         "weighted": store.adjacency.weight is not None,
+        "edge_kinds": manifest.edge_kinds,
         "features": len(manifest.features),
         "sparse": store.features.sparse is not None,
         "multilabel": manifest.multilabel,

@@ -29,6 +29,14 @@ _BY_FIRST_BYTES = {
     b"\x80[\x02-\x05]": "a pickle",
     b"\x1f\x8b": "gzipped, under a name that does not end in .gz",
 }
+_VERSIONED = {
+    ".hoodie": "a Hudi table",
+    "snapshot/snapshot-*": "a Paimon table",
+    "_versions/*.manifest": "a Lance table",
+    "delta_[0-9]*_[0-9]*": "a transactional Hive table",
+    "_spark_metadata": "the output of a Spark stream, whose log says which files count",
+}
+_JOB_MARKS = ("_started_", "_committed_")  # as Databricks writes them
 HOW_TO_CONVERT = "see 'Other formats' in docs/data.md"
 
 
@@ -54,3 +62,17 @@ def refuse_unread_folder(folder: Path) -> None:
         raise refusal(folder, "a Delta Lake table")
     if any(folder.glob("metadata/*.metadata.json")):
         raise refusal(folder, "an Iceberg table")
+    for pattern, what in _VERSIONED.items():
+        if any(folder.glob(pattern)):
+            raise refusal(folder, what)
+
+
+def refuse_unfinished_export(folder: Path, hidden: list[str]) -> None:
+    """`hidden` names the entries of one of a table's folders that are no parts."""
+    is_open = any(name == "_temporary" or name.startswith((".spark-staging", ".hive-staging")) for name in hidden)
+    started, committed = ({name.removeprefix(mark) for name in hidden if name.startswith(mark)} for mark in _JOB_MARKS)
+    if started - committed or (is_open and "_SUCCESS" not in hidden):
+        raise InputError(
+            f"{folder} holds an export that did not finish, with _temporary or _started files and no _SUCCESS: "
+            "export it again"
+        )

@@ -7,19 +7,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.apps.tables.sheet import Sheet, is_text, mask_of
-from inl_scale.graph.ids import hash_strings, id_hashes, text_buffers
+from inl_scale.graph.ids import as_text, hash_strings, id_hashes, text_buffers
 from inl_scale.ops.kernels import compiled
 from inl_scale.ops.simd import prefetch
 from inl_scale.utils.errors import InputError
 
 
-def _as_integers(text: pa.Array) -> pa.Array | None:
+def as_integers(text: pa.Array) -> pa.Array | None:
     """The same ids as int64, if that changes the spelling of none."""
     try:
         numbers = text.cast(pa.int64())
     except pa.ArrowInvalid:
         return None
-    return numbers if numbers.cast(pa.string()).equals(text) else None
+    return numbers if numbers.cast(text.type).equals(text) else None
 
 
 def _without_decimals(text: pa.Array) -> pa.Array:
@@ -53,13 +53,13 @@ def read_ids(sheet: Sheet, name: str) -> pa.Array:
     if pa.types.is_integer(cells.type):
         return cells
     typed_as_text = is_text(cells.type) and sheet.delimiter is None
-    return text if typed_as_text else _as_integers(text) or text
+    return text if typed_as_text else as_integers(text) or text
 
 
 def joined_ids(ids: pa.Array, added: pa.Array) -> pa.Array:
     """`added` are text. All stay integers if they can."""
-    text = pa.concat_arrays([ids.cast(pa.string()), added])
-    return text if is_text(ids.type) and len(ids) else _as_integers(text) or text
+    text = as_text(pa.concat_arrays([each.cast(pa.large_string()) for each in (ids, added)]))
+    return text if is_text(ids.type) and len(ids) else as_integers(text) or text
 
 
 def distinct_rows(sheet: Sheet, name: str, compared: list[str]) -> np.ndarray:
@@ -112,7 +112,7 @@ class IdIndex:
 
     def __init__(self, ids: pa.Array) -> None:
         self.count = len(ids)
-        self.own = text_buffers(ids.cast(pa.string()))
+        self.own = text_buffers(as_text(ids))
         self.table = np.full(1 << (3 * len(ids)).bit_length(), -1, np.int32)
         _look_up(*self.own, *self.own, self.table, True)
 
@@ -132,7 +132,7 @@ class IdIndex:
 
 
 def plain_key(sheet: Sheet, name: str) -> pa.Array:
-    """pandas writes the id 10 as 10.0 once its column has a gap."""
+    """Pandas writes the id 10 as 10.0 once its column has a gap."""
     text = key_text(sheet, name)
     return text if pa.types.is_integer(sheet.table[name].type) else _without_decimals(text)
 

@@ -56,7 +56,7 @@ def _as_arrow(table: Any, name: str) -> pa.Table:
 @contextmanager
 def spooled(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """`options`, with a temporary file in the place of each table."""
-    with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+    with tempfile.TemporaryDirectory(prefix="inl-scale-", ignore_cleanup_errors=True) as folder:
         files = {name: Path(folder) / name for name in TABLE_NAMES if is_table(options.get(name))}
         for name, file in files.items():
             pyarrow.parquet.write_table(_as_arrow(options[name], name), file)
@@ -77,7 +77,7 @@ def described_in_a_file(data: dict[str, Any]) -> Iterator[Path]:
         isinstance(each, dict) for each in (*data["tables"].values(), data["task"])
     ):
         raise InputError("the data must describe each table and the task, as in {'file': table, 'id': 'account'}")
-    with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+    with tempfile.TemporaryDirectory(prefix="inl-scale-", ignore_cleanup_errors=True) as folder:
 
         def with_a_path(name: str, part: dict[str, Any]) -> dict[str, Any]:
             source = part.get("file")

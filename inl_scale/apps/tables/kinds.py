@@ -29,6 +29,7 @@ _SPLIT_WORDS = {"train", "training", "valid", "val", "validation", "dev", "test"
 _ITEM = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _ODD_VECTOR = (
     rf"^((array|tensor)\()?[\[({{]+\s*{_ITEM}([\s,;|]+{_ITEM})+[\s,]*[\])}}]+(, dtype=[\w.]+\))?$"
+    r"|^\(\d+,\s*\[[\d,\s]*\],\s*\[[^\]]*\]\)$"  # a sparse vector of Spark ML
     rf"|^{_ITEM}((\s*[;|]\s*|,\s+){_ITEM})+$|^[+-]?\d*\.\d+([eE][+-]?\d+)?([\s,]+{_ITEM})+$"
 )
 

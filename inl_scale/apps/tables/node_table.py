@@ -22,20 +22,25 @@ from inl_scale.utils.errors import InputError
 _IDS_AT_ONCE = 1 << 20
 
 
-def _on_disk(table: pa.Table) -> pa.Table:
-    with tempfile.TemporaryFile() as file:
-        with pa.ipc.new_stream(file, table.schema) as writer:
-            writer.write_table(table)
-        file.flush()
-        return pa.ipc.open_stream(pa.py_buffer(np.memmap(file, np.uint8, "r"))).read_all()
-
-
-def _spilled(sheets: Iterator[Sheet]) -> Iterator[Sheet]:
-    """Those of a large table pass to disk, from where a column at a time is read."""
+def _spilled(sheets: Iterator[Sheet]) -> list[Sheet]:
+    """Those of a large table pass to one file on disk, from where a column at a time is read."""
+    kept = []
+    places = {}
     held = 0
-    for sheet in sheets:
-        held += sheet.table.nbytes
-        yield replace(sheet, table=_on_disk(sheet.table)) if held > paging.SPILL_BYTES else sheet
+    with tempfile.TemporaryFile() as file:
+        for number, sheet in enumerate(sheets):
+            held += sheet.table.nbytes
+            if held > paging.SPILL_BYTES:
+                places[number] = file.tell()
+                with pa.ipc.new_stream(file, sheet.table.schema) as writer:
+                    writer.write_table(sheet.table)
+                sheet = replace(sheet, table=pa.table({}))
+            kept.append(sheet)
+        file.flush()
+        mapped = pa.py_buffer(np.memmap(file, np.uint8, "r") if places else b"")
+    for number, start in places.items():
+        kept[number].table = pa.ipc.open_stream(mapped[start:]).read_all()
+    return kept
 
 
 class NodeTable:
@@ -61,7 +66,7 @@ class NodeTable:
         if options.nodes is None:
             no_rows = pa.table({options.id: pa.array([], pa.string())})
             return Sheet.of(options.edges, options.edges, no_rows, np.arange(0))
-        sheet = Sheet.joined(list(_spilled(read_sheets(options.nodes, options.id, options, options.skip_rows))))
+        sheet = Sheet.joined(_spilled(read_sheets(options.nodes, options.id, options, options.skip_rows)))
         if sheet.headerless:
             sheet = self._without_comments(sheet)
         if not len(sheet):
@@ -105,6 +110,6 @@ class NodeTable:
     def ids_hash(self) -> str:
         lines = hashlib.sha256()
         for start in range(0, len(self.ids), _IDS_AT_ONCE):
-            own = self.ids[start : start + _IDS_AT_ONCE].cast(pa.string()).to_pylist()
+            own = self.ids[start : start + _IDS_AT_ONCE].cast(pa.large_string()).to_pylist()
             lines.update("\n".join(["", *own] if start else own).encode())
         return lines.hexdigest()

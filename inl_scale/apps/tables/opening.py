@@ -22,11 +22,13 @@ from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import is_store
 from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError
-from inl_scale.utils.uris import fetch_from, is_uri
+from inl_scale.utils.uris import check_answers, fetch_from, is_uri
 
 
 @contextmanager
-def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings | None = None) -> Iterator[Store]:
+def opened(
+    data: Any, reading: Reading | None = None, settings: ReadingSettings | None = None, has_notices: bool = True
+) -> Iterator[Store]:
     """`data` is a store's path or URI, a folder of tables, a YAML file, tables in memory, or a PyG `Data`."""
     if isinstance(data, str | PathLike) and not Path(data).exists():
         refuse_database_address(data)
@@ -37,15 +39,15 @@ def opened(data: Any, reading: Reading | None = None, settings: ReadingSettings 
         with opened_linked(data, reading, asked) as store:
             yield _with_notices(store, reading)
     elif tables := tables_in(data):
-        with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+        with tempfile.TemporaryDirectory(prefix="inl-scale-", ignore_cleanup_errors=True) as folder:
             with spooled((reading.recipe.options if reading else asked) | tables) as options:
                 store = import_tables(TableOptions.parse(options), Path(folder) / "store", reading)
             store.name = "the data"
-            yield _with_notices(store, reading)
+            yield _with_notices(store, reading) if has_notices else store
     elif not isinstance(data, Store | str | PathLike):
         from inl_scale.apps.tables.from_pyg import store_from_pyg
 
-        with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+        with tempfile.TemporaryDirectory(prefix="inl-scale-", ignore_cleanup_errors=True) as folder:
             yield _with_notices(store_from_pyg(data, Path(folder) / "store", reading, asked), reading)
     elif not isinstance(data, Store) and not is_uri(data) and Path(data).is_dir() and not is_store(Path(data)):
         yield _with_notices(open_tables(Path(data), reading, asked), reading)
@@ -73,6 +75,7 @@ def _with_notices(store: Store, reading: Reading | None) -> Store:
 def _stored(location: str | PathLike[str]) -> Store:
     if not isinstance(location, str) or not is_uri(location):
         return Store(Path(location))
+    check_answers(location)
     store = local_copy(fetch_from(location), location)
     store.uri = store.name = location
     return store

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from inl_scale.graph import ids
 from inl_scale.graph.stored_features import at_most
 from inl_scale.utils.compat import ReadingRules
 from inl_scale.utils.errors import InputError
@@ -114,7 +115,9 @@ class Sheet:
 
     def cells(self, name: str) -> pa.Array:
         """A column, with text trimmed and empty cells as nulls."""
-        column = self.table[name].combine_chunks()
+        column = self.table[name]
+        is_too_long = pa.types.is_string(column.type) and column.nbytes > ids.MOST_SHORT_BYTES
+        column = (ids.as_text(column) if is_too_long else column).combine_chunks()
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         column = _bytes_as_text(column)
@@ -134,7 +137,7 @@ class Sheet:
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         try:
-            return column.cast(pa.string())
+            return ids.as_text(column)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise self.too_nested(name) from None
 

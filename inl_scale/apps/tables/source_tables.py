@@ -52,4 +52,4 @@ def _is_laid_out_like_a_source(file: Path, store: Store) -> bool:
 
 def _holds_ids(sheet: Sheet, name: str, store: Store) -> bool:
     cells = sheet.text(sheet.require(name, "a header"))[:100].unique()
-    return 2 * pc.sum(pc.is_in(store.ids.cast(pa.string()), cells)).as_py() > len(cells)
+    return 2 * pc.sum(pc.is_in(store.ids.cast(pa.large_string()), cells.cast(pa.large_string()))).as_py() > len(cells)

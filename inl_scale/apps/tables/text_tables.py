@@ -80,11 +80,15 @@ def text_sheets(path: Path, file: Path, layout: TextLayout, encoding: str) -> It
         raise
     done = layout.skip
     sheet = None
+    has_backslashes = False
     for batch in reader:
         odd_rows.check()
         lines = odd_rows.lines_of(np.arange(done, done + len(batch)) + 1)
         done += len(batch)
+        if not has_backslashes and (has_backslashes := any(map(_holds_a_backslash, batch.columns))):
+            _refuse_escaped_quotes(file, layout)
         sheet = _without_blank_rows(sheet_of(pa.Table.from_batches([batch]), lines))
+        sheet = sheet if layout.headerless or layout.aligned else _without_repeated_headers(sheet)
         yield _split_on_spaces(sheet, file, layout) if layout.aligned else replace(sheet)
     odd_rows.check()
     # A quote that never closes swallows the rest of the file into one last cell.
@@ -96,6 +100,33 @@ def text_sheets(path: Path, file: Path, layout: TextLayout, encoding: str) -> It
 def _ends_inside_a_quote(file: Path) -> bool:
     with pa.input_stream(file) as stream:
         return sum(block.count(b'"') for block in iter(lambda: stream.read(LONGEST_ROW), b"")) % 2 == 1
+
+
+def _holds_a_backslash(cells: pa.Array) -> bool:
+    return bool((np.frombuffer(cells.buffers()[2] or b"", np.uint8) == ord("\\")).any())
+
+
+def _refuse_escaped_quotes(file: Path, layout: TextLayout) -> None:
+    """By default Spark writes a quote inside a quoted cell as \\", and not as "". Such a cell would be misread."""
+    mark = re.escape(layout.delimiter.encode())
+    escaped = re.compile(rb'(?:^|%b)"(?:[^"\n]|"")*?\\"[^"\r\n%b]' % (mark, mark), re.MULTILINE)
+    with pa.input_stream(file) as stream:
+        if any(escaped.search(block) for block in iter(lambda: stream.read(LONGEST_ROW), b"") if b'\\"' in block):
+            raise InputError(
+                f"{file} escapes quotes with a backslash, and CSV doubles them: "
+                "export it as Parquet, or in Spark with .option('escape', '\"')"
+            )
+
+
+def _without_repeated_headers(sheet: Sheet) -> Sheet:
+    """Shards that were joined with `cat` each bring their header."""
+    is_header = np.ones(len(sheet), bool)
+    for name in reversed(sheet.names):
+        if not name.startswith("(unnamed "):
+            is_header &= mask_of(pc.is_in(sheet.table[name].combine_chunks(), pa.array([name, f"\ufeff{name}"])))
+        if not is_header.any():
+            break
+    return sheet.keeping(~is_header)
 
 
 def _without_blank_rows(sheet: Sheet) -> Sheet:

@@ -1,4 +1,4 @@
-"""`auto --transductive` and `--start-from`, self-training, and the shifts that are made in the labelled data."""
+"""`auto --transductive` and `--start-from`, and self-training."""
 
 import json
 
@@ -8,7 +8,7 @@ import torch
 
 import inl_scale
 from inl_scale.apps.auto.auto import Search, config_of
-from inl_scale.apps.auto.blender import Finished
+from inl_scale.apps.auto.blender import Blender, Finished
 from inl_scale.apps.auto.stages import examples
 from inl_scale.apps.commands.settings import AutoOptions
 from inl_scale.config.run import Config
@@ -18,7 +18,6 @@ from inl_scale.graph.schema import fit_schema
 from inl_scale.graph.splits import Splits
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from inl_scale.models.ensemble import Ensemble
 from tests import oracle
 from tests.graphs import toy_parts
 
@@ -51,9 +50,6 @@ def test_it_finds_a_class_that_is_rare_in_training_and_predicts_other_nodes_late
         and {each["name"]: each["weight"] for each in run.candidates}["self-training"] > 0.8
     )
     assert inl_scale.evaluate(run.path, rare_class_store(tmp_path / "other", seed=1))["scores"]["test"] > 0.85
-    shifts = {each.name: each for each in SavedModel.load(run.path).profile.validation.shifts}
-    assert list(shifts) == ["random", "communities", "far", "low degree", "sparse", "a rare class"]
-    assert shifts["far"].signature[2] < shifts["random"].signature[2] - 0.3
 
 
 def test_test_labels_change_no_choice_or_prediction(adapted, tmp_path):
@@ -71,7 +67,7 @@ def test_separate_graphs_reach_no_candidate(adapted, tmp_path):
         return [name for name, each in search.portfolio.items() if config_of(options, each).transductive]
 
     joined, _ = adapted
-    assert {"linear", "residual", "self-training"} <= set(seeing_all(joined))
+    assert {"linear", "network", "self-training"} <= set(seeing_all(joined))
     nodes, _ = toy_parts(count=90)
     nodes.splits = Splits.of(dict(zip(("train", "valid", "test"), np.split(np.arange(90), 3))), 90)
     separate = write_store(tmp_path / "store", nodes, [Edges(np.arange(0, 90, 2), np.arange(1, 90, 2))])
@@ -83,11 +79,11 @@ def test_separate_graphs_reach_no_candidate(adapted, tmp_path):
 def test_self_training_needs_class_shares_that_moved_far(adapted):
     store, run = adapted
     models = {name: SavedModel.load(run.path / "candidates" / name).model for name in ("linear", "self-training")}
-    ensemble = Ensemble(store, models["linear"].schema, Evaluator(store).group, True)
+    blender = Blender(store, models["linear"].schema, Evaluator(store).group, True)
     for name, model in models.items():
-        ensemble.enter(name, Finished(model, 1, 1))
-    for ensemble.moved_shares, is_kept in ((None, False), (0.3, False), (0.5, True)):
-        assert ("self-training" in [member.name for member in ensemble.blend()[0].members]) == is_kept
+        blender.enter(name, Finished(model, 1, 1))
+    for blender.moved_shares, is_kept in ((None, False), (0.3, False), (0.5, True)):
+        assert ("self-training" in [member.name for member in blender.blend()[0].members]) == is_kept
 
 
 def test_start_from_keeps_the_choices_and_trains_only_those(adapted, cli, tmp_path):
@@ -102,7 +98,7 @@ def test_start_from_keeps_the_choices_and_trains_only_those(adapted, cli, tmp_pa
     )
     assert later == pytest.approx(earlier)
     assert {each["name"] for each in result["candidates"]} == earlier.keys()
-    assert result["validation"]["kept_choices"] and not result["validation"]["held_out_communities"]
+    assert result["validation"]["kept_choices"]
     assert result["scores"]["test"] > 0.9
     cli("auto", data, "--out", tmp_path / "a", "--start-from", tmp_path).refused("no finished run")
     cli("auto", data, "--out", tmp_path / "b", "--start-from", run.path, "--no-transductive").refused("self-training")

@@ -15,7 +15,7 @@ from inl_scale.graph.build import write_store
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
-from tests.graphs import shifted_parts, shifted_store, toy_store, village_parts
+from tests.graphs import toy_store, village_parts
 from tests.interruptions import interrupt, stop_at
 from tests.tables import separable, write_tables
 
@@ -45,13 +45,13 @@ def result_of(run):
 def test_it_reads_neighbours_labels_where_they_help_and_says_so(village):
     result = result_of(village / "run")
     lines = {line["name"]: line for line in result["candidates"]}
-    assert {"linear", "trees", "inl-plus"} < set(lines) and sum(
+    assert {"linear", "trees", "network"} < set(lines) and sum(
         line["weight"] for line in lines.values()
     ) == pytest.approx(1)
     assert result["scores"]["test"] > 0.9 > 0.7 > lines["trees"]["valid"]
     assert all(line["weight_apart"] == 0 for name, line in lines.items() if "labels" in name)
     printed = (village / "printed").read_text()
-    assert "communities held out" in printed and "+labels" in printed.split("(attached) gets")[1].splitlines()[0]
+    assert "Any other gets network" in printed
     assert not any("test" in result_of(run)["scores"] for run in (village / "run").glob("*/*/"))
 
 
@@ -63,7 +63,7 @@ def test_the_other_verbs_accept_its_run(cli, village, tmp_path):
         len((tmp_path / "p.csv").read_text().splitlines()) == 601 == len(inl_scale.load_model(run).predict(store)) + 1
     )
     cli("explain", run, store, "--out", tmp_path / "explained").ok()
-    assert "weight attached" in (tmp_path / "explained" / "report.html").read_text()
+    assert "weight with labels" in (tmp_path / "explained" / "report.html").read_text()
 
 
 def test_blanking_the_test_labels_changes_no_prediction(village, tmp_path):
@@ -104,7 +104,7 @@ def test_it_learns_what_only_validation_shows_without_flattering_validation(tmp_
     early, late = random.normal(size=(2, 600))
     label = np.where(np.where(np.arange(600) < 200, early, late) > 0, "yes", "no")
     tables = thirds(label, early=early, late=late)
-    run = inl_scale.auto(tables, tmp_path / "run", quiet=True)
+    run = inl_scale.auto(tables, tmp_path / "run", shortcuts="keep", quiet=True)
     assert "Trained again with validation's labels" in run.leaderboard
 
     saved = SavedModel.load(run.path)
@@ -170,7 +170,7 @@ def test_it_resumes_to_the_same_model(cli, village, tmp_path, monkeypatch):
 
 def test_with_no_time_it_still_saves_a_model_and_says_what_it_left_out(village, tmp_path):
     run = inl_scale.auto(village / "store", tmp_path / "run", minutes=1e-4, quiet=True)
-    assert [line["name"] for line in run.candidates] == ["linear"] and "trees: no time was left" in run.leaderboard
+    assert [line["name"] for line in run.candidates] == ["network"] and "trees: no time was left" in run.leaderboard
 
 
 def test_a_deadline_ends_a_candidate_in_mid_epoch(village, tmp_path, monkeypatch):
@@ -179,18 +179,10 @@ def test_a_deadline_ends_a_candidate_in_mid_epoch(village, tmp_path, monkeypatch
     monkeypatch.setattr("inl_scale.training.fit.STEPS_BETWEEN_CHECKS", 1)
     stop_at(monkeypatch, 2, lambda trainer: clock.__setitem__(0, clock[0] + 3600))
     run = inl_scale.auto(village / "store", tmp_path / "run", minutes=5, quiet=True)
-    assert [line["name"] for line in run.candidates] == ["linear", "residual"]
-    assert [file.name for file in (run.path / "candidates/residual/checkpoints").iterdir()] == [
+    assert [line["name"] for line in run.candidates] == ["network"]
+    assert [file.name for file in (run.path / "candidates/network/checkpoints").iterdir()] == [
         "step-000000002.safetensors"
     ]
-
-
-def test_a_shortcut_is_gated_though_validation_rewards_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("inl_scale.apps.auto.auto.candidates", portfolio.candidates)
-    store = shifted_store(tmp_path / "store", 900)
-    run = inl_scale.auto(store, tmp_path / "run", quiet=True)
-    assert "found a shortcut" in run.leaderboard
-    assert run.scores["test"] > inl_scale.evaluate(run.path / "candidates" / "linear", store)["scores"]["test"]
 
 
 @pytest.mark.parametrize("task", ["regression", "multilabel"])
@@ -210,12 +202,3 @@ def test_numeric_edge_columns_are_used_unasked(tmp_path):
 def test_a_folder_that_is_not_its_own_is_left_alone(cli, village, tmp_path):
     shutil.copytree(village / "run" / "candidates" / "linear", tmp_path / "run")
     cli("auto", village / "store", "--out", tmp_path / "run", "--resume").refused("not a run of `auto`")
-
-
-def test_a_shortcut_that_nothing_confirms_gets_half_of_the_weight(tmp_path, monkeypatch):
-    nodes, edges = shifted_parts(900)
-    nodes.domain, nodes.domains = None, ()
-    monkeypatch.setattr(Gates, "rule", ShortcutRule(far_apart=100))
-    run = inl_scale.auto(write_store(tmp_path / "store", nodes, edges[:1]), tmp_path / "run", quiet=True)
-    assert {line["name"]: line["weight"] for line in run.candidates}["inl-plus"] == 0.5
-    assert "nothing to confirm it" in run.leaderboard

@@ -33,7 +33,12 @@ def accounts(count, seed, split=None, labelled=False):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return inl_scale.train(
-        accounts(1500, 0, split=True), tmp_path_factory.mktemp("check"), method="erm", epochs=8, quiet=True
+        accounts(1500, 0, split=True),
+        tmp_path_factory.mktemp("check"),
+        method="erm",
+        backbone="gcn",
+        epochs=8,
+        quiet=True,
     ).path
 
 
@@ -71,10 +76,23 @@ def test_a_fault_is_named_first_by_check_and_by_predict(cli, run, tmp_path, name
     assert name == "city" or f"'{name}'" in cli("predict", run, tmp_path / "data", "--out", tmp_path / "p.csv").ok().err
 
 
-def test_a_model_that_reads_labels_notices_that_they_are_out_of_reach(tmp_path):
-    run = inl_scale.train(accounts(600, 0, split=True), tmp_path / "run", method="linear", neighbour_labels=True).path
-    result = inl_scale.check(run, accounts(500, 1), tmp_path / "out")
+@pytest.mark.parametrize("settings", [{}, {"method": "linear", "neighbour_labels": True}])
+def test_a_model_that_needs_labels_notices_that_they_are_out_of_reach(tmp_path, settings):
+    earlier, later = (
+        (nodes.drop(columns=["amount", "age"]), edges)
+        for nodes, edges in (accounts(900, 0, split=True), accounts(500, 1))
+    )
+    run = inl_scale.train(earlier, tmp_path / "run", quiet=True, **settings).path
+    result = inl_scale.check(run, later, tmp_path / "out")
     assert result["verdict"] == "shifted" and "within reach of 0% of the nodes" in result["model"][1]["finding"]
+    assert result["expected_score"][0] < 0.55 < 0.9 < result["valid"]
+
+
+def test_the_default_network_finds_data_like_trainings_familiar(tmp_path):
+    run = inl_scale.train(accounts(1500, 0, split=True), tmp_path / "run", epochs=8, quiet=True).path
+    nodes, edges = accounts(1500, 1, split=True)
+    tables = nodes.assign(split=nodes.split.replace("valid", "test")), edges
+    assert inl_scale.check(run, tables, tmp_path / "out")["verdict"] == "familiar"
 
 
 def test_a_run_of_format_1_says_how_to_get_a_profile(cli, tmp_path):

@@ -14,7 +14,20 @@ from tests.interruptions import interrupt, stop_at
 
 @pytest.fixture
 def compare(cli, toy, tmp_path):
-    flags = ("--methods", "vrex,inl", "--seeds", 2, "--trials", 3, "--epochs", 3, "--cluster-steps", 1)
+    flags = (
+        "--methods",
+        "vrex,inl",
+        "--seeds",
+        2,
+        "--trials",
+        3,
+        "--epochs",
+        3,
+        "--cluster-steps",
+        1,
+        "--backbone",
+        "gcn",
+    )
     return lambda *more, out="study": cli("compare", toy.path, "--out", tmp_path / out, *flags, *more)
 
 
@@ -110,7 +123,7 @@ def test_a_runs_config_does_not_give_every_method_its_penalty_of_0(cli, compare,
 
 def test_trials_of_inl_plus_are_picked_by_its_reweighted_validation(tmp_path):
     store = shifted_store(tmp_path / "store", 900)
-    summary = inl_scale.compare(store, tmp_path / "study", trials=4, seeds=1, epochs=3, quiet=True)
+    summary = inl_scale.compare(store, tmp_path / "study", methods="inl-plus", trials=4, seeds=1, epochs=3, quiet=True)
     results = [read(tmp_path / "study" / "runs" / "inl-plus" / f"trial-{n}", "result.json") for n in range(4)]
     assert all(each["selection"]["reweighted"] for each in results)
     assert all(each["selection"]["score"] != each["scores"]["valid"] for each in results)

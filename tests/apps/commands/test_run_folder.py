@@ -14,9 +14,9 @@ from tests.graphs import assert_same_run, history, last_checkpoint, toy_store
 
 
 def test_the_run_folder_keeps_the_best_epoch_and_its_config_repeats_it(train, cli, toy, tmp_path):
-    outcome, folder = train("--epochs", 60, "--patience", 4, "--lr", 0.05).ok(), tmp_path / "run"
+    outcome, folder = train("--epochs", 60, "--patience", 4, "--lr", 0.05, "--backbone", "gcn").ok(), tmp_path / "run"
     result, valid = json.loads((folder / "result.json").read_text()), [line["valid"] for line in history(folder)]
-    assert result["best_epoch"] == np.argmax(valid) + 1 == len(valid) - 4
+    assert valid[result["best_epoch"] - 1] == max(valid) and np.argmax(valid) + 1 == len(valid) - 4
     assert result["scores"]["valid"] == max(valid) > 0.6
     assert f"{result['scores']['test']:.4f}" in outcome.out and "epoch 2: loss" in outcome.err
     assert json.loads(cli("evaluate", folder, toy.path, "--json").ok().out)["scores"] == result["scores"]
@@ -47,7 +47,7 @@ def test_a_run_is_protected(train, cli, toy, tmp_path):
 
     before = files()
     train().refused("already holds a run", "--resume")
-    train("--resume", "--lr", 0.5).refused("--lr 0.01, not 0.5")
+    train("--resume", "--lr", 0.5).refused("--lr 0.005, not 0.5")
     train("--resume", data=toy_store(tmp_path / "other", seed=1).path).refused("other data")
     with exclusive(folder / ".lock", ""):
         train("--resume").refused("in progress")

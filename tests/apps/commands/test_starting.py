@@ -60,7 +60,7 @@ def test_only_a_new_class_in_training_changes_the_pace_and_given_settings_win(tm
         return config["patience"], config["average_steps"]
 
     assert pace("second", "first", "test") == (3, 20)
-    assert pace("third", "second", "train") == (20, 0)
+    assert pace("third", "second", "train") == (15, 10)
     assert pace("given", "first", "test", patience=7, average_steps=0) == (7, 0)
 
 
@@ -94,5 +94,5 @@ def test_what_cannot_go_on_is_refused(cli, toy, tmp_path):
         cli("train", toy.path, "--out", tmp_path / method, "--method", method, "--epochs", 1).ok()
     train = ("train", toy.path, "--out", tmp_path / "run", "--start-from")
     cli(*train, tmp_path / "linear").refused("single network")
-    cli(*train, tmp_path / "erm", "--hidden", 64).refused("--hidden 32")
+    cli(*train, tmp_path / "erm", "--hidden", 32).refused("--hidden 64")
     cli(*train, tmp_path / "nowhere").refused("no model at")

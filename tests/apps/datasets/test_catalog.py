@@ -1,5 +1,6 @@
 """Named data sets, generators and downloads, and the real graphs where they are at hand."""
 
+import errno
 import gzip
 import http.server
 import json
@@ -8,7 +9,9 @@ import re
 import shutil
 import sys
 import threading
+import zipfile
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +22,8 @@ import scipy.sparse as sp
 
 import inl_scale
 from harness.processes import ROOT, run
+from inl_scale.apps.datasets.catalog import Origin
+from inl_scale.apps.datasets.download import Files
 from inl_scale.apps.datasets.shift import most_alike
 from inl_scale.config.run import Config, load_config
 from inl_scale.graph.schema import fit_schema
@@ -268,6 +273,17 @@ def test_downloads(ogb, cli, tmp_path, monkeypatch):
         finally:
             server.shutdown()
     assert server.served == ["/arxiv.zip"] * 2 and counts(tmp_path / "store") == (160, 320, 128, 40)
+
+
+def test_a_full_disk_keeps_a_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("INL_SCALE_CACHE", str(tmp_path))
+    files = Files("set", "http://127.0.0.1:9", Origin())
+    files.cache.mkdir(parents=True)
+    zipfile.ZipFile(files.cache / "all.zip", "w").close()
+    monkeypatch.setattr(zipfile.ZipFile, "extractall", mock.Mock(side_effect=OSError(errno.ENOSPC, "full")))
+    with pytest.raises(OSError, match="full"):
+        files.unpacked("all.zip")
+    assert (files.cache / "all.zip").exists()
 
 
 def test_planetoid_pickles_run_no_code(cli, tmp_path):

@@ -59,7 +59,7 @@ def test_goods_environments_and_further_masks_are_read():
 
 def test_a_model_keeps_its_conventions_for_edges(tmp_path, cli):
     store, (nodes, edges) = toy_store(tmp_path / "store", directed=True), toy_parts()
-    run = inl_scale.train(store, tmp_path / "run", method="erm", epochs=2, quiet=True).path
+    run = inl_scale.train(store, tmp_path / "run", method="erm", neighbour_labels=False, epochs=2, quiet=True).path
     ends = torch.tensor(np.stack([edges.source, edges.target]))
     data = Data(torch.tensor(nodes.x).float(), ends, edge_weight=torch.rand(ends.shape[1]))
     from_store, from_data = (read_table(inl_scale.predict(run, each, tmp_path / "p.parquet")) for each in (store, data))

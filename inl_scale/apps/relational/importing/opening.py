@@ -36,7 +36,7 @@ def opened_linked(data: Any, reading: Reading | None, asked: dict[str, Any]) -> 
         yield cached_import(file, paths, reading, asked, partial(write, file))
         return
     # Nothing tells when a table on a server or in memory has changed, so it is never cached.
-    with tempfile.TemporaryDirectory(prefix="inl-scale-") as folder:
+    with tempfile.TemporaryDirectory(prefix="inl-scale-", ignore_cleanup_errors=True) as folder:
         with nullcontext(file) if file else described_in_a_file(data) as written:
             store = write(written, Path(folder) / "store")
         store.name = str(data) if file else "the data"

@@ -123,7 +123,7 @@ def _from_duckdb(part: FileDescription, out: Path) -> None:
 
 
 def _postgresql_connection(address: str) -> Any:
-    """libpq may quote any piece of an address that it misreads, so only a known cause is passed on."""
+    """Libpq may quote any piece of an address that it misreads, so only a known cause is passed on."""
     driver = _driver("adbc_driver_postgresql.dbapi", "postgresql")
     try:
         return driver.connect(address)

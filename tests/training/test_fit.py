@@ -2,12 +2,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.graphs import NETWORK_METHODS, assert_same_run, history, last_checkpoint, shifted_store
+from tests.graphs import NETWORK_METHODS, assert_same_run, history, last_checkpoint
 from tests.interruptions import interrupt, stop_at
 
 
 def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_model(train, cli, toy, tmp_path, monkeypatch):
-    stop_at(monkeypatch, 5, lambda trainer: trainer.model.head_hidden.weight.data.fill_(torch.nan))
+    stop_at(monkeypatch, 5, lambda trainer: next(trainer.model.parameters()).data.fill_(torch.nan))
     outcome = train("--epochs", 9)
     assert outcome.status == 1 and "stopped being finite in epoch 3" in outcome.err and "--lr" in outcome.err
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "run" / "model.safetensors").values())
@@ -27,12 +27,3 @@ def test_ctrl_c_in_mid_epoch_then_resume(train, tmp_path, monkeypatch, method):
     train(*flags, "--resume").ok()
     assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
     assert [line["loss"] for line in history(tmp_path / "run")] == [line["loss"] for line in history(tmp_path / "calm")]
-
-
-def test_all_strengths_of_inl_plus_resume_and_can_be_given_more_epochs(train, tmp_path):
-    store, flags = shifted_store(tmp_path / "store", 900).path, ("--method", "inl-plus", "--batch-size", 300)
-    train(*flags, "--epochs", 4, data=store, out="calm").ok()
-    train(*flags, "--epochs", 2, data=store).ok()
-    train(*flags, "--epochs", 4, "--resume", data=store).ok()
-    assert len(history(tmp_path / "run")[-1]["valid_by_strength"]) == 3
-    assert_same_run(tmp_path / "run", tmp_path / "calm", tolerance=0)
