@@ -1,8 +1,9 @@
 """The test, with no labels, of whether a shortcut still holds in the data to be predicted.
 
 The robust model ignores the shortcut, so its logits stand in for the labels. On validation their means differ among
-the environments, because the classes do. The test measures the share of that difference that is left in new data:
-1 where the shortcut lasts, 0 where it has vanished, and less where it has reversed.
+the environments, because the classes do. The test measures the share of that difference that is left in new data,
+without the effect that an environment has on nodes of the same class. The share is 1 where the shortcut lasts, 0 where
+it has vanished, and less where it has reversed.
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ FEWEST_IN_A_GROUP = 5
 MOST_GROUPS = 64
 MOST_DIRECTIONS = 8
 PERMUTATIONS = 200
+RESAMPLES = 40
 BROKEN = 0.5  # the share must be under this
-ERRORS = 2  # by so many standard errors
+ERRORS = 2  # and under 1 by so many standard errors
 
 
 @dataclass
@@ -32,7 +34,7 @@ class ShareLeft:
 
     @property
     def is_broken(self) -> bool:
-        return self.share + ERRORS * self.error < BROKEN
+        return self.share < BROKEN and self.share + ERRORS * self.error < 1
 
 
 def logits_of(task: Task, predictions: np.ndarray) -> np.ndarray:
@@ -51,18 +53,31 @@ def _between_groups(centred: np.ndarray, group: np.ndarray, sizes: np.ndarray) -
     return float(sizes @ np.square(_group_means(centred, group, len(sizes))).sum(axis=1))
 
 
+def _effects(values: np.ndarray, group: np.ndarray, labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+    """Return [2, environments, few]: the weighted mean of `values`, and the part of it that the classes account for."""
+    design = np.hstack([np.eye(count)[group], labels])
+    weighted = design * weights[:, None]
+    gram = weighted.T @ design
+    sums = weighted.T @ values
+    of_classes = (np.linalg.pinv(gram, 1e-10, hermitian=True) @ sums)[count:]
+    sizes = gram.diagonal()[:count, None].clip(min=1e-9)
+    return np.stack([sums[:count], gram[:count, count:] @ of_classes]) / sizes
+
+
 class Contrasts(BaseModel):
     """The robust model's mean logits in each environment on validation, along the directions in which they differ."""
 
     names: list[str]
     sizes: list[int]
     directions: list[list[float]]  # [outputs, few]
-    means: list[list[float]]  # [environments, few]
-    covariances: list[list[list[float]]]  # of those means
+    effects: list[list[list[list[float]]]]  # as `_effects` gives them: of validation, and then of bootstrap resamples
 
     @classmethod
-    def fit(cls, logits: np.ndarray, environments: np.ndarray) -> Contrasts | None:
-        """Return None unless they differ clearly. The share left would otherwise be noise over noise."""
+    def fit(cls, logits: np.ndarray, environments: np.ndarray, labels: np.ndarray) -> Contrasts | None:
+        """Return None unless they differ clearly. The share left would otherwise be noise over noise.
+
+        `labels` has the nodes' classes as indicator columns.
+        """
         names, sizes = np.unique(environments[environments != ""], return_counts=True)
         largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
         names = names[largest][sizes[largest] >= FEWEST_IN_A_GROUP]
@@ -78,35 +93,35 @@ class Contrasts(BaseModel):
             return None
         weighted = _group_means(centred, group, len(names)) * np.sqrt(sizes)[:, None]
         directions = np.linalg.svd(weighted, full_matrices=False)[2][: min(MOST_DIRECTIONS, len(names) - 1)].T
-        values = centred @ directions
-        covariances = [np.atleast_2d(np.cov(values[group == index].T)) / size for index, size in enumerate(sizes)]
+        resamples = [np.ones(len(group)), *random.exponential(size=(RESAMPLES, len(group)))]
+        effects = [_effects(centred @ directions, group, labels[rows], len(names), each) for each in resamples]
         return cls(
             names=names.tolist(),
             sizes=sizes.tolist(),
             directions=directions.tolist(),
-            means=_group_means(values, group, len(names)).tolist(),
-            covariances=np.array(covariances).tolist(),
+            effects=np.round(effects, 6).tolist(),
         )
 
     def share_left(self, logits: np.ndarray, environments: np.ndarray) -> ShareLeft | None:
-        """Regress the new nodes' contrasts on validation's. Return None if too few are in known environments."""
+        """Regress the change in the contrasts on those of the classes. Return None if there is too little to go by."""
         members = [np.flatnonzero(environments == name) for name in self.names]
         present = [index for index, rows in enumerate(members) if len(rows) >= FEWEST_IN_A_GROUP]
         if len(present) < 2 or sum(len(members[index]) for index in present) < FEWEST_NODES:
             return None
         values = [logits[members[index]] @ np.array(self.directions) for index in present]
         weights = np.array([1 / (1 / self.sizes[index] + 1 / len(members[index])) for index in present])
-        before, after = (
-            means - np.average(means, axis=0, weights=weights)
-            for means in (np.array(self.means)[present], np.stack([own.mean(axis=0) for own in values]))
-        )
-        noise = np.array(self.covariances)[present]
-        # Validation's own noise inflates its contrasts, which would make every shortcut seem to have weakened.
-        length = weights @ (np.square(before).sum(axis=1) - np.trace(noise, axis1=1, axis2=2))
-        if length <= 0:
+
+        def centred(means: np.ndarray) -> np.ndarray:
+            return means - np.average(means, axis=-2, weights=weights, keepdims=True)
+
+        before, of_classes = centred(np.array(self.effects)[:, :, present]).swapaxes(0, 1)
+        after = centred(np.stack([own.mean(axis=0) for own in values]))
+        losses = (of_classes * (before - after)).sum(axis=2) @ weights
+        lengths = np.square(of_classes).sum(axis=2) @ weights
+        # Validation's own noise inflates both, by as much as the resamples' noise does again.
+        loss, length = (2 * each[0] - each[1:].mean() for each in (losses, lengths))
+        if length <= lengths[1:].std():
             return None
-        share = weights @ (before * after).sum(axis=1) / length
-        of_new_nodes = [np.var(own @ contrast) / len(own) for own, contrast in zip(values, before)]
-        slopes = after - 2 * share * before
-        of_validation = np.einsum("ki,kij,kj->k", slopes, noise, slopes)
-        return ShareLeft(float(share), float(np.sqrt(weights**2 @ (of_new_nodes + of_validation)) / length))
+        of_validation = np.var(losses[1:] - loss / length * lengths[1:])
+        of_new_nodes = weights**2 @ [np.var(own @ contrast) / len(own) for own, contrast in zip(values, of_classes[0])]
+        return ShareLeft(float(1 - loss / length), float(np.sqrt(of_validation + of_new_nodes) / length))

@@ -49,6 +49,12 @@ def environments_of(
     return np.array([*store.manifest.domains, ""])[store.domains[nodes]]
 
 
+def logits_without_labels(evaluator: Any, robust: Predictor, split: str | None, nodes: np.ndarray) -> np.ndarray:
+    """Hide the known labels, since validation has more of them nearby than new data, which would look like a shift."""
+    predictions = replace(evaluator, hides_labels=True).rows(robust, split, nodes)[0]
+    return logits_of(robust.schema.task, predictions.double().cpu().numpy())
+
+
 @dataclass
 class ModelPair:
     """An ordinary model, which may use a shortcut, and a robust one, which does not.
@@ -91,9 +97,8 @@ class ModelPair:
 
     def share_left(self, evaluator: Any, group: str, nodes: np.ndarray) -> ShareLeft | None:
         split = None if group == UNLABELLED else group
-        predictions = evaluator.rows(self.robust, split, nodes)[0].double().cpu().numpy()
         environments = environments_of(evaluator, self.robust, self.assignment, split, nodes)
-        return self.contrasts.share_left(logits_of(self.robust.schema.task, predictions), environments)
+        return self.contrasts.share_left(logits_without_labels(evaluator, self.robust, split, nodes), environments)
 
     def choose(self, evaluator: Any) -> dict[str, dict[str, Any]]:
         """Test a fixed sample of each group of the evaluator's store. Return each one's model and share left."""
@@ -166,7 +171,7 @@ def describe_choices(choices: dict[str, dict[str, Any]]) -> str:
     """Say in one line which model each group gets, and why."""
     clauses = []
     for group, choice in choices.items():
-        why = "too few of its nodes are in known environments to tell whether the shortcut holds"
+        why = "there is too little evidence to tell whether the shortcut holds"
         if choice["share_left"] is not None:
             state = "the shortcut has broken" if choice["model"] == ROBUST else "the shortcut has not clearly broken"
             why = f"{state} ({choice['share_left']:.0%} ± {choice['error']:.0%} of it is left)"

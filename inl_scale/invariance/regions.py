@@ -76,5 +76,5 @@ class ClassEffects:
         # The sum of squares that training's effects would explain there.
         expected = (self.coefficients * (centred.T @ centred @ self.coefficients)).sum(axis=0).clip(min=0)
         found = (self.coefficients * (x.T @ centred).T).sum(axis=0)
-        error = np.sqrt(self.noise * expected * (1 + len(y) / self.count))
+        error = np.sqrt(np.where(expected > 0, self.noise, 0) * expected * (1 + len(y) / self.count))
         return found + ERRORS * error < MOST_LEFT * expected

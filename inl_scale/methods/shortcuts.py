@@ -118,7 +118,7 @@ def propose(context: Context, valid: HeldOut | None, is_strict: bool) -> Proposa
     if latent and (is_strict and not latent.is_beyond_doubt):
         latent = None
     # The user's own groups are the better account of a bias, unless the edges follow the latent ones too.
-    if latent and (latent.edges or not priors):
+    if latent and (not priors or (latent.edges and latent.is_beyond_doubt)):
         _add_latent(proposal, latent, context, valid)
     elif priors:
         _add_label_priors(proposal, priors[1], valid)

@@ -76,7 +76,7 @@ def accumulate(
 
 @vectorised
 def row_products(row: np.ndarray, col: np.ndarray, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """Out = a[row] . b[col]"""
+    """Set out = a[row] . b[col]."""
     width = a.shape[1]
     last = len(row) - 1
     zero = out.dtype.type(0)

@@ -64,7 +64,7 @@ def tiled(row: np.ndarray, col: np.ndarray, sources: int, width: int) -> Tiles:
 def _multiply(
     out: np.ndarray, add: bool, a: np.ndarray, strides: tuple[int, int], b: np.ndarray, shape: tuple[int, int, int]
 ) -> None:
-    """Out = a @ b, or += if `add`. Two rows go at once, to share the loads of b; an odd last row is its own pair."""
+    """Set out = a @ b, or add it if `add`. Two rows go at once, to share the loads of b."""
     rows, inner, width = shape
     for j in range(0, width, STRIP):
         for one in range(0, rows, 2):

@@ -10,11 +10,19 @@ import torch
 from inl_scale.config.tasks import merit
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.stored_features import some_of
+from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
-from inl_scale.inference.evidence import ERRORS, Contrasts, logits_of
+from inl_scale.inference.evidence import ERRORS, Contrasts
 from inl_scale.inference.finishing import Validated, attach, calibrate
-from inl_scale.inference.pair import ORDINARY, ROBUST, ModelPair, describe_choices, environments_of, with_choices
+from inl_scale.inference.pair import (
+    ORDINARY,
+    ROBUST,
+    ModelPair,
+    describe_choices,
+    environments_of,
+    logits_without_labels,
+    with_choices,
+)
 from inl_scale.inference.saved import SavedModel
 from inl_scale.invariance.detector import LinearAssignment
 from inl_scale.methods.shortcuts import Proposal, describe_findings
@@ -26,14 +34,14 @@ MOST_CONTRASTED = 20_000  # validation nodes
 
 
 def contrasts_of(
-    evaluator: Evaluator, robust: Predictor, assignment: LinearAssignment | None, nodes: np.ndarray, raw: np.ndarray
+    evaluator: Evaluator, robust: Predictor, assignment: LinearAssignment | None, nodes: np.ndarray
 ) -> Contrasts | None:
-    """Measure the difference among the environments on validation, from the calibrated model's `raw` predictions."""
-    rows = some_of(len(nodes), MOST_CONTRASTED)
-    task = robust.schema.task
-    predictions = task.recalibrate(torch.from_numpy(raw[rows]).double()).numpy()
-    environments = environments_of(evaluator, robust, assignment, VALID, nodes[rows])
-    return evaluator.group.share_object(Contrasts.fit(logits_of(task, predictions), environments))
+    """Measure the difference among the environments on the validation `nodes`."""
+    nodes = at_most(nodes, MOST_CONTRASTED)
+    logits = logits_without_labels(evaluator, robust, VALID, nodes)
+    environments = environments_of(evaluator, robust, assignment, VALID, nodes)
+    labels = robust.schema.task.indicators(robust.schema.targets(evaluator.store, nodes))
+    return evaluator.group.share_object(Contrasts.fit(logits, environments, labels))
 
 
 class Conclusion:
@@ -69,7 +77,7 @@ class Conclusion:
         # A lead within validation's noise could hide a loss of several points where the shortcut lasts.
         if lead > ERRORS * self._noise_of_the_lead(robust.schema):
             return [ROBUST], None
-        contrasts = contrasts_of(self.evaluator, robust, proposal.assignment, self.nodes, self.raw[ROBUST])
+        contrasts = contrasts_of(self.evaluator, robust, proposal.assignment, self.nodes)
         if contrasts:
             return [ORDINARY, ROBUST], contrasts
         return [ROBUST if lead >= 0 else ORDINARY], None

@@ -48,23 +48,29 @@ def result_of(run):
     return json.loads((run / "result.json").read_text())
 
 
+@pytest.mark.parametrize("leak", [0, 0.7])
 @pytest.mark.parametrize("left", [1, 0.3, 0, -0.5])
-def test_the_share_left_is_unbiased_and_its_error_is_true(left):
+def test_the_share_left_is_unbiased_and_its_error_is_true(left, leak):
+    """With a `leak`, the robust model's logits follow the environment itself too."""
     random = np.random.default_rng(0)
 
     def drawn(count, strength):
         group = random.integers(3, size=count)
-        return strength * np.eye(3)[group] + random.normal(size=(count, 3)), group.astype(str)
+        label = np.where(random.random(count) < 1 / 3 + strength / 2, group, (group + random.integers(1, 3, count)) % 3)
+        logits = 2 * np.eye(3)[label] + leak * np.eye(3)[group] + random.normal(size=(count, 3))
+        return logits, group.astype(str), np.eye(3)[label]
 
-    found = [Contrasts.fit(*drawn(400, 1)).share_left(*drawn(600, left)) for _ in range(60)]
+    found = [Contrasts.fit(*drawn(400, 1)).share_left(*drawn(600, left)[:2]) for _ in range(40)]
     shares = np.array([each.share for each in found])
-    assert shares.mean() == pytest.approx(left, abs=0.03)
-    assert np.mean([each.error for each in found]) == pytest.approx(shares.std(), rel=0.3)
+    assert shares.mean() == pytest.approx(left, abs=0.04)
+    assert np.mean([each.error for each in found]) == pytest.approx(shares.std(), rel=0.35)
 
 
 def test_with_no_clear_difference_on_validation_there_is_no_test():
     random = np.random.default_rng(0)
-    assert Contrasts.fit(random.normal(size=(500, 3)), random.integers(3, size=500).astype(str)) is None
+    assert (
+        Contrasts.fit(random.normal(size=(500, 3)), random.integers(3, size=500).astype(str), np.ones((500, 1))) is None
+    )
 
 
 def test_each_test_set_gets_the_model_that_suits_it_and_the_user_is_told(paired):

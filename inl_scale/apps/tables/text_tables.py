@@ -107,7 +107,7 @@ def _holds_a_backslash(cells: pa.Array) -> bool:
 
 
 def _refuse_escaped_quotes(file: Path, layout: TextLayout) -> None:
-    """By default Spark writes a quote inside a quoted cell as \\", and not as "". Such a cell would be misread."""
+    """By default Spark puts a backslash before a quote in a cell, and does not double it. That would be misread."""
     mark = re.escape(layout.delimiter.encode())
     escaped = re.compile(rb'(?:^|%b)"(?:[^"\n]|"")*?\\"[^"\r\n%b]' % (mark, mark), re.MULTILINE)
     with pa.input_stream(file) as stream:
