@@ -20,22 +20,24 @@ def fit(data, model, epochs=40):
 
     for _ in range(epochs):
         environments.refresh(loader, model.train())  # batches now carry `env`
-        for batch in loader:
+        for step, batch in enumerate(loader):
             n = batch.batch_size
             env = batch.env[:n]
             logits = model(batch.x, batch.edge_index)[:n] + corrections.offset(env)
             losses = cross_entropy(logits, batch.y[:n], reduction="none")
-            penalty = inl_scale.gradient_variance(losses, env, model.parameters())
+            loss = inl_scale.mean_risk(losses, env) + corrections.price()
+            if step % 8 == 0:  # the penalty needs second derivatives, which cost several steps
+                loss += 0.8 * inl_scale.gradient_variance(losses, env, model.parameters())
             optimizer.zero_grad()
-            (inl_scale.mean_risk(losses, env) + 0.1 * penalty + corrections.price()).backward()
+            loss.backward()
             optimizer.step()
 
-        is_right = model.eval()(data.x, data.edge_index).argmax(dim=1) == data.y
+        is_right = inl_scale.infer(model, data, data.val_mask).argmax(dim=1) == data.y[data.val_mask]
         weight = corrections.validation_weight(data.x[data.val_mask], data.y[data.val_mask])
-        if (score := weight[is_right[data.val_mask]].sum()) >= best[0]:
+        if (score := weight[is_right].sum()) >= best[0]:
             best = score, copy.deepcopy(model.state_dict())
     model.load_state_dict(best[1])
-    return model
+    return model.eval()
 
 
 if __name__ == "__main__":
@@ -43,5 +45,6 @@ if __name__ == "__main__":
     data = FakeDataset(avg_num_nodes=2000, num_channels=16, num_classes=4, task="node")[0]
     draw = torch.rand(data.num_nodes)
     data.train_mask, data.val_mask = draw < 0.6, draw > 0.8
-    is_right = fit(data, GraphSAGE(16, 64, 2, 4), epochs=8)(data.x, data.edge_index).argmax(dim=1) == data.y
+    model = fit(data, GraphSAGE(16, 64, 2, 4), epochs=8)
+    is_right = inl_scale.infer(model, data).argmax(dim=1) == data.y
     print(f"held-out accuracy {is_right[~data.train_mask & ~data.val_mask].float().mean():.3f}")

@@ -42,7 +42,10 @@ def train(config):
             (risk + 0.1 * penalty + corrections.price()).backward()
             optimizer.step()
             risks.append(risk.item())
-    return risks
+    predicted = inl_scale.infer(model, config["store"], "valid").argmax(dim=1).cpu()
+    valid = inl_scale.NeighborLoader(config["store"], [0], "valid", batch_size=4096)
+    labels = torch.cat([batch.y for batch in valid])
+    return risks, (predicted == labels).float().mean().item()
 
 
 if __name__ == "__main__":
@@ -53,5 +56,5 @@ if __name__ == "__main__":
         scaling_config=ScalingConfig(num_workers=2, use_gpu=torch.cuda.device_count() > 1),
         run_config=RunConfig(storage_path=out),
     )
-    risks = trainer.fit().return_value
-    print(f"the risk went from {risks[0]:.3f} to {risks[-1]:.3f}")
+    risks, accuracy = trainer.fit().return_value
+    print(f"the risk went from {risks[0]:.3f} to {risks[-1]:.3f}, and validation accuracy is {accuracy:.3f}")

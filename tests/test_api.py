@@ -74,6 +74,6 @@ def test_a_stored_model_that_standardised_each_domain_still_does(data, tmp_path)
 def test_the_public_names():
     assert all(getattr(inl_scale, name) for name in inl_scale.__all__)
     verbs = "auto benchmark check compare evaluate explain generate import_graph info load_model predict train"
-    library = "Corrections Masked ModularityEnvironments NeighborLoader gradient_variance mean_risk"
+    library = "Corrections Masked ModularityEnvironments NeighborLoader gradient_variance infer mean_risk"
     others = "Backbone EnvironmentSource InputError Method Objective TrainingError register"
     assert sorted(inl_scale.__all__) == sorted(f"{verbs} {library} {others}".split())

@@ -49,7 +49,8 @@ def test_the_model_predicts_as_it_did_and_the_checkpoint_resumes(run, tmp_path):
     expected = json.loads((run / "next-epoch.json").read_text())
     if expected.get("strength", "none") != "none":  # the recorded loss is that of a candidate that is not resumed
         assert history(copy)[2]["valid"] == pytest.approx(expected["valid"], abs=0.05)
-        assert SavedModel.load(copy).model.architecture.is_robust
+        was_ahead = history(run)[-1]["strength"]
+        assert SavedModel.load(copy).model.architecture.is_robust == (was_ahead != "none")
         return
     # Earlier formats go on with today's sampling and schedule of the penalty.
     tolerance = {"abs": 1e-4} if run.parent.name >= "format-5" else {"rel": 0.1}

@@ -55,7 +55,7 @@ def _held_as(rows: Tensor, narrow: bool) -> torch.dtype:
 
 
 def _write(table: Tensor, places: Tensor, rows: Tensor) -> None:
-    if table.is_cpu and table.dtype != torch.bfloat16:  # NumPy moves rows several times faster
+    if table.device.type == "cpu" and table.dtype != torch.bfloat16:  # NumPy moves rows several times faster
         table.numpy()[places.numpy()] = rows.numpy(force=True)
     else:
         table.index_copy_(0, places, rows)

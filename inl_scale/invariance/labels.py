@@ -11,7 +11,7 @@ from torch import Tensor
 
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import peers_in
-from inl_scale.tasks.task import MOST_INDICATORS, commonest
+from inl_scale.tasks.indicators import MOST_INDICATORS, commonest
 from inl_scale.utils.errors import InputError
 
 CANDIDATES = 32  # for a classmate, in a task with many labels

@@ -56,6 +56,7 @@ class Proposal:
     def mask_edges(self, edges: FixedEdges) -> None:
         reader = np.hstack(edges.readers)
         self.masks |= {"edge_mask": "similarity", "similarity_widths": tuple(each.shape[1] for each in edges.readers)}
+        self.masks["weighted_means"] = True
         self.buffers["edge_mask.network.reader"] = reader
         self.buffers["edge_mask.network.center"] = edges.center @ reader
         self.buffers["edge_mask.log_odds"] = edges.log_odds

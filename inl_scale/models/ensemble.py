@@ -24,7 +24,7 @@ from inl_scale.models.query import Query
 from inl_scale.models.trunk import Encoder, Smoothing, Trunk
 from inl_scale.ops.blocks import Blocks, NodeRows
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.sparse import dense, first, first_rows, sent
+from inl_scale.ops.sparse import dense, first, leading_rows, sent
 from inl_scale.tasks.task import Task
 
 PRIOR_FREE = ("linear", "smooth")  # the members whose reading of words is weak enough for the label prior to sway it
@@ -188,8 +188,8 @@ class Ensemble(Predictor):
 
     def forward(self, batch: Blocks) -> Tensor:
         assert batch.labels is not None
-        (alone,) = self.smoothing.start(first_rows(batch.x, batch.batch_size), self.fold)
-        logits = self._member_logits(self.embed(batch), alone, batch.labels)
+        (alone,) = self.smoothing.start(leading_rows(batch.x, batch.batch_size), self.fold)
+        logits = self._member_logits(self.embed(batch), first(alone, batch.batch_size), batch.labels)
         if not self.holds_masks:
             return logits
         # DDP waits for a gradient of every parameter, used or not.

@@ -302,7 +302,6 @@ class Smooth(OneHiddenLayer):
 MEMBERS: dict[str, Callable[[Sizes], Member]] = {
     "linear": Linear,
     "linear+labels": partial(Linear, reads_labels=True),
-    "linear+degrees": partial(Linear, counts=True),
     "curves": Curves,
     "curves+degrees": partial(Curves, counts=True),
     "curves+labels": partial(Curves, reads_labels=True),

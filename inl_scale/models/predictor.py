@@ -76,6 +76,7 @@ class Architecture(BaseModel):
     # For a network that is sampled in prediction too.
     fanout: tuple[int, ...] = ()
     latest: bool = False
+    weighted_means: bool = False  # a user's layers that average divide by the edge mask's sum, not by the degree
     is_robust: bool = False  # it was trained against a shortcut
     # Of the default network.
     members: tuple[str, ...] = ()
@@ -83,6 +84,10 @@ class Architecture(BaseModel):
     knots: int = 0
     reach: int = 0  # hops over which labels and hidden states spread
     categories: dict[str, int] = {}  # the number of values of each column that has target statistics
+
+
+# Those in which a run's robust model differs from its ordinary one.
+MASK_FIELDS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths", "weighted_means", "is_robust"}
 
 
 def shape_of(architecture: Architecture, schema: Schema) -> Shape:
@@ -150,19 +155,16 @@ class Predictor(nn.Module):
                 if fixed
                 else SoftFeatureMask(features, self.mask_gain)
             )
+        if self.user_module:
+            self.user_module.weighted_means = spec.weighted_means or spec.edge_mask == "signed"
         if spec.edge_mask == "similarity":
             self.edge_mask = SimilarityMask(features, spec.similarity_widths)
         elif spec.edge_mask == "signed":
-            self.edge_mask = self._signed_edge_mask()
+            self.edge_mask = SignedEdgeMask(features, spec.mask_hidden)
         elif spec.edge_mask:
             kind = {"soft": SoftEdgeMask, "top": TopEdgeMask}[spec.edge_mask]
             self.edge_mask = kind(self.schema, spec.mask_network, spec.mask_hidden)
             self.edge_mask.gain = self.mask_gain
-
-    def _signed_edge_mask(self) -> SignedEdgeMask:
-        if self.user_module:
-            self.user_module.weighted_means = True
-        return SignedEdgeMask(self.schema.width, self.architecture.mask_hidden)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return parameter_groups(self, self.edge_mask, lr)

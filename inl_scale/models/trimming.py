@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, update_wrapper
 from itertools import count, pairwise
 from typing import Any
 from unittest.mock import patch
@@ -48,7 +48,9 @@ def _convolutions_through(module: nn.Module, call: Callable[..., Any]) -> Iterat
     """Meanwhile, `call(layer, forward, ...)` takes the place of each convolution's `forward(...)`."""
     with ExitStack() as undo:
         for layer in _convolutions(module):
-            undo.enter_context(patch.object(layer, "forward", partial(call, layer, layer.forward)))
+            # It keeps the signature, by which callers tell whether a layer takes weights.
+            replacement = update_wrapper(partial(call, layer, layer.forward), layer.forward)
+            undo.enter_context(patch.object(layer, "forward", replacement))
         yield
 
 

@@ -266,9 +266,12 @@ def first(rows: Tensor, count: int) -> Tensor:
     return rows if rows.shape[0] == count else rows[:count]
 
 
-def first_rows(x: Rows, count: int) -> Rows:
+def leading_rows(x: Rows, count: int) -> Rows:
+    """Return the first `count` rows. Sparse rows on a GPU are all returned, since cutting them would wait for it."""
     if isinstance(x, Tensor):
         return first(x, count)
+    if x.values.device.type != "cpu":
+        return x
     kept = (x.pattern.row < count).nonzero().flatten()
     return SparseRows(Pattern(x.pattern.row[kept], x.pattern.col[kept], (count, x.pattern.shape[1])), x.values[kept])
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 from inl_scale.config.tasks import TaskSettings
 from inl_scale.tasks.binary_scores import RANKING_METRICS, BinaryLabels, label_groups, mean_ranking_score
 from inl_scale.tasks.calibration import log_of, temperature_scaling
-from inl_scale.tasks.task import MOST_INDICATORS, StoredLabels, Task, commonest, listing, refuse_positive
+from inl_scale.tasks.indicators import MOST_INDICATORS, commonest
+from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
 from inl_scale.tasks.truth import respelt
 from inl_scale.utils.errors import InputError
 

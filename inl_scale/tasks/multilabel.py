@@ -18,7 +18,8 @@ from inl_scale.tasks.binary_scores import (
     mean_ranking_score,
 )
 from inl_scale.tasks.calibration import log_of, platt_scaling
-from inl_scale.tasks.task import StoredLabels, Task, commonest, listing, refuse_positive
+from inl_scale.tasks.indicators import commonest
+from inl_scale.tasks.task import StoredLabels, Task, listing, refuse_positive
 from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from pydantic import BaseModel
 
+from inl_scale.tasks.indicators import MOST_INDICATORS
 from inl_scale.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from inl_scale.config.tasks import TaskSettings
-
-MOST_INDICATORS = 128
 
 
 @dataclass(frozen=True)
@@ -221,11 +220,6 @@ class Task(BaseModel):
             f"the labels of {labels.where} are {found}, and the model predicts {listing(self.classes)}: "
             "spell them as in training, or check --label"
         )
-
-
-def commonest(shares: np.ndarray) -> np.ndarray:
-    """The classes that `indicators` tells apart, in their own order. What reads those costs their number squared."""
-    return np.sort(np.argsort(-shares, kind="stable")[:MOST_INDICATORS])
 
 
 def listing(names: list[str], most: int = 6) -> str:

@@ -15,7 +15,7 @@ from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
 from inl_scale.invariance.detector import LinearAssignment
 from inl_scale.methods.shortcuts import Proposal
-from inl_scale.models.predictor import Architecture
+from inl_scale.models.predictor import MASK_FIELDS, Architecture
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import Position
 from inl_scale.training.validation import Best
@@ -26,13 +26,12 @@ from inl_scale.utils.tensor_file import misfit, pack, prefixed, section, unpack
 
 _BEST = "best_model_file."
 _PROPOSAL = "proposal."
-_NOT_IN_THE_SETTINGS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths", "is_robust"}
-_NOT_IN_THE_SETTINGS |= {"has_words", "knots", "reach", "categories"}
+MASK_FIELDS |= {"has_words", "knots", "reach", "categories"}
 
 
 def masks_of(architecture: Architecture) -> dict[str, Any]:
     """Return the fields of an architecture that the settings and the data do not give."""
-    return architecture.model_dump(include=_NOT_IN_THE_SETTINGS)
+    return architecture.model_dump(include=MASK_FIELDS)
 
 
 @dataclass

@@ -18,15 +18,13 @@ from inl_scale.methods.label_priors import priors_of, validation_weight, with_ev
 from inl_scale.methods.shortcuts import HeldOut, Proposal, propose
 from inl_scale.methods.table import shortcut_rule
 from inl_scale.models.model import Model
-from inl_scale.models.predictor import Predictor
+from inl_scale.models.predictor import MASK_FIELDS, Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.sparse import as_matrix
 from inl_scale.training.checkpoint import Snapshot
 from inl_scale.training.loop import Trainer
 from inl_scale.training.setup import Start, new_trainer, sibling
 from inl_scale.utils.tensor_file import section
-
-_MASKS = {"edge_mask", "feature_mask", "projected_directions", "similarity_widths", "is_robust"}
 
 
 @dataclass
@@ -48,7 +46,7 @@ def _held_out(store: Store, trainer: Trainer) -> HeldOut | None:
 
 
 def _going_on_from(earlier: Predictor | None, with_masks: bool) -> Start:
-    masks = earlier.architecture.model_dump(include=_MASKS) if earlier and with_masks else {}
+    masks = earlier.architecture.model_dump(include=MASK_FIELDS) if earlier and with_masks else {}
     return Start({name: value for name, value in masks.items() if value}, earlier=earlier)
 
 

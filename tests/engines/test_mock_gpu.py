@@ -10,7 +10,7 @@ import pytest
 import inl_scale
 from harness.processes import run
 from inl_scale.methods.table import METHODS
-from tests.graphs import history, shifted_store, toy_store
+from tests.graphs import shifted_store, toy_store
 from tests.shops import shop_tables, write_linked
 
 COMMON = {
@@ -24,8 +24,8 @@ COMMON = {
 }
 COMMON |= {"method": "inl"}
 CASES = {method: {"method": method} for method in METHODS} | {
-    "gates": {"method": "inl-plus", "data": "shifted"},
-    "gates, graph on the host": {"method": "inl-plus", "data": "shifted", "resident": False},
+    "two models": {"data": "shifted", "epochs": 4},
+    "the robust model, with the graph on the host": {"method": "inl-plus", "data": "shifted", "resident": False},
     "graph on the host": {"resident": False, "eval_fanout": [3, 2], "data": "sparse"},
     "all of the graph on the host": {"resident": False, "neighbour_labels": True, "backbone": "sage"},
     "layer sampling": {"sampling": "layer", "backbone": "sage", "eval_fanout": [3, 2]},
@@ -41,7 +41,7 @@ SORTS = ("eerm", "gat")  # an editor's graphs, and attention by head, are not th
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pretend")
+    folder = tmp_path_factory.mktemp("mock")
     toy_store(folder / "plain")
     toy_store(folder / "sparse", features=200, sparse=True, multilabel=True, weighted=True)
     toy_store(folder / "edges", edge_features=True)
@@ -60,8 +60,8 @@ def jobs(tmp_path_factory):
 def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_path):
     folder, settings, found = jobs
     assert [finding for finding in found[name] if finding[0] != "sort" or name not in SORTS] == []
-    if name == "gates":
-        assert len(history(folder / "run gates")[0]["valid_by_strength"]) == 3
+    if name == "two models":
+        assert len(json.loads((folder / "run two models" / "result.json").read_text())["shortcuts"]["valid"]) == 2
     if name != "eerm":  # its draws follow the order of the edges
         job = settings[name] | {"out": tmp_path}
         expected = inl_scale.predict(inl_scale.train(**job).path, job["data"], model=job.get("model")).columns[-1]
@@ -70,7 +70,7 @@ def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_pat
         )
 
 
-def test_the_pretence_notices_faults(jobs):
+def test_the_mock_notices_faults(jobs):
     assert {kind for kind, _ in jobs[2]["planted faults"]} == {"host wait", "invalid CSR", "mixed devices"}
 
 

@@ -129,7 +129,7 @@ def test_communities_of_the_real_graph_are_no_shortcut(tmp_path, real):
     shared[order] = uniform_filter1d(random.normal(size=shared.shape), 5, axis=0) * 5**0.5
     nodes.x = np.hstack([nodes.x, shared if real else random.permutation(shared)])
     proposal, _ = proposed(write_store(tmp_path / "store", nodes, edges), shortcuts="remove")
-    assert (proposal is None) == real
+    assert ("environments" in proposal.findings) != real
 
 
 @pytest.mark.parametrize("seed", [3, 5])

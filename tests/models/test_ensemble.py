@@ -19,6 +19,7 @@ from tests.graphs import history, toy_parts, toy_store, village_parts
 from tests.training.test_mathematics import Case, close
 
 ALL = {"backbone": "ensemble", "members": tuple(MEMBERS), "fanout": (-1, -1), "environment_source": "known"}
+ALL |= {"batch_size": 1024}
 
 
 def labels_nearby(case, a, folds):
@@ -145,7 +146,7 @@ def test_messages_are_weighted_by_their_kind_and_direction(tmp_path, directed):
     edges = pd.DataFrame({"source": source, "target": target, "kind": np.where(is_paid, "pays", "refunds")})
     tables = tables_of(label, edges, x=x)
     assert score_of(tables, tmp_path, directed=directed, transductive=True) > 0.85
-    assert inl_scale.info(tables)["edge_kinds"] == ["pays", "refunds"]
+    assert inl_scale.info(tables)["edge_kinds"] == ["kind=pays", "kind=refunds"]
 
 
 def test_thousands_of_categories_are_learned_with_no_leak(tmp_path):
@@ -155,7 +156,7 @@ def test_thousands_of_categories_are_learned_with_no_leak(tmp_path):
     results = {}
     for name, own in odds.items():
         tables = tables_of((random.random(15_000) < expit(own)) * 1, merchant=[f"m{each}" for each in merchant])
-        score_of((tables[0], tables[1][:100]), tmp_path / name, epochs=4, max_categories=50)
+        score_of((tables[0], tables[1][:100]), tmp_path / name, epochs=4)
         results[name] = json.loads((tmp_path / name / "result.json").read_text())
     assert results["signal"]["scores"]["test"] > 0.8
     assert history(tmp_path / "noise")[-1]["loss"] > 0.68  # a leak would let it fit the noise

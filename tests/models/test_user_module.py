@@ -61,7 +61,7 @@ def test_prediction_reads_as_far_as_the_model_does_in_any_memory(model, tmp_path
     torch.testing.assert_close(trained.predictor(trained._batch(data.x, data.edge_index, None, None)), expected)
     all_at_once = probabilities(trained.predict(data))
     torch.testing.assert_close(all_at_once, trained(data.x, data.edge_index).softmax(dim=1))
-    monkeypatch.setattr("inl_scale.models.whole_batches.MOST_CELLS", 32 * 60)
+    monkeypatch.setattr("inl_scale.models.whole_batches.MOST_CELLS", 4 * 60)
     torch.testing.assert_close(probabilities(trained.predict(data, eval_fanout=-1)), all_at_once)
     sampled = probabilities(trained.predict(data))
     torch.testing.assert_close(sampled, probabilities(trained.predict(data, eval_fanout=3)))

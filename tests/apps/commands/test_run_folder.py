@@ -58,11 +58,12 @@ def test_a_run_is_protected(train, cli, toy, tmp_path):
         (last_checkpoint(folder), lambda: train("--resume")),
         (folder / "model.safetensors", lambda: cli("evaluate", folder, toy.path)),
     ):
-        file.write_bytes(before[file][:-9])
-        command().refused(file.name, "truncated")
         file.write_bytes(before[file].replace(b'format\\": %d' % FORMAT, b'format\\": 7', 1))
         command().refused(file.name, "format 7", "upgrade")
-    last_checkpoint(folder).unlink()
+    file.write_bytes(before[file][:-9])
+    command().refused(file.name, "truncated")
+    newest = last_checkpoint(folder)
+    newest.write_bytes(before[newest][:-9])
     train("--resume", "--epochs", 3).ok()  # from the checkpoint before, which also brings back the model
     cli("evaluate", folder, toy.path).ok()
     assert len(history(folder)) == 3

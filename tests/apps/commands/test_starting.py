@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import inl_scale
+from inl_scale.inference.saved import SavedModel
 from tests.apps.commands.test_check import accounts
 from tests.graphs import assert_same_run, shifted_store
 from tests.interruptions import interrupt, stop_at
@@ -64,12 +66,13 @@ def test_only_a_new_class_in_training_changes_the_pace_and_given_settings_win(tm
     assert pace("given", "first", "test", patience=7, average_steps=0) == (7, 0)
 
 
-def test_a_gated_model_keeps_its_gates_and_the_run_resumes(tmp_path, monkeypatch):
+def test_a_robust_model_keeps_its_fixed_mask_and_the_run_resumes(tmp_path, monkeypatch):
     store = shifted_store(tmp_path / "store", 900)
     first = inl_scale.train(store, tmp_path / "first", epochs=8, quiet=True)
     settings = {"start_from": first.path, "epochs": 3, "quiet": True}
     calm = inl_scale.train(store, tmp_path / "calm", **settings)
-    assert calm.model.predictor.feature_mask.gate.equal(first.model.predictor.feature_mask.gate)
+    masks = [SavedModel.load(run.path).model.robust.feature_mask.gate for run in (first, calm)]
+    assert torch.equal(*masks)
     stop_at(monkeypatch, 3, interrupt)
     with pytest.raises(KeyboardInterrupt):
         inl_scale.train(store, tmp_path / "stopped", **settings)
