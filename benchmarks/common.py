@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 WORK = Path(os.environ.get("BENCHMARK_WORK") or ROOT / "benchmarks" / "work")
 DOCS = ROOT / "docs"
 PROTEINS = {"backbone": "sage", "hidden": 256, "batch_size": 1024, "fanout": (25, 10), "environments": 4}
+STANDARD = PROTEINS | {"layers": 3, "fanout": (15, 10, 5)}
 FOLDERS = {"twitch": "twitch", "facebook100": "facebook100", "webkb": "webkb", "photo": "amazon"}
 FOLDERS |= {"cora": "planetoid", "citeseer": "planetoid"}
 
@@ -41,7 +42,7 @@ def store_of(name, data=None, **options):
     return Store(path)
 
 
-def race(contestants, rounds, warm=True, clock=time.process_time):
+def alternate(contestants, rounds, warm=True, clock=time.process_time):
     """Median seconds of each function of a turn number. They take turns, so that noise hits all alike.
 
     With `warm`, each timed call follows an untimed one, as a step follows a step in training.
@@ -90,10 +91,12 @@ def markdown(rows):
 
 
 def publish(page, name, text, write=True):
-    """Print `text`, and put it between a page's markers <!-- name --> and <!-- /name -->, if it has them."""
+    """Print `text`, and with `write`, put it between a page's markers <!-- name --> and <!-- /name -->."""
     print(f"\n## {name}\n\n{text}", flush=True)
-    if write and f"<!-- {name} -->" in (DOCS / page).read_text():
-        before, rest = (DOCS / page).read_text().split(f"<!-- {name} -->")
-        write_whole(
-            DOCS / page, f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{rest.split(f'<!-- /{name} -->')[1]}"
-        )
+    if not write:
+        return
+    before, start, rest = (DOCS / page).read_text().partition(f"<!-- {name} -->")
+    _, end, after = rest.partition(f"<!-- /{name} -->")
+    if not end:
+        raise SystemExit(f"docs/{page} has no place for this table: add <!-- {name} --> and <!-- /{name} --> to it")
+    write_whole(DOCS / page, f"{before}{start}\n{text}\n{end}{after}")

@@ -1,4 +1,4 @@
-"""For a first GPU: checks CUDA's results against the CPU's, and times our step beside careful PyG's.
+"""For a first GPU: checks CUDA's results against the CPU's, and times our step beside tuned PyG's.
 
     python -m benchmarks.first_gpu
 
@@ -20,14 +20,15 @@ from torch_geometric.nn import GraphSAGE
 
 import inl_scale
 from benchmarks import steps
-from benchmarks.common import PROTEINS, markdown
+from benchmarks.common import PROTEINS, STANDARD, markdown
 from harness.trainers import never_waits, take_steps, trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 
 EXACT = {"dtype": "float64", "dropout": 0, "fanout": (4, 3), "batch_size": 64, "micro_batch": 20, "hidden": 8}
 EXACT |= {"method": "inl", "cluster_steps": 2, "penalty": 1.0, "penalty_every": 2}
-BACKBONES = ("gcn", "sage", "gat", "gcnii", "gpr", "residual", "edge-gated")
+BACKBONES = ("ensemble", "gcn", "sage", "gat", "gcnii", "gpr", "residual", "edge-gated")
+IN_BFLOAT16 = {f"{method}, bfloat16": {"method": method, "precision": "bfloat16"} for method in ("erm", "inl")}
 
 
 def gives_the_cpus_weights(store, device, **settings):
@@ -72,10 +73,10 @@ def checks(store, device, folder):
         yield precision, partial(trains_and_predicts, store, device, folder, method="inl", precision=precision)
 
 
-def timings(store, device, **variants):
-    seconds = steps.measure(store, PROTEINS, variants, 8, device.type)
-    rows = [(name, f"{1000 * value:.1f}", f"{seconds['PyG inl'] / value:.1f}") for name, value in seconds.items()]
-    print(markdown([("Exact step, without sampling", "ms", "PyG's INL step over it"), *rows]))
+def timings(store, settings, device, **variants):
+    seconds = steps.measure(store, settings, variants, 8, device.type)
+    rows = [(name, f"{1000 * value:.1f}") for name, value in seconds.items()]
+    print(markdown([("Exact step, without sampling", "ms"), *rows]))
 
 
 def main():
@@ -92,12 +93,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         small = Store(inl_scale.generate("proteins-like", Path(folder, "small"), scale=0.003, edge_features=True))
         large = Store(inl_scale.generate("proteins-like", Path(folder, "large"), scale=arguments.scale))
-        variants = (
-            {"K = 8": {"environments": 8}, "bfloat16": {"precision": "bfloat16"}} if device.type == "cuda" else {}
-        )
-        jobs = [("timings", partial(timings, large, device, **variants)), *checks(small, device, folder)]
+        variants = IN_BFLOAT16 if device.type == "cuda" else {}
+        jobs = [("proteins-like", partial(timings, large, PROTEINS, device, **variants))]
+        jobs += checks(small, device, folder)
         if device.type == "cuda":
-            jobs.append(("--compile", partial(timings, large, device, compiled={"compile": True})))
+            papers = Store(inl_scale.generate("papers-like", Path(folder, "papers"), nodes=1_000_000))
+            jobs.append(("the standard shape", partial(timings, papers, STANDARD, device, **variants)))
+            jobs.append(("--compile", partial(timings, large, PROTEINS, device, compiled={"compile": True})))
         for name, job in jobs:
             outcome = "left out"
             try:

@@ -1,8 +1,9 @@
-"""`papers-like`, `payments` and `events` at sizes that strain one machine: time, and each process's own memory.
+"""`papers-like`, `payments` and `events` at sizes that strain one machine: time, and each process's anonymous memory.
 
 python -m benchmarks.scale papers payments events --pyg-lib ENV/bin/python --write
 
-`papers` needs 70 GB of disk. Each store is deleted once it is measured.
+With `--nodes 111059956`, the size of ogbn-papers100M, `papers` needs 70 GB of disk. Each store is deleted once it is
+measured.
 """
 
 import argparse
@@ -17,14 +18,12 @@ from pathlib import Path
 import numpy as np
 
 import inl_scale
-from benchmarks.common import ROOT, WORK, markdown, publish, race, saved, with_machine
+from benchmarks.common import ROOT, WORK, alternate, markdown, publish, saved, with_machine
 from benchmarks.processes import in_new_process
 from harness.trainers import trainer_for
 from inl_scale.apps.commands.run_folder import read_history
 from inl_scale.graph.store import Store
 
-PAPERS = (11_105_996, 111_059_956)
-PAPERS_SETTINGS = {"fanout": "5,5", "eval_fanout": "5,5"}
 EVENTS = (3_000_000, 30_000_000)
 ACCOUNTS = 1_000_000
 ONE_EPOCH = {"method": "inl", "epochs": 1, "cpus_per_worker": 1, "quiet": True}
@@ -37,7 +36,7 @@ def timed(verb, arguments, keywords):
     return {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - on_cpu}
 
 
-def apart(name, verb, *arguments, **keywords):
+def isolated(name, verb, *arguments, **keywords):
     figures = saved(f"scale {name}", lambda: in_new_process(timed, verb, arguments, keywords))
     print(name, figures, flush=True)
     return figures
@@ -60,11 +59,9 @@ def papers_at(nodes):
     store = folder / "store"
     run = folder / "run"
     found = {
-        "Generate": apart(f"generate {nodes}", "generate", "papers-like", store, nodes=nodes),
-        "Train an epoch, validate and score": apart(
-            f"train {nodes}", "train", store, run, **PAPERS_SETTINGS | ONE_EPOCH
-        ),
-        "Predict the test nodes": apart(
+        "Generate": isolated(f"generate {nodes}", "generate", "papers-like", store, nodes=nodes),
+        "Train an epoch, validate and score": isolated(f"train {nodes}", "train", store, run, **ONE_EPOCH),
+        "Predict the test nodes": isolated(
             f"predict {nodes}", "predict", run, store, folder / "test.parquet", split="test", cpus_per_worker=1
         ),
     }
@@ -78,19 +75,22 @@ def cost(figures):
 
 
 def papers(arguments):
-    stages, facts = zip(*map(papers_at, PAPERS))
+    stages, facts = zip(*map(papers_at, arguments.nodes))
     figures = {
         "Edges": [f"{each['edges']:,}" for each in facts],
         "Store, GB": [f"{each['gigabytes']:.1f}" for each in facts],
     }
     for title in stages[0]:
         figures[f"{title}: s"] = [f"{each[title]['seconds']:,.0f}" for each in stages]
-        figures[f"{title}: own GiB"] = [f"{each[title]['own_gib']:.1f}" for each in stages]
+        figures[f"{title}: memory, GiB"] = [f"{each[title]['own_gib']:.1f}" for each in stages]
     on_cpu = [own["Train an epoch, validate and score"]["cpu_seconds"] for own in stages]
     figures["CPU time of that run for each training node, µs"] = [
         f"{1e6 * seconds / each['labelled']:,.0f}" for seconds, each in zip(on_cpu, facts)
     ]
-    rows = [("Nodes", *(f"{nodes:,}" for nodes in PAPERS)), *((title, *cells) for title, cells in figures.items())]
+    rows = [
+        ("Nodes", *(f"{nodes:,}" for nodes in arguments.nodes)),
+        *((title, *cells) for title, cells in figures.items()),
+    ]
     rows.append(("Test accuracy (chance is 0.06)", *(f"{each['scores']['test']:.2f}" for each in facts)))
     publish("performance.md", "papers", markdown(rows), arguments.write)
 
@@ -117,7 +117,7 @@ def temporal_samplers(path, python):
     for sampling, strategy in (("latest", "last"), ("uniform", "uniform")):
         trainer = trainer_for(store, method="erm", sampling=sampling, fanout=LINKED_FANOUT)
         sampler = trainer.loader.source.reader.temporal
-        ours = race({"": lambda turn, sampler=sampler: sampler(batches[turn], turn)}, len(batches), warm=False)[""]
+        ours = alternate({"": lambda turn, sampler=sampler: sampler(batches[turn], turn)}, len(batches), warm=False)[""]
         rows = statistics.mean(sum(len(each.rows) for each in sampler(seeds, 0)) for seeds in batches)
         found[sampling] = {"ours": ours, "rows": rows, "peer": peer[strategy][0], "peer rows": peer[strategy][1]}
     return found
@@ -126,12 +126,14 @@ def temporal_samplers(path, python):
 def payments(arguments):
     folder = WORK / "payments"
     store = folder / "store"
-    apart("generate payments", "generate", "payments", folder / "tables", accounts=ACCOUNTS)
+    isolated("generate payments", "generate", "payments", folder / "tables", accounts=ACCOUNTS)
     stages = {
-        "Import, with the summaries": apart(
+        "Import, with the aggregates": isolated(
             "import payments", "import_graph", "linked", store, tables=folder / "tables" / "linked.yaml"
         ),
-        "Train an INL epoch, validate and score": apart("train payments", "train", store, folder / "run", **ONE_EPOCH),
+        "Train an INL epoch, validate and score": isolated(
+            "train payments", "train", store, folder / "run", **ONE_EPOCH
+        ),
     }
     samplers = saved("scale temporal samplers", lambda: temporal_samplers(store, arguments.pyg_lib))
     shutil.rmtree(folder, ignore_errors=True)
@@ -147,13 +149,13 @@ def events(arguments):
     stages = {}
     for count in EVENTS:
         folder = WORK / f"events-{count}"
-        apart(f"generate events {count}", "generate", "events", folder / "tables", events=count, task_every=60)
+        isolated(f"generate events {count}", "generate", "events", folder / "tables", events=count, task_every=60)
         tables = {"tables": folder / "tables" / "links.yaml"}
         stages[count] = {
-            "Import, with the summaries": apart(
+            "Import, with the aggregates": isolated(
                 f"import events {count}", "import_graph", "linked", folder / "store", **tables
             ),
-            "Train an INL epoch, validate and score": apart(
+            "Train an INL epoch, validate and score": isolated(
                 f"train events {count}", "train", folder / "store", folder / "run", fanout=(8, 2), **ONE_EPOCH
             ),
         }
@@ -167,6 +169,7 @@ def main():
     experiments = {"papers": papers, "payments": payments, "events": events}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("experiments", nargs="+", choices=experiments)
+    parser.add_argument("--nodes", nargs="+", type=int, default=[1_110_600, 11_105_996], help="for `papers`")
     parser.add_argument("--pyg-lib", help="a Python that has pyg-lib, for `payments`")
     parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
     arguments = parser.parse_args()

@@ -1,29 +1,24 @@
-"""What `inl` and the default recover of a shift, what each part adds, and whether they harm where there is none.
+"""What the default gains when a shortcut breaks, and what it costs when the shortcut lasts.
 
 python -m benchmarks.shortcuts --data DIR --write
 
-Every run has the default settings and no search. On a generated graph the seed draws the graph too.
+Every run has the default settings and no search. The seed draws the graph too.
 """
 
-import json
 import tempfile
-from contextlib import nullcontext
-from dataclasses import replace
-from pathlib import Path
-from unittest.mock import patch
+from functools import partial
 
 import numpy as np
-import torch
+import pandas as pd
+from scipy.special import expit
 
 import inl_scale
-from benchmarks.auto import METRICS, UNEVEN, data_of, mean_test
-from benchmarks.common import DOCS, PROTEINS, interval, markdown, publish, saved
+from benchmarks.common import interval, markdown, publish, saved
+from benchmarks.real import mean_test
 from benchmarks.studies import main
-from inl_scale.invariance import corrections
 
-FIRST_SEED = 20  # the rules were developed on lower ones
-GAPS = {f"{base}, r = {ratio}": {"base": base, "ratio": ratio} for base in ("cora", "citeseer") for ratio in (0.7, 0.9)}
-KINDS = {
+ON_CORA = {
+    "features and edges": {},
     "features only": {"signal": "features"},
     "edges only": {"signal": "edges"},
     "rotated": {"rotate": True},
@@ -34,163 +29,82 @@ KINDS = {
     "reversed": {"reverse": True},
     "12 variant features": {"width": 12},
     "random links": {"links": "random"},
-    "no tie, r = 1/3": {"ratio": 0.333},
+    "no correlation, r = 1/3": {"ratio": 0.333},
 }
-KINDS_ON_CORA = {kind: {"base": "cora", "ratio": 0.9, **options} for kind, options in KINDS.items()}
-NATURAL = ("proteins", "villages", "vis-papers", "twitch", "facebook100", "webkb", "counties", "credit", "cora")
-BIASED = ("credit-by-age", *UNEVEN)
+KINDS = {kind: {"base": "cora", "ratio": 0.9, **options} for kind, options in ON_CORA.items()}
+KINDS |= {"regions": {"base": "cora", "regions": True}, "regions, generated base": {"regions": True}}
+LOG_ODDS_BY_COUNTRY = np.array([-3.5, -2.0, 0.0])
 
 
-def _altered(function, change):
-    """A patch of a function that `gating` calls, whose result then passes through `change`."""
-    original = getattr(gating, function)
-    return patch.object(gating, function, lambda *arguments: (found := original(*arguments)) and change(found))
+def scores_on(bench, data, twins, method, seed):
+    """Train on `data`, and return the test score there and on each of `twins`, which share its training graph."""
+    settings = {"epochs": 1} if bench.size == "smoke" else {}
+    with tempfile.TemporaryDirectory() as folder:
+        run = inl_scale.train(data, folder, method=method, seed=seed, quiet=True, cpus_per_worker=1, **settings)
+        others = [inl_scale.evaluate(folder, twin, cpus_per_worker=1)["scores"] for twin in twins]
+    assert all(each["train"] == run.scores["train"] for each in others), "a twin has another training graph"
+    return [mean_test(each) for each in (run.scores, *others)]
 
 
-def _modularity_alone(fitter, clusters):
-    _, numbers = np.unique(clusters, return_inverse=True)
-    return fitter.fit(np.eye(numbers.max() + 1)[numbers][None])
+def on_generated(bench, graph, method, *changes):
+    """Return a row of scores for `graph`, and one for each twin that `changes` describe. Each has a column a seed."""
 
+    def measure(seed):
+        data, *twins = (bench.store("shift", seed=seed, **graph | change).path for change in ({}, *changes))
+        return scores_on(bench, data, twins, method, seed)
 
-def _no_projection(gate):
-    return replace(gate, directions=gate.directions[:, :0])
-
-
-# Each has its settings, and a patch for a part that has no setting.
-INL = {"method": "inl"}
-VARIANTS = {
-    "erm": ({"method": "erm"}, None),
-    "inl": (INL, None),
-    "inl, as published": (INL | {"as_published": True}, None),
-    "inl-plus": ({}, None),
-}
-PARTS = {
-    "inl": VARIANTS["inl"],
-    "inl, clusters not joined": (INL, patch.object(guard, "distinct_environments", _modularity_alone)),
-    "inl, no likeness of variant features": (INL, patch.object(corrections.MaskPrice, "fit", lambda *_: None)),
-    "inl, class shares left in": (INL, patch("inl_scale.methods.node_loss.NodeLoss.without", lambda loss, *_: loss)),
-    "inl, no price": (INL, patch.object(corrections.Corrections, "price", lambda _: torch.zeros(()))),
-    "inl, no feature mask": (INL | {"feature_mask": False}, None),
-    "inl, no penalty": (INL | {"penalty": 0}, None),
-    "inl-plus": VARIANTS["inl-plus"],
-    "inl-plus, no feature gate": ({"feature_mask": False}, None),
-    "inl-plus, no projection": ({}, _altered("fit_fixed_features", _no_projection)),
-    "inl-plus, no edge gate": ({"edge_mask": False}, None),
-}
-
-
-def seeds_of(bench, first=FIRST_SEED):
-    return range(first, first + bench.budget["seeds"])
-
-
-def score(bench, data, variant, seed, tag="", **more):
-    settings, patched = (VARIANTS | PARTS)[variant]
-    settings = settings | {"seed": seed, "quiet": True, "cpus_per_worker": 1, "checkpoint_epochs": 1000} | more
-    settings |= {"epochs": 1} if bench.size == "smoke" else {}
-
-    def measure():
-        with tempfile.TemporaryDirectory() as folder, patched or nullcontext():
-            inl_scale.train(data, folder, **settings)
-            return json.loads((Path(folder) / "result.json").read_text())
-
-    return mean_test(saved(f"shortcuts {bench.size} {data.name} {variant}{tag} {seed}", measure)["scores"])
-
-
-def on_generated(bench, graph, variant):
-    scores = [score(bench, bench.store("shift", seed=seed, **graph).path, variant, seed) for seed in seeds_of(bench)]
-    return 100 * np.mean(scores)
-
-
-def bounds(bench, graph):
-    """ERM's score, and the ceiling: ERM's on the same graph without its variant part."""
-    clean = {name: graph[name] for name in ("base", "regions") if name in graph} | {"signal": "none"}
-    return on_generated(bench, graph, "erm"), on_generated(bench, clean, "erm")
-
-
-def closed(bench, graph, variant):
-    erm, ceiling = bounds(bench, graph)
-    return f"{(on_generated(bench, graph, variant) - erm) / (ceiling - erm):.0%}"
-
-
-def gaps(bench):
-    rows = [("Graph", *VARIANTS, "Ceiling", "Gap closed by inl", "By inl-plus")]
-    for title, graph in GAPS.items():
-        scores = [*(on_generated(bench, graph, variant) for variant in VARIANTS), bounds(bench, graph)[1]]
-        shares = [closed(bench, graph, variant) for variant in ("inl", "inl-plus")]
-        rows.append((title, *(f"{each:.1f}" for each in scores), *shares))
-    publish("results.md", "gaps", markdown(rows), bench.write)
-    if bench.write:
-        picture(rows)
-
-
-def picture(rows):
-    from matplotlib.figure import Figure
-
-    figure = Figure((8, 3), layout="constrained")
-    axes = figure.subplots()
-    places = np.arange(len(rows) - 1)
-    bars = {"ERM": (1, "#9aa0a6"), "INL as published": (3, "#a8c7fa"), "INL": (2, "#4285f4"), "Default": (4, "#174ea6")}
-    for index, (name, (column, colour)) in enumerate(bars.items()):
-        axes.bar(places + 0.2 * index - 0.3, [float(row[column]) for row in rows[1:]], 0.2, label=name, color=colour)
-    axes.hlines([float(row[5]) for row in rows[1:]], places - 0.4, places + 0.4, "black", "dashed", label="No shortcut")
-    axes.set(ylabel="Test accuracy", ylim=(0, 100), xticks=places, xticklabels=[row[0] for row in rows[1:]])
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
-    figure.savefig(DOCS / "shift.png", dpi=110)
+    name = " ".join(f"{key}={value}" for key, value in sorted(graph.items()))
+    by_seed = [saved(f"shortcuts {bench.size} {name} {method} {seed}", partial(measure, seed)) for seed in bench.seeds]
+    return np.array(by_seed).T
 
 
 def kinds(bench):
-    graphs = KINDS_ON_CORA | {
-        "regions": {"base": "cora", "regions": True},
-        "regions, generated base": {"regions": True},
-    }
-    rows = [("Kind", "erm", "Ceiling", "Gap closed by inl", "By inl-plus")]
-    for title, graph in graphs.items():
-        shares = [closed(bench, graph, variant) for variant in ("inl", "inl-plus")]
-        rows.append((title, *(f"{each:.1f}" for each in bounds(bench, graph)), *shares))
+    rows = [("Kind", "Breaks: ERM", "Default", "Oracle", "Gap closed", "Lasts: ERM", "Default, minus ERM")]
+    closed, costs = [], []
+    for title, graph in KINDS.items():
+        clean = {name: graph[name] for name in ("base", "regions") if name in graph} | {"signal": "none"}
+        (oracle,) = on_generated(bench, clean, "erm").mean(axis=1)
+        lasting = {"lasting": True, "reverse": False}
+        erm, erm_lasting = on_generated(bench, graph, "erm", lasting).mean(axis=1)
+        ours, ours_lasting = on_generated(bench, graph, "inl", lasting).mean(axis=1)
+        closed.append((ours - erm) / (oracle - erm))
+        costs.append(100 * (ours_lasting - erm_lasting))
+        when_it_breaks = [f"{100 * each:.1f}" for each in (erm, ours, oracle)]
+        rows.append((title, *when_it_breaks, f"{closed[-1]:.0%}", f"{100 * erm_lasting:.1f}", f"{costs[-1]:+.1f}"))
+    rows.append(("Mean", "", "", "", f"{np.mean(closed):.0%}", "", f"{np.mean(costs):+.1f}"))
     publish("results.md", "kinds", markdown(rows), bench.write)
 
 
-def parts(bench):
-    graphs = {"cora, r = 0.9": GAPS["cora, r = 0.9"]}
-    graphs["cora, rotated"] = {"base": "cora", "ratio": 0.9, "rotate": True}
-    rows = [("", *graphs), *((name, *(closed(bench, graph, name) for graph in graphs.values())) for name in PARTS)]
-    publish("results.md", "parts", markdown(rows), bench.write)
+def accounts(test_nodes, seed):
+    """Return tables in which fraud follows two numbers and the country, by one rule in every split."""
+    random = np.random.default_rng(seed)
+    split = np.repeat(["train", "valid", "test"], [2000, 500, test_nodes])
+    x = random.normal(size=(len(split), 6))
+    country = random.integers(3, size=len(split))
+    label = random.random(len(split)) < expit(LOG_ODDS_BY_COUNTRY[country] + x[:, 0] + x[:, 1] / 2)
+    nodes = pd.DataFrame(x).add_prefix("x").rename_axis("id").reset_index()
+    nodes = nodes.assign(country=np.array(["A", "B", "C"])[country], label=label.astype(int), split=split)
+    source, target = random.integers(len(split), size=(2, 9 * len(split)))
+    is_kept = (country[source] == country[target]) & (split[source] == split[target])
+    return {"nodes": nodes, "edges": pd.DataFrame({"source": source[is_kept], "target": target[is_kept]})}
 
 
-def against_erm(bench, name, tasks, variants):
-    rows = [("Task", "erm", *variants)]
-    differences = []
-    for task, data in tasks.items():
-        erm, *others = (
-            np.array([score(bench, data, variant, seed, metric=METRICS.get(task)) for seed in seeds_of(bench, 10)])
-            for variant in ("erm", *variants)
-        )
-        differences.append([np.mean(each - erm) for each in others])
-        rows.append((task, interval(erm), *(interval(each - erm, "+") for each in others)))
-    rows.append(("Mean", "", *(f"{100 * each:+.1f}" for each in np.mean(differences, axis=0))))
-    publish("results.md", name, markdown(rows), bench.write)
+def lasting_column(bench):
+    def scores(test_nodes, method):
+        def measure(seed):
+            return scores_on(bench, accounts(test_nodes, seed), [], method, seed)[0]
+
+        name = f"shortcuts {bench.size} country {test_nodes} {method}"
+        return np.array([saved(f"{name} {seed}", partial(measure, seed)) for seed in bench.seeds])
+
+    rows = [("Test nodes", "ERM", "The default, minus ERM")]
+    for test_nodes in (500, 50_000):
+        erm = scores(test_nodes, "erm")
+        rows.append((f"{test_nodes:,}", interval(erm), interval(scores(test_nodes, "inl") - erm, "+")))
+    publish("results.md", "lasting-column", markdown(rows), bench.write)
 
 
-def natural(bench):
-    against_erm(bench, "natural", {task: data_of(task, bench.data) for task in NATURAL}, ("inl", "inl-plus"))
-
-
-def biased(bench):
-    against_erm(bench, "biased", {task: Path(bench.data) / "biased_labels" / task for task in BIASED}, ("inl-plus",))
-
-
-def at_scale(bench):
-    """One seed, and five epochs. INL runs on two Ray workers."""
-    settings = PROTEINS | {"epochs": 5}
-    clean, tied = bench.store("proteins-like").path, bench.store("proteins-like", shortcut=True).path
-    erm, ceiling = (100 * score(bench, data, "erm", FIRST_SEED, **settings) for data in (tied, clean))
-    inl = 100 * score(bench, tied, "inl", FIRST_SEED, workers=2, **settings)
-    row = (*(f"{each:.1f}" for each in (erm, inl, ceiling)), f"{(inl - erm) / (ceiling - erm):.0%}")
-    publish("results.md", "at-scale", markdown([("erm", "inl", "Ceiling", "Gap closed"), row]), bench.write)
-
-
-EXPERIMENTS = {each.__name__: each for each in (gaps, kinds, parts, natural, biased, at_scale)}
+EXPERIMENTS = {"kinds": kinds, "lasting-column": lasting_column}
 
 if __name__ == "__main__":
-    main(__doc__, EXPERIMENTS, list(EXPERIMENTS))
+    main(__doc__, EXPERIMENTS)

@@ -7,6 +7,7 @@ import inl_scale
 from benchmarks.common import WORK, store_of
 
 SEVEN = ("erm", "irm", "groupdro", "vrex", "eerm", "gil", "inl")
+FIRST_SEED = 20  # the defaults were developed on lower ones
 SIZES = {
     "smoke": {"trials": 1, "seeds": 2, "epochs": 1, "patience": 0},
     "quick": {"trials": 3, "seeds": 3, "epochs": 60, "patience": 10},
@@ -25,6 +26,10 @@ class Bench:
     def budget(self):
         return SIZES[self.size]
 
+    @property
+    def seeds(self):
+        return range(FIRST_SEED, FIRST_SEED + self.budget["seeds"])
+
     def store(self, name, **options):
         return store_of(name, self.data, **options)
 
@@ -36,13 +41,12 @@ class Bench:
         settings = self.budget | {"micro_batch": 1024, "cpus_per_worker": 1, "workers": self.workers} | settings
         return inl_scale.compare(store, self.folder(store, tag), methods=methods, **settings)
 
-    def runs(self, store, summary, method, tag=""):
-        return [self.folder(store, tag) / run for run in summary["methods"][method]["runs"]]
 
-
-def main(description, experiments, default):
+def main(description, experiments, default=None):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("experiments", nargs="*", default=default, help=f"of {', '.join(experiments)}")
+    parser.add_argument(
+        "experiments", nargs="*", default=default or list(experiments), help=f"of {', '.join(experiments)}"
+    )
     parser.add_argument("--size", choices=SIZES, default="quick")
     parser.add_argument("--data", help="folder with a subfolder for each data set (default: download)")
     parser.add_argument("--workers", type=int, default=1, help="trials to run side by side")

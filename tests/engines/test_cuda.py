@@ -34,7 +34,7 @@ def store(request, tmp_path):
 
 
 @pytest.mark.parametrize("resident", [True, False])
-@pytest.mark.parametrize("backbone", list(BACKBONES))
+@pytest.mark.parametrize("backbone", ["ensemble", *BACKBONES])
 def test_cuda_gives_the_cpus_weights(store, tmp_path, backbone, resident):
     for device in ("cpu", "cuda"):
         inl_scale.train(
@@ -51,7 +51,7 @@ def test_every_method_learns(store, tmp_path, method, precision):
     assert np.isfinite(losses).all() and losses[7] < losses[0]
 
 
-@pytest.mark.parametrize("backbone", ["gcn", "sage", "residual"])
+@pytest.mark.parametrize("backbone", ["ensemble", "gcn", "sage", "residual"])
 def test_a_step_and_its_sampling_never_make_the_host_wait(toy, backbone):
     never_waits(toy, torch.device("cuda", 0), backbone=backbone)
 

@@ -6,13 +6,22 @@ import pytest
 import torch
 
 import inl_scale
-from benchmarks.trust import without
 from harness.trainers import trainer_for
 from inl_scale.apps.diagnostics import occlusion
 from inl_scale.apps.relational.network import LinkedPredictor
 from tests.apps.commands.test_check import accounts
 from tests.graphs import shifted_store
 from tests.shops import DESCRIPTION, shop_tables, write_linked
+
+
+def without(reasons, node, nodes, edges):
+    """The user's own tables, with those cells blank and those edges gone."""
+    nodes = nodes.copy()
+    for name in reasons[reasons.kind == "feature"].name:
+        nodes[name] = nodes[name].mask(nodes.id.astype(str) == node)
+    ends = [edges[end].astype(str) for end in ("source", "target")]
+    others = reasons[reasons.kind == "neighbour"].name
+    return nodes, edges[~(((ends[0] == node) & ends[1].isin(others)) | ((ends[1] == node) & ends[0].isin(others)))]
 
 
 @pytest.mark.parametrize("settings", [{"method": "erm", "backbone": "sage", "epochs": 5}, {"method": "trees"}])
