@@ -37,12 +37,12 @@ LOG_ODDS_BY_COUNTRY = np.array([-3.5, -2.0, 0.0])
 
 
 def scores_on(bench, data, twins, method, seed):
-    """Train on `data`, and return the test score there and on each of `twins`, which share its training graph."""
+    """Train on `data`, and return the test score there and on each of `twins`, which differ only in the test graph."""
     settings = {"epochs": 1} if bench.size == "smoke" else {}
     with tempfile.TemporaryDirectory() as folder:
         run = inl_scale.train(data, folder, method=method, seed=seed, quiet=True, cpus_per_worker=1, **settings)
         others = [inl_scale.evaluate(folder, twin, cpus_per_worker=1)["scores"] for twin in twins]
-    assert all(each["train"] == run.scores["train"] for each in others), "a twin has another training graph"
+    assert all(each["valid"] == run.scores["valid"] for each in others), "a twin differs before the test"
     return [mean_test(each) for each in (run.scores, *others)]
 
 
@@ -58,15 +58,22 @@ def on_generated(bench, graph, method, *changes):
     return np.array(by_seed).T
 
 
+def breaking_and_lasting(bench, graph, method):
+    """Return the mean score where the shortcut breaks, and where it lasts. Only `regions` changes validation too."""
+    lasting = {"lasting": True, "reverse": False}
+    if graph.get("regions"):
+        return [on_generated(bench, each, method)[0].mean() for each in (graph, graph | lasting)]
+    return on_generated(bench, graph, method, lasting).mean(axis=1)
+
+
 def kinds(bench):
     rows = [("Kind", "Breaks: ERM", "Default", "Oracle", "Gap closed", "Lasts: ERM", "Default, minus ERM")]
     closed, costs = [], []
     for title, graph in KINDS.items():
         clean = {name: graph[name] for name in ("base", "regions") if name in graph} | {"signal": "none"}
         (oracle,) = on_generated(bench, clean, "erm").mean(axis=1)
-        lasting = {"lasting": True, "reverse": False}
-        erm, erm_lasting = on_generated(bench, graph, "erm", lasting).mean(axis=1)
-        ours, ours_lasting = on_generated(bench, graph, "inl", lasting).mean(axis=1)
+        erm, erm_lasting = breaking_and_lasting(bench, graph, "erm")
+        ours, ours_lasting = breaking_and_lasting(bench, graph, "inl")
         closed.append((ours - erm) / (oracle - erm))
         costs.append(100 * (ours_lasting - erm_lasting))
         when_it_breaks = [f"{100 * each:.1f}" for each in (erm, ours, oracle)]

@@ -49,7 +49,7 @@ class _Joining(argparse.Action):
 
 
 class _OnlyOnce(argparse.Action):
-    """For an input, where letting the last one win would silently lose the first."""
+    """Refuses a repeated input, since letting the last one win would silently lose the first."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
         if getattr(namespace, self.dest, value) != value:

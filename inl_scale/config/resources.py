@@ -25,7 +25,7 @@ class Resources(UserCode):
     cpus_per_worker: int | None = setting(None, "threads of a worker (default: its share of the machine)", ge=1)
     gpus_per_worker: float = setting(1, "GPUs that Ray reserves for a CUDA worker", gt=0, le=1)
     resident: bool | None = setting(None, "keep the graph on the GPU (default: when it fits)")
-    deterministic: bool = setting(False, "on a GPU, repeat a run to the last bit, at the price of many sorts")
+    deterministic: bool = setting(False, "on a GPU, repeat a run to the last bit, which is slower")
     share_features: bool | None = setting(
         None, "shard a URI's features over a Ray cluster's hosts (default: when they do not fit one)"
     )

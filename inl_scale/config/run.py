@@ -67,7 +67,7 @@ IMPLIED_BY = {
 
 
 def format_of_run(text: bytes) -> int | None:
-    """None for a user's own config. A run's lists every setting, whether or not it was asked for."""
+    """Return the format of a run's config, or None for a user's own. A run's lists every setting, asked for or not."""
     with suppress(yaml.YAMLError):
         settings = yaml.safe_load(text)
         if isinstance(settings, dict) and "seed" in settings:
@@ -80,7 +80,7 @@ def is_run_config(file: str | PathLike[str] | None) -> bool:
 
 
 def overlaid(saved: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """What one method or backbone implied must not carry over to another."""
+    """Lay `overrides` over saved settings. What one method or backbone implied does not carry over to another."""
     outdated: set[str] = set()
     for choice, implied in IMPLIED_BY.items():
         if "objective" in saved and choice in saved and overrides.get(choice, saved[choice]) != saved[choice]:

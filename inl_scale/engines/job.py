@@ -22,7 +22,7 @@ Handler = Callable[[Event], None]
 
 @dataclass
 class DirectChannel:
-    """For a worker that is also the process that owns the run folder."""
+    """The channel of a worker that is also the process that owns the run folder."""
 
     send: Handler
 

@@ -17,7 +17,7 @@ from inl_scale.utils.machine import under_torchrun
 
 
 def wants_ray(resources: Resources) -> bool:
-    """One worker stays in a process that Ray itself started, such as a Tune trial, which already holds its CPUs."""
+    """Return whether to use Ray. One worker stays in a process that Ray started, such as a Tune trial."""
     ray = sys.modules.get("ray")
     is_inside_ray = ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
     return resources.workers > 1 or bool(os.environ.get("RAY_ADDRESS") and not is_inside_ray)

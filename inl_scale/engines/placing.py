@@ -19,7 +19,7 @@ SHARE_OF_MEMORY = 0.7  # that a whole store may take
 
 @contextmanager
 def placed(data: Any, resources: Resources | None) -> Iterator[Any]:
-    """`data` as it is, or its store with the features shared out for as long as the block runs."""
+    """Give `data` as it is, or its store with the features sharded for as long as the block runs."""
     asked = resources.share_features if resources else False
     is_possible = is_uri(data) and bool(os.environ.get("RAY_ADDRESS")) and not under_torchrun()
     if asked and not is_possible:
@@ -40,9 +40,9 @@ def placed(data: Any, resources: Resources | None) -> Iterator[Any]:
     from inl_scale.engines.ray_cluster import connected
 
     with connected(resources):
-        from inl_scale.engines.ray_features import shared_out
+        from inl_scale.engines.ray_features import sharded
 
-        with shared_out(data, manifest) as rows:
+        with sharded(data, manifest) as rows:
             store = local_copy(fetch, data, manifest.fingerprint, rows)
             store.uri = store.name = data
             yield store

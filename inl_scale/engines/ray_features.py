@@ -1,4 +1,4 @@
-"""Features shared out among a cluster's hosts. An actor on each serves the rows that it owns.
+"""Features sharded over a cluster's hosts. An actor on each serves the rows that it owns.
 
 A worker asks the owners itself, so workers need not keep step, and any code that reads features works unchanged.
 Rows go over a connection of their own: Ray's object store would copy each answer several times.
@@ -22,8 +22,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from inl_scale.graph.manifest import Manifest
-from inl_scale.graph.shares import Share
-from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.graph.shards import Share
+from inl_scale.graph.stored_features import ShardedRows
 from inl_scale.utils.errors import InputError
 
 _BYTES_AT_ONCE = 16 << 20  # of one answer
@@ -39,7 +39,7 @@ class _Server:
 
     @cached_property
     def _share(self) -> Share:
-        """Not in the constructor, whose errors Ray would hide."""
+        """Fetch this host's shard. The constructor does not, since Ray would hide its errors."""
         return Share.fetched(*self.arguments)
 
     @cached_property
@@ -90,7 +90,7 @@ def _received(link: socket.socket, array: np.ndarray) -> np.ndarray:
     return array
 
 
-class FetchedRows(SharedOutRows):
+class FetchedRows(ShardedRows):
     def __init__(self, servers: list[Any], shares: dict[str, Share]) -> None:
         self.servers = servers
         self.shares = shares  # by the Ray node that each began on
@@ -99,7 +99,7 @@ class FetchedRows(SharedOutRows):
         self.links: list[dict[int, socket.socket]] = []  # idle sets of connections; a call has one to itself
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        """Without what this host has mapped."""
+        """Pickle it without what this host has mapped."""
         return FetchedRows, (self.servers, self.shares)
 
     @cached_property
@@ -142,8 +142,8 @@ class FetchedRows(SharedOutRows):
 
 
 @contextmanager
-def shared_out(uri: str, manifest: Manifest) -> Iterator[FetchedRows]:
-    """If a host is lost, Ray starts its server on another, which fetches that share too."""
+def sharded(uri: str, manifest: Manifest) -> Iterator[FetchedRows]:
+    """Shard the features over the hosts. If a host is lost, Ray starts its server on another."""
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     nodes.sort(key=lambda node: node["NodeManagerAddress"])  # so that a host keeps its share from job to job
     # Ray would place an actor that asks for nothing at random.

@@ -21,7 +21,7 @@ def _run(task: Callable[[Store], Any], address: StoreAddress, host: Any, extensi
 
 
 def spread(tasks: Sequence[Callable[[Store], Any]], store: Store, cluster: Cluster) -> Iterator[tuple[int, Any]]:
-    """Each task's position and its result, or its exception, as they finish."""
+    """Yield each task's position and its result, or its exception, as the tasks finish."""
     host = start_host(store.path)
     # CUDA keeps the first GPU that a process sees, so each task on one needs a new process.
     remote = ray.remote(num_cpus=cluster.cpus, num_gpus=cluster.gpus, max_calls=1 if cluster.gpus else 0)(_run)

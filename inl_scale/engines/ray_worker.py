@@ -65,7 +65,7 @@ def _is_a_lost_peer(error: Exception) -> bool:
 
 
 def _share_of_the_node(context: Any) -> int:
-    """Of the cores that Ray was given there. Only one is reserved, so that the job still fits if nodes are lost."""
+    """Return this worker's share of its node's cores. Only one is reserved, so that the job fits if nodes are lost."""
     here = ray.get_runtime_context().get_node_id()
     cores = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
     workers = context.get_local_world_size()

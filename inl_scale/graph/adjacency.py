@@ -102,7 +102,7 @@ def _order_by_key(keys: np.ndarray, count: int, tiers: int, starts: np.ndarray, 
 
 @compiled
 def _outranks(edge: int, other: int, weight: np.ndarray, attributes: np.ndarray) -> bool:
-    """By weight and then by attributes, so that the order of the rows decides nothing."""
+    """Compare repeated edges by weight and then by attributes, so that the order of the rows decides nothing."""
     if len(weight) and weight[edge] != weight[other]:
         return weight[edge] > weight[other]
     for column in range(attributes.shape[1]):
@@ -221,7 +221,7 @@ class AdjacencyBuilder:
 
     @property
     def attributes(self) -> np.ndarray:
-        """Of the edges as they were given."""
+        """Return the attributes of the edges as they were given."""
         return self._spooled("attributes", np.float32).reshape(self.edge_rows, self.attribute_width)
 
     def rows(self) -> Iterator[FinishedRows]:

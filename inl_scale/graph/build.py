@@ -176,7 +176,7 @@ def write_store(
 
 
 def _in_order_of_ids(nodes: Nodes) -> np.ndarray:
-    """So that nothing that follows depends on the order of the user's rows."""
+    """Sort the nodes by id, so that nothing that follows depends on the order of the user's rows."""
     sorting_ids = pa.array(nodes.ids if nodes.sorting_ids is None else nodes.sorting_ids)
     order = id_order(sorting_ids)
     if nodes.time is None:

@@ -43,7 +43,7 @@ class Columns(BaseModel):
         return self.features.names_at(self.inputs)
 
     def kind_of(self, column: str) -> str:
-        """As the importer names it; or nothing, for a feature that came from no table."""
+        """Return the importer's name for a column's kind, or nothing for a feature that came from no table."""
         return (self.origin.get("kinds") or {}).get(column, "")
 
     def as_written(self, column: str, value: float) -> str:
@@ -89,7 +89,7 @@ class Columns(BaseModel):
         return columns
 
     def grown_by(self, fresh: Columns) -> Columns:
-        """With the new items of `fresh`. Its own inputs keep their places and scaling, within bounds that widen."""
+        """Add the new items of `fresh`. The existing inputs keep their places and scaling, within bounds that widen."""
         place = {name: index for index, name in enumerate(fresh.input_names)}
         is_item = fresh.features.of_kind("flag", "word")
         known = set(self.features.names)
@@ -118,7 +118,7 @@ class Columns(BaseModel):
 
 
 def fit_columns(store: Store, tier: int, settings: SchemaSettings, as_given: bool = False) -> Columns | None:
-    """On all the nodes that a tier sees. None if they have no feature.
+    """Fit the inputs on all the nodes that a tier sees. Return None if they have no feature.
 
     A user's own model gets the nodes' features `as_given`: all of them, and no summaries of the edges beside them.
     """

@@ -37,7 +37,7 @@ def _degree_profile(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray,
 
 
 def degree_features(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """A node's log degree, and a summary of its neighbours'."""
+    """Return a node's log degree, and aggregates of its neighbours'."""
     out = np.zeros((*degree.shape, len(DEGREE_NAMES)), np.float32)
     for tier in range(len(degree)):
         _degree_profile(indptr, indices, degree[tier], out[tier])
@@ -46,7 +46,7 @@ def degree_features(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray)
 
 @compiled
 def _components(indptr: np.ndarray, indices: np.ndarray, degree: np.ndarray) -> np.ndarray:
-    """Each node's lowest connected one, by union-find. SciPy's would need a copy of each tier's edges."""
+    """Label connected components by union-find. SciPy's would need a copy of each tier's edges."""
     root = np.arange(len(degree))
     for node in range(len(degree)):
         for other in indices[indptr[node] : indptr[node] + degree[node]]:

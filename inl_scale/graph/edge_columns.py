@@ -15,7 +15,7 @@ MOST_FITTED_CELLS = 1 << 22
 
 
 class EdgeColumns(BaseModel):
-    """It reads clip((value - center) / scale, lower, upper), and 0 if missing."""
+    """The edges' features, read as clip((value - center) / scale, lower, upper), and 0 if missing."""
 
     names: list[str]
     center: list[float]
@@ -51,7 +51,7 @@ def scaled(values: Tensor, table: Tensor) -> Tensor:
 
 
 def fit_edge_columns(store: Store, tier: int) -> EdgeColumns | None:
-    """On the edges that a tier sees, or an even sample of them."""
+    """Fit the scaling on the edges that a tier sees, or on an even sample of them."""
     adjacency = store.adjacency
     kinds = store.manifest.edge_kinds
     if adjacency.edge_attr is None:

@@ -1,4 +1,4 @@
-"""Per-node summaries of the edge table's numeric columns, for each tier from only the edges that it may see."""
+"""Per-node aggregates of the edge table's numeric columns, for each tier from only the edges that it may see."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class EdgeSummaries:
             _accumulate(ends[real, end], tier[real], values[real], own.total, own.count, own.highest)
 
     def features(self, degree: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """Their names, and their values as [tiers, nodes, features]. `degree` counts distinct neighbours."""
+        """Return the names, and the values as [tiers, nodes, features]. `degree` counts distinct neighbours."""
         if not self.full:
             mean, _, _ = self.sides["edges"].visible()
             return [f"mean {column}" for column in self.columns], mean[..., :-1]
@@ -86,7 +86,7 @@ def are_edge_summaries(features: Features) -> np.ndarray:
 
 
 def summaries_of(edge_index: Tensor, edge_attr: Tensor, degree: Tensor, directed: bool) -> Tensor:
-    """The full summaries of one graph, in torch operations. `degree` counts distinct neighbours."""
+    """Compute the full aggregates of one graph in torch operations. `degree` counts distinct neighbours."""
     values = torch.cat([edge_attr, edge_attr.new_ones(edge_attr.shape[0], 1)], dim=1).double()
     values = values.masked_fill((edge_index[0] == edge_index[1])[:, None], torch.nan)
     sides = [(edge_index[0], values), (edge_index[1], values)]

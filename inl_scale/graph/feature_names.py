@@ -66,7 +66,7 @@ class Features(BaseModel):
         return [group.column for group in self.groups for _ in range(len(group))]
 
     def spans(self) -> Iterator[tuple[FeatureGroup, slice]]:
-        """Each group, and the positions of its features."""
+        """Yield each group, and the positions of its features."""
         start = 0
         for group in self.groups:
             yield group, slice(start, start + len(group))
@@ -84,7 +84,10 @@ class Features(BaseModel):
         return offsets
 
     def keeping(self, keep: np.ndarray, numbered: bool = True) -> Features:
-        """Those that a mask chooses, with no offsets. A matrix's columns are kept together, if `numbered`."""
+        """Return the features in the mask `keep`, with no offsets.
+
+        With `numbered`, a matrix's columns stay together.
+        """
         groups = []
         for group, span in self.spans():
             names = [name for name, kept in zip(group.names, keep[span]) if kept]
@@ -97,7 +100,7 @@ class Features(BaseModel):
         return [self.names[position] for position in positions]
 
     def records(self, chosen: np.ndarray | None = None) -> list[dict[str, str]]:
-        """One for each feature, or for each in a mask."""
+        """Return a record for each feature, or for each in a mask."""
         return [
             {"name": name, "kind": group.kind, "column": group.column}
             for group, span in self.spans()

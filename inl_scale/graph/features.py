@@ -11,7 +11,7 @@ from torch import Tensor
 from inl_scale.graph.columns import Columns
 from inl_scale.graph.store import Store
 from inl_scale.graph.store_folder import current_file
-from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.graph.stored_features import ShardedRows
 from inl_scale.graph.sweeps import swept_rows
 from inl_scale.ops import kernels
 from inl_scale.ops.memory import worker_count
@@ -47,7 +47,7 @@ class Scaler:
         return ((x - self.center[inputs]) / self.scale[inputs]).nan_to_num(nan=0.0)
 
     def bound(self, x: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
-        """And map through the quantiles. A vector holds sparse entries, which are never numbers."""
+        """Clip values and map them through the quantiles. A vector holds sparse entries, which are never numbers."""
         x = x.clamp(self.lower[inputs], self.upper[inputs])
         if self.ranked is None or x.ndim == 1:
             return x
@@ -89,7 +89,7 @@ class FeatureReader:
 
         visible = store.manifest.tier_sizes[tier]
         self.is_paged = device.type == "cpu" and stored.is_paged
-        self.shared_out = stored.dense if isinstance(stored.dense, SharedOutRows) else None
+        self.sharded = stored.dense if isinstance(stored.dense, ShardedRows) else None
         matrices = [stored.dense, None if stored.by_tier is None else stored.by_tier[tier]]
         self.matrices = [store.on(device, each)[:visible] for each in matrices if isinstance(each, np.ndarray)]
         self.stored_rows = stored.dense
@@ -138,8 +138,8 @@ class FeatureReader:
 
     @property
     def window_rows(self) -> int:
-        """How many rows to read ahead at once, where they lie on a disk or on other hosts. Otherwise it is 0."""
-        if self.stored_rows is None or not (self.is_paged or self.shared_out):
+        """Return how many rows to read ahead at once from a disk or other hosts, or 0 if the rows are in memory."""
+        if self.stored_rows is None or not (self.is_paged or self.sharded):
             return 0
         return int(SHARE_FOR_A_WINDOW * usable_memory() / worker_count() / (2 * len(self.scaler.scale) + 64))
 
@@ -159,11 +159,11 @@ class FeatureReader:
         """Return each table that holds some of the nodes' columns, and the places of their rows there."""
         tables = [(matrix, nodes) for matrix in self.matrices]
         if (window := self.window) and ((places := window[0][nodes].long()) >= 0).all():
-            return [(window[1], places), *(tables if self.shared_out else tables[1:])]
+            return [(window[1], places), *(tables if self.sharded else tables[1:])]
         for matrix in self.matrices if self.is_paged else ():
             read_ahead(matrix.numpy(), nodes.numpy())
-        if self.shared_out:
-            tables.insert(0, (torch.from_numpy(self.shared_out[nodes.numpy()]), torch.arange(len(nodes))))
+        if self.sharded:
+            tables.insert(0, (torch.from_numpy(self.sharded[nodes.numpy()]), torch.arange(len(nodes))))
         return tables
 
     def _dense_inputs(self, nodes: Tensor, scale: Callable[[Tensor], Tensor]) -> Tensor:

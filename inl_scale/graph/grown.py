@@ -97,7 +97,7 @@ def _with_derived(store: Store, table: np.ndarray) -> Store:
 
 
 class GrownView(View):
-    """Its entries are the store's, and then the piece's."""
+    """A view with added nodes, whose edges are numbered after the store's."""
 
     def __init__(self, addition: Addition, schema: Schema, dtype: torch.dtype) -> None:
         self.old, self.added = (

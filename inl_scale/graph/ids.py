@@ -20,7 +20,7 @@ def as_text(values: Any) -> Any:
 
 
 def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each string starts, and the bytes of all."""
+    """Return where each string starts, and the bytes of all."""
     _, starts, data = text.buffers()
     offset_type = np.int64 if pa.types.is_large_string(text.type) else np.int32
     return np.frombuffer(starts, offset_type)[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)
@@ -39,7 +39,7 @@ def hash_strings(starts: np.ndarray, data: np.ndarray, salt: int) -> np.ndarray:
 
 
 def id_hashes(ids: pa.Array | pa.ChunkedArray, salt: int = 0) -> np.ndarray:
-    """Of the ids as text, so that 7 and "7" agree."""
+    """Hash the ids as text, so that 7 and "7" agree."""
     parts = [np.empty(0, np.uint64)]
     for start in range(0, len(ids), _IDS_AT_ONCE):
         text = ids[start : start + _IDS_AT_ONCE].cast(pa.large_string()).fill_null("")

@@ -68,7 +68,7 @@ def _was_checked(folder: Path, manifest: Manifest) -> bool:
 
 
 def _record_file(folder: Path) -> Path:
-    """In the cache, since a store may be read-only."""
+    """Return a path in the cache, since a store may be read-only."""
     return cache_folder("checked", hashlib.sha256(bytes(folder.resolve())).hexdigest()[:24])
 
 
@@ -126,7 +126,7 @@ def _indices_in_range(manifest: Manifest, arrays: Mapping[str, np.ndarray]) -> b
 
 
 def _tier_is_closed(arrays: Mapping[str, np.ndarray], tier: int, size: int) -> bool:
-    """Whether each visible prefix lies inside its row, and names only nodes of the tier."""
+    """Return whether each visible prefix lies inside its row, and names only nodes of the tier."""
     for first in range(0, size, _ROWS_AT_ONCE):
         bounds = arrays["indptr"][first : min(first + _ROWS_AT_ONCE, size) + 1]
         degree = arrays["degree"][tier, first : first + len(bounds) - 1]

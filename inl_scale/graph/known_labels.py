@@ -50,7 +50,7 @@ def may_be_inputs(store: Store, split: str | None) -> np.ndarray:
 
 
 def are_unscored(store: Store, nodes: np.ndarray) -> np.ndarray:
-    """Which of `nodes` may read every label but their own, since the user stated no test set."""
+    """Mark the `nodes` that may read every label but their own, since the user stated no test set."""
     split = store.manifest.report.split
     return store.split_numbers[nodes] < 0 if split == "invented" else np.full(len(nodes), split == "absent")
 
@@ -101,7 +101,7 @@ class KnownLabels:
         return cls(visible, task.centred(view.schema.targets(store, visible)), folds)
 
     def among(self, members: np.ndarray) -> KnownLabels:
-        """Those of an excerpt, under its numbers."""
+        """Return the labels of a k-hop subgraph, under its node numbers."""
         _, rows, own = np.intersect1d(members, self.nodes, assume_unique=True, return_indices=True)
         return KnownLabels(rows, self.centred[own], self.folds[own])
 

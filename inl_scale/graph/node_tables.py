@@ -100,5 +100,5 @@ def map_nodes(
 
 
 def neighbour_means(view: View, table: Tensor, group: Group) -> Tensor:
-    """For every node, the weighted mean of its neighbours' rows."""
+    """Return the weighted mean of each node's neighbours' rows."""
     return map_nodes(view, view.all_nodes(), lambda chunk: (full_block(view, chunk).mean(table),), group, True)[0]

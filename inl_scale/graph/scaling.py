@@ -41,7 +41,7 @@ def varies(moments: Moments) -> np.ndarray:
 
 
 def fit_scaling(moments: Moments, is_number: np.ndarray, offsets: np.ndarray, kept: np.ndarray) -> Scaling:
-    """For the features in the mask `kept`. A constant one has equal bounds, so that it can never wake up."""
+    """Fit the scaling of the features in `kept`. A constant one gets equal bounds, so that it stays switched off."""
     center = np.where(is_number, moments.mean, 0)
     scale = np.where(is_number & varies(moments), moments.deviation, 1)
     reach = np.where(varies(moments), FURTHEST * moments.deviation, 0)
@@ -59,7 +59,7 @@ def fit_scaling(moments: Moments, is_number: np.ndarray, offsets: np.ndarray, ke
 
 
 def fit_quantiles(standardised: np.ndarray, inputs: np.ndarray) -> Quantiles:
-    """From a sample with a column for each of `inputs`. Equal values share the middle of their ranks."""
+    """Fit quantiles to a sample with a column for each of `inputs`. Equal values share the middle of their ranks."""
     levels = (np.arange(QUANTILES) + 0.5) / QUANTILES
     knots = []
     scores = []

@@ -44,12 +44,12 @@ class Schema(Columns):
         return self.model_copy(update={"task": task})
 
     def reads_like(self, other: Schema) -> bool:
-        """Whether the two give a model the same inputs from any store."""
+        """Return whether the two give a model the same inputs from any store."""
         names = [name for name in Schema.model_fields if name != "task"]
         return all(getattr(self, name) == getattr(other, name) for name in names)
 
     def readable(self) -> dict[str, Any]:
-        """What `schema.json` holds."""
+        """Return what `schema.json` holds."""
         task = self.task.model_dump(exclude={"kind", "thresholds", "slope", "shift"})
         rest = self.model_dump(exclude={"features", "inputs", "scaling", "task"})
         inputs = np.zeros(len(self.features), bool)
@@ -62,7 +62,7 @@ class Schema(Columns):
 
     @property
     def hops_of_features(self) -> int | None:
-        """How far from a node lies all that its own features are made from. None if that has no bound."""
+        """Return the number of hops that a node's derived features depend on, or None if that has no bound."""
         if self.extension or DEGREE_RANK in self.input_names:
             return None
         if self.degree_features or DEGREE_NAMES[0] in self.features.names:
@@ -79,7 +79,7 @@ class Schema(Columns):
         return names + [name for name in store.manifest.edge_attr if not self.edges or name not in self.edges.names]
 
     def grown(self, fresh: Schema) -> Schema:
-        """To read the new categories and predict the new classes of the data that `fresh` was fitted on."""
+        """Return a schema that also has the new categories and classes of `fresh`."""
         extension = self.extension and store_kind().grow(self.extension, fresh.extension)
         of_the_split = ("split", "ids", "own_rows", "node_counts")
         origin = {name: value for name, value in self.origin.items() if name not in of_the_split}
@@ -88,7 +88,7 @@ class Schema(Columns):
         return Schema.model_validate(dict(self) | dict(self.grown_by(fresh)) | changes)
 
     def check_split(self, store: Store) -> None:
-        """Before the store's test nodes are scored."""
+        """Check the store's split against the model's, before its test nodes are scored."""
         if "split" not in self.origin or "split" not in store.manifest.origin:
             return
         ours = SplitRule(**self.origin["split"])
@@ -111,7 +111,7 @@ class Schema(Columns):
 
 
 def has_classes(schema: Schema) -> bool:
-    """Whether each node has one of several classes."""
+    """Return whether each node has one of several classes."""
     return schema.task.kind in ("binary", "multiclass")
 
 

@@ -33,7 +33,7 @@ class SplitRule(BaseModel):
 
     @classmethod
     def by_time(cls, times: np.ndarray) -> SplitRule:
-        """By the ids, where there are too few distinct times."""
+        """Cut the splits by time, or by the ids where there are too few distinct times."""
         times = np.unique(times)
         if len(times) < 3:
             return cls()
@@ -63,7 +63,7 @@ class Splits:
 
     @classmethod
     def of(cls, members: Mapping[str, np.ndarray], count: int, *, staged: bool = False) -> Splits:
-        """From each split's rows or mask. With `staged`, a test set does not see those after it."""
+        """Build the splits from each one's rows or mask. With `staged`, a test set does not see those after it."""
         tests = [name for name in members if name not in (TRAIN, VALID)]
         check_split_count(tests)
         tiers = {TRAIN: 0, VALID: 1} | {name: 2 + staged * index for index, name in enumerate(tests)}

@@ -18,7 +18,7 @@ from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder
-from inl_scale.graph.stored_features import SharedOutRows, StoredFeatures, some_of
+from inl_scale.graph.stored_features import ShardedRows, StoredFeatures, some_of
 from inl_scale.ops.paging import exceeds_memory, read_sparingly
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import StoredLabels
@@ -59,19 +59,19 @@ class Store:
 
     uri: str | None = None  # where it was copied from, if anywhere
 
-    def __init__(self, path: str | Path, shared_out: SharedOutRows | None = None) -> None:
-        """With `shared_out`, the folder need not hold the dense features."""
+    def __init__(self, path: str | Path, sharded: ShardedRows | None = None) -> None:
+        """Open a store. With `sharded`, the folder need not hold the dense features."""
         if not is_store(Path(path)):
             raise InputError(f"no graph store at {path}: make one with `inl-scale import` or `inl-scale generate`")
         self.path = store_folder(Path(path).absolute())
         self.name = str(path)  # what messages call it: the user may have given tables, and know of no store
         manifest_file = current_file(self.path, MANIFEST)
         self.manifest = Manifest.from_bytes(manifest_file.read_bytes() if manifest_file.exists() else b"", path)
-        local = self.manifest.without_dense_features() if shared_out else self.manifest
+        local = self.manifest.without_dense_features() if sharded else self.manifest
         check_sizes(self.path, local)
         # Mapped now, so that a later import over this path cannot mix two graphs.
         self.arrays = {name: info.mapped(current_file(self.path, f"{name}.bin")) for name, info in local.arrays.items()}
-        dense = self.manifest.arrays["x"] if shared_out else None
+        dense = self.manifest.arrays["x"] if sharded else None
         stand_in = {"x": np.broadcast_to(0, dense.shape)} if dense else {}
         check_contents(self.path, local, self.arrays | stand_in)
         self._ids = pa.memory_map(str(current_file(self.path, IDS)))
@@ -88,8 +88,8 @@ class Store:
             arrays.get("edge_kinds"),
         )
         self.features = StoredFeatures(self.manifest.features, arrays)
-        self.features.dense = shared_out or self.features.dense
-        self.features.is_paged = shared_out is None and exceeds_memory(self.size)
+        self.features.dense = sharded or self.features.dense
+        self.features.is_paged = sharded is None and exceeds_memory(self.size)
         for name in arrays.keys() & {"x", "indices"} if self.features.is_paged else ():
             read_sparingly(arrays[name])
         self.labels = arrays["y"]
@@ -134,7 +134,7 @@ class Store:
         return {name: self._keys[name].take(nodes) for name in self._keys.column_names}
 
     def asked_for(self, nodes: np.ndarray) -> np.ndarray:
-        """Those that the user wants predicted: no drawn negative, and no node of another type than the labelled one."""
+        """Select the nodes that the user wants predicted, which excludes drawn negatives and other node types."""
         return nodes[self.table_rows[nodes] < self.manifest.origin.get("own_rows", self.num_nodes)]
 
     def members(self, split: str) -> np.ndarray:
@@ -157,7 +157,7 @@ class Store:
         return StoredLabels(self.labels[nodes], self.manifest.classes, self.name, listed)
 
     def moments(self, tier: int) -> Moments:
-        """Of all the nodes that a tier sees, labelled or not; or of a sample, where they are dense and very many."""
+        """Return the features' moments over the nodes that a tier sees, or over a sample if they are very many."""
         if tier not in self._moments:
             count = self.manifest.tier_sizes[tier]
             most = count if self.features.sparse else max(100_000, MOST_FITTED_CELLS // self.features.width)
@@ -166,11 +166,11 @@ class Store:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """Return the size in bytes."""
         return sum(file.size for file in self.manifest.files.values())
 
     def on(self, device: torch.device, array: np.ndarray) -> Tensor:
-        """One of its arrays. A GPU gets one copy, which training's view and validation's share."""
+        """Return one of the store's arrays on a device. A GPU gets one copy, which all views share."""
         from inl_scale.ops.memory import shared_tensor  # reading a store needs no torch
 
         if device.type == "cpu":
@@ -186,12 +186,12 @@ class Store:
 
     @property
     def has_only_degrees(self) -> bool:
-        """Whether its nodes came with no features."""
+        """Return whether its nodes came with no features."""
         return any(group.names == DEGREE_NAMES for group in self.manifest.features.groups[:1])
 
     @cached_property
     def with_degree_features(self) -> Store:
-        """The same graph, with each tier's relative degrees after its features, and the degrees or their ranks."""
+        """Return the same graph with more features: each tier's relative degrees, and the degrees or their ranks."""
         described = self.manifest.features
         if described.groups[-1].names[:1] == [RELATIVE_DEGREE]:
             return self
@@ -214,7 +214,7 @@ class Store:
         return extended
 
     def with_validation_in_training(self) -> Store:
-        """The same graph with no validation: training has those nodes, and sees what they saw.
+        """Return the same graph with the validation nodes in training, which then sees what they saw.
 
         A node of a class that training lacks stays unscored, since a model has no output for it.
         """

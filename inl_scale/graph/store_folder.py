@@ -38,7 +38,7 @@ def store_folder(path: Path) -> Path:
 
 
 def is_store(path: Path) -> bool:
-    """Also a damaged one. Another program's `store.json` does not make a folder a store."""
+    """Return whether a folder is a store, even a damaged one. Another program's `store.json` does not count."""
     folder = store_folder(path)
     manifest = current_file(folder, MANIFEST)
     if not manifest.is_file():

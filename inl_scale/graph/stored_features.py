@@ -14,7 +14,7 @@ from inl_scale.ops.sparse import Matrix
 _CELLS_AT_ONCE = 1 << 22
 
 
-class SharedOutRows:
+class ShardedRows:
     """A dense matrix of which this machine holds only a part."""
 
     def __getitem__(self, nodes: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ class StoredFeatures:
     def __init__(self, described: Features, arrays: Mapping[str, np.ndarray]) -> None:
         self.described = described
         self.width = len(described)
-        self.dense: np.ndarray | SharedOutRows | None = arrays.get("x")
+        self.dense: np.ndarray | ShardedRows | None = arrays.get("x")
         self.by_tier = arrays.get("x_by_tier")  # [tiers, nodes, features]
         self.is_paged = False  # its store exceeds memory
         self.sparse = None
@@ -64,17 +64,17 @@ class StoredFeatures:
 
 
 def at_most(nodes: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of `nodes`, in their order. Random, since a table's rows may repeat a pattern."""
+    """Return at most `most` of `nodes`, in their order. The choice is random, since rows may repeat a pattern."""
     return nodes if len(nodes) <= most else nodes[some_of(len(nodes), most)]
 
 
 def some_of(count: int, most: int) -> np.ndarray:
-    """At most `most` of the numbers under `count`, ascending."""
+    """Return at most `most` of the numbers under `count`, ascending."""
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def offsets_for(values: np.ndarray) -> np.ndarray:
-    """What to subtract from each column before it is stored as float32.
+    """Return what to subtract from each column before it is stored as float32.
 
     That is its median where rounding would blur the differences between its values, and 0 elsewhere.
     """

@@ -13,7 +13,7 @@ from inl_scale.graph.edge_columns import scaled
 from inl_scale.graph.features import FeatureReader
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import SharedOutRows
+from inl_scale.graph.stored_features import ShardedRows
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.paging import read_ahead
 from inl_scale.ops.sparse import Rows, expand_ranges
@@ -113,7 +113,7 @@ class View:
         return self, nodes.cpu().numpy()
 
     def taken(self, nodes: Tensor, most: int) -> Tensor:
-        """How many edges into each node `incoming` gives."""
+        """Return how many edges into each node `incoming` gives."""
         return self.degree[nodes] if most < 0 else self.degree[nodes].clamp(max=most)
 
     def sample_scale(self, nodes: Tensor, most: int) -> Tensor:
@@ -121,7 +121,7 @@ class View:
         return self.degree[nodes].to(self.dtype) / self.taken(nodes, most)
 
     def incoming(self, nodes: Tensor, most: int = -1) -> tuple[Tensor, Tensor, Tensor]:
-        """Each visible edge into `nodes`: its target's position among them, its source, and its entry.
+        """Return each visible edge into `nodes`: its target's position among them, its source, and its entry.
 
         With `most`, a longer row gives that many at even steps. Rows are in hashed order, so that is a fair sample.
         """
@@ -143,9 +143,9 @@ class View:
 
 
 def home_for(store: Store, group: Group, resident: bool | None, node_bytes: int) -> torch.device:
-    """Where the graph should live: on the GPU if it and `node_bytes` a node leave room there for a step."""
+    """Return the GPU if the graph and `node_bytes` a node leave room there for a step, and otherwise the CPU."""
     device = group.device
-    if device.type == "cpu" or resident is False or store.extension or isinstance(store.features.dense, SharedOutRows):
+    if device.type == "cpu" or resident is False or store.extension or isinstance(store.features.dense, ShardedRows):
         return CPU
     needed = store.size + node_bytes * store.num_nodes
     return device if resident or needed < 0.5 * group.gpu_memory else CPU

@@ -54,7 +54,7 @@ class Evaluator:
 
     @classmethod
     def of(cls, saved: SavedModel, store: Store, group: Group, resident: bool | None = None) -> Evaluator:
-        """As the model was validated."""
+        """Return an evaluator with the settings under which the model was validated."""
         return cls(
             store, group, saved.transductive, saved.standardize_domains, resident, saved.eval_fanout, saved.precision
         )
@@ -114,7 +114,7 @@ class Evaluator:
         return tuple(map(self.group.sum_, tables))
 
     def attached(self, model: LocalModel, split: str | None, nodes: np.ndarray) -> Tensor:
-        """Which of `nodes` have known labels within reach."""
+        """Mark the `nodes` that have known labels within reach."""
 
         def reach(subgraph: Subgraph) -> State:
             assert subgraph.known
@@ -132,7 +132,7 @@ class Evaluator:
         return self.over_subgraphs(model, split, nodes, lambda subgraph: subgraph.predict(model, embeddings))
 
     def predictions(self, model: Model, split: str) -> np.ndarray:
-        """Of the split's labelled nodes."""
+        """Return the predictions for a split's labelled nodes."""
         return self.rows(model, split, self.store.labelled(split))[0].cpu().numpy()
 
     def _scored_nodes(self, split: str) -> np.ndarray:

@@ -22,7 +22,7 @@ class GraphModule(nn.Module):
     """Gives every node's logits, or a regression's predictions, on the whole graph at once, differentiably.
 
     `x` holds unscaled features in the order of `features`; the outputs are in the order of `classes`.
-    Edges are cleaned as at import. With `edge_attr`, `x` may leave out the summaries of the edges, which come last.
+    Edges are cleaned as at import. With `edge_attr`, `x` may leave out the edges' aggregates, which come last.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class GraphModule(nn.Module):
         if x.ndim != 2 or x.shape[1] != len(self.features):
             raise InputError(
                 f"x has shape {tuple(x.shape)}, and the model reads {len(self.features)} features"
-                + (": pass edge_attr too, for the summaries of the edges" if self.summaries else "")
+                + (": pass edge_attr too, from which the edges' aggregates are made" if self.summaries else "")
             )
         schema = self.predictor.schema
         read = x[:, schema.inputs].double()

@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 1 << 15
 
 
 def nodes_with_ids(store: Store, ids: Sequence[str]) -> np.ndarray:
-    """Those of the first id, then those of the second, and so on. An id may have several nodes, at different times."""
+    """Return the nodes with these ids, in their order. An id may have several nodes, at different times."""
     asked = pa.array(dict.fromkeys(ids), pa.string())
     comparable = asked
     if pa.types.is_integer(store.ids.type):  # far cheaper than spelling out every id of the store
@@ -39,7 +39,7 @@ def nodes_with_ids(store: Store, ids: Sequence[str]) -> np.ndarray:
 
 
 def chosen_nodes(store: Store, ids: Sequence[str], split: str | None) -> np.ndarray:
-    """In the order in which they are written. With neither `ids` nor `split`, all of them."""
+    """Return the nodes to predict, in the order of the output. With neither `ids` nor `split`, that is all nodes."""
     if ids:
         return nodes_with_ids(store, ids)
     if split is None:
@@ -80,7 +80,7 @@ def predict_nodes(evaluator: Evaluator, model: Model, nodes: np.ndarray, embeddi
 def in_chunks(
     evaluator: Evaluator, model: Model, nodes: np.ndarray, embeddings: bool = False
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """Some of `nodes` at a time, in their order, with their predictions and embeddings."""
+    """Yield `nodes` a chunk at a time, in their order, with their predictions and embeddings."""
     if not len(nodes):
         return
     ascending = np.sort(nodes)

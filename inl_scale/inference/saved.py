@@ -92,7 +92,7 @@ def model_file(run: str | Path) -> Path:
 
 
 def load_schema(run: str | Path) -> Schema:
-    """It needs none of the plugins that the model itself may."""
+    """Read a model's schema, which needs none of the plugins that the model itself may."""
     path = model_file(run)
     _, record = unpack(path.read_bytes(), FORMAT, path, _FIX)
     return Schema.model_validate(record["schema"])

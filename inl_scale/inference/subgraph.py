@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.graph.excerpt import excerpt_around
+from inl_scale.graph.k_hop import k_hop_graph
 from inl_scale.graph.known_labels import KnownLabels
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.loader.plan import cut
 from inl_scale.models.backbone import State
 from inl_scale.models.model import LocalModel
-from inl_scale.models.query import Query, SummaryCache
+from inl_scale.models.query import AggregateCache, Query
 from inl_scale.ops.blocks import NodeRows
 from inl_scale.ops.collectives import Group
 
@@ -26,7 +26,7 @@ _PROBED_NODES = 32
 
 
 def _sampled(fanout: tuple[int, ...], hops: int) -> list[int]:
-    """Every node keeps the same neighbours wherever it lies, so a prediction never depends on the others asked for."""
+    """Return a fan-out under which a node always keeps the same neighbours, whichever others are predicted."""
     return [-1 if min(fanout, default=-1) < 0 else max(fanout)] * hops
 
 
@@ -35,7 +35,7 @@ def in_pieces(view: View, nodes: np.ndarray, hops: int, fanout: tuple[int, ...])
     if view.num_nodes <= NODES_IN_A_PIECE or len(nodes) <= _PROBED_NODES:
         return [nodes]
     probed = torch.as_tensor(at_most(nodes, _PROBED_NODES), device=view.device)
-    probe = excerpt_around(view, probed, _sampled(fanout, hops), 8 * NODES_IN_A_PIECE)
+    probe = k_hop_graph(view, probed, _sampled(fanout, hops), 8 * NODES_IN_A_PIECE)
     if probe is None:
         return [nodes]
     reach = probe.num_nodes / _PROBED_NODES
@@ -54,7 +54,7 @@ class Subgraph:
     group: Group
     fanout: tuple[int, ...] = ()
     label_inputs: NodeRows | None = field(default=None, init=False)
-    _summaries: SummaryCache = field(default_factory=SummaryCache, init=False)
+    _summaries: AggregateCache = field(default_factory=AggregateCache, init=False)
 
     @classmethod
     def around(
@@ -63,13 +63,13 @@ class Subgraph:
         wanted = torch.as_tensor(nodes, device=view.device)
         sampled = _sampled(fanout, hops)
         most_nodes = torch.inf if max(sampled, default=-1) > 0 else view.num_nodes / 2  # past that, copying won't pay
-        excerpt = excerpt_around(view, wanted, sampled, most_nodes) if len(nodes) <= most_nodes else None
-        if excerpt is None:
+        k_hop = k_hop_graph(view, wanted, sampled, most_nodes) if len(nodes) <= most_nodes else None
+        if k_hop is None:
             return cls(view, wanted, known, group, fanout)
-        if len(excerpt.indices) <= MOST_MOVED_ENTRIES and excerpt.num_nodes <= 16 * NODES_IN_A_PIECE:
-            excerpt.move_to(group.device)
-        first_rows = torch.arange(len(nodes), device=excerpt.device)
-        return cls(excerpt, first_rows, known and known.among(excerpt.members.cpu().numpy()), group, fanout)
+        if len(k_hop.indices) <= MOST_MOVED_ENTRIES and k_hop.num_nodes <= 16 * NODES_IN_A_PIECE:
+            k_hop.move_to(group.device)
+        first_rows = torch.arange(len(nodes), device=k_hop.device)
+        return cls(k_hop, first_rows, known and known.among(k_hop.members.cpu().numpy()), group, fanout)
 
     def labels(self, model: LocalModel) -> NodeRows | None:
         if self.label_inputs is None:

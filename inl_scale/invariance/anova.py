@@ -25,7 +25,7 @@ def environment_design(sizes: np.ndarray, with_labels: np.ndarray, prior: np.nda
 
 @dataclass
 class Anova:
-    """Of each feature j, in the model x_j = a[class, j] + b[environment, j] + noise."""
+    """An analysis of variance of each feature j, in the model x_j = a[class, j] + b[environment, j] + noise."""
 
     offsets: np.ndarray  # [K, features]: b
     design: np.ndarray  # [K, K]: R^T R, for the environments' indicators R with the classes regressed out
@@ -54,14 +54,14 @@ class Anova:
 
     @property
     def has_variant_columns(self) -> bool:
-        """Whether some features tell the environment and little else, as a shortcut's do and a topic's do not."""
+        """Return whether some features predict the environment and little else, as a shortcut's do."""
         variant = self.invariant_share < 0.5
         removes_enough = self.environment_signal[variant].sum() >= LEAST_REMOVED * self.environment_signal.sum()
         return bool(removes_enough and self.class_signal[variant].sum() <= MOST_LOST * self.class_signal.sum())
 
     @property
     def kept_share(self) -> np.ndarray:
-        """Of each feature. A variant one keeps next to nothing, since training would scale a small rest back up."""
+        """Return the fixed mask. A variant feature keeps next to nothing, since training would scale a rest back up."""
         share = self.invariant_share if self.has_variant_columns else np.ones(len(self.noise))
         return np.where(share < 0.5, share**4, share)
 
@@ -105,7 +105,7 @@ def analyse_variance(seeds: Seeds, table: np.ndarray, count: int) -> Anova:
 
 
 def unstable_features(seeds: Seeds, table: np.ndarray, count: int) -> np.ndarray:
-    """Whether each feature's tie to the class differs among the environments.
+    """Mark the features whose association with the class differs among the environments.
 
     At zero weights, a linear classifier's gradient is each class's mean of a feature, which no model can game. Its
     variance among the environments is the analysis of variance's interaction. The cut is on the size of that effect,

@@ -67,5 +67,5 @@ class SearchSample:
         return self.fitter.fit(np.eye(count)[table[self.positions]][None])
 
     def table_of(self, mixture: Mixture) -> np.ndarray:
-        """Every training node's environment."""
+        """Return every training node's environment."""
         return self.seeds.rows(lambda x, y: mixture.assign(x @ self.components, y))

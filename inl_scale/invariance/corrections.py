@@ -11,7 +11,7 @@ from inl_scale.invariance.detector import find_latent_environments
 from inl_scale.invariance.label_priors import LabelPriors, independence_weights
 from inl_scale.invariance.labels import as_labels
 from inl_scale.invariance.masks import Masked, masks_in
-from inl_scale.invariance.price import MaskPrice
+from inl_scale.invariance.regulariser import MaskRegulariser
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.ops.sparse import as_matrix
 from inl_scale.utils.console import notice
@@ -65,8 +65,8 @@ class Corrections:
             return
         loader.hold_environments(torch.from_numpy(found.table).long())
         self.priors = LabelPriors.of(seeds, found.table, found.count)
-        self._price = MaskPrice(seeds, found.table, found.anova)
-        self._price.fit(masks.sign_edges())
+        self._regulariser = MaskRegulariser(seeds, found.table, found.anova)
+        self._regulariser.fit(masks.sign_edges())
         # A network that has once learned the shortcut would undo a mask that only then closes.
         masks.features.logits.data.copy_(torch.from_numpy(found.features.kept_share).clamp(1e-3, 0.9).logit())
         if found.features.mixed:
@@ -74,7 +74,7 @@ class Corrections:
 
     @property
     def are_on(self) -> bool:
-        """Whether a shortcut was found."""
+        """Return whether a shortcut was found."""
         return self.found is not None
 
     def offset(self, env: Tensor) -> Tensor:
@@ -128,4 +128,6 @@ class Corrections:
         """
         if not self.are_on:
             return torch.zeros((), device=self.device)
-        return self._price.of_features(self.masks.features) + self._price.of_edges(self.masks.invariant_between)
+        return self._regulariser.of_features(self.masks.features) + self._regulariser.of_edges(
+            self.masks.invariant_between
+        )

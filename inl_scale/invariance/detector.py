@@ -75,7 +75,7 @@ class LatentEnvironments:
 
 
 def search_mixture(sample: SearchSample) -> Mixture | None:
-    """One rank searches, so that rounding cannot give the others a different answer."""
+    """Search on one rank, so that rounding cannot give the others a different answer."""
     group = sample.seeds.group
     return group.share_object(search(sample.fitter, stream(sample.seeds.key, "search")) if group.rank == 0 else None)
 
@@ -92,7 +92,7 @@ def _comes_from_few_columns(sample: SearchSample, anova: Anova) -> bool:
 
 
 def find_latent_environments(seeds: Seeds) -> LatentEnvironments | None:
-    """Every rank must call this. The first one's figures decide for all."""
+    """Look for environments that correlate with the label. Every rank must call this, and the first one decides."""
     share = seeds.group.share_object
     if min(seeds.group.gather_objects(seeds.count)) < FEWEST_NODES:
         return None

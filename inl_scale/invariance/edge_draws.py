@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.loader.plan import MicroBatch, cut, share_out
+from inl_scale.loader.plan import MicroBatch, cut, shard
 from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.blocks import Blocks
 from inl_scale.ops.keys import key_of, stream
@@ -52,12 +52,12 @@ class EdgeDraws:
         self.fits_one_batch = len(degree) <= WHOLE_GRAPH_BATCHES * batch_size and self.count <= WHOLE_GRAPH_ENTRIES
 
     def _sampled(self, steps: list[list[_Draw]], *name: int | str) -> Iterator[list[DrawnEdges]]:
-        """No draw depends on the model, so later steps are sampled while the caller computes."""
+        """Sample later steps while the caller computes, which is possible since no draw depends on the model."""
         group = self.loader.group_and_seed()[0]
         shares = []
         for step, draws in enumerate(steps):
             plan = [MicroBatch(draw[0].cpu().numpy(), key_of(*name, step, index)) for index, draw in enumerate(draws)]
-            shares.append([(draws[at], plan[at]) for at in share_out(plan, group.rank, group.size)])
+            shares.append([(draws[at], plan[at]) for at in shard(plan, group.rank, group.size)])
         blocks = self.loader.blocks_of_each([micro for share in shares for _, micro in share], self.with_neighbours)
         for share in shares:
             yield [self._with_blocks(draw, next(blocks)) for draw, _ in share]
@@ -77,13 +77,13 @@ class EdgeDraws:
         return seeds, places[target], places[len(nodes) :], entries
 
     def draws(self, steps: int, *name: int | str) -> Iterator[list[DrawnEdges]]:
-        """This rank's part of each of `steps` draws. A small graph gives all its edges, as one reused batch."""
+        """Yield this rank's part of each of `steps` draws. A small graph gives all its edges, as one reused batch."""
         if self.fits_one_batch:
             return repeat(next(self._sampled([[self._all_edges()]], *name)), steps)
         return self._sampled([self._drawn(stream(*name, step)) for step in range(steps)], *name)
 
     def _drawn(self, random: np.random.Generator) -> list[_Draw]:
-        """One step's edges, cut into micro-batches."""
+        """Return one step's edges, cut into micro-batches."""
         count = max(1, self.batch_size // 2) * bool(self.count)
         target, source, entries = draw_edges(self.graph, count, random, self.into, self.ends)
         draws = []

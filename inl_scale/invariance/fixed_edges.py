@@ -35,7 +35,7 @@ class Ends:
         return as_matrix(self.training.loader.alone(self.nodes).x)
 
     def look_up(self, table: np.ndarray) -> np.ndarray:
-        """Each node's entry in a table of the labelled training nodes, or -1 if it is not one."""
+        """Return each node's entry in a table of the labelled training nodes, or -1 if it is not one."""
         labelled = self.training.nodes
         order = self.training.order
         place = order[np.searchsorted(labelled, self.nodes, sorter=order).clip(max=len(labelled) - 1)]
@@ -43,13 +43,13 @@ class Ends:
 
 
 def edge_count(training: Seeds) -> int:
-    """How many edges there are to draw, each way."""
+    """Return how many edges there are to draw, each way."""
     degree = training.loader.own_source().graph.degree
     return int(training.label_total(lambda at: np.array([int(degree[training.nodes[at]].sum())]))[0])
 
 
 def own_draws(training: Seeds) -> Iterator[tuple[Ends, Ends, Ends]]:
-    """This worker's share: one end of each edge, the other, which has a label, and a classmate of that one."""
+    """Yield this worker's edges: one end, the other end, which has a label, and a random node of that class."""
     graph = training.loader.own_source().graph
     classmates = classmates_in(training.labels)
     positions = np.arange(training.count)
@@ -82,7 +82,7 @@ class FixedEdges:
 
 
 def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np.ndarray]:
-    """Which pairs are known to join two environments, and which to stay in one."""
+    """Mark the pairs that are known to join two environments, and those known to stay in one."""
     ours = one.look_up(table)
     theirs = other.look_up(table)
     known = (ours >= 0) & (theirs >= 0)
@@ -90,9 +90,7 @@ def _crossing(table: np.ndarray, one: Ends, other: Ends) -> tuple[np.ndarray, np
 
 
 def _variant_subspace(training: Seeds, table: np.ndarray, features: FixedFeatures) -> np.ndarray:
-    """Where no column is variant by itself: the directions in which edges inside an environment agree,
-    and edges between environments, which are real, do not.
-    """
+    """Return the directions in which edges inside an environment agree, and edges between environments do not."""
     mean = training.mean
     width = len(features.kept_share)
     offsets = np.linalg.qr(features.offsets.T)[0]
@@ -131,7 +129,7 @@ def _similarities(training: Seeds, table: np.ndarray, readers: tuple[np.ndarray,
 
 
 def _cuts_real_edges(chance: np.ndarray, excess: np.ndarray, distinct: int) -> bool:
-    """Whether the edges with less chance of being real are the more alike in the invariant features."""
+    """Return whether the edges that would be cut are the more alike in the invariant features."""
     covariance = np.mean((chance - chance.mean()) * excess)
     return bool(-covariance * min(distinct, len(chance)) ** 0.5 > BEYOND_CHANCE * chance.std() * excess.std() + 1e-9)
 
@@ -151,7 +149,7 @@ def _monotone(chance: np.ndarray, edges: np.ndarray, increasing: bool) -> np.nda
 
 
 def fit_fixed_edges(training: Seeds, table: np.ndarray, features: FixedFeatures) -> FixedEdges | None:
-    """None if no edge would be cut."""
+    """Fit the fixed edge mask, or return None if no edge would be cut."""
     if not edge_count(training) or not features.variant.shape[1]:
         return None
     variant = features.variant

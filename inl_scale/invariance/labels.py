@@ -23,7 +23,7 @@ class LabelCoding(Protocol):
 
     @property
     def classes(self) -> Sequence[Any]:
-        """One for each output of a model. A regression has one."""
+        """Return a name for each output of a model. A regression has one."""
 
     def as_classes(self, targets: np.ndarray) -> np.ndarray:
         """Class numbers, or a 0/1 column for each label with -1 for missing."""
@@ -33,7 +33,7 @@ class LabelCoding(Protocol):
 
 
 def classmates_in(labels: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
-    """From positions in `labels` to random ones of the same class; with many labels, the most alike of a few."""
+    """Return a function that draws a node of the same class. With many labels, it takes the nearest of a few."""
     if labels.ndim == 1:
         return peers_in(labels)
 

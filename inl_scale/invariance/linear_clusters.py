@@ -64,7 +64,7 @@ def _links(part: DrawnEdges, weight: Tensor, mean: Tensor, hops: int) -> Tensor:
 
 
 def _modularity(links: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each start, and the length of its clusters' shares of the edges."""
+    """Return each start's modularity, and the norm of its clusters' shares of the edges."""
     shares = (links + links.mT) / (2 * links.sum(dim=(1, 2), keepdim=True)).clamp(min=1e-30)
     sizes = shares.sum(dim=2)
     return shares.diagonal(dim1=1, dim2=2).sum(dim=1) - sizes.square().sum(dim=1), sizes.norm(dim=1)

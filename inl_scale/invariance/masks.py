@@ -73,7 +73,7 @@ def edge_mask_output(hidden: int) -> nn.Linear:
     return layer
 
 
-class Likeness(nn.Module):
+class EndpointSimilarity(nn.Module):
     """More columns for z, whose products add bias - slope * (the cosine of an edge's ends in some features)."""
 
     def __init__(self, features: int) -> None:
@@ -91,7 +91,7 @@ class Likeness(nn.Module):
         return nn.functional.pad(self.directions(x), (0, 1), value=1.0)
 
     def signed(self, z: Tensor) -> Tensor:
-        """Of a z that ends in these columns. Half of the others count against an edge too."""
+        """Negate the columns of z that count against an edge: the variant features, and half of the others."""
         signs = 1 - 2 * (torch.arange(z.shape[1] - self.width - 1, device=z.device) % 2)
         return z * torch.cat([signs, self.coefficients])
 
@@ -107,7 +107,7 @@ class Masks(Protocol):
 
 
 def masks_in(model: nn.Module) -> Masks:
-    """They may lie inside DDP's wrapper, or `torch.compile`'s."""
+    """Find a model's masks, which may lie inside DDP's wrapper or `torch.compile`'s."""
     found = next((each for each in model.modules() if hasattr(type(each), "variant_part")), None)
     if not isinstance(found, Masks):
         raise InputError(f"{type(model).__name__} has no masks: pass a Masked model")
@@ -115,7 +115,7 @@ def masks_in(model: nn.Module) -> Masks:
 
 
 def parameter_groups(model: nn.Module, edge_mask: nn.Module | None, lr: float) -> list[dict[str, Any]]:
-    """For an optimiser: the rest of `model` at the rate `lr`, and then its edge mask at a slower one."""
+    """Return an optimiser's groups: the rest of `model` at the rate `lr`, and then its edge mask at a slower one."""
     slow = [] if edge_mask is None else list(edge_mask.parameters())
     rest = [each for each in model.parameters() if not any(each is other for other in slow)]
     return [
@@ -151,7 +151,7 @@ class Masked(nn.Module):
         self.edges = nn.Sequential(
             nn.Linear(in_channels, hidden_channels), nn.ReLU(), edge_mask_output(hidden_channels)
         )
-        self.likeness: Likeness | None = None  # with it, the mask has its signs too
+        self.likeness: EndpointSimilarity | None = None  # with it, the mask has its signs too
         self.directions: nn.Parameter | None = None  # that are projected out of the features
         self.is_probed = False
 
@@ -162,13 +162,13 @@ class Masked(nn.Module):
             self.project_out(state[f"{prefix}directions"])
         super()._load_from_state_dict(state, prefix, *args)
 
-    def sign_edges(self) -> Likeness:
+    def sign_edges(self) -> EndpointSimilarity:
         if self.likeness is None:
-            self.likeness = Likeness(len(self.features.logits)).to(self.features.logits)
+            self.likeness = EndpointSimilarity(len(self.features.logits)).to(self.features.logits)
         return self.likeness
 
     def project_out(self, directions: Tensor) -> None:
-        """From now on, remove these orthonormal columns from the masked features."""
+        """Remove these orthonormal directions from the masked features from now on."""
         self.directions = nn.Parameter(directions.to(self.features.logits, copy=True), requires_grad=False)
 
     def masked_features(self, x: Tensor) -> Tensor:

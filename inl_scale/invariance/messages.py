@@ -35,7 +35,7 @@ def message_layers(model: nn.Module) -> dict[str, nn.Module]:
 
 
 def layer_name(path: str, layer: nn.Module) -> str:
-    """As in 'convs.0' (SAGEConv)."""
+    """Return a name such as 'convs.0' (SAGEConv)."""
     return f"'{path}' ({type(layer).__name__})" if path else type(layer).__name__
 
 
@@ -159,7 +159,7 @@ def refuse_cached_layers(model: nn.Module) -> None:
 
 
 def are_among(edges: Tensor, given: Tensor) -> bool:
-    """Whether each is a self-loop, or one of the `given` edges in either direction."""
+    """Return whether each edge is a self-loop, or one of the `given` edges in either direction."""
     keys = [
         ends.amin(dim=0).long() << 32 | ends.amax(dim=0)
         for ends in (each.as_subclass(Tensor) for each in (edges, given))
@@ -168,7 +168,7 @@ def are_among(edges: Tensor, given: Tensor) -> bool:
 
 
 def are_in_order(edges: Tensor, given: Tensor) -> bool:
-    """Whether they are the `given` edges in their order, in either direction, with any self-loops among them."""
+    """Return whether `edges` are the `given` ones in their order, in either direction, apart from self-loops."""
     own = edges[:, edges[0] != edges[1]]
     return torch.equal(own, given) or torch.equal(own.flip(0), given)
 

@@ -47,7 +47,7 @@ class Mixture:
         return softmax(self.evidence(x) + np.log(self.given_class(y)), axis=-1)
 
     def assign(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Each node's environment, by the first start."""
+        """Return each node's environment, by the first start."""
         return self.posterior(x, y)[0].argmax(axis=1)
 
     def distances(self) -> np.ndarray:

@@ -19,7 +19,7 @@ class SearchRule:
     smallest_share: float = 0.02  # of the nodes, in one environment
     least_distance: float = 2.3  # two clouds much closer than this many deviations have one mode
     likelihood_weight: float = 0.5
-    unusual_price: float = 0.2  # of an environment that is no class's usual one
+    unusual_cost: float = 0.2  # of an environment that is no class's usual one
     starts: int = 6
     kmeans_steps: int = 6
     em_steps: int = 15
@@ -44,13 +44,13 @@ def _kmeans_starts(x: np.ndarray, count: int, rule: SearchRule, random: np.rando
 
 
 def _merged_starts(shares: np.ndarray, distances: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """From one fit, starts with one environment less: it joins the nearest pairs, and those most alike in classes."""
+    """Return starts with one environment less, which join the nearest pairs and those most alike in classes."""
     first, second = np.triu_indices(shares.shape[1], 1)
     sizes = shares.sum(axis=0) + 1e-9
     class_roots = np.sqrt(y.T @ shares / sizes)
     hellinger = np.square(class_roots[:, first] - class_roots[:, second]).sum(axis=0)
-    unlikeness = hellinger / (1 / sizes[first] + 1 / sizes[second])
-    cheapest = [cost.round(6).argsort(kind="stable")[:2] for cost in (distances[first, second], unlikeness)]
+    class_distance = hellinger / (1 / sizes[first] + 1 / sizes[second])
+    cheapest = [cost.round(6).argsort(kind="stable")[:2] for cost in (distances[first, second], class_distance)]
     starts = []
     for pair in np.unique(cheapest):
         joined = shares.copy()
@@ -60,16 +60,16 @@ def _merged_starts(shares: np.ndarray, distances: np.ndarray, y: np.ndarray) -> 
 
 
 def shortcut_evidence(fitter: Fitter, mixture: Mixture, shares: np.ndarray, rule: SearchRule) -> np.ndarray:
-    """Of each start: association + 0.5 likelihood gain, less the prices. One environment has 0."""
+    """Return each start's association + 0.5 likelihood gain, less the regularisers. One environment has 0."""
     count = shares.shape[-1]
     association = fitter.association(mixture)
     worth = association.better_guesses + rule.likelihood_weight * fitter.likelihood_gain(mixture, shares)
 
     parameters = fitter.x.shape[1] + fitter.y.shape[1]
     bic = parameters * np.log(len(fitter.x)) / (2 * len(fitter.x))
-    price_of_one = rule.likelihood_weight * bic / 2
-    price = price_of_one * (count - 1) + rule.unusual_price * (count - association.usual_environments)
-    return (worth - price).round(6)  # so that equal fits always come out equal
+    cost_of_one = rule.likelihood_weight * bic / 2
+    cost = cost_of_one * (count - 1) + rule.unusual_cost * (count - association.usual_environments)
+    return (worth - cost).round(6)  # so that equal fits always come out equal
 
 
 def search(fitter: Fitter, random: np.random.Generator, rule: SearchRule = SearchRule()) -> Mixture | None:

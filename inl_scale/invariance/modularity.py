@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from inl_scale.invariance.edge_draws import DrawnEdges, EdgeDraws
 from inl_scale.invariance.masks import Masks, masks_in
-from inl_scale.loader.plan import plan_pass, share_out
+from inl_scale.loader.plan import plan_pass, shard
 from inl_scale.ops.blocks import Block, Blocks
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.layers import Affine, Fold, glorot, unmasked
@@ -177,7 +177,7 @@ class ModularityEnvironments(nn.Module):
 
     @torch.no_grad()
     def _centre(self, loader: NeighborLoader, group: Group) -> None:
-        """And give every rank the first one's weights."""
+        """Centre the clustering network's features, and give every rank the first one's weights."""
         nodes = loader.input_data.node.numpy()
         _, blocks = next(loader.blocks(plan_pass(nodes[:: 1 + len(nodes) // 1024], len(nodes)), Group()))
         x = dense(blocks.x)[: blocks.batch_size]
@@ -247,5 +247,5 @@ class ModularityEnvironments(nn.Module):
             pieces[position].copy_(self.clusters(blocks, *self._around(masks, blocks)).argmax(dim=1))
 
         sharing = loader.group_and_seed()[0]
-        in_parallel(assign, share_out(plan, sharing.rank, sharing.size), device.type == "cpu" and loader.is_thread_safe)
+        in_parallel(assign, shard(plan, sharing.rank, sharing.size), device.type == "cpu" and loader.is_thread_safe)
         return group.sum_(found).cpu()

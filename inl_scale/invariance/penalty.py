@@ -35,7 +35,7 @@ class Cells:
 
     @classmethod
     def of_step(cls, batches: StepBatches, group: Group) -> Cells:
-        """From the plan, so that the host need not wait for a device."""
+        """Count a step's seeds from its plan, so that the host need not wait for a device."""
         present = sorted({micro.environment for micro in batches.step})
         counts = np.zeros(len(present))
         for micro in batches.step:
@@ -46,12 +46,12 @@ class Cells:
 
     @property
     def weights(self) -> np.ndarray:
-        """Of each of this rank's sums in the mean over all cells of their means."""
+        """Return the weight of each of this rank's sums in the mean of all cells' means."""
         return 1 / (self.counts.size * self.counts[self.own].clip(min=1))
 
 
 def environment_means(sums: Tensor, cells: Cells) -> Tensor:
-    """Each environment's means over its seeds on all ranks: [environments, statistics].
+    """Return each environment's means over its seeds on all ranks, as [environments, statistics].
 
     `sums` has a row of statistics for each of `cells.own`. This is a differentiable all-reduce: the value is global,
     and the gradient is this rank's own part, so any function of the means is exact once gradients are reduced.
@@ -65,7 +65,7 @@ def environment_means(sums: Tensor, cells: Cells) -> Tensor:
 
 
 def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """It can be differentiated again."""
+    """Return the gradient as one vector, which can be differentiated again."""
     gradients = torch.autograd.grad(value, parameters, create_graph=True, materialize_grads=True)
     return torch.cat([(each.to_dense() if each.is_sparse else each).flatten() for each in gradients])
 

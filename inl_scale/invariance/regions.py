@@ -22,7 +22,7 @@ ERRORS = 3.5  # by which it must fall short of that
 
 
 def _class_directions(seeds: Seeds) -> np.ndarray:
-    """Those in which the classes' means differ most. Clusters that read them are topics, and not regions."""
+    """Return the directions in which the classes' means differ most. Clusters that read them are topics."""
     sums = seeds.total(lambda _, x, y: x.T @ y - np.outer(seeds.mean, y.sum(axis=0)))
     return np.linalg.svd(sums, full_matrices=False)[0][:, : min(sums.shape[1] - 1, len(sums) // 4)]
 

@@ -21,7 +21,7 @@ CHUNK_CELLS = 1 << 21
 
 
 class Seeds:
-    """A loader's input nodes, by their positions. The chunks are the same whatever the ranks, which share them out.
+    """A loader's input nodes, by their positions. The chunks are the same whatever the ranks, which divide them.
 
     `y` holds their labels, and `coding` says what those mean.
     """
@@ -41,7 +41,7 @@ class Seeds:
 
     @classmethod
     def of(cls, loader: NeighborLoader, device: torch.device) -> Seeds:
-        """With the labels in the loader's own `y`."""
+        """Return a loader's seeds, with the labels in its own `y`."""
         group = Group.current(device)
         y = as_labels(loader.own_source().labels_of(loader.input_data.node.long()))
         return cls(loader, y, PygLabels.fit(y, group), group)
@@ -91,7 +91,7 @@ class Seeds:
 
     @cached_property
     def total_count(self) -> int:
-        """On all ranks."""
+        """Return the number of seeds on all ranks."""
         return int(self.label_total(lambda positions: np.array([len(positions)]))[0])
 
     @cached_property
@@ -100,7 +100,7 @@ class Seeds:
 
     @cached_property
     def units(self) -> np.ndarray:
-        """For each feature: its deviation if it is Gaussian, and 0.4 for any 0/1 column, however rare."""
+        """Return each feature's unit: its deviation if it is Gaussian, and 0.4 for any 0/1 column, however rare."""
         mean = self.mean
 
         def distance(x: Matrix) -> np.ndarray:

@@ -26,7 +26,7 @@ def require_extension(name: str) -> None:
 
 
 class ExtensionSampler:
-    """Both want a compact int64 copy of the visible graph, which each worker holds in its own memory."""
+    """Both want a compact int64 copy of the visible graph, which each worker holds for itself."""
 
     def __init__(self, name: str, view: View, fanout: Sequence[int]) -> None:
 

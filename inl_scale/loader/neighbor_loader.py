@@ -1,4 +1,4 @@
-"""PyG's NeighborLoader with our samplers, which need no compiled extension, and with steps that ranks share out."""
+"""PyG's NeighborLoader with our samplers, which need no compiled extension, and with steps sharded over ranks."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from torch.utils.data import RandomSampler
 from torch_geometric.data import Data
 from torch_geometric.sampler import BaseSampler, NodeSamplerInput, SamplerOutput
 
-from inl_scale.loader.passes import KeyedPositions, Passes, Positions, SharedBatches
-from inl_scale.loader.plan import MicroBatch, Step, StepBatches, plan_epoch, share_out
+from inl_scale.loader.passes import Passes, Positions, SeededPositions, SharedBatches
+from inl_scale.loader.plan import MicroBatch, Step, StepBatches, plan_epoch, shard
 from inl_scale.loader.samplers import DisjointSampler
 from inl_scale.loader.sources import DataSource, Source, ToBlocks, sampled_by
 from inl_scale.ops import threads
@@ -33,7 +33,7 @@ _ONLY_IN_PYG = ("replace", "time_attr", "weight_attr", "neighbor_sampler")
 T = TypeVar("T")
 
 
-class KeyedSampler(BaseSampler):
+class SeededSampler(BaseSampler):
     """A sample follows from its seeds and its key. With no key, one is drawn from torch's generator, as PyG does."""
 
     edge_permutation = None
@@ -48,7 +48,7 @@ class KeyedSampler(BaseSampler):
             self.sample = partial(sampled_by, DisjointSampler(self.source.graph, self.num_neighbors))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeyedSampler, (self.source, self.num_neighbors, self.subgraph_type, self.disjoint)
+        return SeededSampler, (self.source, self.num_neighbors, self.subgraph_type, self.disjoint)
 
     def sample_from_nodes(self, index: NodeSamplerInput, key: int | None = None, **_: Any) -> SamplerOutput:
         out = self.sample(index.node.long(), int(torch.randint(2**62, ())) if key is None else key)
@@ -100,7 +100,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             data = self.source.data
             input_nodes = getattr(self.source, "seeds", input_nodes)
             disjoint = options.get("disjoint", False)
-            options["neighbor_sampler"] = KeyedSampler(
+            options["neighbor_sampler"] = SeededSampler(
                 self.source, _checked(num_neighbors), _subgraph_type(options), disjoint
             )
         self.shuffle = bool(shuffle)
@@ -153,7 +153,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
     @property
     def environments(self) -> Tensor | None:
-        """Of each input node, once they are set. Batches then carry them as `env`, with -1 for any other node."""
+        """Return each input node's environment, once set. Batches carry it as `env`, with -1 for any other node."""
         return self._environments
 
     @environments.setter
@@ -186,7 +186,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
     def collate_fn(self, index: Any) -> Any:
         if self.source is None:
             return super().collate_fn(index)
-        key = index.key if isinstance(index, KeyedPositions) else None
+        key = index.key if isinstance(index, SeededPositions) else None
         out = self.node_sampler.sample_from_nodes(self.input_data[torch.from_numpy(np.array(index, np.int64))], key)
         return self.filter_fn(out) if self.filter_per_worker else out
 
@@ -258,7 +258,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         shares = []
         for step in steps:
             costs = source.costs(step, self.node_sampler.num_neighbors[0]) if group.size > 1 else None
-            own = [step[position] for position in share_out(step, group.rank, group.size, costs)]
+            own = [step[position] for position in shard(step, group.rank, group.size, costs)]
             shares.append(own or [MicroBatch(np.empty(0, np.int64), 0)])
         micro_batches = [micro for share in shares for micro in share]
         if source.has_fixed_shapes:
@@ -294,7 +294,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
             yield from self._results([partial(self.filter_fn, sample) for sample in samples])
 
     def _input_ids(self, seeds: Tensor) -> Tensor:
-        """As PyG gives them: the nodes themselves if `input_nodes` is a mask, and otherwise their positions in it."""
+        """Return PyG's `input_id`: the nodes themselves if `input_nodes` is a mask, and otherwise their positions."""
         if self.input_data.input_id is not None:
             return seeds
         ascending, order = self._sorted_input_nodes
@@ -305,9 +305,9 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
         return self.input_data.node.long().sort()
 
     def blocks(self, plan: Step, group: Group | None = None, with_edges: bool = True) -> Iterator[tuple[int, Any]]:
-        """This rank's share of a pass that is no step: each micro-batch's position in `plan`, and its blocks."""
+        """Yield this rank's micro-batches of a pass outside training: each one's position in `plan`, and its blocks."""
         group = group or self.group_and_seed()[0]
-        positions = share_out(plan, group.rank, group.size)
+        positions = shard(plan, group.rank, group.size)
         return zip(positions, self.blocks_of_each([plan[at] for at in positions], with_edges))
 
     def blocks_of_each(self, micro_batches: list[MicroBatch], with_edges: bool = True) -> Iterator[Any]:
@@ -329,7 +329,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
     def with_fanout(self, num_neighbors: Sequence[int]) -> NeighborLoader:
         """Return a loader over the same nodes that samples other numbers of neighbours, for passes of its blocks."""
         other = copy.copy(self)
-        other.node_sampler = KeyedSampler(self.own_source(), list(num_neighbors), "directional", disjoint=False)
+        other.node_sampler = SeededSampler(self.own_source(), list(num_neighbors), "directional", disjoint=False)
         return other
 
     def batch_around(self, seeds: Tensor) -> Data:
@@ -372,7 +372,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):
 
 
 def _source_of(data: Any, input_nodes: Any, options: dict[str, Any]) -> Source | None:
-    """None where only PyG's sampler can do what is asked."""
+    """Return our source of batches, or None where only PyG's sampler can do what is asked."""
     asked = [name for name in _ONLY_IN_PYG if options.get(name)]
     if _subgraph_type(options) == "induced":
         asked.append("induced")

@@ -27,7 +27,7 @@ _ROUNDED_TO = 32  # seeds, so that few shapes occur
 
 
 def can_be_padded(view: View, fanout: Sequence[int]) -> bool:
-    has_rows_at_hand = view.reader.sparse is None and view.reader.shared_out is None
+    has_rows_at_hand = view.reader.sparse is None and view.reader.sharded is None
     is_small = min(fanout) > 0 and np.prod(fanout) <= MOST_SLOTS and view.schema.width <= WIDEST
     return bool(has_rows_at_hand and is_small and view.num_entries)
 
@@ -74,7 +74,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 @dataclass
 class PaddedBlocks(Blocks):
-    """Of one micro-batch, from its row of each stacked tensor."""
+    """One micro-batch's blocks, from its row of each stacked tensor."""
 
     fanout: tuple[int, ...] = field(default=())
 
@@ -113,7 +113,7 @@ def _padded(share: list[MicroBatch], step: Step) -> Tensor:
 
 
 def sample_padded(view: View, share: list[MicroBatch], step: Step, fanout: tuple[int, ...]) -> dict[str, Tensor]:
-    """Where the graph is. `nodes` has -1 in an empty slot."""
+    """Sample in fixed shapes, on the graph's device. `nodes` has -1 in an empty slot."""
     keys, frontier = sent(_padded(share, step), view.device).tensor_split([1], dim=1)
     is_seed = is_there = frontier >= 0
     nodes = frontier

@@ -16,7 +16,7 @@ MOST_LOOKS = 8  # in a row; after that, a loop that takes only each pass's first
 T = TypeVar("T")
 
 
-class KeyedPositions(list[int]):
+class SeededPositions(list[int]):
     """A batch's positions among the input nodes. Its key travels with it to a loader's worker."""
 
     key: int
@@ -78,14 +78,14 @@ class SharedBatches:
     def __len__(self) -> int:
         return self.count // self.batch_size if self.drop_last else -(-self.count // self.batch_size)
 
-    def __iter__(self) -> Iterator[KeyedPositions]:
+    def __iter__(self) -> Iterator[SeededPositions]:
         return self._batches(*self.numbers)
 
-    def _batches(self, number: int, sample_number: int) -> Iterator[KeyedPositions]:
+    def _batches(self, number: int, sample_number: int) -> Iterator[SeededPositions]:
         group, seed = self.group_and_seed()
         order = stream(seed, "order", number).permutation(self.count) if self.shuffle else np.arange(self.count)
         for step in range(len(self)):
             whole = order[step * self.batch_size :][: self.batch_size]
-            share = KeyedPositions(np.array_split(whole, group.size)[group.rank].tolist())
+            share = SeededPositions(np.array_split(whole, group.size)[group.rank].tolist())
             share.key = key_of(seed, "sample", sample_number, step)
             yield share

@@ -79,7 +79,7 @@ def plan_epoch(
     keep_rare: bool = False,
     shuffle: bool = True,
 ) -> list[Step]:
-    """Each node once, but for the rare environments that are kept, and each environment spread over all steps."""
+    """Plan an epoch in which each environment is spread over all steps. Only rare environments repeat nodes."""
     count = step_count(len(nodes), batch_size)
     table = merge_small(table, FEWEST_SEEDS * count, MOST_RARE if keep_rare else 0)
     shuffled = stream(seed, "order", epoch).permutation(len(nodes)) if shuffle else np.arange(len(nodes))
@@ -101,7 +101,7 @@ def pooled(step: Step, micro_batch: int) -> Step:
 
 
 def repeat_for_each(step: Step, environments: int) -> Step:
-    """The same seeds and samples once for every environment, which then edits them."""
+    """Repeat a step's seeds and samples for every environment, which then edits them."""
     return [replace(micro, environment=index) for index in range(environments) for micro in step]
 
 
@@ -110,7 +110,7 @@ def plan_pass(nodes: np.ndarray, most: int, *name: int | str) -> Step:
     return [MicroBatch(seeds, key_of(*name, index)) for index, seeds in enumerate(cut(nodes, most))]
 
 
-def share_out(step: Sequence[MicroBatch], rank: int, workers: int, costs: Sequence[int] | None = None) -> list[int]:
+def shard(step: Sequence[MicroBatch], rank: int, workers: int, costs: Sequence[int] | None = None) -> list[int]:
     """The positions of one worker's micro-batches: dearest first, each to the least loaded worker."""
     costs = costs or [len(micro.seeds) for micro in step]
     loads = [0] * workers

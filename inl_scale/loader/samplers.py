@@ -42,7 +42,7 @@ def draw_strata(key: int, first: int, size: int, taken: int, out: np.ndarray, at
 
 
 def _shifted(bits: Tensor, by: int) -> Tensor:
-    """As an unsigned word would be."""
+    """Shift right as an unsigned word would be."""
     return (bits >> by) & ((1 << (64 - by)) - 1)
 
 
@@ -287,7 +287,7 @@ class DeviceSampler:
         return SampledGraph(nodes, source, target, entries, sizes, [len(hop[0]) for hop in hops])
 
     def _sizes(self, nodes: Tensor, is_new: Tensor, hop: int) -> tuple[int, list[int]]:
-        """How many are new; and of their edges, how many `hop` takes and how many there are."""
+        """Count the new nodes, the edges that `hop` takes of theirs, and all of their edges."""
         degree = self.graph.degree[nodes] * is_new
         taken = degree.clamp(max=self.fanout[min(hop, len(self.fanout) - 1)])
         count, *edges = torch.stack([is_new, taken, degree]).sum(dim=1).tolist()

@@ -32,7 +32,7 @@ def sampled_by(sampler: Sampler, seeds: Tensor, key: int) -> SamplerOutput:
 
 
 def edge_index_of(out: SamplerOutput) -> Tensor:
-    """With no copy where the targets follow the sources in memory, as the compiled sampler's do."""
+    """Return `edge_index`, with no copy where the targets follow the sources in memory."""
     count = len(out.row)
     is_one_array = out.row._base is not None and out.row._base is out.col._base
     if is_one_array and out.col.storage_offset() - out.row.storage_offset() == count and out.row.is_contiguous():
@@ -61,14 +61,14 @@ class Source:
         raise NotImplementedError
 
     def blocks(self, batch: Data, nodes: Tensor) -> Any:
-        """What the kernels want of a batch. `nodes` are its nodes in `graph`, which `n_id` need not be."""
+        """Return a batch as the kernels read it. `nodes` are its nodes in `graph`, which `n_id` need not be."""
         raise NotImplementedError
 
     def labels_of(self, nodes: Tensor) -> Tensor:
         raise NotImplementedError
 
     def known_environments(self) -> Tensor | None:
-        """Of every node."""
+        """Return every node's `env`, if the data has one."""
         return None
 
     def weights(self, entries: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ class Source:
         raise NotImplementedError
 
     def costs(self, step: Step, num_neighbors: int) -> list[int] | None:
-        """Of each micro-batch, by its seeds' sampled edges. None if the degrees are not on the host."""
+        """Estimate each micro-batch's cost by its seeds' sampled edges. Return None if the degrees are on a device."""
         if self.has_fixed_shapes or not self.graph.degree.is_cpu:
             return None
         degrees = [as_array(self.graph.degree)[micro.seeds] for micro in step]
@@ -133,7 +133,7 @@ def _take(value: Any, index: Tensor, dim: int) -> Any:
 
 
 class DataSource(Source):
-    """Its batches have every attribute of `data`, as those of PyG's loader do."""
+    """A source whose batches have every attribute of `data`, as those of PyG's loader do."""
 
     graph: EdgesByTarget
     holds_test_nodes = True

@@ -35,7 +35,7 @@ from inl_scale.utils.errors import InputError
 
 
 class ViewSource(Source):
-    """Its batches carry their `blocks` on `device`. Their `x` may be sparse rows."""
+    """A source whose batches carry their `blocks` on `device`. Their `x` may be sparse rows."""
 
     graph: View
 
@@ -53,7 +53,7 @@ class ViewSource(Source):
         self.padded_fanout: tuple[int, ...] = ()
         # The extensions seed the global generator, which dropout uses too, so they stay on the caller's thread.
         self.is_thread_safe = sampler == "compiled" and view.device.type == "cpu"
-        is_far = view.device != device or view.reader.shared_out is not None or view.reader.is_paged
+        is_far = view.device != device or view.reader.sharded is not None or view.reader.is_paged
         self.waits = is_far and sampler == "compiled"
         self.window_rows = view.reader.window_rows
 
@@ -98,7 +98,7 @@ class ViewSource(Source):
         return blocks if sparse.uses_kernels(blocks.n_id) else blocks.compressed()
 
     def stacked(self, share: list[MicroBatch], step: Step) -> Data:
-        """Each of its tensors has a row for each micro-batch."""
+        """Return one batch whose tensors have a row for each micro-batch."""
         tensors = sample_padded(self.graph, share, step, self.padded_fanout)
         nodes, entries = tensors.pop("nodes"), tensors.pop("entries")
         tensors["seeds"] = nodes[:, : tensors["is_seed"].shape[1]].contiguous()

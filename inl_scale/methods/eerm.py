@@ -124,7 +124,7 @@ class Editors(EnvironmentSource):
         return self.editors[micro.environment](batch, self.context.config.flips)
 
     def climb(self, model: Predictor, batches: StepBatches, turn: int) -> Tensor:
-        """One REINFORCE step up the variance of the K risks, which it returns."""
+        """Take one REINFORCE step up the variance of the K risks, and return that variance."""
         step = batches.step
         parts = [(micro, batch.blocks) for micro, batch in zip(batches.micro_batches, batches)]
         context = self.context

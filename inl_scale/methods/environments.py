@@ -13,7 +13,7 @@ from inl_scale.ops.keys import stream
 
 
 def known_environments(domains: np.ndarray | None) -> np.ndarray | None:
-    """Some nodes' `env`, numbered from 0, if they have two or more. A missing one is one more."""
+    """Number some nodes' `env` from 0, if they have two values or more. A missing value is one more."""
     if domains is None:
         return None
     names, table = np.unique(domains, return_inverse=True)

@@ -87,7 +87,7 @@ class Modularity(EnvironmentSource):
         self.can_cluster = self.count > 1 and context.view.num_entries > 0
 
     def _steps_in(self, epoch: int) -> int:
-        """After the first epoch, the clustering has only to follow the masks."""
+        """Return an epoch's clustering steps. After the first epoch, the clustering has only to follow the masks."""
         config = self.context.config
         if config.cluster_steps is not None:
             return config.cluster_steps

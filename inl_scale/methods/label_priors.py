@@ -34,7 +34,7 @@ def with_even_shares(loss: NodeLoss, domains: np.ndarray | None) -> NodeLoss:
 
 
 def even_weights(task: Task, targets: np.ndarray, domains: np.ndarray | None) -> np.ndarray | None:
-    """Of validation nodes, if their own environments' shares differ and so would reward leaning on them."""
+    """Return weights for validation's nodes, if its label priors differ by environment and so reward using them."""
     found = known_priors(task, targets, domains) if len(targets) else None
     return independence_weights(found[1], task.indicators(targets)) if found else None
 

@@ -40,7 +40,7 @@ class NodeLoss:
         self.node_weights: Tensor | None = None
 
     def with_logit_adjustment(self, shares: LabelPriors, table: np.ndarray) -> NodeLoss:
-        """The same loss, with the class shares of the environments in `table` taken out."""
+        """Return the same loss, with the label priors of the environments in `table` taken out."""
         loss = copy.copy(self)
         device = self.y.device
         if shares.weights is None:
@@ -55,7 +55,7 @@ class NodeLoss:
         return torch.searchsorted(self.nodes, batch.n_id[: batch.batch_size])
 
     def inputs_of(self, seeds: Tensor) -> dict[str, Tensor]:
-        """What the loss needs of each seed. Any other node gets some training node's."""
+        """Return what the loss needs of each seed. Any other node gets some training node's values."""
         positions = torch.searchsorted(self.nodes, seeds).clamp(max=len(self.nodes) - 1)
         y = self.y.index_select(0, positions.flatten())  # several times faster than indexing, for many labels
         inputs = {"y": y.view(*positions.shape, *y.shape[1:])}
@@ -84,7 +84,7 @@ class NodeLoss:
         return float(self.of(logits.repeat(len(seeds), 1), self.inputs_of(seeds)).mean())
 
     def _users(self, logits: Tensor, y: Tensor) -> Tensor:
-        """It gets class numbers, or else floats in the logits' shape and units. A missing label is left out."""
+        """Call the user's loss on class numbers, or on floats in the logits' shape. A missing label is left out."""
         assert self.users
         losses = self.users(logits, self.task.as_outputs(y, logits))
         if losses.shape[:1] != y.shape[:1] or losses.shape[1:] not in ((), logits.shape[1:]):

@@ -45,7 +45,7 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def multiple_at(self, step: int) -> int:
-        """How many times the penalty counts at a step. With 0, the step is one of the mean risk."""
+        """Return the penalty's weight at a step. With 0, the step minimises only the mean risk."""
         return 1
 
     def after_backward(self, parameters: Sequence[Tensor]) -> Tensor | None:

@@ -49,5 +49,5 @@ class EnvironmentSource(nn.Module):
         return self.context.loader.plan(self.table.cpu() % self.count, epoch, self.keeps_rare_environments)
 
     def edit(self, model: Predictor, batches: StepBatches) -> StepBatches:
-        """This worker's batches of a step, as their environments see them."""
+        """Return this worker's batches of a step, as their environments see them."""
         return batches

@@ -94,7 +94,7 @@ def with_user_model(config: Config) -> Config:
 
 
 def as_asked(config: Config, flags: Collection[str]) -> Config:
-    """Of a run's config, only `flags` and what differs from the defaults and from what the method implies."""
+    """Reduce a run's config to `flags` and to what differs from the defaults and from what the method implies."""
     implied = {name for names in IMPLIED_BY.values() for name in names}
     config = config if "start_from" in flags else config.changed(start_from=None)
     asked = {}
@@ -129,12 +129,12 @@ def shortcut_rule(config: Config) -> str:
 
 
 def needs_second_derivatives(config: Config) -> bool:
-    """Of the network. IRM's penalty differentiates only the loss twice."""
+    """Return whether the network is differentiated twice. IRM's penalty differentiates only the loss twice."""
     return OBJECTIVES[str(config.objective)].statistics not in (Objective.statistics, Irm.statistics)
 
 
 def can_be_stacked(config: Config) -> bool:
-    """Whether the objective needs only each environment's risk, or that and its gradient."""
+    """Return whether the objective needs only each environment's risk, or that and its gradient."""
     return OBJECTIVES[str(config.objective)].statistics in (Objective.statistics, GradientVariance.statistics)
 
 
@@ -203,7 +203,7 @@ def register(name: str, entry: Entry) -> None:
 
 
 def registered() -> list[tuple[str, Any]]:
-    """What users have added, for workers in other processes to `adopt`."""
+    """Return what users have registered, for workers in other processes to `adopt`."""
     tables: tuple[Registry[Any], ...] = (BACKBONES, OBJECTIVES, SOURCES, METHODS)
     return [
         (MODULE, USER_MODEL.get()),

@@ -27,7 +27,7 @@ class Shape:
 
     @property
     def wide(self) -> bool:
-        """Whether to project features before gathering them. The result is the same; the cost is not."""
+        """Return whether to project features before gathering them, which changes the cost and not the result."""
         return self.features > max(128, 2 * self.hidden)
 
     @property
@@ -71,7 +71,7 @@ class Backbone(nn.Module):
 
     @property
     def transforms_first(self) -> bool:
-        """In prediction each source serves many targets, so it pays whenever the first layer narrows."""
+        """Return whether prediction transforms before it aggregates, which pays whenever the first layer narrows."""
         return self.shape.wide or (not self.training and self.shape.features > max(32, self.shape.hidden))
 
     @property
@@ -83,7 +83,7 @@ class Backbone(nn.Module):
         return activate_(h, self.dropout_in_force)
 
     def blocks(self, batch: Blocks, mask: Tensor | None, hops: int) -> list[Block]:
-        """For each layer, the edges into just the nodes that the next one reads."""
+        """Return each layer's edges, trimmed to the nodes that the next layer reads."""
         return [batch.block(hops + later, mask) for later in reversed(range(self.shape.layers))]
 
     def rounds(self, blocks: list[Block], state: State, fold: Fold, done: int = 0) -> Tensor:

@@ -72,7 +72,7 @@ class Ensemble(Predictor):
         self.register_buffer("prior_share", torch.ones(len(names)))
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
-        """Each member has a weight decay of its own, against its share of the loss. The biases have none."""
+        """Give each member a weight decay of its own, against its share of the loss. The biases have none."""
         members = list(self.backbone.members.values())
         groups = [
             {
@@ -269,7 +269,7 @@ class Ensemble(Predictor):
         merits = {name: merit_of(logits[rows, index]) for index, name in enumerate(names)}
         prior_share = np.ones(len(names))
         for index, name in enumerate(names):
-            # The classes' shares move under most shifts, so it predicts without them unless validation objects.
+            # The label prior moves under most shifts, so it predicts without that unless validation objects.
             if self.architecture.has_words and task.kind == "multiclass" and name.partition("+")[0] in PRIOR_FREE:
                 merit = merit_of(logits[rows, index] - self.prior.cpu())
                 if merit >= merits[name] - margin_for(len(rows), NEAR_WITH_LABELS):

@@ -38,7 +38,7 @@ class Gat(Backbone):
         return (self.weight[layer] if layer else fold(self.weight[0])).unflatten(1, (self.shape.heads, -1))
 
     def _send(self, layer: int, h: Rows, fold: Fold) -> State:
-        """What each node offers, and its attention terms as a source and as a target."""
+        """Return each node's message, and its attention terms as a source and as a target."""
         weight = self._by_head(layer, fold)
         terms = h @ torch.einsum("fhc,shc->fsh", weight, self.attend[layer]).flatten(1)
         return h @ weight.flatten(1) if self._projects_first(layer) else dense(h), widened(terms)

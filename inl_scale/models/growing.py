@@ -68,7 +68,7 @@ def take_weights(model: Predictor, earlier: Predictor, spared: Collection[str] =
 
 
 def _keep_calibration(bias: Tensor, model: Predictor, earlier: Predictor) -> None:
-    """With other classes, calibration may be of another kind, so the earlier shifts move into the output's bias."""
+    """Move the earlier calibration into the output's bias, since new classes may need another kind."""
     task = model.schema.task
     old = earlier.schema.task
     shifts = {}

@@ -44,7 +44,7 @@ class Layerwise:
         return self._run(mask.network, inputs, fields, None, unmasked, lambda h, _: (mask.output(h),))[0]
 
     def _on_device(self, block: Block, tables: State) -> tuple[Block, State]:
-        """With just the rows of `tables` that the block reads, if they have to travel."""
+        """Move a block to the device, with just the rows of `tables` that it reads."""
         device = self.group.device
         if self.view.device == device:
             return block, tables

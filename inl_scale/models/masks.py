@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from inl_scale.graph.aggregates import Aggregator
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.summary import Summariser
-from inl_scale.invariance.masks import Likeness, edge_mask_output
+from inl_scale.invariance.masks import EndpointSimilarity, edge_mask_output
 from inl_scale.models.backbone import Backbone, Shape, State
 from inl_scale.models.sage import Sage
 from inl_scale.ops.blocks import Blocks
@@ -21,7 +21,7 @@ class EdgeMask(nn.Module):
 
     network: Backbone
     output: nn.Module
-    summariser: Summariser | None
+    summariser: Aggregator | None
     gain = 1.0
 
     def amplified(self, weights: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ class EdgeMask(nn.Module):
 
 
 class _PerNode(Backbone):
-    """A layer that passes no messages. A summary ends in a 1, which stands in for the bias."""
+    """A layer that passes no messages. A row of aggregates ends in a 1, which stands in for the bias."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -78,7 +78,7 @@ class SoftEdgeMask(EdgeMask):
 
     def __init__(self, schema: Schema, network: str, hidden: int) -> None:
         super().__init__()
-        self.summariser = Summariser(schema) if network == "precomputed" else None
+        self.summariser = Aggregator(schema) if network == "precomputed" else None
         if network == "ego":
             self.network = Sage(Shape(features=schema.width, hidden=hidden, layers=2))
         else:
@@ -101,11 +101,11 @@ class SoftEdgeMask(EdgeMask):
         return self.weigh(sddmm(pattern, first(h, pattern.shape[0]) @ gram, h))
 
 
-class _WithLikeness(_PerNode):
+class _WithSimilarity(_PerNode):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.output = edge_mask_output(shape.hidden)
-        self.likeness = Likeness(shape.features)
+        self.likeness = EndpointSimilarity(shape.features)
 
     def start(self, x: Rows, fold: Fold) -> State:
         return (torch.cat([self.output(super().start(x, fold)[0]), self.likeness(x)], dim=1),)
@@ -114,11 +114,11 @@ class _WithLikeness(_PerNode):
 class SignedEdgeMask(EdgeMask):
     """The corrected mask, which can say "alike, and so suspect". It reads no neighbours, who would blur that."""
 
-    network: _WithLikeness
+    network: _WithSimilarity
 
     def __init__(self, features: int, hidden: int) -> None:
         super().__init__()
-        self.network = _WithLikeness(Shape(features=features, hidden=hidden, layers=0))
+        self.network = _WithSimilarity(Shape(features=features, hidden=hidden, layers=0))
         self.output = nn.Identity()
         self.summariser = None
 

@@ -26,7 +26,7 @@ class Model(Protocol):
 
     @property
     def reads_labels(self) -> bool:
-        """Whether its predictions depend on the known labels nearby."""
+        """Return whether its predictions depend on the known labels nearby."""
 
     @property
     def description(self) -> str:

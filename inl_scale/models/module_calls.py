@@ -29,7 +29,7 @@ class Graph(NamedTuple):
 
 
 def arguments_of(module: nn.Module, shape: Shape) -> list[str]:
-    """Those that the graph has, and that the module names. PyG's stock models name both, and say which they use."""
+    """Return the edge arguments that the graph has and the module names. PyG's stock models say which they use."""
     named = inspect.signature(module.forward).parameters
     has = {"edge_attr": shape.edge_features, "edge_weight": shape.weighted}
     return [name for name in has if has[name] and name in named and getattr(module, f"supports_{name}", True)]
@@ -62,7 +62,7 @@ def fixed_edges(nodes: int) -> Tensor:
 
 @torch.no_grad()
 def outputs_of_a_copy(module: nn.Module, run: Callable[[nn.Module], Tensor]) -> list[float] | None:
-    """Some of what it computes on the CPU, to know it again by. None if that is random or not finite."""
+    """Return some of a module's outputs on the CPU, as a fingerprint, or None if they are random or not finite."""
     own = copy.deepcopy(module).cpu().eval()
     with torch.random.fork_rng(devices=[]):
         first, second = (run(own).flatten() for _ in range(2))

@@ -46,7 +46,7 @@ def has_exact_second_derivative(function: Callable[[], Tensor], inputs: list[Ten
 
 @dataclass
 class Probe:
-    """Its findings name layers as 'convs.0 (SAGEConv)'."""
+    """Trials of a user's module on a small graph. Findings name layers as 'convs.0 (SAGEConv)'."""
 
     module: nn.Module
     shape: Shape
@@ -150,7 +150,7 @@ class Probe:
 
     @torch.no_grad()
     def counts_neighbours(self) -> bool:
-        """Whether its outputs grow with the number of edges, as a sum's do."""
+        """Return whether its outputs grow with the number of edges, as a sum's do."""
         edges = torch.arange(self.graph.edge_index.shape[1])
         few, many = (call(self.module.eval(), self.graph.with_edges(edges.repeat(n)), self.shape) for n in (8, 32))
         self.module.train()
@@ -158,7 +158,10 @@ class Probe:
 
     @torch.no_grad()
     def is_unchanged_by_doubling(self, weight_factor: float) -> bool:
-        """Of one layer, with each edge twice. A self-loop's share would change, so the targets lose their features."""
+        """Return whether one layer ignores doubled edges.
+
+        The targets lose their features, or a self-loop would show.
+        """
         x = self.graph.x.clone()
         x[:_TARGETS] = 0
         graph = self.graph._replace(x=x)
@@ -169,7 +172,7 @@ class Probe:
         return bool((twice - once).norm() < 0.2 * once.norm())
 
     def reads_only_incoming_edges(self) -> bool:
-        """Whether a node's output depends on the edges into it and on their ends' features, and on nothing else."""
+        """Return whether a node's output depends only on the edges into it and on their ends' features."""
         if self.reach != ReceptiveField(1, False):
             return False
         return not any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in self.module.modules())
@@ -181,7 +184,7 @@ def _is_learned(value: Any) -> bool:
 
 @lru_cache(maxsize=4)
 def probe(model: Callable[..., Any], shape: Shape) -> Probe:
-    """In float64, if the module allows it. Its weights are shaken, since zeros would hide a fault."""
+    """Probe a module, in float64 if it allows that. Its weights are perturbed, since zeros would hide a fault."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         edge_index = (torch.rand(_NODES, _NODES) < 0.4).fill_diagonal_(False).nonzero().T

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from inl_scale.config.models import ENSEMBLE
+from inl_scale.graph.aggregates import Aggregator
 from inl_scale.graph.known_labels import HOPS, KnownLabels, label_width
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.summary import Summariser
 from inl_scale.graph.view import View
 from inl_scale.invariance.masks import FeatureMask, SoftFeatureMask, parameter_groups
 from inl_scale.models.backbone import Backbone, Shape, State
@@ -174,7 +174,7 @@ class Predictor(nn.Module):
         return {name: (-1,) for name in self.state_dict() if name.startswith("head_output.")}
 
     @property
-    def summariser(self) -> Summariser | None:
+    def summariser(self) -> Aggregator | None:
         return None if self.edge_mask is None else self.edge_mask.summariser
 
     def summaries(self, view: View, group: Group) -> Tensor | None:
@@ -221,7 +221,7 @@ class Predictor(nn.Module):
         return torch.autocast(device.type, torch.bfloat16, is_bfloat16 and (device.type != "cpu" or has_bfloat16()))
 
     def copy_on(self, device: torch.device) -> Self:
-        """In evaluation mode. Training may go on with the original."""
+        """Return a copy in evaluation mode, so that training may go on with the original."""
         return copy.deepcopy(self, {id(self.schema): self.schema}).to(device).eval()
 
     def layerwise(self, view: View, query: Query) -> Layerwise:
@@ -246,11 +246,11 @@ class Predictor(nn.Module):
         return tuple(table.to(view.device) for table in tables[: 1 + query.embeddings])
 
     def takes_whole_view(self, view: View) -> bool:
-        """Otherwise an excerpt of `hops` around some nodes gives the same predictions for them."""
+        """Return whether it needs the whole graph. Otherwise a k-hop subgraph gives the same predictions."""
         return self.user_module is not None and takes_whole_graph(view, self.user_module)
 
     def fanout_on(self, view: View, asked: tuple[int, ...]) -> tuple[int, ...]:
-        """What it predicts with. A user's module holds a message for each edge, and so may not fit all."""
+        """Return the fan-out of prediction. A user's module holds a message for each edge, and so may not fit all."""
         if self.user_module is None:
             return asked
         if self.takes_whole_view(view):
@@ -265,17 +265,17 @@ class Predictor(nn.Module):
 
     @property
     def is_a_plain_module(self) -> bool:
-        """Whether it reads nothing but `x` and the edges."""
+        """Return whether it reads nothing but `x` and the edges."""
         return not self.reads_labels and not self.schema.degree_features
 
     @property
     def other_columns(self) -> list[str] | None:
-        """Those that it reads in the place of the schema's features, if any."""
+        """Return the columns that it reads in the place of the schema's features, if any."""
         return None
 
     @property
     def hops(self) -> int:
-        """How far a prediction reads, but for neighbours' labels."""
+        """Return how far a prediction reads, apart from neighbours' labels."""
         own = self.user_module.hops if self.user_module else self.architecture.layers
         if self.edge_mask is None:
             return own
@@ -332,7 +332,7 @@ class Predictor(nn.Module):
         return dict(self.state_dict()), record
 
     def example_outputs(self) -> list[float] | None:
-        """Of a user's own network on a fixed graph. Its code is not saved, so these tell whether it is the same."""
+        """Return a user's network's outputs on a fixed graph. Its code is not saved, so these identify it."""
         return self.user_module.example_outputs(self.dtype) if self.user_module else None
 
     @property

@@ -68,7 +68,7 @@ def _fewest_hops(is_too_few: Callable[[int], bool]) -> int | None:
 
 @torch.no_grad()
 def measure_reach(forward: Forward, make_graph: MakeGraph) -> ReceptiveField:
-    """On a path, from node 0. With h hops, a batch has the nodes up to h, and the edges into those before h."""
+    """Measure the receptive field on a path. With h hops, a batch has the edges into the nodes before h."""
     nodes = torch.arange(_NODES)
     outwards = torch.stack([nodes[:-1], nodes[1:]])
     paths = [make_graph(torch.cat([outwards.flip(0), outwards], dim=1), _NODES) for _ in range(_SAMPLES)]
@@ -93,7 +93,7 @@ def measure_reach(forward: Forward, make_graph: MakeGraph) -> ReceptiveField:
 
 
 def _reads_outgoing_edges(forward: Forward, make_graph: MakeGraph) -> bool:
-    """On a ring whose nodes each have an edge out to a node that sends nothing back."""
+    """Test for outgoing edges on a ring whose nodes each have an edge out to a node that sends nothing back."""
     ring = torch.arange(4)
     edge_index = torch.stack([torch.cat([ring, ring]), torch.cat([ring.roll(1), ring + 4])])
     graphs = [make_graph(edge_index, 8) for _ in range(_SAMPLES)]

@@ -29,7 +29,7 @@ def own_and_mean(block: Block, h: Tensor | ThinLayer) -> Tensor:
 
 
 def own_plus_mean(block: Block, h: Tensor) -> Tensor:
-    """For h of two halves side by side: a target's own first half, plus the mean of its neighbours' second."""
+    """Add the first half of a target's row to the mean of the second halves of its neighbours' rows."""
     if not sparse.uses_kernels(h):
         own, near = h.chunk(2, dim=1)
         return block.own(own) + block.mean(near)

@@ -52,12 +52,12 @@ class UserModule(Backbone):
 
     @property
     def hops(self) -> int:
-        """How far it reads; or as far as it was sampled, if it reads the whole batch."""
+        """Return how far it reads, or how far it was sampled if it reads the whole batch."""
         return self.reach.hops or self.shape.layers
 
     @cached_property
     def last_layer(self) -> tuple[str, int]:
-        """Its path, and the width of its input, which is a node's embedding."""
+        """Return the last layer's path, and the width of its input, which is a node's embedding."""
         found = self._probe().last_layer()
         if found is None:
             raise InputError("no layer of --model has weights and reads a row for each node, so it has no embeddings")
@@ -99,7 +99,7 @@ class UserModule(Backbone):
 
     @property
     def holds_no_messages(self) -> bool:
-        """Whether prediction needs no row for each edge: it goes in chunks, or every layer is a sparse product."""
+        """Return whether prediction needs no row for each edge: it goes in chunks, or by sparse products."""
         layers = message_layers(self.module).values()
         is_fused = bool(layers) and all(map(is_a_sparse_product, layers)) and next(self.parameters()).is_cpu
         return is_fused or not self._found[0].fault

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from inl_scale.graph.excerpt import Excerpt, excerpt_around
+from inl_scale.graph.k_hop import KHopGraph, k_hop_graph
 from inl_scale.graph.node_tables import block_of
 from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
@@ -33,46 +33,40 @@ def _excess(module: UserModule, nodes: int, entries: int) -> float:
 
 
 def takes_whole_graph(view: View, module: UserModule) -> bool:
-    """No excerpt serves a module that reads its whole batch, or the edges that leave a node."""
+    """Return whether a module needs the whole graph, as one that reads its whole batch or outgoing edges does."""
     is_not_local = module.reach.hops is None or module.reach.reads_outgoing_edges
     return is_not_local and _excess(module, view.num_nodes, view.num_entries) <= 1
 
 
 def fitting_fanout(view: View, module: UserModule, trained_with: tuple[int, ...]) -> tuple[int, ...]:
-    """All neighbours where they fit, and otherwise as many as in training. It never depends on who is predicted."""
+    """Return all neighbours where they fit, and otherwise training's fan-out. The predicted nodes play no part."""
     if view.num_entries <= _most_entries(module) or module.reach.reads_outgoing_edges:  # a sample is not symmetric
         return ()
     probed = torch.as_tensor(at_most(view.all_nodes().cpu().numpy(), FEWEST_AT_ONCE), device=view.device)
-    inner = excerpt_around(view, probed, [-1] * (module.hops - 1), _most_entries(module))
+    inner = k_hop_graph(view, probed, [-1] * (module.hops - 1), _most_entries(module))
     fits = inner is not None and view.degree[inner.members].sum() <= _most_entries(module)
     return () if fits else trained_with
 
 
-def _logits(layerwise: Layerwise, module: UserModule, fold: Fold, excerpt: Excerpt, z: Tensor | None) -> Tensor:
-    nodes = excerpt.all_nodes()
-    target, source, entries = excerpt.incoming(nodes)
-    block = block_of(excerpt, nodes, target, source, entries)
-    mask = None if z is None else layerwise.edge_weights(block, z[excerpt.members])
-    edge_attr = excerpt.edge_attr(entries) if module.reads_edge_attr else None
-    graph = (
-        dense(excerpt.features(nodes)),
-        torch.stack([source, target]),
-        excerpt.own_weights(entries),
-        edge_attr,
-        mask,
-    )
+def _logits(layerwise: Layerwise, module: UserModule, fold: Fold, k_hop: KHopGraph, z: Tensor | None) -> Tensor:
+    nodes = k_hop.all_nodes()
+    target, source, entries = k_hop.incoming(nodes)
+    block = block_of(k_hop, nodes, target, source, entries)
+    mask = None if z is None else layerwise.edge_weights(block, z[k_hop.members])
+    edge_attr = k_hop.edge_attr(entries) if module.reads_edge_attr else None
+    graph = (dense(k_hop.features(nodes)), torch.stack([source, target]), k_hop.own_weights(entries), edge_attr, mask)
     on_device = Graph(*(None if each is None else moved(each, layerwise.group.device) for each in graph))  # type: ignore[arg-type]
     is_kept = on_device.edge_weight > 0
     on_device = on_device if is_kept.all() else on_device.with_edges(is_kept)
-    ends = torch.searchsorted(on_device.edge_index[1], torch.tensor(excerpt.nodes_within, device=is_kept.device))
-    hops = Hops(on_device.edge_index, excerpt.nodes_within, ends.tolist())
+    ends = torch.searchsorted(on_device.edge_index[1], torch.tensor(k_hop.nodes_within, device=is_kept.device))
+    hops = Hops(on_device.edge_index, k_hop.nodes_within, ends.tolist())
     return module.on_graph(on_device, fold, hops, CHUNK_EDGES * (1 if is_kept.is_cpu else 16))
 
 
-def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[slice, Excerpt, Tensor | slice]]:
-    """As many of `nodes` at once as fit: their places among those, their surroundings, and their rows there."""
+def _k_hop_graphs(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[slice, KHopGraph, Tensor | slice]]:
+    """Yield as many of `nodes` at once as fit: their positions, their k-hop subgraph, and their rows in it."""
     if takes_whole_graph(view, module):
-        whole = excerpt_around(view, view.all_nodes(), [-1])
+        whole = k_hop_graph(view, view.all_nodes(), [-1])
         assert whole
         yield slice(None), whole, nodes
         return
@@ -80,13 +74,13 @@ def _excerpts(view: View, module: UserModule, nodes: Tensor) -> Iterator[tuple[s
     size = len(nodes)
     while start < len(nodes):
         own = nodes[start : start + size]
-        excerpt = excerpt_around(view, own, [-1] * module.hops)
-        assert excerpt
-        excess = _excess(module, excerpt.num_nodes, len(excerpt.indices))
+        k_hop = k_hop_graph(view, own, [-1] * module.hops)
+        assert k_hop
+        excess = _excess(module, k_hop.num_nodes, len(k_hop.indices))
         if excess > 1 and len(own) > 1:
             size = max(1, int(len(own) / max(2, excess)))
             continue
-        yield slice(start, start + len(own)), excerpt, slice(len(own))
+        yield slice(start, start + len(own)), k_hop, slice(len(own))
         start += len(own)
 
 
@@ -99,11 +93,11 @@ def outputs_in_batches(layerwise: Layerwise, module: UserModule, fold: Fold, nod
     z = layerwise.mask_embeddings(view.all_nodes())
     logits = torch.zeros(len(nodes), module.shape.outputs, dtype=view.dtype, device=group.device)
     hidden = logits.new_zeros(len(nodes), module.last_layer[1] if embeddings else 0)
-    for turn, (places, excerpt, rows) in enumerate(_excerpts(view, module, nodes)):
+    for turn, (places, k_hop, rows) in enumerate(_k_hop_graphs(view, module, nodes)):
         if turn % group.size != group.rank:
             continue
         with module.recorded_embeddings() if embeddings else nullcontext() as recorded:
-            logits[places] = _logits(layerwise, module, fold, excerpt, z)[rows]
+            logits[places] = _logits(layerwise, module, fold, k_hop, z)[rows]
         if recorded:
             hidden[places] = recorded[0][rows]
     return group.sum_(logits), group.sum_(hidden) if embeddings else hidden

@@ -66,7 +66,7 @@ class Block:
         )
 
     def mean_weight_with_loops(self) -> Tensor:
-        """For that pattern: the weights that `mean` gives the edges, and then 1 for each loop."""
+        """Return the weights that `mean` gives the edges, and then 1 for each self-loop."""
         weight = self.weight * self._share.index_select(0, self.pattern.row)
         return torch.cat([weight, weight.new_ones(self.num_targets)])
 
@@ -83,7 +83,7 @@ class Block:
         return Block(pattern, self.weight, self.source_degree[sources], edge_attr=self.edge_attr), sources
 
     def to(self, device: torch.device) -> Block:
-        """Of a compacted block."""
+        """Move a compacted block to a device."""
         pattern = self.pattern.rearranged(
             sent(self.pattern.row, device), sent(self.pattern.col, device), self.pattern.shape
         )
@@ -121,7 +121,7 @@ class Blocks:
     def of(
         cls, batch: Any, n_id: Tensor, x: Rows, neighbours: Tensor, degree: Tensor, edge_weight: Tensor | None = None
     ) -> Blocks:
-        """From a PyG batch. `neighbours` counts those in the whole graph, of at least the nodes that have a sample."""
+        """Build blocks from a PyG batch. `neighbours` holds the whole graph's counts, for the nodes with a sample."""
         source, target = batch.edge_index
         sampled = torch.zeros_like(neighbours).index_add_(0, target, neighbours.new_ones(len(target)))
         scale = (neighbours / sampled).index_select(0, target)
@@ -159,7 +159,7 @@ class Blocks:
         return replace(self, **own)
 
     def compressed(self) -> Blocks:
-        """With its edges in CSR order and each block's CSR and CSC ready, so that a step on a GPU sorts nothing."""
+        """Sort the edges and build each block's CSR and CSC now, so that a step on a GPU sorts nothing."""
         order = torch.argsort(self.target * len(self.n_id) + self.source)
         names = [name for name in _OF_EDGES if getattr(self, name) is not None]
         batch = replace(self, in_order=True, **{name: getattr(self, name)[order] for name in names})

@@ -62,7 +62,7 @@ class Group:
         return tensor
 
     def sum_gradients_(self, parameters: Sequence[Tensor]) -> None:
-        """For small networks outside DDP. An idle worker adds zeros."""
+        """All-reduce the gradients of a small network outside DDP. An idle worker adds zeros."""
         flat = torch.cat(
             [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in parameters]
         )
@@ -81,7 +81,7 @@ class Group:
         return held[0]
 
     def gather_objects(self, value: Any) -> list[Any]:
-        """Every worker's `value`, which must be small."""
+        """Return every worker's `value`, which must be small."""
         held = [value] * self.size
         if self.size > 1:
             with self._on_own_gpu():
@@ -95,7 +95,7 @@ class Group:
         return tensor
 
     def relayed(self, items: Iterable[Any]) -> Iterator[Any]:
-        """On the first worker, every worker's items in the order of the workers. On the others, nothing."""
+        """Yield every worker's items on the first worker, in the order of the workers, and nothing on the others."""
         if self.rank:
             for item in chain(items, [None]):
                 dist.send_object_list([item], 0)

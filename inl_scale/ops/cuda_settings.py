@@ -30,7 +30,7 @@ def tf32_products() -> Iterator[None]:
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
-    """On CUDA, `index_add` otherwise sums in an order that differs from run to run."""
+    """Use deterministic algorithms. On CUDA, `index_add` otherwise sums in an order that differs between runs."""
     if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
         yield
         return

@@ -130,7 +130,7 @@ def take_scaled(table: np.ndarray, nodes: np.ndarray, scaling: np.ndarray, out: 
 
 @compiled
 def _is_dropped(index: int, key: int, cut: int) -> bool:
-    """Whether an element's 32-bit hash is under `cut`."""
+    """Return whether an element's 32-bit hash is under `cut`."""
     bits = np.uint32(np.uint32(index) * np.uint32(0x9E3779B1) + np.uint32(key))
     bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x7FEB352D))
     return np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x846CA68B)) < np.uint32(cut)  # type: ignore[return-value]
@@ -138,7 +138,7 @@ def _is_dropped(index: int, key: int, cut: int) -> bool:
 
 @vectorised
 def rectify_and_drop(x: np.ndarray, key: int, cut: int, scale: float) -> None:
-    """In place: ReLU, then zero the dropped elements and scale the rest."""
+    """Apply ReLU and dropout in place."""
     zero = x.dtype.type(0)
     factor = x.dtype.type(scale)
     for i in range(len(x)):

@@ -39,7 +39,7 @@ def seed_torch(key: int, device: torch.device) -> None:
 
 
 @contextmanager
-def keyed_draws(key: int, device: torch.device) -> Iterator[None]:
+def seeded_draws(key: int, device: torch.device) -> Iterator[None]:
     """Our dropout meanwhile draws from a `GENERATOR` that is this thread's alone."""
     seed_torch(key, device)
     token = GENERATOR.set(torch.Generator().manual_seed(key))
@@ -50,7 +50,7 @@ def keyed_draws(key: int, device: torch.device) -> Iterator[None]:
 
 
 def dropout_key(rate: float) -> tuple[int, int]:
-    """What the kernels hash each element's position with, and the cut under which they drop it."""
+    """Return the key with which the kernels hash each element's position, and the cut under which they drop it."""
     return int(torch.randint(2**32, (), generator=GENERATOR.get())), int(rate * 2**32)
 
 
@@ -94,8 +94,8 @@ class _Activate(torch.autograd.Function):
 
 
 @contextmanager
-def keyed_dropout(key: Tensor) -> Iterator[None]:
-    """Under `vmap`, each micro-batch's own int32 key decides its dropout, whichever others it is stacked with."""
+def seeded_dropout(key: Tensor) -> Iterator[None]:
+    """Seed dropout by a micro-batch's own key, so that under `vmap` the others in its stack do not matter."""
     token = _KEYS.set((key, turn) for turn in count())
     try:
         yield
@@ -104,7 +104,7 @@ def keyed_dropout(key: Tensor) -> Iterator[None]:
 
 
 def _rectified_and_dropped(x: Tensor, rate: float) -> Tensor:
-    """One product, in the forward pass and in every derivative."""
+    """Apply ReLU and dropout as one product, in the forward pass and in every derivative."""
     keys = _KEYS.get()
     if keys is None:
         return torch.dropout(x.relu(), rate, True)
@@ -191,7 +191,7 @@ def _wide_product(a: Tensor, b: Tensor, in_bfloat16: bool) -> Tensor:
 
 
 class _WideProduct(torch.autograd.Function):
-    """Its backward pass calls itself, so that second derivatives take the same way."""
+    """A dense product whose backward pass calls itself, so that second derivatives are as fast."""
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, in_bfloat16: bool) -> Tensor:

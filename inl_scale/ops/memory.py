@@ -1,4 +1,4 @@
-"""Keeping a worker's own memory small and its allocations quick."""
+"""Keeping a worker's anonymous memory small and its allocations quick."""
 
 from __future__ import annotations
 
@@ -69,6 +69,6 @@ def reuse_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """For holes in the heap that small lasting allocations keep from being used again."""
+    """Give back the holes in the heap that small, lasting allocations keep from being used again."""
     if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)

@@ -100,7 +100,7 @@ class _StripModel(models.PrimitiveModel):
 
 
 def _in_place(generate: Callable[..., Any], array: Any) -> Callable[..., Any]:
-    """For an intrinsic whose first arguments are an array and an offset: `generate` gets the strip's address."""
+    """Wrap an intrinsic whose first arguments are an array and an offset. `generate` gets the strip's address."""
     return lambda context, builder, _, arguments: generate(
         builder, vector_at(context, builder, array, arguments[0], arguments[1], STRIP), *arguments[2:]
     )

@@ -25,7 +25,7 @@ _PLAIN: ContextVar[bool] = ContextVar("plain", default=False)
 
 
 def is_traced() -> bool:
-    """Whether torch is recording or batching the operations, and so needs plain ones."""
+    """Return whether torch is recording or batching the operations, and so needs plain ones."""
     return torch.compiler.is_compiling() or _PLAIN.get()
 
 
@@ -39,7 +39,7 @@ def plain_operations() -> Iterator[None]:
 
 
 def uses_kernels(tensor: Tensor) -> bool:
-    """Whether the compiled loops apply. Otherwise only torch operations run, as on a GPU."""
+    """Return whether the compiled loops apply. Otherwise only torch operations run, as on a GPU."""
     return not is_traced() and tensor.device.type == "cpu"
 
 
@@ -212,7 +212,7 @@ def sddmm(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
 
 
 def expand_ranges(starts: Tensor, counts: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
-    """For each element of the ranges [start, start + count): which range it is in, and its position.
+    """Return the range and the position of each element of the ranges [start, start + count).
 
     With their `total`, the host need not wait for a GPU.
     """
@@ -277,7 +277,7 @@ def leading_rows(x: Rows, count: int) -> Rows:
 
 
 def as_matrix(x: Rows, dtype: type = np.float64) -> Matrix:
-    """For NumPy's and SciPy's linear algebra."""
+    """Convert rows for NumPy's and SciPy's linear algebra."""
     if isinstance(x, SparseRows):
         row, col, values = (each.cpu().numpy() for each in (x.pattern.row, x.pattern.col, x.values))
         return sp.csr_matrix((values, (row, col)), x.pattern.shape, dtype)

@@ -227,7 +227,7 @@ class _Derivatives(torch.autograd.Function):
 
 
 def worth_fusing(inputs: int, outputs: int, pattern: Pattern) -> bool:
-    """For a layer of this shape, whose rows `pattern` will read."""
+    """Return whether fusion pays for a layer of this shape, whose rows `pattern` will read."""
     fits = inputs <= MOST_INPUTS and outputs % STRIP == 0
     return fits and sparse.uses_kernels(pattern.row) and len(pattern.row) > 0
 
@@ -251,7 +251,7 @@ class ThinLayer:
         return self._derivative(_WEIGHTS, pattern, rows.new_empty(len(pattern.row)), rows)
 
     def _derivative(self, by: int, pattern: Pattern, w: Tensor, g: Tensor) -> Tensor:
-        """It does not read the argument that it is taken by."""
+        """Return the derivative by one argument, which it does not read."""
         width = self.matrix.shape[1]
         if (len(g), len(self)) != pattern.shape or w.shape != pattern.row.shape or g.shape[1] != width:
             raise ValueError(f"{tuple(w.shape)}, {tuple(g.shape)} and {len(self)} rows do not fit {pattern.shape}")

@@ -23,15 +23,15 @@ from inl_scale.ops.collectives import Group
 A = TypeVar("A")
 B = TypeVar("B")
 
-_SHARED_OUT: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
+_SHARDED: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
 
 
 def thread_count() -> int:
-    return _SHARED_OUT.get() or torch.get_num_threads()
+    return _SHARDED.get() or torch.get_num_threads()
 
 
 def use_threads(threads: int) -> None:
-    """For torch's operations on the calling thread."""
+    """Set the number of threads for torch's operations on the calling thread."""
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
 
@@ -40,12 +40,12 @@ def use_threads(threads: int) -> None:
 def threads_for_tasks() -> Iterator[None]:
     """Meanwhile the caller's own operations take one thread, or OpenMP's idle ones would spin on the tasks' cores."""
     before = torch.get_num_threads()
-    token = _SHARED_OUT.set(thread_count())
+    token = _SHARDED.set(thread_count())
     use_threads(1)
     try:
         yield
     finally:
-        _SHARED_OUT.reset(token)
+        _SHARDED.reset(token)
         torch.set_num_threads(before)
 
 
@@ -89,7 +89,7 @@ def in_parallel(function: Callable[[A], B], items: Sequence[A], pays: bool = Tru
     has_gradients = torch.is_grad_enabled()
 
     def task(item: A) -> B:
-        _SHARED_OUT.set(1)
+        _SHARDED.set(1)
         use_threads(max(1, threads // len(items)))
         with torch.set_grad_enabled(has_gradients):
             return function(item)
@@ -109,7 +109,7 @@ T = TypeVar("T")
 
 
 def on_threads(jobs: Sequence[Callable[[], T]], device: torch.device) -> Iterator[T]:
-    """For sampling that waits, for a device, a disk or other hosts. It gets a quarter of the threads as its own."""
+    """Sample on a quarter of the threads, as suits sampling that waits for a device, a disk or other hosts."""
 
     def begin() -> None:
         if device.type == "cuda":
@@ -120,7 +120,7 @@ def on_threads(jobs: Sequence[Callable[[], T]], device: torch.device) -> Iterato
 
 
 def between_tasks(jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
-    """On the step's own threads, whenever they have nothing else to do."""
+    """Run the jobs on the step's own threads, whenever they have nothing else to do."""
     return _ahead(jobs, partial(shared_pool(thread_count()).submit, can_wait=True))
 
 
@@ -142,7 +142,7 @@ def _ahead(jobs: Sequence[Callable[[], T]], submit: Callable[[Callable[[], T]], 
 
 
 def while_waiting(jobs: Sequence[Callable[[], T]], group: Group) -> Iterator[T]:
-    """On a CPU, a worker that waits for a slower one has nothing better to do."""
+    """Run the jobs while this worker waits for a slower one."""
     waiting = deque(jobs)
     ready: deque[T] = deque()
 

@@ -51,7 +51,7 @@ def _ranked(labels: BinaryLabels) -> Ranking:
 
 
 def _ranking_scores(labels: BinaryLabels, metric: str) -> np.ndarray:
-    """Of the labels that have both answers."""
+    """Return the scores of the labels that have both answers."""
     ranking = _ranked(labels)
     has_both = (ranking.hits[:, -1] > 0) & (ranking.false_alarms[:, -1] > 0)
     _, positive_weight, hits, false_alarms = (each[has_both] for each in ranking)
@@ -63,13 +63,13 @@ def _ranking_scores(labels: BinaryLabels, metric: str) -> np.ndarray:
 
 
 def mean_ranking_score(groups: Iterable[BinaryLabels], metric: str) -> float | None:
-    """As in OGB, a question with only one answer here is skipped."""
+    """Return the mean score over the labels. As in OGB, a label with only one answer here is skipped."""
     scores = np.concatenate([_ranking_scores(labels, metric) for labels in groups])
     return float(scores.mean()) if len(scores) else None
 
 
 def best_thresholds(groups: Iterable[BinaryLabels], metric: str) -> list[float]:
-    """They maximise accuracy under that metric, F1 under `f1` and `average-precision`, and otherwise macro-F1."""
+    """Choose thresholds for accuracy under that metric, for F1 under `f1` and `average-precision`, or for macro-F1."""
     thresholds = []
     for labels in groups:
         probability, _, hits, false_alarms = _ranked(labels)

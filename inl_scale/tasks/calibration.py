@@ -15,7 +15,7 @@ def log_of(probability: np.ndarray) -> np.ndarray:
 
 
 def platt_scaling(logits: np.ndarray, truth: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the a and b that minimise the cross-entropy of sigmoid(a * logit + b) (Platt, 1999).
+    """Return each column's a and b that minimise the cross-entropy of sigmoid(a * logit + b) (Platt, 1999).
 
     All columns take Newton's steps together, since there may be thousands.
     """

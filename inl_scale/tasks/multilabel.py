@@ -61,7 +61,7 @@ class Multilabel(Task):
 
     @staticmethod
     def named_groups(labels: StoredLabels) -> tuple[np.ndarray, list[str]]:
-        """By each node's rarest label."""
+        """Group the nodes by their rarest label."""
         has = labels.values == 1
         rarest_first = np.argsort(has.sum(axis=0), kind="stable")
         rarest = rarest_first[has[:, rarest_first].argmax(axis=1)]

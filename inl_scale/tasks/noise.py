@@ -26,7 +26,7 @@ def fold_scores(
 
 
 def standard_error(ours: Sequence[float | None], theirs: Sequence[float | None]) -> float | None:
-    """Of the difference between two models' scores, from their `fold_scores`."""
+    """Return the standard error of the difference between two models' scores, from their `fold_scores`."""
     gaps = [one - other for one, other in zip(ours, theirs) if one is not None and other is not None]
     return float(np.std(gaps, ddof=1) / len(gaps) ** 0.5) if len(gaps) > 1 else None
 

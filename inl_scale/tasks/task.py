@@ -43,7 +43,7 @@ class Task(BaseModel):
 
     @staticmethod
     def stores(values: np.ndarray) -> bool:
-        """Whether stored labels of this type and shape are this task's."""
+        """Return whether stored labels of this type and shape are this task's."""
         raise NotImplementedError
 
     @staticmethod
@@ -58,7 +58,7 @@ class Task(BaseModel):
 
     @staticmethod
     def homophily(ours: np.ndarray, theirs: np.ndarray) -> float | None:
-        """How alike the labels at the two ends of some edges are. All of them are known."""
+        """Return how alike the labels at the two ends of some edges are. All of them must be known."""
         raise NotImplementedError
 
     @staticmethod
@@ -68,7 +68,7 @@ class Task(BaseModel):
 
     @staticmethod
     def named_groups(labels: StoredLabels) -> tuple[np.ndarray, list[str]]:
-        """One group for each node, or -1, and the groups' names, for pictures."""
+        """Return a group for each node, or -1, and the groups' names, for pictures."""
         return labels.values, labels.classes
 
     @staticmethod
@@ -86,7 +86,7 @@ class Task(BaseModel):
         raise NotImplementedError
 
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """Of each node. `weights` are those of `class_weights`, if the classes are to be balanced."""
+        """Return each node's loss. `weights` are those of `class_weights`, if the classes are to be balanced."""
         raise NotImplementedError
 
     def as_outputs(self, targets: Tensor, outputs: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ class Task(BaseModel):
         raise NotImplementedError
 
     def module_outputs(self, outputs: Tensor) -> Tensor:
-        """What `load_model`'s module gives."""
+        """Return what `load_model`'s module gives."""
         return self.rescaled(outputs)
 
     def rescaled(self, outputs: Tensor) -> Tensor:
@@ -114,11 +114,11 @@ class Task(BaseModel):
         return outputs * outputs.new_tensor(self.slope) + outputs.new_tensor(self.shift)
 
     def calibrated(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
-        """With probabilities that come true on these validation nodes. `predictions` are not yet calibrated."""
+        """Return the task calibrated on these validation nodes, whose `predictions` are not yet calibrated."""
         return self
 
     def as_member(self) -> Self:
-        """For a model that is averaged with others, which must keep what it gained by balancing the classes."""
+        """Return the task of a model that is averaged with others, which keeps what it gained by balancing classes."""
         return self
 
     def recalibrate(self, predictions: Tensor) -> Tensor:
@@ -136,12 +136,12 @@ class Task(BaseModel):
         raise NotImplementedError
 
     def tuned(self, predictions: np.ndarray, targets: np.ndarray) -> Self:
-        """With the decision thresholds that do best on these validation nodes."""
+        """Return the task with the decision thresholds that do best on these validation nodes."""
         return self
 
     @property
     def scores_decisions(self) -> bool:
-        """Whether the metric depends on `tuned`."""
+        """Return whether the metric depends on `tuned`."""
         return False
 
     @property
@@ -153,7 +153,7 @@ class Task(BaseModel):
         raise InputError(f"--threshold needs a binary or multi-label task, and this one is {self.kind}: drop it")
 
     def describe_prediction(self, predictions: np.ndarray, output: int) -> str:
-        """Of one node, in words."""
+        """Describe one node's prediction in words."""
         decided = self.columns(predictions)["prediction"][0].as_py()
         return f"predicted {decided or 'nothing'}; the chance of {self.classes[output]} is {predictions[0, output]:.3g}"
 
@@ -162,18 +162,18 @@ class Task(BaseModel):
         raise NotImplementedError
 
     def label_deviations(self) -> np.ndarray:
-        """Of each output's label, in training."""
+        """Return the deviation of each output's label in training."""
         shares = self.constant_answer().clip(0.01, 0.99)
         return np.sqrt(shares * (1 - shares))
 
     def continuing(self, earlier: Task) -> Self:
-        """For a network that was trained on `earlier`, so that its outputs keep their meaning."""
+        """Adapt the task to a network that was trained on `earlier`, so that its outputs keep their meaning."""
         if type(earlier).stores is not type(self).stores:
             raise InputError(f"--start-from names a {earlier.kind} model, and these labels are {self.kind}: drop it")
         return self
 
     def decision_rule(self) -> dict[str, Any]:
-        """For `result.json`."""
+        """Return the thresholds as `result.json` gives them."""
         return {}
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
@@ -197,11 +197,11 @@ class Task(BaseModel):
         return min(len(self.classes), MOST_INDICATORS + 1)
 
     def constant_outputs(self) -> np.ndarray:
-        """Those that give `constant_answer`."""
+        """Return the outputs that give `constant_answer`."""
         raise NotImplementedError
 
     def starting_outputs(self) -> np.ndarray:
-        """Of a network that has not trained yet."""
+        """Return the outputs of a network that has not trained yet."""
         return np.zeros(len(self.classes))
 
     def curvature(self, outputs: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from inl_scale.methods.context import Context
 from inl_scale.methods.objective import Objective
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group, summing_ddp
-from inl_scale.ops.layers import keyed_draws
+from inl_scale.ops.layers import seeded_draws
 
 
 class Executor:
@@ -42,7 +42,7 @@ class Executor:
     def statistics(self, model: nn.Module, micro: MicroBatch, batch: Any, risk_alone: bool = False) -> Tensor:
         """Sums over a micro-batch's seeds: of their losses, and of whatever else the objective needs."""
         device = self.group.device
-        with keyed_draws(micro.key, device), self.model.precision(self.config.precision == "bfloat16", device):
+        with seeded_draws(micro.key, device), self.model.precision(self.config.precision == "bfloat16", device):
             logits = model(batch.blocks)
         risk = self.context.node_loss(logits, batch.blocks).sum()
         return risk[None] if risk_alone else self.objective.statistics(risk, logits, self.parameters)
@@ -58,7 +58,7 @@ class Executor:
         return self.backward_of_each(batches, weights[:, None], risk_alone=True) @ weights
 
     def backward_of_each(self, batches: StepBatches, slopes: Tensor, risk_alone: bool = False) -> Tensor:
-        """One micro-batch at a time, which frees it; only the last exchanges gradients. Returns their risks."""
+        """Back-propagate each micro-batch in turn, and return their risks. Only the last exchanges gradients."""
         risks = []
         for micro, batch, slope in zip(batches.micro_batches, batches, slopes):
             holds_back = isinstance(self.ddp, DistributedDataParallel) and batch is not batches[-1]
@@ -82,7 +82,7 @@ class RecomputingExecutor(Executor):
 
 @contextmanager
 def merged_statistics(model: nn.Module, group: Group) -> Iterator[None]:
-    """Each micro-batch is normalised by itself. The running statistics then take one step, towards those of all."""
+    """Normalise each micro-batch by itself, and then move the running statistics one step towards those of all."""
     layers: list[Any] = [each for each in model.modules() if isinstance(each, _BatchNorm) and each.track_running_stats]
     sums = {each: each.running_mean.new_zeros(3, each.num_features, dtype=torch.float64) for each in layers}
 

@@ -104,7 +104,7 @@ class Fit:
 
     @property
     def _has_begun_to_learn(self) -> bool:
-        """Whether the training loss has left the plateau of a constant answer, where validation is only noise."""
+        """Return whether the training loss has left the plateau of a constant answer, where validation is noise."""
         return any(line["loss"] < LEARNING * self.constant_loss for line in self.position.history)
 
     def goes_on(self) -> bool:
@@ -133,7 +133,7 @@ class Fit:
         return line | {"model": shown, "valid_by_model": scores} if len(self.trainers) > 1 else line
 
     def _train_epoch(self) -> None:
-        """Or the rest of one. It may stop early, if time is up."""
+        """Train an epoch, or the rest of one. It stops early if time is up."""
         position = self.position
         started = time.perf_counter()
         if position.step == 0:

@@ -15,7 +15,7 @@ from inl_scale.methods.context import Context
 from inl_scale.methods.objective import Objective
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.layers import keyed_dropout
+from inl_scale.ops.layers import seeded_dropout
 from inl_scale.ops.sparse import plain_operations
 from inl_scale.training.executor import Executor
 from inl_scale.utils.machine import usable_memory
@@ -41,11 +41,11 @@ class FixedShapeExecutor(Executor):
         self.compiled: dict[object, Callable[..., Tensor]] = {}
 
     def distributed(self, model: Predictor) -> nn.Module:
-        """One backward pass ends the step, so its gradients are summed in one piece."""
+        """Return the model without DDP. One backward pass ends the step, so its gradients are summed in one piece."""
         return model
 
     def sums(self, batches: StepBatches) -> Tensor:
-        """If the micro-batches do not fit at once, their forward pass runs again in `backward_of_objective`."""
+        """Return the step's sums. If its micro-batches do not fit at once, `backward_of_objective` recomputes them."""
         first, *rest = self._pieces(batches, self._has_gradients)
         if not rest:
             return self._stacked_statistics(batches, first, self._has_gradients)
@@ -73,7 +73,7 @@ class FixedShapeExecutor(Executor):
         return type(self.objective).statistics is not Objective.statistics
 
     def _pieces(self, batches: StepBatches, with_gradients: bool) -> list[slice]:
-        """As many micro-batches at once as fit. Their shape tells, so the host need not ask the device."""
+        """Split a step into pieces that fit. The shapes decide, so the host need not ask the device."""
         count, slots = batches[0].degree.shape
         width = max(self.config.hidden, self.model.schema.width)
         row_bytes = slots * width * self.model.dtype.itemsize * (PENALISED_COPIES if with_gradients else PLAIN_COPIES)
@@ -84,7 +84,7 @@ class FixedShapeExecutor(Executor):
         return [slice(start, start + most) for start in range(0, count, most)]
 
     def _stacked_statistics(self, batches: StepBatches, rows: slice, with_gradients: bool) -> Tensor:
-        """For each micro-batch, its summed loss, and then the gradient of that."""
+        """Return each micro-batch's summed loss, and then the gradient of that."""
         tensors = {name: each[rows] for name, each in batches[0].to_dict().items()}
         tensors |= self.context.node_loss.inputs_of(tensors.pop("seeds"))
         each = partial(
@@ -103,7 +103,7 @@ class FixedShapeExecutor(Executor):
         narrow = self.context.config.precision == "bfloat16"
         with (
             plain_operations(),
-            keyed_dropout(own["key"]),
+            seeded_dropout(own["key"]),
             torch.autocast(self.context.group.device.type, torch.bfloat16, narrow),
         ):
             logits = torch.func.functional_call(self.model, weights, (PaddedBlocks.of_row(own, fanout),))

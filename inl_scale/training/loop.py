@@ -42,7 +42,7 @@ class Trainer:
         self.context = context
         self.config = context.config
         self.group = context.group
-        # A NeighborLoader of ego-graphs. Its plans and samples are keyed, so the workers change no result.
+        # A NeighborLoader of ego-graphs. Its plans and samples are seeded by position, so the workers change no result.
         self.loader = context.loader
         # By default for this method: ModularityEnvironments, which clusters what the masks leave out.
         self.source = SOURCES[str(self.config.environment_source)](context).to(self.group.device)

@@ -22,13 +22,13 @@ class Position:
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, name: str, trainer: Trainer, figures: list[float]) -> None:
-        """Some steps' shares of a model's mean figures."""
+        """Add some steps' shares of a model's mean figures."""
         _check_finite(trainer, *figures[:2])
         self.losses[name] = list(map(sum, zip_longest(self.losses.get(name, []), figures, fillvalue=0.0)))
 
 
 class DivergenceError(ArithmeticError):
-    """It names what stopped being finite."""
+    """An error that names what stopped being finite."""
 
 
 def _check_finite(trainer: Trainer, loss: float, penalty: float) -> None:

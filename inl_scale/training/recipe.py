@@ -29,7 +29,7 @@ def _plain(value: Any) -> Any:
 
 
 def _check_own_rates(optimizer: torch.optim.Optimizer, config: Config) -> None:
-    """Each group has its own rate and decay, so those that are given to the optimiser itself would be dropped."""
+    """Refuse rates that are given to the optimiser itself, since each group's own would override them."""
     declared = inspect.signature(type(optimizer).__init__).parameters
     for name in ("lr", "weight_decay"):
         given = optimizer.defaults.get(name)

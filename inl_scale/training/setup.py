@@ -68,7 +68,7 @@ def sampling_for(view: View, config: Config, group: Group) -> str:
 
 
 def takes_fixed_shapes(model: Predictor, view: View, config: Config, group: Group) -> bool:
-    """Whether steps run in fixed shapes. On a CPU the kernels are faster."""
+    """Return whether steps run in fixed shapes. On a CPU the kernels are faster."""
     covers_method = can_be_stacked(config) and not config.recompute
     edits = SOURCES[str(config.environment_source)].edit is not EnvironmentSource.edit
     covers_model = model.backbone.has_fixed_shapes and not (model.edge_mask and model.edge_mask.network.shape.layers)
@@ -84,7 +84,7 @@ def takes_fixed_shapes(model: Predictor, view: View, config: Config, group: Grou
 
 
 def takes_threads(config: Config, group: Group) -> bool:
-    """Whether micro-batches run side by side. A user's code may hold state, or draw from torch's one generator."""
+    """Return whether micro-batches run side by side. A user's code may hold state, or use torch's one generator."""
     is_ours = config.backbone != MODULE and config.backbone not in BACKBONES.added
     is_ours &= config.objective not in OBJECTIVES.added and not config.loss
     return is_ours and group.device.type == "cpu" and min(group.gather_objects(thread_count())) > 1

@@ -9,12 +9,12 @@ import numpy as np
 
 from inl_scale.config.models import ENSEMBLE
 from inl_scale.config.run import Config
+from inl_scale.graph.aggregates import aggregate_width
 from inl_scale.graph.categories import many_valued_columns
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, fit_schema
 from inl_scale.graph.store import Store
 from inl_scale.graph.stored_features import at_most
-from inl_scale.graph.summary import summary_width
 from inl_scale.loader.plan import step_count
 from inl_scale.methods.table import METHODS
 from inl_scale.models.members import MEMBERS
@@ -28,7 +28,7 @@ SEEDS_IN_A_RUN = 20_000_000  # at most, unless that is under three epochs
 STEPS_OF_PATIENCE = 300
 LARGE = 20_000  # training nodes, from which overfitting is the smaller worry
 SMALL_GRAPH = 50_000  # nodes, of which any sample reaches most
-MOST_SUMMARY_BYTES = 1 << 30
+MOST_AGGREGATE_BYTES = 1 << 30
 MOST_SPREAD_ENTRIES = 5_000_000  # a larger graph spreads labels and hidden states over 2 hops, not 8
 LABEL_CELLS = 1 << 26  # of the table that spreads labels, unless an epoch costs more anyway
 RAMPS = 400  # about, at each hop
@@ -100,7 +100,7 @@ def settle(store: Store, config: Config) -> tuple[Config, Schema]:
     if is_ensemble(store, config) and store.has_only_degrees:
         config = config.changed(degree_features=config.degree_features or "relative")
     schema = fit_schema(store, config, config.transductive, config.reads_x_as_given)
-    if not store.extension and 4 * summary_width(store.features.width) * store.num_nodes > MOST_SUMMARY_BYTES:
+    if not store.extension and 4 * aggregate_width(store.features.width) * store.num_nodes > MOST_AGGREGATE_BYTES:
         defaults["mask_network"] = "own"
     if is_ensemble(store, config):
         defaults |= _ensemble_sizes(

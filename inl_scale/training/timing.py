@@ -23,7 +23,7 @@ from inl_scale.utils.machine import processor_name
 
 
 def _own_memory() -> int:
-    """Without the mapped store, which the system can page out."""
+    """Return the anonymous resident memory, which leaves out the mapped store."""
     memory = psutil.Process().memory_info()
     return memory.rss - getattr(memory, "shared", 0)
 

@@ -15,7 +15,7 @@ from inl_scale.graph.stored_features import some_of
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.loader.neighbor_loader import NeighborLoader
-from inl_scale.loader.plan import MicroBatch, plan_pass, share_out
+from inl_scale.loader.plan import MicroBatch, plan_pass, shard
 from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.threads import in_parallel
@@ -71,7 +71,7 @@ class Validator:
                 piece.copy_(rows)
 
         group = evaluator.group
-        in_parallel(fill, share_out(plan, group.rank, group.size), takes_threads(self.trainer.config, group))
+        in_parallel(fill, shard(plan, group.rank, group.size), takes_threads(self.trainer.config, group))
         return tuple(map(group.sum_, tables))
 
     def exact_predictions(self, model: Predictor) -> np.ndarray:

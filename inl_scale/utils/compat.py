@@ -100,7 +100,7 @@ def upgraded_record(record: Record, tensors: Record, format: int) -> Record:
 
 
 def upgraded_checkpoint(tensors: Record, record: Record) -> tuple[Record, Record]:
-    """Before format 5, a checkpoint could hold several candidates. The run goes on with the one that was leading."""
+    """Upgrade a checkpoint. Before format 5 it could hold several candidates, of which the leader goes on."""
     if record["format"] >= 5:
         return tensors, record
     position = record["position"]
@@ -132,7 +132,7 @@ def upgraded_checkpoint(tensors: Record, record: Record) -> tuple[Record, Record
 
 
 def format_of_settings(settings: Record) -> int | None:
-    """Of a run's settings. Up to format 3 they have no number, but one setting that no later run has."""
+    """Return the format of a run's settings. Up to format 3 they have no number, but one telling setting."""
     return settings.get("format", 3 if "standardize_domains" in settings else None)
 
 
@@ -174,7 +174,7 @@ def upgraded_result(result: Record) -> Record:
 
 
 def first_fingerprint(manifest: Record, features: list[Record]) -> str:
-    """What format 1 would call a graph: its runs know the data that they were trained on by it."""
+    """Return a graph's fingerprint under format 1, by which runs of that format know their data."""
     origin = {name: manifest["origin"][name] for name in _FIRST_ORIGIN if name in manifest["origin"]}
     record = manifest | {"format": 1, "features": features, "origin": origin}
     fields = {name: record[name] for name in _FIRST_MANIFEST.split()}

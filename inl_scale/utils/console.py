@@ -12,7 +12,7 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) i
 
 
 def harmless(text: object) -> str:
-    """With a terminal's control codes spelt out, since the text may be from a user's table."""
+    """Spell out a terminal's control codes, since the text may be from a user's table."""
     return str(text).translate(_CONTROLS)
 
 
@@ -20,7 +20,7 @@ _LOGGER = logging.getLogger("inl_scale")
 
 
 def print_notices_plainly() -> None:
-    """For the command line. PyG sets up the root logger when a loader is made, and its format has a prefix."""
+    """Print notices with no prefix. PyG sets up the root logger when a loader is made, and its format has one."""
     if not _LOGGER.handlers:
         _LOGGER.addHandler(logging.lastResort or logging.StreamHandler())
     _LOGGER.propagate = False

@@ -57,7 +57,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Those that a killed writer left. The caller must hold the folder's lock."""
+    """Remove the files that a killed writer left. The caller must hold the folder's lock."""
     for file in folder.glob(".*.partial"):
         if _PARTIAL.fullmatch(file.name):
             file.unlink()
@@ -77,7 +77,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
 
 
 def _acquired(lock: Path, timeout: float) -> Any:
-    """On a disk with no locks, such as some NFS mounts, the lock is a file that names its process."""
+    """Acquire a lock. On a disk with no locks, such as some NFS mounts, it is a file that names its process."""
     try:
         return FileLock(lock).acquire(timeout)
     except OSError as error:
@@ -89,7 +89,7 @@ def _acquired(lock: Path, timeout: float) -> Any:
 
 
 def cached(path: Path, open_: Callable[[], T | None], build: Callable[[], T]) -> T:
-    """What `open_` finds at `path` in the cache, or else what `build` makes there. Other processes wait for that."""
+    """Return what `open_` finds at `path` in the cache, or else `build` it. Other processes wait for that."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _acquired(path.with_suffix(".building"), timeout=-1):
         with suppress(InputError, OSError):  # a damaged copy is simply made again
@@ -123,13 +123,13 @@ def sealed(payload: bytes) -> bytes:
 
 
 def is_intact(payload: bytes, checksum: object) -> bool:
-    """Whether `payload` is as `sealed` left it. `checksum` is the one that it holds."""
+    """Return whether `payload` is as `sealed` left it. `checksum` is the one that it holds."""
     blanked = payload.replace(str(checksum).encode(), BLANK_CHECKSUM.encode(), 1)
     return hashlib.sha256(blanked).hexdigest() == checksum
 
 
 def cache_folder(*parts: str) -> Path:
-    """Where downloads, imported table folders and copies of remote stores are kept."""
+    """Return the folder of downloads, imported table folders and copies of remote stores."""
     with suppress(OSError, RuntimeError):  # a container's home may be read-only, or absent
         root = Path(os.environ.get("INL_SCALE_CACHE") or Path.home() / ".cache" / "inl_scale").absolute()
         root.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ OWN_GROUPS = Path("/proc/self/cgroup")
 
 
 def _groups(controller: str) -> list[Path]:
-    """This process's control group and those above it, of either version. Slurm sets a job's limits in a nested one."""
+    """Return this process's control group and those above it. Slurm sets a job's limits in a nested one."""
     lines = OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else []
     groups = [CONTROL_GROUP, CONTROL_GROUP / controller]
     for _, controllers, path in (line.split(":", 2) for line in lines):
@@ -45,12 +45,12 @@ def usable_cores() -> int:
 
 
 def share_of_the_cores(workers: int) -> int:
-    """Of each of so many on this host."""
+    """Return the cores of each of so many workers on this host."""
     return max(1, usable_cores() // workers)
 
 
 def usable_memory() -> float:
-    """In bytes."""
+    """Return the memory that this process may use, in bytes."""
     files = ("memory.max", "memory.limit_in_bytes")
     limits = [limit for group in _groups("memory") for file in files for limit in _limits(group, file)]
     return min([psutil.virtual_memory().total, *limits])

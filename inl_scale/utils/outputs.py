@@ -27,7 +27,7 @@ def listed_files(folder: Path) -> set[str]:
 
 
 def list_files(folder: Path, names: Iterable[str]) -> None:
-    """Before they are written, so that a killed command leaves none unlisted."""
+    """Record files as ours before they are written, so that a killed command leaves none unlisted."""
     write_whole(folder / LIST_FILE, "".join(f"{name}\n" for name in sorted({*listed_files(folder), *names})))
 
 

@@ -30,5 +30,5 @@ def importing() -> Iterator[None]:
 
 
 def skip_collection_at_exit() -> None:
-    """For a process of our own, whose files are all closed by then."""
+    """Skip garbage collection at exit. Only a process of our own, whose files are all closed by then, may do so."""
     atexit.register(gc.freeze)

@@ -51,7 +51,7 @@ def unpack(payload: bytes, version: int, where: object, fix: str) -> tuple[dict[
 
 
 def is_tensor_file(file: Path) -> bool:
-    """Whether we wrote it. Either mark will do, since a damaged file is still ours to replace."""
+    """Return whether we wrote it. Either mark will do, since a damaged file is still ours to replace."""
     with file.open("rb") as stream:
         head = stream.read(256)
     return f'"{_RECORD}":'.encode() in head or b'{\\"format\\": ' in head

@@ -54,9 +54,9 @@ def test_on_a_large_graph_nothing_has_a_row_for_every_node(tmp_path, monkeypatch
         assert shape[0] < 70_000 or len(shape) == 1
         return torch.empty(shape, dtype=dtype)
 
-    for module in ("graph.node_tables", "graph.summary", "inference.evaluation"):
+    for module in ("graph.node_tables", "graph.aggregates", "inference.evaluation"):
         monkeypatch.setattr(f"inl_scale.{module}.scratch", small_only)
-    monkeypatch.setattr("inl_scale.training.sizes.MOST_SUMMARY_BYTES", 1 << 20)
+    monkeypatch.setattr("inl_scale.training.sizes.MOST_AGGREGATE_BYTES", 1 << 20)
     settings = {"backbone": "gcn", "epochs": 3, "batch_size": 64, "fanout": "5,5", "cluster_steps": 1, "quiet": True}
     run = inl_scale.train(store, tmp_path / "run", eval_fanout="5,5", **settings)
     assert run.scores["valid"] > 0.2

@@ -7,7 +7,7 @@ from torch_geometric.loader import NeighborLoader
 import inl_scale
 from harness.trainers import trainer_for
 from inl_scale.graph.store import Store
-from inl_scale.loader.plan import MicroBatch, merge_small, plan_epoch, share_out
+from inl_scale.loader.plan import MicroBatch, merge_small, plan_epoch, shard
 from inl_scale.loader.samplers import CompiledSampler, DeviceSampler
 
 
@@ -84,9 +84,7 @@ def test_a_plan_holds_each_node_once_and_spreads_environments_evenly(seed):
     count, batch, micro, workers = (int(random.integers(1, most)) for most in (700, 200, 60, 6))
     nodes, table = np.sort(random.permutation(1000)[:count]), random.choice(4, count, p=random.dirichlet([0.6] * 4))
     steps = plan_epoch(nodes, table, seed=seed, epoch=1, batch_size=batch, micro_batch=micro)
-    shared = [
-        step[position] for step in steps for rank in range(workers) for position in share_out(step, rank, workers)
-    ]
+    shared = [step[position] for step in steps for rank in range(workers) for position in shard(step, rank, workers)]
     assert sorted(np.concatenate([each.seeds for each in shared])) == list(nodes)
     assert len({each.key for each in shared}) == len(shared) and max(len(each.seeds) for each in shared) <= micro
     merged = merge_small(table, 4 * len(steps))

@@ -12,6 +12,7 @@ import inl_scale
 from inl_scale.graph.build import write_store
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.module import GraphModule
+from inl_scale.inference.saved import SavedModel
 from inl_scale.models.members import MEMBERS
 from inl_scale.models.mixing import member_weights
 from tests import oracle
@@ -161,6 +162,16 @@ def test_thousands_of_categories_are_learned_with_no_leak(tmp_path):
     assert results["signal"]["scores"]["test"] > 0.8
     assert history(tmp_path / "noise")[-1]["loss"] > 0.68  # a leak would let it fit the noise
     assert any("values of 'merchant'" in each and "of the rows" in each for each in inl_scale.info(tables)["warnings"])
+
+
+def test_auto_reloads_a_network_that_was_retrained_with_more_categories(tmp_path):
+    random = np.random.default_rng(0)
+    merchant = random.integers(300, size=900)
+    tables = tables_of(merchant % 2, merchant=[f"m{each}" for each in merchant])
+    run = inl_scale.auto(tables, tmp_path, quiet=True)
+    (network,) = (each for each in SavedModel.load(tmp_path).model.members if each.name == "network")
+    first, second = (each.architecture.categories["merchant"] for each in (network.model, network.retrained))
+    assert first < second and inl_scale.evaluate(tmp_path, tables)["scores"] == pytest.approx(run.scores)
 
 
 def test_a_run_that_has_not_begun_to_learn_is_not_stopped_early(toy, tmp_path):

@@ -56,7 +56,7 @@ def test_micro_batches_that_do_not_fit_at_once_take_the_same_steps(toy, stacked,
 
 def test_dropout_follows_the_micro_batch_and_has_its_rate():
     def dropped(key):
-        with sparse.plain_operations(), layers.keyed_dropout(key):
+        with sparse.plain_operations(), layers.seeded_dropout(key):
             return torch.stack([layers.activate_(torch.ones(300, 64), 0.3) for _ in range(2)])
 
     keys = torch.tensor([5, 6, -7], dtype=torch.int32)

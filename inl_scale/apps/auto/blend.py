@@ -92,8 +92,11 @@ class Blend:
         for number, member in enumerate(self.members):
             own_tensors, own_record = member.model.to_record()
             tensors |= prefixed(own_tensors, f"{number}.")
-            if member.retrained is not None:  # it shares the member's record
-                tensors |= prefixed(member.retrained.to_record()[0], f"retrained.{number}.")
+            if member.retrained is not None:
+                # It shares the member's record, but for the architecture: validation may bring more categories.
+                retrained_tensors, retrained_record = member.retrained.to_record()
+                tensors |= prefixed(retrained_tensors, f"retrained.{number}.")
+                own_record |= {"retrained_architecture": retrained_record.get("architecture")}
             records.append(own_record | {"name": member.name, "attached": member.attached, "apart": member.apart})
         return tensors, {"schema": self.schema.model_dump(), "members": records}
 
@@ -103,7 +106,10 @@ class Blend:
         for number, own in enumerate(record["members"]):
             member = Member(own["name"], model_from(section(tensors, f"{number}."), own), own["attached"], own["apart"])
             if retrained := section(tensors, f"retrained.{number}."):
-                model = model_from(retrained, own | {"example_outputs": None})
+                changes = {"example_outputs": None}
+                if own.get("retrained_architecture"):
+                    changes["architecture"] = own["retrained_architecture"]
+                model = model_from(retrained, own | changes)
                 model.schema = member.model.schema
                 member.retrained = model
             members.append(member)

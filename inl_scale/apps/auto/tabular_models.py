@@ -160,7 +160,7 @@ class TabularModel:
 
     @property
     def description(self) -> str:
-        return f"{self.kind} on neighbourhood summaries"
+        return f"{self.kind} on neighbourhood aggregates"
 
     def tables(self, view: View, own: Tensor, group: Group) -> list[Tensor]:
         tables = [own]

@@ -144,8 +144,8 @@ def opened_for(saved: SavedModel, data: Any, resources: Resources | None = None,
                 by_group = [weighed_findings(profile, evaluator, saved.model, own) for own in groups_to_judge(store)]
                 findings = gravest([finding for own in by_group for finding in own])
                 # The data for a few nodes may be just their surroundings, whose outer nodes lack edges.
-                is_excerpt = isinstance(resources, PredictOptions) and resources.nodes
-                _point_out_shifts([each for each in findings if not (is_excerpt and each.name == "edges")])
+                are_few = isinstance(resources, PredictOptions) and resources.nodes
+                _point_out_shifts([each for each in findings if not (are_few and each.name == "edges")])
         yield store
 
 

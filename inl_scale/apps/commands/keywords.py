@@ -24,7 +24,7 @@ class Running(TypedDict, total=False):
     resident: bool | None
     """Keep the graph on the GPU (default: when it fits)."""
     deterministic: bool
-    """On a GPU, repeat a run to the last bit, at the price of many sorts (default: off)."""
+    """On a GPU, repeat a run to the last bit, which is slower (default: off)."""
     share_features: bool | None
     """Shard a URI's features over a Ray cluster's hosts (default: when they do not fit one)."""
     max_failures: int
@@ -390,7 +390,7 @@ class Benchmark(TypedDict, total=False):
     resident: bool | None
     """Keep the graph on the GPU (default: when it fits)."""
     deterministic: bool
-    """On a GPU, repeat a run to the last bit, at the price of many sorts (default: off)."""
+    """On a GPU, repeat a run to the last bit, which is slower (default: off)."""
     share_features: bool | None
     """Shard a URI's features over a Ray cluster's hosts (default: when they do not fit one)."""
     max_failures: int

@@ -48,7 +48,7 @@ def reasons(result: dict[str, Any]) -> list[str]:
     if attached != apart:
         lines = [f"A node with known labels within reach gets {attached}.", f"Any other gets {apart}."]
     if (moved := validation.get("moved_shares")) is not None:
-        lines.append(f"By self-training, {moved:.0%} of the target's class shares have moved. It counts only from 35%.")
+        lines.append(f"Self-training finds that the label prior has moved by {moved:.0%}. It is used from 35%.")
     if validation.get("kept_choices"):
         lines.append("The choice is that of the run in --start-from.")
     else:

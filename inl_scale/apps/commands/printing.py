@@ -115,7 +115,7 @@ def info_text(facts: dict[str, Any]) -> str:
         counts = (f"{split[what]:,}" for what in ("nodes", "labelled"))
         rows.append((name, *counts, degrees, f"{split['isolated']:,}", homophily, _balance(split)))
     if "tables" in facts:
-        lines = [f"Linked tables, {facts['features']:,} summaries of them, {labels}, {facts['bytes'] / 1e6:,.1f} MB"]
+        lines = [f"Linked tables, {facts['features']:,} aggregates of them, {labels}, {facts['bytes'] / 1e6:,.1f} MB"]
         lines += ["", _drawn(facts)]
         rows = [(*row[:3], row[-1]) for row in rows]
     if facts["columns"]:

@@ -51,7 +51,7 @@ class ShiftOptions(BaseOptions):
     )
     rotate: bool = setting(False, "mix the variant features into all columns")
     unequal: bool = setting(False, "make each environment 0.6 times the size of the one before")
-    reverse: bool = setting(False, "in the test graph, tie each class to another environment")
+    reverse: bool = setting(False, "in the test graph, correlate each class with another environment")
     lasting: bool = setting(False, "keep the shortcut in the test graph, as it is in training")
     regions: bool = setting(False, "instead, 8 features follow the class more in some regions than in others")
     reveal: bool = setting(False, "also give the true environments to training, as `env`")

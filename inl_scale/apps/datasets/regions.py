@@ -1,4 +1,4 @@
-"""`generate shift --regions`: a shortcut whose strength differs between regions that have equal class shares.
+"""`generate shift --regions`: a shortcut whose strength differs between regions that have equal label priors.
 
 Each region is a copy of the base graph. A node is labelled in one of them alone, so no label is in two splits.
 """

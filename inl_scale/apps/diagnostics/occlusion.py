@@ -14,7 +14,7 @@ from inl_scale.apps.auto.blend import Blend
 from inl_scale.apps.diagnostics.omission import Omission, redrawn
 from inl_scale.apps.relational.network import LinkedPredictor
 from inl_scale.apps.relational.occlusion import TreeOcclusion
-from inl_scale.graph.excerpt import Excerpt, excerpt_around
+from inl_scale.graph.k_hop import KHopGraph, k_hop_graph
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.pair import by_model
@@ -33,17 +33,17 @@ def _scaled(x: Rows, kept_inputs: Tensor, affected_rows: Tensor) -> Rows:
     return x * (kept_inputs | ~affected_rows[:, None])
 
 
-def _surroundings(view: View, nodes: Tensor, hops: int, fanout: tuple[int, ...]) -> Excerpt:
+def _surroundings(view: View, nodes: Tensor, hops: int, fanout: tuple[int, ...]) -> KHopGraph:
     """They reach every hop that the model reads."""
     near = list(fanout[:hops])
     further = hops - len(near)
-    excerpt = (
-        excerpt_around(view, nodes, [-1] * hops, MOST_EXACT_NODES)
-        or excerpt_around(view, nodes, near + near[-1:] * further, MOST_SAMPLED_NODES)
-        or excerpt_around(view, nodes, near + [1] * further)
+    k_hop = (
+        k_hop_graph(view, nodes, [-1] * hops, MOST_EXACT_NODES)
+        or k_hop_graph(view, nodes, near + near[-1:] * further, MOST_SAMPLED_NODES)
+        or k_hop_graph(view, nodes, near + [1] * further)
     )
-    assert excerpt
-    return excerpt
+    assert k_hop
+    return k_hop
 
 
 class _GraphOcclusion:
@@ -53,29 +53,27 @@ class _GraphOcclusion:
         view = evaluator.view_for(model, split)
         hops = max(model.hops, model.label_hops)
         wanted = torch.as_tensor(nodes, device=view.device)
-        excerpt = _surroundings(view, wanted, hops, fanout)
+        k_hop = _surroundings(view, wanted, hops, fanout)
         self.model = model
-        self.excerpt = excerpt
-        self.members = excerpt.members.cpu().numpy()
+        self.k_hop = k_hop
+        self.members = k_hop.members.cpu().numpy()
         known = evaluator.known_labels(view, split).among(self.members) if model.reads_labels else None
-        self.subgraph = Subgraph(excerpt, torch.arange(len(nodes), device=view.device), known, evaluator.group)
+        self.subgraph = Subgraph(k_hop, torch.arange(len(nodes), device=view.device), known, evaluator.group)
         self.inputs = np.array(model.schema.inputs)
 
     def neighbours(self) -> list[object]:
-        return list(self.members[self.excerpt.incoming(self.subgraph.wanted[:1])[1].cpu().numpy()])
+        return list(self.members[self.k_hop.incoming(self.subgraph.wanted[:1])[1].cpu().numpy()])
 
-    def _without(self, omission: Omission) -> Excerpt:
-        excerpt = self.excerpt
-        view = copy.copy(excerpt)
+    def _without(self, omission: Omission) -> KHopGraph:
+        k_hop = self.k_hop
+        view = copy.copy(k_hop)
         kept = torch.as_tensor(~np.isin(self.inputs, omission.features), device=view.device)
-        view.features = lambda nodes: _scaled(excerpt.features(nodes), kept, (nodes == 0) | omission.everywhere)
+        view.features = lambda nodes: _scaled(k_hop.features(nodes), kept, (nodes == 0) | omission.everywhere)
         if omission.is_redrawn:
             inputs = np.flatnonzero(np.isin(self.inputs, omission.features))
-            view.features = lambda nodes: redrawn(
-                excerpt.features(nodes), inputs, self.model.schema, nodes.cpu().numpy()
-            )
+            view.features = lambda nodes: redrawn(k_hop.features(nodes), inputs, self.model.schema, nodes.cpu().numpy())
         if omission.all_edges or omission.neighbour is not None:
-            target, source, _ = excerpt.incoming(excerpt.all_nodes())
+            target, source, _ = k_hop.incoming(k_hop.all_nodes())
             is_neighbour = torch.as_tensor(self.members == omission.neighbour, device=view.device)
             is_cut = (is_neighbour[source] & (target == 0)) | (is_neighbour[target] & (source == 0))
             view.cut(is_cut | omission.all_edges)

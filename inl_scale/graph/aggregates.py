@@ -17,11 +17,11 @@ WIDEST = 128
 PROJECTED = 32
 
 
-def summary_width(inputs: int) -> int:
+def aggregate_width(inputs: int) -> int:
     return 3 * (PROJECTED if inputs > WIDEST else inputs) + 1
 
 
-class Summariser(torch.nn.Module):
+class Aggregator(torch.nn.Module):
     """Wide features first go through a fixed random projection, which is saved with the model."""
 
     projection: Tensor | None
@@ -31,7 +31,7 @@ class Summariser(torch.nn.Module):
         count = schema.width
         length = max(sum(m**2 + d**2 for m, d in zip(schema.scaling.mean, schema.scaling.deviation)), 1e-12) ** 0.5
         self.register_buffer("projection", torch.randn(count, PROJECTED) / length if count > WIDEST else None)
-        self.width = summary_width(count)
+        self.width = aggregate_width(count)
 
     def narrow(self, x: Rows) -> Tensor:
         if self.projection is None:

@@ -1,4 +1,4 @@
-"""What the masks pay for keeping what tells the environment, with the class held fixed. Nothing else pushes them."""
+"""The masks' regulariser, which penalises keeping what predicts the environment within a class."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from torch.nn.functional import softplus
 
 from inl_scale.invariance.anova import Anova
 from inl_scale.invariance.labels import classmates_in
-from inl_scale.invariance.masks import EdgeWeights, Likeness, SoftFeatureMask
+from inl_scale.invariance.masks import EdgeWeights, EndpointSimilarity, SoftFeatureMask
 from inl_scale.invariance.seeds import Seeds
 from inl_scale.loader.samplers import draw_edges
 from inl_scale.ops.keys import stream
 from inl_scale.ops.sparse import Pattern
 
 DRAWN_EDGES = 4096
-PRICE = 3.0
+STRENGTH = 3.0
 
 
 def _edges_between(seeds: Seeds) -> np.ndarray:
@@ -48,8 +48,8 @@ def _chance_of_being_real(edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]
     return values.detach()[2], values.detach()[1]
 
 
-class MaskPrice:
-    """Ranks that share a loader draw the same edges, and so get the same price."""
+class MaskRegulariser:
+    """Ranks that share a loader draw the same edges, and so get the same value."""
 
     def __init__(self, seeds: Seeds, table: np.ndarray, anova: Anova) -> None:
         device = seeds.group.device
@@ -69,14 +69,14 @@ class MaskPrice:
 
     def of_features(self, mask: SoftFeatureMask) -> Tensor:
         kept = mask.invariance()
-        return PRICE * self.telling.to(kept) @ kept
+        return STRENGTH * self.telling.to(kept) @ kept
 
     def of_edges(self, mask: EdgeWeights) -> Tensor:
         kept = mask(self.blocks, self.edges)
-        return PRICE * (self.excess.to(kept) @ kept / kept.sum().clamp(min=1e-6)).abs()
+        return STRENGTH * (self.excess.to(kept) @ kept / kept.sum().clamp(min=1e-6)).abs()
 
-    def fit(self, likeness: Likeness) -> None:
-        """To the features that tell the environment most."""
+    def fit(self, likeness: EndpointSimilarity) -> None:
+        """Fit the similarity to the features that predict the environment best."""
         seeds = self.seeds
         columns = self.telling.argsort(descending=True, stable=True)[: likeness.width]
         likeness.reader.zero_()[columns, torch.arange(len(columns))] = (self.telling[columns] > 0).to(likeness.reader)

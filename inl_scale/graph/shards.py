@@ -49,7 +49,7 @@ class Share:
 
     @classmethod
     def fetched(cls, uri: str, manifest: Manifest, number: int, hosts: int) -> Share:
-        """Once for each host. The whole file passes by, since its checksum is of the whole."""
+        """Fetch a host's shard, once. The whole file is streamed, since its checksum covers the whole."""
         info = manifest.arrays["x"]
         folder = cache_folder("shares", f"{manifest.fingerprint[:24]}-{number}-of-{hosts}")
         share = cls(folder, number, hosts, np.dtype((info.dtype, info.shape[1:])))
@@ -75,6 +75,6 @@ class Share:
                 done += len(rows)
 
     def mapped(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's place among the rows that are kept, or -1; and those rows."""
+        """Return each node's position among the kept rows, or -1, and those rows."""
         place = np.memmap(self.folder / "place.bin", np.int32, "r")
         return np.asarray(place), np.asarray(np.memmap(self.folder / "x.bin", self.row_type, "r"))

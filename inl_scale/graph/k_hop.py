@@ -13,7 +13,7 @@ from inl_scale.ops.memory import scratch
 from inl_scale.ops.sparse import Rows, moved
 
 
-class Excerpt(View):
+class KHopGraph(View):
     """`members` are its nodes' numbers in the whole view: the chosen ones first, and then hop by hop.
 
     The outermost nodes have no edges here, but keep their `weighted_degree`.
@@ -80,8 +80,8 @@ def _joined(parts: list[Tensor], like: Tensor) -> Tensor:
     return torch.cat([like, *parts], out=scratch((sum(map(len, parts)),), like.dtype, like.device))
 
 
-def excerpt_around(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes: float = torch.inf) -> Excerpt | None:
-    """It reaches a hop for each entry of `fanout`, where -1 takes all neighbours. None if it would be too large."""
+def k_hop_graph(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes: float = torch.inf) -> KHopGraph | None:
+    """Cut out a hop for each entry of `fanout`, where -1 takes all neighbours. Return None if that is too large."""
     position = view.free_positions
     hops = [nodes]
     count = len(nodes)
@@ -116,6 +116,6 @@ def excerpt_around(view: View, nodes: Tensor, fanout: Sequence[int], most_nodes:
         position[members] = -1
     weight = _joined(weights, position.new_empty(0, dtype=view.dtype)) if is_weighted else None
     kept = _joined(whole_entries, nodes[:0]) if keeps_entries else None
-    excerpt = Excerpt(view, members, torch.cat(degrees), _joined(indices, position[:0]), weight, kept)
-    excerpt.nodes_within = np.cumsum(list(map(len, hops))).tolist()
-    return excerpt
+    k_hop = KHopGraph(view, members, torch.cat(degrees), _joined(indices, position[:0]), weight, kept)
+    k_hop.nodes_within = np.cumsum(list(map(len, hops))).tolist()
+    return k_hop
