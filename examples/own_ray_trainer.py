@@ -23,7 +23,7 @@ def train(config):
     masked = inl_scale.Masked(GraphSAGE(features, 32, 2, config["classes"]), features).to(device)
     corrections = inl_scale.Corrections(loader, masked)
     model = prepare_model(masked)
-    environments = inl_scale.ModularityEnvironments(features).to(device)
+    environments = inl_scale.ModularityEnvironments(features)
     optimizer = torch.optim.Adam(masked.parameter_groups(lr=0.01))
     risks = []
     for _ in range(3):

@@ -1,13 +1,16 @@
 """A GPU in name only: tensors stay on the CPU, their storage is marked, and each operation is held to CUDA's rules.
 
 It patches torch for good, so it needs a process of its own: python -m harness.mock_gpu JOBS.json
+Under torchrun it has two unlike cards, which talk through gloo.
 It cannot show that CUDA's kernels give the right numbers, or how fast they are.
 """
 
 import json
+import os
 import sys
 import threading
 import traceback
+from contextlib import nullcontext
 from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +18,8 @@ from types import SimpleNamespace
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
 
 import inl_scale
 import inl_scale.engines.job
@@ -22,7 +27,9 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.training.loop import Trainer
 
-GPU = torch.device("cuda", 0)
+RANK = int(os.environ.get("RANK", 0))
+GPU = torch.device("cuda", RANK)
+MEMORY_BY_RANK = (80 << 30, 1 << 16)  # no graph fits the second card
 FACTORIES = ("arange", "as_tensor", "empty", "eye", "full", "ones", "rand", "randint", "randn", "tensor", "zeros")
 MAY_MIX = {"copy_", "set_", "_fused_adam_", "_foreach_add_", "_has_compatible_shallow_copy_type"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
@@ -116,6 +123,7 @@ def patch_tensors():
         return GPU if is_asked_by_us and is_on_gpu(tensor) else torch._C.TensorBase.device.__get__(tensor)
 
     torch.Tensor.device = property(device)
+    torch.Tensor.is_cpu = property(lambda tensor: not is_on_gpu(tensor))
     torch.Tensor.cpu = lambda tensor: tensor.to("cpu")
 
     @patch(torch.Tensor, "to")
@@ -183,6 +191,11 @@ def patch_the_rest():
             report("NCCL would refuse it")
         return sum_(group, tensor)
 
+    @patch(torch.distributed.GradBucket, "buffer")
+    def _(buffer, bucket):
+        """DDP allocates its buckets beside the parameters, where the mock cannot see it."""
+        return placed(buffer(bucket), True)
+
     @patch(Trainer, "take_step")
     def _(take_step, *arguments):
         stepping.now = True
@@ -206,13 +219,31 @@ def patch_the_rest():
     torch.autocast = lambda _, *arguments, **keywords: autocast("cpu", *arguments, **keywords)
     patch(torch.random, "fork_rng")(lambda fork, *arguments, **keywords: fork([]))
     torch.cuda.manual_seed = lambda seed: None
-    torch.cuda.get_device_properties = lambda device: SimpleNamespace(total_memory=80 << 30)
-    inl_scale.engines.job.usable_gpus = lambda: 1
+    torch.cuda.get_device_properties = lambda device: SimpleNamespace(total_memory=MEMORY_BY_RANK[RANK])
+    torch.cuda.device = lambda device: nullcontext()
+    inl_scale.engines.job.usable_gpus = lambda: len(MEMORY_BY_RANK)
+
+
+def run_pygs_recipe():
+    """PyG's multi-GPU example moves only the features and the labels to the GPU."""
+    torch.manual_seed(0)
+    data = Data(x=torch.randn(300, 4), y=torch.arange(300) % 3, edge_index=torch.randint(300, (2, 900)))
+    loader = inl_scale.NeighborLoader(data.to(GPU, "x", "y"), [3, 3], batch_size=100, distributed=True)
+    model = inl_scale.Masked(GraphSAGE(4, 8, 2, 3), 4).to(GPU)
+    inl_scale.Corrections(loader, model)
+    inl_scale.ModularityEnvironments(4).refresh(loader, model)
+    for batch in loader:
+        losses = model(batch.x, batch.edge_index.to(GPU))[: batch.batch_size, 0].square()
+        inl_scale.mean_risk(losses, batch.env[: batch.batch_size])
+
+
+def run_job(job):
+    inl_scale.train(**job, device="cuda")
+    same = {name: job.get(name) for name in ("resident", "model")}
+    inl_scale.predict(job["out"], job["data"], f"{job['out']}.parquet", device="cuda", **same)
 
 
 def main(jobs):
-    import inl_scale.apps.commands.predict
-    import inl_scale.apps.commands.train
 
     patch_tensors()
     patch_the_rest()
@@ -221,9 +252,7 @@ def main(jobs):
         for name, job in jobs.items():
             findings.clear()
             try:
-                inl_scale.train(**job, device="cuda")
-                same = {name: job.get(name) for name in ("resident", "model")}
-                inl_scale.predict(job["out"], job["data"], f"{job['out']}.parquet", device="cuda", **same)
+                run_job(job) if job else run_pygs_recipe()
             except Exception:
                 findings.add(("error", traceback.format_exc()))
             found[name] = sorted(findings)
@@ -237,4 +266,4 @@ def main(jobs):
 
 if __name__ == "__main__":
     file = Path(sys.argv[1])
-    file.with_suffix(".found").write_text(json.dumps(main(json.loads(file.read_text()))))
+    file.with_suffix(f".found{RANK}").write_text(json.dumps(main(json.loads(file.read_text()))))

@@ -53,6 +53,13 @@ def _between_groups(centred: np.ndarray, group: np.ndarray, sizes: np.ndarray) -
     return float(sizes @ np.square(_group_means(centred, group, len(sizes))).sum(axis=1))
 
 
+def _part_of_the_classes(values: np.ndarray, group: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the part of each node's `values` that its class accounts for, with its environment held fixed."""
+    design = np.hstack([labels, np.eye(group.max() + 1)[group]])
+    part = labels @ np.linalg.lstsq(design, values, rcond=1e-10)[0][: labels.shape[1]]
+    return part - part.mean(axis=0)
+
+
 def _effects(values: np.ndarray, group: np.ndarray, labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     """Return [2, environments, few]: the weighted mean of `values`, and the part of it that the classes account for."""
     design = np.hstack([np.eye(count)[group], labels])
@@ -87,11 +94,13 @@ class Contrasts(BaseModel):
         group = np.searchsorted(names, environments[rows])
         sizes = np.bincount(group)
         centred = logits[rows] - logits[rows].mean(axis=0)
+        # An environment's own effect on the logits could cancel that of its classes.
+        of_classes = _part_of_the_classes(centred, group, labels[rows].astype(np.float64))
         random = stream("permuted environments")
-        by_chance = max(_between_groups(centred, random.permutation(group), sizes) for _ in range(PERMUTATIONS))
-        if _between_groups(centred, group, sizes) <= 2 * by_chance:
+        by_chance = max(_between_groups(of_classes, random.permutation(group), sizes) for _ in range(PERMUTATIONS))
+        if _between_groups(of_classes, group, sizes) <= 2 * by_chance:
             return None
-        weighted = _group_means(centred, group, len(names)) * np.sqrt(sizes)[:, None]
+        weighted = _group_means(of_classes, group, len(names)) * np.sqrt(sizes)[:, None]
         directions = np.linalg.svd(weighted, full_matrices=False)[2][: min(MOST_DIRECTIONS, len(names) - 1)].T
         resamples = [np.ones(len(group)), *random.exponential(size=(RESAMPLES, len(group)))]
         effects = [_effects(centred @ directions, group, labels[rows], len(names), each) for each in resamples]

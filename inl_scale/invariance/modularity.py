@@ -139,13 +139,15 @@ class ModularityEnvironments(nn.Module):
 
         Args:
             loader: The `NeighborLoader` of the training nodes.
-            masks: A `Masked` model. Without one, the whole graph is clustered.
+            masks: A `Masked` model, whose device the clustering moves to. Without one, the whole graph is clustered.
             steps: The number of clustering steps. By default it is 20 in the first call, and 2 in later ones.
 
         Returns:
             The environment of each of the loader's input nodes.
         """
         steps = (FOLLOWING_STEPS if self.refreshes else FIRST_STEPS) if steps is None else steps
+        if masks is not None and not self.refreshes:
+            self.to(next(masks.parameters()).device)
         if not loader.holds_environments or loader.environments is None:
             loader.environments = self.infer(loader, masks, steps, max(loader.batch_size or 1, FEWEST_DRAWN))
         return cast(Tensor, loader.environments)

@@ -31,6 +31,7 @@ SMALL_GRAPH = 50_000  # nodes, of which any sample reaches most
 MOST_AGGREGATE_BYTES = 1 << 30
 MOST_SPREAD_ENTRIES = 5_000_000  # a larger graph spreads labels and hidden states over 2 hops, not 8
 LABEL_CELLS = 1 << 26  # of the table that spreads labels, unless an epoch costs more anyway
+MANY_OUTPUTS = 500  # past these, each member's logits would cost more than the rest of the network
 RAMPS = 400  # about, at each hop
 
 
@@ -74,6 +75,8 @@ def _labels_can_help(store: Store, schema: Schema, transductive: bool) -> bool:
 
 
 def _members(store: Store, schema: Schema, config: Config) -> tuple[str, ...]:
+    if len(schema.task.classes) > MANY_OUTPUTS and not config.neighbour_labels:
+        return ("deep",)
     has_words = schema.width > MOST_DENSE
     numbers = len(dense_inputs(schema, has_words))
     is_an_embedding = numbers > 64 and schema.features.of_kind("raw").any()  # no single column has a curve

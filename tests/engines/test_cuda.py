@@ -6,6 +6,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
 
 import inl_scale
 from harness.processes import free_port, run
@@ -64,3 +66,21 @@ def test_nccl_gives_the_cpus_weights(store, tmp_path):
     torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
     run(sys.executable, *torchrun, "--nproc-per-node", 2, "-m", "tests.many_runs", tmp_path / "jobs.json")
     assert_same_run(tmp_path / "cuda", tmp_path / "cpu", tolerance=1e-7)
+
+
+def test_the_readmes_loop_runs_with_only_features_and_labels_on_the_gpu():
+    torch.manual_seed(0)
+    y = torch.arange(900) % 3
+    data = Data(x=torch.randn(900, 4) + 3 * torch.eye(3, 4)[y], y=y, edge_index=torch.randint(900, (2, 900)))
+    loader = inl_scale.NeighborLoader(data.to("cuda", "x", "y"), [3, 3], batch_size=300)
+    model = inl_scale.Masked(GraphSAGE(4, 8, 2, 3), 4).cuda()
+    corrections = inl_scale.Corrections(loader, model)
+    inl_scale.ModularityEnvironments(4).refresh(loader, model)
+    batch = next(iter(loader)).to("cuda")
+    env = batch.env[:300]
+    logits = model(batch.x, batch.edge_index)[:300] + corrections.offset(env)
+    losses = torch.nn.functional.cross_entropy(logits, batch.y[:300], reduction="none")
+    (inl_scale.mean_risk(losses, env) + inl_scale.gradient_variance(losses, env, model.parameters())).backward()
+    assert all(each.grad.isfinite().all() for each in model.parameters())
+    expected = model.eval()(data.x, data.edge_index.cuda())
+    torch.testing.assert_close(inl_scale.infer(model, data).cuda(), expected, atol=1e-5, rtol=0)

@@ -8,9 +8,9 @@ import pyarrow.parquet
 import pytest
 
 import inl_scale
-from harness.processes import run
+from harness.processes import free_port, run
 from inl_scale.methods.table import METHODS
-from tests.graphs import shifted_store, toy_store
+from tests.graphs import assert_same_run, shifted_store, toy_store
 from tests.shops import shop_tables, write_linked
 
 COMMON = {
@@ -53,7 +53,7 @@ def jobs(tmp_path_factory):
     }
     (folder / "jobs.json").write_text(json.dumps(jobs))
     run(sys.executable, "-m", "harness.mock_gpu", folder / "jobs.json")
-    return folder, jobs, json.loads((folder / "jobs.found").read_text())
+    return folder, jobs, json.loads((folder / "jobs.found0").read_text())
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -68,6 +68,21 @@ def test_it_keeps_cudas_rules_and_gives_the_cpus_predictions(jobs, name, tmp_pat
         np.testing.assert_allclose(
             pyarrow.parquet.read_table(folder / f"run {name}.parquet").columns[-1], expected, atol=1e-7
         )
+
+
+def test_two_unlike_cards_give_the_weights_of_one_cpu(jobs, tmp_path):
+    cases = {"two models": jobs[1]["two models"], "in turn": jobs[1]["gat"] | {"micro_batch": 4}}
+    cases = {name: job | {"out": str(tmp_path / name)} for name, job in cases.items()}
+    (tmp_path / "jobs.json").write_text(json.dumps(cases | {"PyG's recipe": None}))
+    torchrun = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port())
+    run(sys.executable, *torchrun, "--nproc-per-node", 2, "-m", "harness.mock_gpu", tmp_path / "jobs.json")
+    for rank in (0, 1):
+        found = json.loads((tmp_path / f"jobs.found{rank}").read_text())
+        del found["planted faults"]
+        assert [finding for own in found.values() for finding in own if finding[0] != "sort"] == []
+    for name, job in cases.items():
+        inl_scale.train(**job | {"out": tmp_path / f"{name} on a CPU"})
+        assert_same_run(tmp_path / name, tmp_path / f"{name} on a CPU", tolerance=1e-7)
 
 
 def test_the_mock_notices_faults(jobs):

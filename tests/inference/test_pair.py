@@ -48,10 +48,10 @@ def result_of(run):
     return json.loads((run / "result.json").read_text())
 
 
-@pytest.mark.parametrize("leak", [0, 0.7])
+@pytest.mark.parametrize("leak", [0, 0.7, -1.5])
 @pytest.mark.parametrize("left", [1, 0.3, 0, -0.5])
 def test_the_share_left_is_unbiased_and_its_error_is_true(left, leak):
-    """With a `leak`, the robust model's logits follow the environment itself too."""
+    """With a `leak`, the robust model's logits follow the environment too. At -1.5 that cancels its classes."""
     random = np.random.default_rng(0)
 
     def drawn(count, strength):

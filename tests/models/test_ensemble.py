@@ -174,6 +174,11 @@ def test_auto_reloads_a_network_that_was_retrained_with_more_categories(tmp_path
     assert first < second and inl_scale.evaluate(tmp_path, tables)["scores"] == pytest.approx(run.scores)
 
 
+def test_with_very_many_classes_there_is_one_member(tmp_path):
+    run = inl_scale.train(tables_of(np.arange(3000) // 5, x=np.arange(3000) % 7), tmp_path, epochs=1, quiet=True)
+    assert SavedModel.load(run.path).model.architecture.members == ("deep",)
+
+
 def test_a_run_that_has_not_begun_to_learn_is_not_stopped_early(toy, tmp_path):
     inl_scale.train(toy, tmp_path, method="erm", lr=1e-9, members="linear", epochs=6, patience=1, quiet=True)
     assert len(history(tmp_path)) == 6
