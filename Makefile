@@ -15,9 +15,9 @@ install: .venv/.installed
 demo: install
 	rm -rf demo
 	$(BIN)/inl-scale generate shift --ratio 0.9 --out demo/graph
-	$(BIN)/inl-scale train demo/graph --method erm --workers 2 --epochs 40 --out demo/erm
-	$(BIN)/inl-scale train demo/graph --method inl-plus --workers 2 --epochs 40 --out demo/inl-plus
-	@$(BIN)/python examples/demo_scores.py demo/erm demo/inl-plus
+	$(BIN)/inl-scale train demo/graph --method erm --workers 2 --out demo/erm
+	$(BIN)/inl-scale train demo/graph --workers 2 --out demo/inl
+	@$(BIN)/python examples/demo_scores.py demo/erm demo/inl
 
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
