@@ -25,6 +25,7 @@ from harness.trainers import trainer_for
 from inl_scale.graph.store import Store
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.loader.plan import step_count
 from inl_scale.ops.memory import limited_threads, reuse_freed_memory
 from inl_scale.ops.sparse import dense
 from inl_scale.training.job import training_conditions
@@ -34,7 +35,6 @@ WIDE = {"hidden": 256, "batch_size": 1024}
 SHAPES = {
     "standard": (partial(store_of, "papers-like", nodes=1_000_000), WIDE | {"fanout": (15, 10, 5)}),
     "proteins-like": (partial(store_of, "proteins-like"), WIDE | {"fanout": (25, 10)}),
-    "stock": (partial(store_of, "papers-like", nodes=200_000), WIDE | {"fanout": (15, 10, 5)}),
 }
 STOCK = {"sage": GraphSAGE, "gin": GIN, "gat": partial(GAT, add_self_loops=False)}
 STEPS = 5
@@ -53,7 +53,7 @@ def ours(path, settings, layer):
     with limited_threads(1), using_model(model):
         trainer = trainer_for(store, method="erm", **backbone, **settings)
         with training_conditions(trainer.config, trainer.group):
-            plan = [step for epoch in range(1, 9) for step in trainer.plan(epoch)[:-1]][: WARM_STEPS + STEPS]
+            plan = [step for epoch in range(1, 9) for step in trainer.plan(epoch)][: WARM_STEPS + STEPS]
             seconds = [cpu_seconds(lambda step=step: list(trainer.train([step], 0))) for step in plan]
             rows = partial(Evaluator(store).rows, trainer.model.eval(), None)
             rows(np.arange(1))
@@ -88,7 +88,9 @@ def side_by_side(shape, peers, rounds, precision="full", layer=None):
     settings = settings | {"precision": precision}
     found = {name: [] for name in ("ours", *peers)}
     with exported(store) as (folder, outputs):
-        job = json.dumps(settings | {"outputs": outputs, "steps": STEPS, "layer": layer or "sage"})
+        nodes = len(store.labelled("train"))
+        seeds = nodes // step_count(nodes, settings["batch_size"])  # our steps divide an epoch evenly
+        job = json.dumps(settings | {"batch_size": seeds, "outputs": outputs, "steps": STEPS, "layer": layer or "sage"})
         for _ in range(rounds):
             found["ours"].append(in_new_process(ours, store.path, settings, layer))
             for name, python in peers.items():
@@ -128,7 +130,7 @@ def main():
 
     rows = [("CPU seconds", "Ours, under `--model`", "Hand-trimmed PyG", "Speed-up")]
     for layer in STOCK:
-        measure = partial(side_by_side, "stock", {"pyg": arguments.pyg}, arguments.rounds, layer=layer)
+        measure = partial(side_by_side, "standard", {"pyg": arguments.pyg}, arguments.rounds, layer=layer)
         rows += rows_of(layer, saved(f"peers stock {layer}", measure))
     publish("performance.md", "stock", markdown(rows), arguments.write)
 

@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from inl_scale.invariance.messages import by_position, is_a_sparse_product, masked_messages, message_layers
+from inl_scale.ops.rerouting import Rerouting
 
 FAILURES = (RuntimeError, TypeError, ValueError, AssertionError, AttributeError, LookupError, NotImplementedError)
 CHUNK_EDGES = 1 << 16  # with each target counted as 16
@@ -112,7 +113,7 @@ def trimmed(module: nn.Module, hops: Hops, calls: int, chunk_edges: int | None =
         assert table is not None
         return table
 
-    with _convolutions_through(module, call):
+    with _convolutions_through(module, call), Rerouting():
         yield
 
 

@@ -53,9 +53,10 @@ def test_each_host_writes_its_part_of_the_predictions(hosts, store, tmp_path):
 
 def test_a_comparison_is_spread_over_the_hosts(hosts, store, tmp_path):
     settings = {"methods": "erm,vrex", "trials": 1, "seeds": 2, "epochs": 2}
-    hosts.run(1, *INL_SCALE, "compare", "s3://bucket/graph", "--out", hosts.disk / "study", *flags(settings))
+    # The hosts share a table of processes, in which Ray would take a driver on any host for one on the head.
+    hosts.run(0, *INL_SCALE, "compare", "s3://bucket/graph", "--out", hosts.disk / "study", *flags(settings))
     inl_scale.compare(store, tmp_path, **settings)
-    assert (hosts.disk_of(1) / "study" / "results.csv").read_text() == (tmp_path / "results.csv").read_text()
+    assert (hosts.disk_of(0) / "study" / "results.csv").read_text() == (tmp_path / "results.csv").read_text()
 
 
 def test_a_link_cut_in_mid_epoch_ends_in_the_undisturbed_weights(hosts, store, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ from inl_scale.apps.tables.options import TableOptions
 from inl_scale.apps.tables.reader import read_sheets
 from inl_scale.apps.tables.sheet import Sheet, is_text, mask_of, matches
 from inl_scale.apps.tables.shifts import Times, edge_tiers, tier_ends
+from inl_scale.apps.tables.spelling import near_twins
 from inl_scale.graph.adjacency import MOST_KINDS, Edges
 from inl_scale.graph.ids import id_order
 from inl_scale.graph.splits import Splits
@@ -145,7 +147,9 @@ class EdgeTable:
         return [name for name in map(self.sample.find, self.options.categorical) if name in self.others]
 
     def _kinds_in(self, sheet: Sheet, column: str) -> pa.Array:
-        return pc.binary_join_element_wise(column, sheet.text(sheet.require(column, "a header")).cast(pa.string()), "=")
+        cells = sheet.text(sheet.require(column, "a header")).cast(pa.string()).dictionary_encode()
+        names = [f"{column}={unicodedata.normalize('NFC', each)}" for each in cells.dictionary.to_pylist()]
+        return pa.array(names, pa.string()).take(cells.indices)
 
     def _holds_words(self, name: str) -> bool:
         cells = self.sample.cells(name)
@@ -176,6 +180,11 @@ class EdgeTable:
                 ranked = sorted(own, key=lambda kind: (-own[kind], kind))
                 self.kind_column = name
                 self.kinds = sorted(ranked[:MOST_KINDS])
+                if twins := near_twins(self.kinds):
+                    self.warnings.append(
+                        f"{self.options.edges}: '{twins[0]}' and '{twins[1]}' differ only in letter case or a mark, "
+                        "and are read as two kinds of edge. If they are one, spell it one way."
+                    )
                 if rare := ranked[MOST_KINDS:]:
                     share = sum(own[kind] for kind in rare) / own.total()
                     self.warnings.append(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +13,7 @@ from inl_scale.apps.tables.columns import indicator_matrix, numbered
 from inl_scale.apps.tables.lists import holds_lists, read_lists
 from inl_scale.apps.tables.numbers import decimal_mark, read_numbers
 from inl_scale.apps.tables.sheet import MISSING_WORDS, Sheet, column_key, mask_of, matches
-from inl_scale.apps.tables.spelling import truth_values
+from inl_scale.apps.tables.spelling import near_twins, truth_values
 from inl_scale.tasks.task import Task
 from inl_scale.tasks.truth import respelt
 from inl_scale.utils.errors import InputError
@@ -203,12 +202,9 @@ def _strays(sheet: Sheet, name: str, cells: pa.Array) -> list[str]:
 
 
 def _refuse_near_twins(sheet: Sheet, name: str, values: np.ndarray, classes: list[str]) -> None:
-    first_spelling: dict[str, str] = {}
-    for index, spelling in enumerate(classes):
-        first = first_spelling.setdefault(unicodedata.normalize("NFKC", spelling).casefold().rstrip("."), spelling)
-        if first != spelling:
-            problem = f"the label {{}} differs from '{first}' only in letter case or a mark: spell it one way"
-            sheet.refuse(values == index, name, problem)
+    if twins := near_twins(classes):
+        problem = f"the label {{}} differs from '{twins[0]}' only in letter case or a mark: spell it one way"
+        sheet.refuse(values == classes.index(twins[1]), name, problem)
 
 
 def _class_warnings(sheet: Sheet, name: str, classes: list[str]) -> list[str]:

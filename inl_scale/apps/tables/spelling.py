@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -38,3 +39,13 @@ def _no_and_yes_of(sheet: Sheet, name: str) -> tuple[str, str] | None:
 
 def no_and_yes_by_column(sheet: Sheet, names: Iterable[str]) -> dict[str, tuple[str, str]]:
     return {name: words for name in names if (words := _no_and_yes_of(sheet, name))}
+
+
+def near_twins(words: list[str]) -> tuple[str, str] | None:
+    """Return the first two words that differ only in letter case, width or a final full stop."""
+    first_spelling: dict[str, str] = {}
+    for word in words:
+        first = first_spelling.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+        if first != word:
+            return first, word
+    return None

@@ -6,6 +6,7 @@ import json
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -103,6 +104,14 @@ def test_headerless_edge_lists_and_degree_features(load, edges):
     assert len(edges_at(store, 2)) == 6
     for tier, degrees in enumerate(([1, 1, 0, 0], [1, 2, 1, 0], [1, 2, 2, 1])):
         assert features(store, tier)["log degree"] == pytest.approx(np.log1p(degrees))
+
+
+def test_kinds_of_edge_are_normalised_and_near_twins_are_pointed_out():
+    nodes = pd.DataFrame({"id": range(100), "label": [0, 1] * 50, "split": "train"})
+    kinds = ["café"] * 40 + ["cafe\u0301"] * 20 + ["bar"] * 38 + ["Bar"]
+    facts = inl_scale.info((nodes, pd.DataFrame({"source": range(99), "target": range(1, 100), "kind": kinds})))
+    assert facts["columns"][-1]["became"] == "3 kinds of edge"
+    assert any("'kind=Bar' and 'kind=bar'" in each for each in facts["warnings"])
 
 
 def test_a_graph_without_features_gets_the_means_of_its_visible_edges(load):
