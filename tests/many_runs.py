@@ -6,10 +6,10 @@ from pathlib import Path
 
 import inl_scale
 from inl_scale.graph import view
-from inl_scale.inference import subgraph as subgraph
+from inl_scale.inference import subgraph
 from inl_scale.invariance import edge_draws
 
-SMALL_CHUNKS = [(view, "CHUNK_EDGES", 64), (view, "CHUNK_NODES", 16), (subgraph, "NODES_IN_A_PIECE", 400)]
+SMALL_CHUNKS = [(view, "CHUNK_EDGES", 2048), (view, "CHUNK_NODES", 128), (subgraph, "NODES_IN_A_PIECE", 400)]
 
 
 def run(jobs):

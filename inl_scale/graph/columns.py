@@ -17,7 +17,7 @@ from inl_scale.graph.ids import are_serial_numbers
 from inl_scale.graph.moments import Moments
 from inl_scale.graph.scaling import Quantiles, Scaling, fit_quantiles, fit_scaling, varies
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import some_of
+from inl_scale.ops.keys import some_of
 from inl_scale.utils.errors import InputError
 
 FEWEST_WITH_A_WORD = 2  # nodes in training; a rarer word could only be memorised

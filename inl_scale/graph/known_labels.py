@@ -18,10 +18,9 @@ from inl_scale.graph.ids import id_hashes
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.node_tables import full_block, map_nodes, receptive_fields
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.keys import stream
+from inl_scale.ops.keys import some_of, stream
 from inl_scale.ops.memory import scratch
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import Task

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inl_scale.graph.stored_features import StoredFeatures, at_most
+from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.ops.keys import at_most
 from inl_scale.ops.sparse import Matrix
 
 # The core of a column is all but its outer hundredths. A value is wild if it lies this many core widths outside it.

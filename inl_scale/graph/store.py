@@ -18,7 +18,8 @@ from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.manifest import IDS, MANIFEST, TRAIN, VALID, Manifest
 from inl_scale.graph.moments import Moments, column_moments
 from inl_scale.graph.store_folder import current_file, is_store, store_folder
-from inl_scale.graph.stored_features import ShardedRows, StoredFeatures, some_of
+from inl_scale.graph.stored_features import ShardedRows, StoredFeatures
+from inl_scale.ops.keys import some_of
 from inl_scale.ops.paging import exceeds_memory, read_sparingly
 from inl_scale.tasks.table import has_label
 from inl_scale.tasks.task import StoredLabels

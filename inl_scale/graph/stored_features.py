@@ -63,16 +63,6 @@ class StoredFeatures:
             yield self.rows(nodes[start : start + step], tier)
 
 
-def at_most(nodes: np.ndarray, most: int) -> np.ndarray:
-    """Return at most `most` of `nodes`, in their order. The choice is random, since rows may repeat a pattern."""
-    return nodes if len(nodes) <= most else nodes[some_of(len(nodes), most)]
-
-
-def some_of(count: int, most: int) -> np.ndarray:
-    """Return at most `most` of the numbers under `count`, ascending."""
-    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
-
-
 def offsets_for(values: np.ndarray) -> np.ndarray:
     """Return what to subtract from each column before it is stored as float32.
 

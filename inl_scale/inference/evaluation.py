@@ -14,7 +14,6 @@ from inl_scale.graph.kinds import store_kind
 from inl_scale.graph.known_labels import HOPS, KnownLabels, may_be_inputs
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View, home_for
 from inl_scale.inference.domains import DomainStandardiser
 from inl_scale.inference.pair import by_model
@@ -23,6 +22,7 @@ from inl_scale.inference.subgraph import Subgraph, in_pieces
 from inl_scale.models.backbone import State
 from inl_scale.models.model import LocalModel, Model
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import at_most
 from inl_scale.ops.layers import bfloat16_products, numpy_products
 from inl_scale.ops.memory import scratch
 from inl_scale.tasks.noise import against_chance

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import CPU
 from inl_scale.inference.evidence import Contrasts, ShareLeft, logits_of
 from inl_scale.invariance.detector import LinearAssignment
 from inl_scale.models.backbone import State
 from inl_scale.models.model import Model, Record
 from inl_scale.models.predictor import Predictor
+from inl_scale.ops.keys import at_most
 from inl_scale.ops.memory import scratch
 from inl_scale.ops.sparse import as_matrix
 from inl_scale.tasks.table import has_label

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from inl_scale.graph.k_hop import k_hop_graph
 from inl_scale.graph.known_labels import KnownLabels
-from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.loader.plan import cut
 from inl_scale.models.backbone import State
@@ -18,6 +17,7 @@ from inl_scale.models.model import LocalModel
 from inl_scale.models.query import AggregateCache, Query
 from inl_scale.ops.blocks import NodeRows
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import at_most
 
 NODES_IN_A_PIECE = 1 << 16  # about; its tables then stay in memory
 MOST_OVERLAP = 8  # times that pieces may go over the graph, before one pass over it is the cheaper

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inl_scale.graph.stored_features import some_of
 from inl_scale.invariance.label_priors import LabelPriors
 from inl_scale.ops.blocks import Blocks
+from inl_scale.ops.keys import some_of
 from inl_scale.tasks.task import Task
 from inl_scale.utils.errors import InputError
 

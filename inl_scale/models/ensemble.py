@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from inl_scale.config.tasks import ERROR_METRICS, merit
 from inl_scale.graph.categories import TargetStatistics
 from inl_scale.graph.known_labels import HOPS, KnownLabels, Walks
-from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.models.backbone import State
 from inl_scale.models.members import DEGREE_COLUMNS, Sizes
@@ -24,6 +23,7 @@ from inl_scale.models.query import Query
 from inl_scale.models.trunk import Encoder, Smoothing, Trunk
 from inl_scale.ops.blocks import Blocks, NodeRows
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import some_of
 from inl_scale.ops.sparse import dense, first, leading_rows, sent
 from inl_scale.tasks.task import Task
 

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from inl_scale.graph.k_hop import KHopGraph, k_hop_graph
 from inl_scale.graph.node_tables import block_of
-from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.models.layerwise import Layerwise
 from inl_scale.models.module_calls import Graph
 from inl_scale.models.trimming import CHUNK_EDGES, Hops
 from inl_scale.models.user_module import UserModule
+from inl_scale.ops.keys import at_most
 from inl_scale.ops.layers import Fold
 from inl_scale.ops.sparse import dense, moved
 

@@ -24,3 +24,13 @@ def peers_in(groups: np.ndarray) -> Callable[[np.ndarray, np.random.Generator], 
     sizes = np.bincount(groups)
     starts = sizes.cumsum() - sizes
     return lambda own, random: order[starts[groups[own]] + random.integers(sizes[groups[own]])]
+
+
+def at_most(nodes: np.ndarray, most: int) -> np.ndarray:
+    """Return at most `most` of `nodes`, in their order. The choice is random, since rows may repeat a pattern."""
+    return nodes if len(nodes) <= most else nodes[some_of(len(nodes), most)]
+
+
+def some_of(count: int, most: int) -> np.ndarray:
+    """Return at most `most` of the numbers under `count`, ascending."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inl_scale.config.tasks import merit
-from inl_scale.graph.stored_features import some_of
-from inl_scale.ops.keys import stream
+from inl_scale.ops.keys import some_of, stream
 from inl_scale.tasks.task import Task
 
 FOLDS = 10

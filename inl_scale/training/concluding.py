@@ -10,7 +10,6 @@ import torch
 from inl_scale.config.tasks import merit
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.evidence import ERRORS, Contrasts
 from inl_scale.inference.finishing import Validated, attach, calibrate
@@ -27,6 +26,7 @@ from inl_scale.inference.saved import SavedModel
 from inl_scale.invariance.detector import LinearAssignment
 from inl_scale.methods.shortcuts import Proposal, describe_findings
 from inl_scale.models.predictor import Predictor
+from inl_scale.ops.keys import at_most
 from inl_scale.tasks.noise import fold_scores, standard_error
 from inl_scale.training.validation import Best, Validator
 

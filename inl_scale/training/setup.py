@@ -17,7 +17,6 @@ from inl_scale.graph.known_labels import KnownLabels
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator, open_view
 from inl_scale.loader.padded import can_be_padded
@@ -31,7 +30,7 @@ from inl_scale.models.building import new_predictor
 from inl_scale.models.growing import take_weights
 from inl_scale.models.predictor import BACKBONES, Architecture, Predictor
 from inl_scale.ops.collectives import Group
-from inl_scale.ops.keys import key_of
+from inl_scale.ops.keys import at_most, key_of
 from inl_scale.ops.layers import seed_torch
 from inl_scale.ops.threads import thread_count
 from inl_scale.training.executor import Executor, RecomputingExecutor

@@ -14,12 +14,12 @@ from inl_scale.graph.categories import many_valued_columns
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, fit_schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.loader.plan import step_count
 from inl_scale.methods.table import METHODS
 from inl_scale.models.members import MEMBERS
 from inl_scale.models.predictor import BACKBONES
 from inl_scale.models.trunk import MOST_DENSE, dense_inputs
+from inl_scale.ops.keys import at_most
 from inl_scale.utils.errors import choose
 
 PENALTY_EVERY = 8

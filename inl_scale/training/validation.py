@@ -11,13 +11,13 @@ import torch
 
 from inl_scale.config.tasks import ERROR_METRICS, merit
 from inl_scale.graph.manifest import TRAIN, VALID
-from inl_scale.graph.stored_features import some_of
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.saved import SavedModel
 from inl_scale.loader.neighbor_loader import NeighborLoader
 from inl_scale.loader.plan import MicroBatch, plan_pass, shard
 from inl_scale.models.backbone import State
 from inl_scale.models.predictor import Predictor
+from inl_scale.ops.keys import some_of
 from inl_scale.ops.threads import in_parallel
 from inl_scale.training.loop import Trainer
 from inl_scale.training.progress import DivergenceError

@@ -28,7 +28,6 @@ from inl_scale.engines.job import local_device
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import Validated, attach, calibrate_exactly
 from inl_scale.inference.pair import ModelPair, both_of, with_choices
@@ -36,6 +35,7 @@ from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.table import resolve
 from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import at_most
 from inl_scale.utils import compat
 from inl_scale.utils.console import console, notice
 from inl_scale.utils.errors import InputError, TrainingError

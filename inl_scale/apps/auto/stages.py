@@ -18,7 +18,6 @@ from inl_scale.config.training import Budget
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.graph.view import View
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import finish
@@ -26,6 +25,7 @@ from inl_scale.inference.saved import SavedModel
 from inl_scale.methods.label_priors import validation_weight, with_even_shares
 from inl_scale.methods.node_loss import NodeLoss
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import at_most
 from inl_scale.training.events import BestModel, Channel, EpochsDone
 
 MOST_CELLS = 1 << 25  # of the training nodes' summaries and outputs, which are held at once

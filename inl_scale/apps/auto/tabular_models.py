@@ -15,13 +15,13 @@ from torch.nn.functional import normalize as unit_length
 from inl_scale.graph.known_labels import HOPS, KnownLabels, label_width
 from inl_scale.graph.node_tables import full_block, map_nodes, neighbour_means
 from inl_scale.graph.schema import Schema
-from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.models.gcn import propagate
 from inl_scale.models.model import Record, subgraph_radius
 from inl_scale.models.query import Query
 from inl_scale.ops.blocks import NodeRows
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import some_of
 from inl_scale.ops.sparse import Rows, SparseRows, as_matrix, dense
 
 WIDEST = 128  # inputs that are summarised as they are

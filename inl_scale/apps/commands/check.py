@@ -22,12 +22,12 @@ from inl_scale.apps.tables.source_tables import check_spares_the_data
 from inl_scale.config.resources import Resources
 from inl_scale.engines.job import local_device
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.pair import ROBUST, ModelPair, both_of, by_model, describe_choices
 from inl_scale.inference.predictions import chosen_nodes, group_by_visible_graph, predict_nodes
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import at_most
 from inl_scale.tasks.task import Task
 from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError

@@ -11,12 +11,12 @@ from inl_scale.apps.auto.blend import Blend
 from inl_scale.apps.diagnostics.expectation import promised_score
 from inl_scale.apps.diagnostics.profile import Profile, Validation
 from inl_scale.graph.manifest import VALID
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.finishing import Fitted
 from inl_scale.inference.saved import SavedModel
 from inl_scale.models.ensemble import Ensemble
 from inl_scale.models.model import LocalModel, Model
+from inl_scale.ops.keys import at_most
 from inl_scale.tasks.noise import FOLDS, fold_scores, standard_error
 
 MOST_PROBED = 2000  # nodes

@@ -23,7 +23,7 @@ from inl_scale.apps.relational.profiles import rows_by_link, values_by_table
 from inl_scale.graph.manifest import TRAIN, VALID
 from inl_scale.graph.schema import Schema, mean_weight
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most, some_of
+from inl_scale.ops.keys import at_most, some_of
 from inl_scale.tasks.table import has_label
 
 HARMLESS_LOSS = 0.25  # in halvings of the degree

@@ -15,7 +15,7 @@ from inl_scale.graph.derived import DEGREE_NAMES
 from inl_scale.graph.feature_names import FeatureKind
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
+from inl_scale.ops.keys import at_most
 
 MOST_ROWS = 20_000
 MOST_NAMED_COLUMNS = 512  # of a matrix; a wider one is judged as a whole

@@ -11,9 +11,9 @@ from inl_scale.apps.diagnostics.occlusion import Occlusion
 from inl_scale.apps.diagnostics.omission import Omission
 from inl_scale.apps.diagnostics.profile import Profile, gravest
 from inl_scale.apps.diagnostics.user_features import UserFeature, user_features
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.model import Model
+from inl_scale.ops.keys import at_most
 
 FULL_USE = 0.04  # deviations of the label, by which predictions move: 2 points of an even chance
 MOST_WEIGHED = 12

@@ -12,7 +12,7 @@ from inl_scale.apps.relational.stores import linked_schema_of, table_store, tabl
 from inl_scale.apps.relational.temporal import TemporalSampler, routes_of
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most, some_of
+from inl_scale.ops.keys import at_most, some_of
 
 FEWEST_RECENT_ROWS = 200
 MOST_TREES = 4000  # task rows whose links are followed

@@ -13,7 +13,7 @@ from inl_scale.graph.columns import beyond_the_commonest, serial_numbers
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.scaling import varies
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
+from inl_scale.ops.keys import at_most
 from inl_scale.tasks.table import task_storing
 from inl_scale.tasks.task import listing
 

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from inl_scale.apps.tables.columns import Encoded
 from inl_scale.graph.feature_names import Features
-from inl_scale.graph.stored_features import at_most, offsets_for
+from inl_scale.graph.stored_features import offsets_for
+from inl_scale.ops.keys import at_most
 from inl_scale.ops.paging import scratch_array
 from inl_scale.ops.sparse import Matrix
 from inl_scale.utils.errors import InputError

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inl_scale.graph import ids
-from inl_scale.graph.stored_features import at_most
+from inl_scale.ops.keys import at_most
 from inl_scale.utils.compat import ReadingRules
 from inl_scale.utils.errors import InputError
 

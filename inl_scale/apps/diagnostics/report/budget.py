@@ -8,9 +8,9 @@ import numpy as np
 
 from inl_scale.apps.diagnostics.report.figures import INVARIANT, VARIANT, Picture, drawing
 from inl_scale.graph.manifest import VALID
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.models.model import Model
+from inl_scale.ops.keys import at_most
 
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 MOST_NODES = 50_000

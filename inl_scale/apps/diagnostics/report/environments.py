@@ -13,9 +13,9 @@ from inl_scale.apps.diagnostics.report import figures
 from inl_scale.graph.manifest import TRAIN
 from inl_scale.graph.schema import Schema
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import some_of
 from inl_scale.graph.view import View
 from inl_scale.inference.saved import SavedModel
+from inl_scale.ops.keys import some_of
 from inl_scale.ops.sparse import as_matrix
 from inl_scale.tasks.table import task_storing
 

@@ -30,12 +30,12 @@ from inl_scale.config.resources import Resources
 from inl_scale.config.run import load_config
 from inl_scale.engines.job import local_device
 from inl_scale.graph.store import Store
-from inl_scale.graph.stored_features import at_most
 from inl_scale.inference.evaluation import Evaluator
 from inl_scale.inference.pair import by_model
 from inl_scale.inference.predictions import nodes_with_ids, predict_nodes
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
+from inl_scale.ops.keys import at_most
 from inl_scale.training.concluding import describe_shortcuts
 from inl_scale.utils.console import notice
 from inl_scale.utils.files import read_json

@@ -11,7 +11,8 @@ import numpy as np
 from inl_scale.apps.relational.importing.recipe import LinkedRecipe, Measure
 from inl_scale.apps.relational.tables import ALWAYS, Link, LinkedTables
 from inl_scale.graph.moments import column_moments
-from inl_scale.graph.stored_features import StoredFeatures, some_of
+from inl_scale.graph.stored_features import StoredFeatures
+from inl_scale.ops.keys import some_of
 
 MOST_NUMBERS = 64  # of a table
 MOST_VALUES = 8  # the commonest of a column of categories or words

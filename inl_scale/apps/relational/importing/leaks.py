@@ -8,7 +8,7 @@ from inl_scale.apps.relational.pair_history import are_joined
 from inl_scale.apps.relational.tables import ALWAYS, LinkedTables
 from inl_scale.graph.build import Nodes
 from inl_scale.graph.manifest import TRAIN
-from inl_scale.graph.stored_features import at_most
+from inl_scale.ops.keys import at_most
 from inl_scale.tasks.binary_scores import BinaryLabels, mean_ranking_score
 from inl_scale.tasks.table import has_label, task_storing
 from inl_scale.utils.errors import InputError
