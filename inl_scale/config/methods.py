@@ -47,7 +47,7 @@ class InlSettings(Settings):
         None, "take the penalty on every Nth step, at N times the weight (default: 8, or an epoch's steps)", ge=1
     )
     cluster_steps: int | None = setting(
-        None, "clustering steps in an epoch (default: 20 in the first, and then one for every 16 training steps)", ge=0
+        None, "clustering steps in an epoch (default: 20 to 100 in the first, then one for 16 training steps)", ge=0
     )
     balance: float = setting(0.5, "weight of the term that keeps clusters filled; 0 is the paper's loss", ge=0)
     keep_edges: float = setting(0.7, "share of the edges that gil keeps", gt=0, le=1)

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 CLUSTER_LR = 0.01
 FIRST_STEPS = 20
+FIRST_ROUNDS = 5  # of those steps, at most
+SADDLE = 0.05  # a lower modularity is still that of the uniform start, which a few steps an epoch would not leave
 FOLLOWING_STEPS = 2  # once the clustering has only to follow the masks
 CLUSTER_FANOUT = (5, 3)  # at most; a few neighbours tell a node's community
 FEWEST_DRAWN = 512  # seeds of a clustering step, for a user's loader of small batches
@@ -140,26 +142,35 @@ class ModularityEnvironments(nn.Module):
         Args:
             loader: The `NeighborLoader` of the training nodes.
             masks: A `Masked` model, whose device the clustering moves to. Without one, the whole graph is clustered.
-            steps: The number of clustering steps. By default it is 20 in the first call, and 2 in later ones.
+            steps: The number of clustering steps. By default it is 20 to 100 in the first call, and 2 in later ones.
 
         Returns:
             The environment of each of the loader's input nodes.
         """
+        rounds = FIRST_ROUNDS if steps is None and not self.refreshes else 1
         steps = (FOLLOWING_STEPS if self.refreshes else FIRST_STEPS) if steps is None else steps
         if masks is not None and not self.refreshes:
             self.to(next(masks.parameters()).device)
         if not loader.holds_environments or loader.environments is None:
-            loader.environments = self.infer(loader, masks, steps, max(loader.batch_size or 1, FEWEST_DRAWN))
+            draw_size = max(loader.batch_size or 1, FEWEST_DRAWN)
+            loader.environments = self.infer(loader, masks, steps, draw_size, rounds=rounds)
         return cast(Tensor, loader.environments)
 
     @torch.enable_grad()
     @threads_for_tasks()
     def infer(
-        self, loader: NeighborLoader, masks: nn.Module | None, steps: int, draw_size: int, mask_hops: int = 0
+        self,
+        loader: NeighborLoader,
+        masks: nn.Module | None,
+        steps: int,
+        draw_size: int,
+        mask_hops: int = 0,
+        rounds: int = 1,
     ) -> Tensor:
         """Take `steps` clustering steps on `draw_size` seeds each, and return each input node's environment.
 
         It samples only the hops that its network reads, and the `mask_hops` that the edge mask reads beyond those.
+        While the modularity stays near 0, it repeats the steps, for at most `rounds` in all.
         """
         fanout = loader.node_sampler.num_neighbors[: len(self.network.weight) + mask_hops]
         loader = loader.with_fanout([min(count, most) for count, most in zip(fanout, cycle(CLUSTER_FANOUT))])
@@ -173,7 +184,10 @@ class ModularityEnvironments(nn.Module):
         if not self.is_centred:
             self._centre(loader, group)
         edges = EdgeDraws(loader, device, draw_size)
-        self._fit(edges.draws(steps, self.seed, "cluster", self.refreshes), variant, group)
+        for key in ("cluster", *(f"cluster {again}" for again in range(1, rounds))):
+            self._fit(edges.draws(steps, self.seed, key, self.refreshes), variant, group)
+            if rounds > 1 and group.share_object(self.modularity) >= SADDLE:
+                break
         most = len(loader.dataset) if edges.fits_one_batch else 4 * loader.micro_batch
         return self._assigned(loader, variant, most, group if loader.distributed else Group())
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inl_scale.config.run import Config
-from inl_scale.invariance.modularity import FIRST_STEPS, ModularityEnvironments
+from inl_scale.invariance.modularity import FIRST_ROUNDS, FIRST_STEPS, ModularityEnvironments
 from inl_scale.invariance.penalty import flat_gradient, variance_over_environments
 from inl_scale.loader.plan import step_count
 from inl_scale.methods.context import Context
@@ -101,9 +101,9 @@ class Modularity(EnvironmentSource):
         clustering.refreshes = epoch - 1  # a resumed run has made none
         config = self.context.config
         mask_hops = model.edge_mask.network.shape.layers if model.edge_mask else 0
-        self.table.copy_(
-            clustering.infer(self.context.loader, model, self._steps_in(epoch), config.batch_size, mask_hops)
-        )
+        rounds = FIRST_ROUNDS if epoch == 1 and config.cluster_steps is None else 1
+        steps = self._steps_in(epoch)
+        self.table.copy_(clustering.infer(self.context.loader, model, steps, config.batch_size, mask_hops, rounds))
         return clustering.figures
 
 

@@ -143,7 +143,7 @@ class Train(Running, total=False):
     penalty_every: int | None
     """Take the penalty on every Nth step, at N times the weight (default: 8, or an epoch's steps)."""
     cluster_steps: int | None
-    """Clustering steps in an epoch (default: 20 in the first, and then one for every 16 training steps)."""
+    """Clustering steps in an epoch (default: 20 to 100 in the first, then one for 16 training steps)."""
     balance: float
     """Weight of the term that keeps clusters filled; 0 is the paper's loss (default: 0.5)."""
     keep_edges: float
@@ -360,7 +360,7 @@ class Benchmark(TypedDict, total=False):
     penalty_every: int | None
     """Take the penalty on every Nth step, at N times the weight (default: 8, or an epoch's steps)."""
     cluster_steps: int | None
-    """Clustering steps in an epoch (default: 20 in the first, and then one for every 16 training steps)."""
+    """Clustering steps in an epoch (default: 20 to 100 in the first, then one for 16 training steps)."""
     balance: float
     """Weight of the term that keeps clusters filled; 0 is the paper's loss (default: 0.5)."""
     keep_edges: float

@@ -46,7 +46,7 @@ def test_it_finds_a_class_that_is_rare_in_training_and_predicts_other_nodes_late
     store, run = adapted
     assert run.scores["test"] > 0.9 > inl_scale.train(store, tmp_path / "plain", method="linear").scores["test"]
     assert (
-        "have moved" in run.leaderboard
+        "has moved by" in run.leaderboard
         and {each["name"]: each["weight"] for each in run.candidates}["self-training"] > 0.8
     )
     assert inl_scale.evaluate(run.path, rare_class_store(tmp_path / "other", seed=1))["scores"]["test"] > 0.85

@@ -48,7 +48,7 @@ def test_a_hurried_auto_retrains_its_choice_and_only_a_fuller_search_replaces_it
     shutil.rmtree(tmp_path / "candidates")
     assert inl_scale.auto(toy, tmp_path, resume=True, minutes=0.01, quiet=True).scores == hurried.scores
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(auto_search, "finish", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(auto_search, "attach", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt))
         inl_scale.auto(toy, tmp_path, resume=True, quiet=True)
     assert kept(tmp_path) == before
 

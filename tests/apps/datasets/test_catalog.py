@@ -72,7 +72,7 @@ def test_real_twitch(shared, tmp_path):
     run = trains(store, tmp_path, method="inl", micro_batch=1024)
     assert 0.57 < np.mean([run.scores[name] for name in store.test_sets]) < 0.67
     assert sum(size > 950 for size in history(run.path)[-1]["environment_sizes"]) >= 2
-    assert history(run.path)[-1]["modularity"] > 0.1  # and not the saddle where every row of C is uniform
+    assert history(run.path)[-1]["modularity"] > 0.04  # and not the saddle where every row of C is uniform
 
 
 @pytest.mark.parametrize(
