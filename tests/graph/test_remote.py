@@ -97,8 +97,19 @@ def troubled(port, is_down):
     class Proxy(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
+        def body(self):
+            """The SDK uploads in chunks, which are passed on as they are."""
+            if "Transfer-Encoding" not in self.headers:
+                return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            chunks, size = b"", None
+            while size != 0:
+                line = self.rfile.readline()
+                size = int(line, 16)
+                chunks += line + self.rfile.read(size + 2)
+            return chunks
+
         def answer(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            body = self.body()
             status, headers, content = 503, {}, b"<Error><Code>SlowDown</Code></Error>"
             if not is_down():
                 with closing(HTTPConnection("127.0.0.1", port)) as server:

@@ -21,6 +21,7 @@ from inl_scale.utils.uris import check_answers, download, fetch_from, file_syste
 
 ID_FILE = ".inl-scale-id"  # tells a run from another of the same name
 SECONDS_BETWEEN_COPIES = 1.0
+LAST_RETRIES = 4  # Arrow gives up on an error that S3 sends as an upload completes. A copy skips what is done
 KEPT_CHECKPOINTS = 2  # an interrupted upload can leave the newest one damaged
 
 
@@ -138,6 +139,9 @@ def mirrored(folder: Path, storage: str | None, resume: bool) -> Iterator[None]:
         raise
     stop.set()
     thread.join()
+    for _ in range(LAST_RETRIES):
+        with suppress(OSError):
+            mirror.copy()
     try:
         mirror.copy()
     except OSError as error:
