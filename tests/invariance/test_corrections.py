@@ -229,9 +229,9 @@ def test_the_default_and_auto_do_not_lean_on_the_shares_of_env(tmp_path):
 
 
 @pytest.mark.slow
-def test_unstable_features_are_gated_for_another_region_and_named(tmp_path):
+def test_unstable_features_are_masked_for_another_region_and_named(tmp_path):
     store = inl_scale.generate("shift", tmp_path / "store", regions=True)
     erm, default = (inl_scale.train(store, tmp_path / name, method=name, epochs=30) for name in ("erm", "inl"))
     assert default.scores["test"] > erm.scores["test"] + 0.1
     inl_scale.explain(default.path, store, tmp_path / "out")
-    assert "differs by region" in (tmp_path / "out" / "report.html").read_text()
+    assert "is unstable for" in (tmp_path / "out" / "report.html").read_text()

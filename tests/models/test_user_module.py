@@ -189,5 +189,5 @@ def test_the_example_of_a_users_own_ray_trainer(toy, tmp_path):
     private = {"HOME": tmp_path, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0}
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks the cloud's metadata addresses
     output = run(sys.executable, "examples/own_ray_trainer.py", toy.path, tmp_path / "results", **private)
-    before, after = re.search(r"went from (\S+) to (\S+)", output).groups()
+    before, after = re.search(r"went from (\S+) to (\S+),", output).groups()
     assert float(after) < float(before)
