@@ -58,14 +58,14 @@ CONTENDERS = {
 
 
 def results(bench, task, contender, **settings):
-    """Return a result for each seed, with its CPU seconds. LightGBM's defaults draw nothing at random."""
+    """Return a result for each seed, with its CPU seconds. LightGBM draws nothing, and `wordnet` is slow."""
 
     def measure(seed):
         started = time.process_time()
         result = CONTENDERS[contender](data_of(bench, task), seed, **settings)
         return result | {"cpu_seconds": time.process_time() - started}
 
-    seeds = bench.seeds[:1] if contender == "lightgbm" else bench.seeds
+    seeds = bench.seeds[:1] if contender == "lightgbm" or task == "wordnet" else bench.seeds
     return [saved(f"real {task} {contender} {seed}", partial(measure, seed)) for seed in seeds]
 
 
@@ -105,32 +105,11 @@ def others(bench):
     publish("results.md", "others", markdown(rows), bench.write)
 
 
-def expected_ranges(data, seed):
-    """Return the low and high ends of `check`'s range, and the true score, for each test set that gets a range."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = inl_scale.train(data, folder, seed=seed, metric=METRICS.get(data.name), quiet=True, cpus_per_worker=1)
-        splits = sorted(run.scores.keys() - {"train", "valid"})
-        ranges = [inl_scale.check(folder, data, Path(folder, "check"), split=name)["expected_score"] for name in splits]
-    return [[*ends, run.scores[name]] for name, ends in zip(splits, ranges) if ends]
-
-
-def expected(bench):
-    seed = bench.seeds[0]
-    by_task = [saved(f"expected {task}", partial(expected_ranges, data_of(bench, task), seed)) for task in NATURAL]
-    low, high, truth = np.array([case for cases in by_task for case in cases]).T
-    held = ((low <= truth) & (truth <= high)).sum()
-    text = f"The range holds the true score on {held} of {len(truth)} test sets."
-    publish(
-        "results.md", "expected", f"{text} Its median width is {100 * np.median(high - low):.0f} points.", bench.write
-    )
-
-
 EXPERIMENTS = {
     "natural": natural,
     "natural-erm": partial(against_erm, name="natural-erm", tasks=NATURAL),
     "biased": partial(against_erm, name="biased", tasks=BIASED),
     "others": others,
-    "expected": expected,
 }
 
 if __name__ == "__main__":

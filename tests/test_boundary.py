@@ -22,6 +22,7 @@ for name in sys.argv[1:]:
 
 from inl_scale.graph.store import Store
 from inl_scale.inference.evaluation import Evaluator
+from inl_scale.inference.pair import with_choices
 from inl_scale.inference.saved import SavedModel
 from inl_scale.ops.collectives import Group
 from tests import curves
@@ -32,7 +33,8 @@ with tempfile.TemporaryDirectory() as folder:
         np.testing.assert_allclose(curves.curve(pathlib.Path(folder), name), recorded, atol=1e-6, err_msg=name)
 for run in sorted(curves.RECORD.parent.glob("format-*/run-*")):
     saved = SavedModel.load(run)
-    scores = Evaluator.of(saved, Store(run.parent / "store"), Group()).results(saved.model)["scores"]
+    evaluator = Evaluator.of(saved, Store(run.parent / "store"), Group())
+    scores = evaluator.results(with_choices(saved.model, evaluator)[0])["scores"]
     recorded = json.loads((run / "result.json").read_text())["scores"]
     np.testing.assert_allclose([scores[name] for name in recorded], list(recorded.values()), atol=1e-6)
     print("opened", run.parent.name)
@@ -95,5 +97,5 @@ def test_the_core_trains_and_opens_every_format_without_the_applications(copied)
     modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in CORE]
     there = {"cwd": copied, "PYTHONPATH": str(copied)}
     printed = run(sys.executable, "-c", WITHOUT_THE_APPLICATIONS, *modules, **there)
-    assert all(f"opened format-{number}" in printed for number in range(1, 5))
+    assert all(f"opened format-{number}" in printed for number in range(1, 6))
     assert "accuracy" in run(sys.executable, "examples/own_loop.py", **there)

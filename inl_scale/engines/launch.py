@@ -12,8 +12,8 @@ from inl_scale.engines.job import DirectChannel, Handler, Job, local_device
 from inl_scale.graph.store import Store
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.memory import limited_threads, reuse_freed_memory
-from inl_scale.utils.console import console
 from inl_scale.utils.machine import under_torchrun
+from inl_scale.utils.terminal import console
 
 
 def wants_ray(resources: Resources) -> bool:

@@ -89,8 +89,8 @@ def made_by(model: Callable[..., Any], shape: Shape, **offered: Any) -> nn.Modul
     except TypeError as error:
         if "metadata" in named and "metadata" not in offered:
             raise InputError(
-                "--model takes metadata, which only linked tables have. A HeteroData becomes one graph with its types "
-                "as features: give the model without to_hetero"
+                "--model takes metadata, but a HeteroData becomes one graph with its types as features: "
+                "give the model without to_hetero"
             ) from error
         raise InputError(
             f"--model must take (in_channels, out_channels), and may take {', '.join(offered)}: {error}"

@@ -1,12 +1,8 @@
-"""Notices and progress, on standard error so that results on standard output stay clean."""
+"""Notices to the user, through `logging`, so that the library needs no terminal package."""
 
 from __future__ import annotations
 
 import logging
-
-from rich.console import Console
-
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) != "\n"}
 

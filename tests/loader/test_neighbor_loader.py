@@ -106,8 +106,11 @@ def test_bad_input(data):
 
 def test_the_library_needs_only_torch_pyg_numpy_and_numba():
     code = """
-import runpy, sys
-sys.modules.update(dict.fromkeys(["ray", "pydantic", "pyarrow", "pandas", "duckdb", "rich", "yaml", "lightgbm"]))
+import runpy
+from importlib.machinery import PathFinder
+absent = {"ray", "pydantic", "pyarrow", "pandas", "duckdb", "rich", "yaml", "lightgbm"}
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in absent else find(name, *more)
 runpy.run_path("examples/own_loop.py", run_name="__main__")
 """
     assert float(run(sys.executable, "-c", code).split()[-1]) > 0.6

@@ -157,7 +157,9 @@ def test_thousands_of_categories_are_learned_with_no_leak(tmp_path):
     results = {}
     for name, own in odds.items():
         tables = tables_of((random.random(15_000) < expit(own)) * 1, merchant=[f"m{each}" for each in merchant])
-        score_of((tables[0], tables[1][:100]), tmp_path / name, epochs=4)
+        # With no one-hot features to memorise, only the target statistics tell the merchants apart.
+        options = {"nodes": tables[0], "edges": tables[1][:100], "max_categories": 2}
+        score_of(inl_scale.import_graph("tables", tmp_path / f"{name} store", **options), tmp_path / name, epochs=4)
         results[name] = json.loads((tmp_path / name / "result.json").read_text())
     assert results["signal"]["scores"]["test"] > 0.8
     assert history(tmp_path / "noise")[-1]["loss"] > 0.68  # a leak would let it fit the noise

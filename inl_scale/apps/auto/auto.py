@@ -37,8 +37,9 @@ from inl_scale.models.predictor import Predictor
 from inl_scale.ops.collectives import Group
 from inl_scale.ops.keys import at_most
 from inl_scale.utils import compat
-from inl_scale.utils.console import console, notice
+from inl_scale.utils.console import notice
 from inl_scale.utils.errors import InputError, TrainingError
+from inl_scale.utils.terminal import console
 
 if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster

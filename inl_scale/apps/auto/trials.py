@@ -17,8 +17,9 @@ from inl_scale.config.training import Budget
 from inl_scale.graph.manifest import VALID
 from inl_scale.graph.store import Store
 from inl_scale.utils import compat
-from inl_scale.utils.console import console, notice
+from inl_scale.utils.console import notice
 from inl_scale.utils.files import read_json, write_whole
+from inl_scale.utils.terminal import console
 
 if TYPE_CHECKING:
     from inl_scale.engines.ray_cluster import Cluster

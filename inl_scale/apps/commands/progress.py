@@ -10,7 +10,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from inl_scale.config.run import Config
 from inl_scale.training.events import EpochsDone, Event, Notice, Stepped
-from inl_scale.utils.console import console, notice
+from inl_scale.utils.console import notice
+from inl_scale.utils.terminal import console
 
 _SECONDS_BETWEEN_LINES = 30
 

@@ -20,9 +20,9 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, Trans
 from scipy.io.matlab import MatReadError
 
 from inl_scale.apps.datasets.catalog import Origin
-from inl_scale.utils.console import console
 from inl_scale.utils.errors import InputError
 from inl_scale.utils.files import cache_folder, whole_file, whole_folder
+from inl_scale.utils.terminal import console
 
 _SECONDS_TO_ANSWER = 60
 
