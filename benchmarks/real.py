@@ -25,7 +25,6 @@ NATURAL += ("papers-acm-to-microsoft", "papers-microsoft-to-acm", "vis-papers", 
 NATURAL += ("cora-ml-locality", "cora-ml-popularity", "cora-ml-density")
 BIASED = ("credit-by-age", "school-by-year", "tolokers-by-education", "twitch-by-language", "cora-by-degree")
 METRICS = {"vis-papers": "accuracy"}  # as the task defines it; one class is large, so the default would be macro-F1
-OTHERS = {"wordnet": {"workers": 2}, "cbas-concept": {"transductive": True}, "cbas-covariate": {"transductive": True}}
 
 
 def mean_test(scores):
@@ -58,14 +57,14 @@ CONTENDERS = {
 
 
 def results(bench, task, contender, **settings):
-    """Return a result for each seed, with its CPU seconds. LightGBM draws nothing, and `wordnet` is slow."""
+    """Return a result for each seed, with its CPU seconds. LightGBM's defaults draw nothing at random."""
 
     def measure(seed):
         started = time.process_time()
         result = CONTENDERS[contender](data_of(bench, task), seed, **settings)
         return result | {"cpu_seconds": time.process_time() - started}
 
-    seeds = bench.seeds[:1] if contender == "lightgbm" or task == "wordnet" else bench.seeds
+    seeds = bench.seeds[:1] if contender == "lightgbm" else bench.seeds
     return [saved(f"real {task} {contender} {seed}", partial(measure, seed)) for seed in seeds]
 
 
@@ -97,19 +96,22 @@ def against_erm(bench, name, tasks):
     publish("results.md", name, markdown(rows), bench.write)
 
 
-def others(bench):
-    rows = [("Task", "Flags", "Accuracy")]
-    for task, settings in OTHERS.items():
-        flags = " ".join(f"--{name}" if value is True else f"--{name} {value}" for name, value in settings.items())
-        rows.append((task, f"`{flags}`", interval(scores(bench, task, "train", **settings))))
-    publish("results.md", "others", markdown(rows), bench.write)
+def cbas(bench):
+    tasks = ("cbas-concept", "cbas-covariate")
+    rows = [(task, interval(scores(bench, task, "train", transductive=True))) for task in tasks]
+    publish("results.md", "cbas", markdown([("Task", "`train --transductive`"), *rows]), bench.write)
+
+
+def wordnet(bench):
+    print("wordnet, on two Ray workers:", interval(scores(bench, "wordnet", "train", workers=2)))
 
 
 EXPERIMENTS = {
     "natural": natural,
     "natural-erm": partial(against_erm, name="natural-erm", tasks=NATURAL),
     "biased": partial(against_erm, name="biased", tasks=BIASED),
-    "others": others,
+    "cbas": cbas,
+    "wordnet": wordnet,
 }
 
 if __name__ == "__main__":
