@@ -142,6 +142,7 @@ def mirrored(folder: Path, storage: str | None, resume: bool) -> Iterator[None]:
     for _ in range(LAST_RETRIES):
         with suppress(OSError):
             mirror.copy()
+            return
     try:
         mirror.copy()
     except OSError as error:
